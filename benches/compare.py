@@ -38,9 +38,10 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     add("--only", nargs="+", metavar="WORD", help="a case's name, or else a part of several names")
     add("--peers", nargs="*", help=f"of {', '.join(PEERS)}")
     add(
-        "--serial",
-        action="store_true",
-        help="compile one peer at a time, so that none disturbs another's tuning",
+        "--jobs",
+        type=int,
+        default=1,
+        help="processes for each peer; with several, all cases compile at once and wait in memory",
     )
     add("--json", type=Path, metavar="PATH", help="write the results here, after every case")
     add("--profile", action="store_true", help="print our GPU time by kernel and schedule")
@@ -52,6 +53,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
         args.peers = {name for word in args.peers for name in word.split(",")}
         if unknown := args.peers - set(PEERS):
             parser.error(f"no peer is called {min(unknown)}; there are {', '.join(PEERS)}")
+    if args.jobs < 1:
+        parser.error("--jobs must be 1 or more")
     if args.json and not args.json.parent.is_dir():
         parser.error(f"there is no folder {args.json.parent}")
 
@@ -72,16 +75,28 @@ def runs(args: argparse.Namespace, peer: str, case: Case) -> bool:
 
 
 def start(args: argparse.Namespace, process: PeerProcess, cases: list[Case]) -> str | Failure:
-    """Starts a peer and has it compile the models."""
+    """Starts one of a peer's processes, and has it compile its share of the cases."""
     settings = process.start()
     if not isinstance(settings, Failure):
         for case in cases:
-            if case.kind in COMPILED_AHEAD and runs(args, process.name, case):
+            if case.kind in COMPILED_AHEAD or (args.jobs > 1 and case.kind is not Kind.FIRST_CALL):
                 process.prepare(case)
     return settings
 
 
-def compare(args: argparse.Namespace, cases: list[Case], processes: list[PeerProcess]) -> bool:
+def share_out(args: argparse.Namespace, cases: list[Case]) -> dict[PeerProcess, list[Case]]:
+    shares = {}
+    for peer in PEERS:
+        own = [case for case in cases if runs(args, peer, case)]
+        own.sort(key=lambda case: case.kind not in COMPILED_AHEAD)
+        for first in range(min(args.jobs, len(own))):
+            shares[PeerProcess(peer, args.profile, args.timeout)] = own[first :: args.jobs]
+    return shares
+
+
+def compare(
+    args: argparse.Namespace, cases: list[Case], shares: dict[PeerProcess, list[Case]]
+) -> bool:
     """Measures and reports, and returns whether every case ran correctly."""
     setup = {
         "host": f"{platform.platform()}, Python {platform.python_version()}",
@@ -91,10 +106,10 @@ def compare(args: argparse.Namespace, cases: list[Case], processes: list[PeerPro
     }
     print("Compiling...")
     # Compiling is most of the run, so the peers do it at once. Timing goes one at a time.
-    with ThreadPoolExecutor(1 if args.serial else len(processes)) as pool:
-        started = list(pool.map(lambda process: start(args, process, cases), processes))
+    with ThreadPoolExecutor(len(shares)) as pool:
+        started = list(pool.map(lambda process: start(args, process, shares[process]), shares))
     present = []
-    for process, settings in zip(processes, started, strict=True):
+    for process, settings in zip(shares, started, strict=True):
         if isinstance(settings, Failure):
             setup[process.name] = f"absent ({settings.error})"
         else:
@@ -108,7 +123,7 @@ def compare(args: argparse.Namespace, cases: list[Case], processes: list[PeerPro
     for case in cases:
         row = results[case.name]
         for process in present:
-            if runs(args, process.name, case):
+            if case in shares[process]:
                 row[process.name] = process.measure(case)
         table.print_case(case, row)
         if args.profile and isinstance(ours := row.get(OURS), Measurement) and ours.profile:
@@ -141,13 +156,12 @@ def write_json(path: Path, setup: dict[str, str], cases: list[Case], results: Re
 def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
     args, cases = parse_arguments()
-    peers = [name for name in PEERS if any(runs(args, name, case) for case in cases)]
-    processes = [PeerProcess(name, args.profile, args.timeout) for name in peers]
+    shares = share_out(args, cases)
     try:
-        return 0 if compare(args, cases, processes) else 1
+        return 0 if compare(args, cases, shares) else 1
     finally:
-        for process in processes:
-            process.stop()
+        with ThreadPoolExecutor(len(shares)) as pool:
+            pool.map(PeerProcess.stop, shares)
 
 
 if __name__ == "__main__":
