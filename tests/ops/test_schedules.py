@@ -4,7 +4,7 @@ import os
 
 import pytest
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import conv2d, scaled_dot_product_attention
 
 from helpers import compile_whole, mismatch, sample, whole
 from torch_webgpu._profiling import profile
@@ -22,17 +22,48 @@ def forced(fn, args, overrides):
 
 @pytest.mark.parametrize("sizes", [(132, 136, 72), (131, 67, 45)], ids=["aligned", "odd"])
 @pytest.mark.parametrize(
-    ("tile", "outputs", "depth", "segment"),
-    [((128, 128), (8, 8), 8, 999), ((128, 64), (8, 8), 16, 32), ((64, 64), (4, 4), 16, 16)],
+    ("tile", "outputs", "depth", "doubled", "segment"),
+    [
+        ((128, 128), (8, 8), 8, False, 999),
+        ((128, 64), (8, 8), 16, False, 32),
+        ((64, 64), (4, 4), 16, False, 16),
+        ((64, 64), (8, 4), 8, True, 24),
+    ],
 )
-def test_matmul_tiles(sizes, tile, outputs, depth, segment):
+def test_matmul_tiles(sizes, tile, outputs, depth, doubled, segment):
     def fn(a, b, transposed_a, transposed_b):
         return (a @ b).relu(), transposed_a.t() @ transposed_b.t()
 
     m, n, k = sizes
-    overrides = {"tiles": {"tile": tile, "outputs": outputs, "depth": depth}, "segment": segment}
+    tiles = {"tile": tile, "outputs": outputs, "depth": depth, "doubled": doubled}
+    overrides = {"tiles": tiles, "segment": segment}
     schedules = forced(fn, [whole(m, k), whole(k, n), whole(k, m), whole(n, k)], overrides)
     assert sum(f"{tile[0]}x{tile[1]}x{depth}" in schedule for schedule in schedules) == 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "inner", "segment"), [(2, 1024, 512, 9999), (7, 301, 499, 128)]
+)
+def test_few_rows(rows, columns, inner, segment):
+    def fn(x, weight, other, bias):
+        return (x @ weight.t() + bias).relu(), x.flip(0) @ other
+
+    args = [whole(rows, inner), whole(columns, inner), whole(inner, columns), whole(rows, 1)]
+    schedules = forced(fn, args, {"segment": segment})
+    assert any(schedule.startswith("few-row") for schedule in schedules)
+
+
+@pytest.mark.parametrize(
+    ("shape", "side", "stride"),
+    [((2, 5, 13, 11), 3, 1), ((1, 3, 9, 14), 7, 2), ((1, 2, 1, 2), 3, 1)],
+)
+def test_depthwise_convolution(shape, side, stride):
+    def fn(x, weight, bias):
+        return conv2d(x, weight, bias, stride, padding=side // 2, groups=len(weight)).relu()
+
+    channels = shape[1]
+    args = [whole(*shape), whole(channels, 1, side, side), whole(channels)]
+    assert forced(fn, args, None) == [f"depthwise: {side * side} taps a thread"]
 
 
 @pytest.mark.parametrize("length", [200, 333])

@@ -14,12 +14,18 @@ use crate::ir::{Combine, DType};
 pub struct Usage {
     pub load: bool,
     pub load4: bool,
+    /// Eight elements of two bytes, as they lie.
+    pub load8: bool,
     pub store: bool,
     pub store4: bool,
     pub combines: Vec<Combine>,
 }
 
 impl Usage {
+    fn reads(&self) -> bool {
+        self.load || self.load4 || self.load8
+    }
+
     pub fn writes(&self) -> bool {
         self.store || self.store4 || !self.combines.is_empty()
     }
@@ -54,8 +60,8 @@ impl<'a> Accessors<'a> {
         float_atomics: bool,
     ) -> Self {
         let bytes = dtype.bytes();
-        let only_adds = !(usage.load || usage.load4 || usage.store || usage.store4)
-            && usage.combines == [Combine::Add];
+        let only_adds =
+            !(usage.reads() || usage.store || usage.store4) && usage.combines == [Combine::Add];
         let unit = if only_adds && float_atomics && dtype == DType::F32 {
             Unit::AtomicFloat
         } else if !usage.combines.is_empty() || (usage.store && bytes < 4) {
@@ -63,6 +69,8 @@ impl<'a> Accessors<'a> {
             Unit::Atomic
         } else if bytes == 8 {
             Unit::Words(2)
+        } else if usage.load8 && !usage.writes() {
+            Unit::Words(4)
         } else if (usage.load4 || usage.store4) && !usage.store {
             // A store to one component may rewrite the whole vector, so it rules this out.
             Unit::Words(bytes)
@@ -106,6 +114,16 @@ impl<'a> Accessors<'a> {
                 let loads = lanes(&|lane| format!("load_{name}(at + {lane}u)")).join(", ");
                 code.line(format!("fn {signature} {{ return vec4({loads}); }}\n"));
             }
+        }
+        if self.usage.load8 {
+            let words = lanes(&|word| format!("i / 2u + {word}u"));
+            self.function(code, &format!("load8_{name}(at: u32) -> vec4<u32>"), |b| {
+                let words: Vec<_> = words.iter().map(|at| self.word(b, at)).collect();
+                vec![match self.unit {
+                    Unit::Words(4) => format!("return {b}[i / 8u];"),
+                    _ => format!("return vec4({});", words.join(", ")),
+                }]
+            });
         }
         if self.usage.store || (self.usage.store4 && !whole_vectors) {
             self.function(code, &format!("store_{name}(at: u32, bits: {bits})"), |b| self.store(b));
@@ -163,12 +181,16 @@ impl<'a> Accessors<'a> {
         format!("{:#x}u", (1u64 << (8 * self.dtype.bytes())) - 1)
     }
 
-    fn load(&self, b: &str) -> Vec<String> {
-        let word = |at: &str| match self.unit {
+    fn word(&self, b: &str, at: &str) -> String {
+        match self.unit {
             Unit::Words(1) => format!("{b}[{at}]"),
             Unit::Words(count) => format!("{b}[({at}) / {count}u][({at}) % {count}u]"),
             Unit::Atomic | Unit::AtomicFloat => format!("atomicLoad(&{b}[{at}])"),
-        };
+        }
+    }
+
+    fn load(&self, b: &str) -> Vec<String> {
+        let word = |at: &str| self.word(b, at);
         let bits = match (self.dtype.bytes(), self.unit) {
             (8, Unit::Words(_)) => format!("{b}[i]"),
             (8, _) => format!("vec2({}, {})", word("2u * i"), word("2u * i + 1u")),
@@ -248,6 +270,6 @@ impl<'a> Accessors<'a> {
 
 /// The pages to bind for an operand: none if the kernel turned out not to use it.
 pub fn bound_pages(usage: &Usage, reached: BTreeSet<u32>) -> Vec<u32> {
-    let used = usage.load || usage.load4 || usage.writes();
+    let used = usage.reads() || usage.writes();
     reached.into_iter().filter(|_| used).collect()
 }

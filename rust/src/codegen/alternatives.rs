@@ -44,11 +44,8 @@ pub fn of(task: &Task, usual: Schedule, capabilities: &Capabilities) -> Vec<Over
                 (64, 8, 32),
                 (128, 8, 16),
             ];
-            let all = shapes.map(|(height, tall, depth)| Tiles {
-                tile: [height, usual.tile[1]],
-                outputs: [tall, 4],
-                depth,
-            });
+            let all = shapes
+                .map(|(height, tall, depth)| Tiles::new([height, usual.tile[1]], [tall, 4], depth));
             let each = |parts| {
                 all.map(|t| Overrides { attention: Some(t), segment: segment(parts), ..none })
             };
@@ -58,7 +55,14 @@ pub fn of(task: &Task, usual: Schedule, capabilities: &Capabilities) -> Vec<Over
             let splits = splits.filter(|parts| *parts != usual_parts && usual_parts > 1);
             [usual_parts].into_iter().chain(splits).flat_map(each).collect()
         }
-        Schedule::Reduce(usual) => {
+        Schedule::CooperativeAttention(usual, _) => {
+            let others = tiling::BANDS.into_iter().filter(|bands| *bands != usual);
+            others.map(|bands| Overrides { bands: Some(bands), ..none }).collect()
+        }
+        Schedule::Reduce(rows) | Schedule::FewRows(rows) | Schedule::Depthwise(rows) => {
+            // Tiles win from some number of rows on, which depends on the adapter.
+            let as_tiles = matches!(usual, Schedule::FewRows(_)).then(|| tiled().next()).flatten();
+            let usual = rows;
             let teams =
                 [usual.team / 2, usual.team * 2, usual.team / 4, usual.team * 4, usual.team];
             let teams = teams.into_iter().filter(|team| (1..=usual.threads()).contains(team));
@@ -72,7 +76,10 @@ pub fn of(task: &Task, usual: Schedule, capabilities: &Capabilities) -> Vec<Over
                 })
             };
             let all = [4, 8, 2].into_iter().flat_map(each).filter(|rows| *rows != usual);
-            all.map(|rows| Overrides { rows: Some(rows), ..none }).collect()
+            as_tiles
+                .into_iter()
+                .chain(all.map(|rows| Overrides { rows: Some(rows), ..none }))
+                .collect()
         }
         Schedule::Map(usual) => {
             let all = [1, 2, 4].map(|steps| Map { steps, ..usual });

@@ -1,5 +1,7 @@
 //! What an adapter can do, as far as codegen cares.
 
+use super::prelude;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Capabilities {
     /// The size of one binding, a power of two. A larger buffer is held as several pages.
@@ -14,6 +16,10 @@ pub struct Capabilities {
     pub component_stores: bool,
     pub float_atomics: bool,
     pub float64: bool,
+    /// The built-in that widens float16 keeps subnormals, infinities and NaN.
+    pub unpacks_halves: bool,
+    /// So does the one that narrows to float16, and it rounds to nearest even.
+    pub packs_halves: bool,
     pub matrix_units: Option<MatrixUnits>,
     /// About how many threads it takes to keep the adapter busy.
     pub busy_threads: i64,
@@ -38,7 +44,16 @@ impl Capabilities {
         component_stores: false,
         float_atomics: false,
         float64: false,
+        unpacks_halves: false,
+        packs_halves: false,
         matrix_units: None,
         busy_threads: 1 << 16,
     };
+
+    /// A shader for 256 workgroups that tries the built-in conversions on every float16. In its one
+    /// word it sets bit 0 if widening is inexact, and bit 1 if narrowing is.
+    pub fn half_probe() -> String {
+        let probe = include_str!("half_probe.wgsl");
+        prelude::reached_from(probe) + probe
+    }
 }

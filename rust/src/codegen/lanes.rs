@@ -9,11 +9,11 @@ pub const WIDTH: u32 = 4;
 /// How an index changes across the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pattern {
-    /// Not at all. `aligned` says that it is a multiple of [`WIDTH`].
+    /// Not at all. `aligned` says that it is a multiple of their number.
     Same {
         aligned: bool,
     },
-    /// It counts up from a multiple of [`WIDTH`]: one vector access.
+    /// It counts up from a multiple of their number: one vector access.
     Consecutive,
     Scattered,
 }
@@ -21,13 +21,15 @@ pub enum Pattern {
 #[derive(Debug)]
 pub struct Lanes {
     pub axis: usize,
+    /// [`WIDTH`], except for lanes that are loaded as bits and never computed on.
+    pub width: u32,
     /// For each value, whether all lanes share it.
     pub shared: Vec<bool>,
 }
 
 impl Lanes {
-    pub fn along(axis: usize, task: &Task) -> Self {
-        let mut lanes = Self { axis, shared: Vec::with_capacity(task.values.len()) };
+    fn along(axis: usize, width: u32, task: &Task) -> Self {
+        let mut lanes = Self { axis, width, shared: Vec::with_capacity(task.values.len()) };
         for value in &task.values {
             lanes.shared.push(match (value, value.index()) {
                 (_, Some(index)) => matches!(lanes.pattern(index), Pattern::Same { .. }),
@@ -43,17 +45,26 @@ impl Lanes {
     pub fn useful<'a>(
         axis: usize,
         task: &Task,
+        indices: impl Iterator<Item = &'a Index<Dim>>,
+    ) -> Option<Self> {
+        Self::of_width(WIDTH, axis, task, indices)
+    }
+
+    pub fn of_width<'a>(
+        width: u32,
+        axis: usize,
+        task: &Task,
         mut indices: impl Iterator<Item = &'a Index<Dim>>,
     ) -> Option<Self> {
-        let lanes = task.splits_evenly(axis, WIDTH).then(|| Self::along(axis, task))?;
+        let lanes = task.splits_evenly(axis, width).then(|| Self::along(axis, width, task))?;
         indices.any(|index| lanes.pattern(index) == Pattern::Consecutive).then_some(lanes)
     }
 
     pub fn pattern(&self, index: &Index<Dim>) -> Pattern {
-        let (mut aligned, mut counters) = (index.offset.has_factor(WIDTH), 0);
+        let (mut aligned, mut counters) = (index.offset.has_factor(self.width), 0);
         for (stride, term) in &index.terms {
             match self.of_term(term) {
-                Pattern::Same { aligned: term } => aligned &= term || stride.has_factor(WIDTH),
+                Pattern::Same { aligned: term } => aligned &= term || stride.has_factor(self.width),
                 Pattern::Consecutive if stride.is(1) => counters += 1,
                 _ => return Pattern::Scattered,
             }
@@ -73,7 +84,7 @@ impl Lanes {
             Term::Value(id, _) if self.shared[*id] => same,
             Term::Value(..) => Pattern::Scattered,
             Term::Div(index, size) | Term::Mod(index, size) | Term::Within(index, size) => {
-                let whole_vectors = size.has_factor(WIDTH) && size.value > 0;
+                let whole_vectors = size.has_factor(self.width) && size.value > 0;
                 match (self.pattern(index), term) {
                     (Pattern::Same { .. }, _) => same,
                     (Pattern::Consecutive, Term::Div(..)) if whole_vectors => same,

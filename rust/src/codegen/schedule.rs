@@ -6,11 +6,12 @@ use std::fmt::{Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
-use super::family::attention::extra_bytes;
 use super::family::cooperative::{self, Fragments};
+use super::family::cooperative_attention::{self, Bands};
 use super::family::map::Map;
-use super::family::matmul::{Product, Tiles};
+use super::family::matmul::{INNER, Product, Tiles};
 use super::family::rows::{Rows, inner_lanes};
+use super::family::{attention, few_rows};
 use super::lanes::{WIDTH, distance};
 use super::task::Task;
 use super::{Capabilities, Error, MatrixUnits, tiling};
@@ -22,22 +23,35 @@ const LARGE: i64 = 1 << 20;
 /// The most items that one thread folds in sequence. It bounds rounding error, and keeps loops
 /// short of the 65,535 iterations at which Mesa's software driver silently stops them.
 const LONGEST_WALK: i64 = 1024;
+/// A product with no more rows or columns than this is too thin for tiles.
+const THIN: i64 = 4;
+/// The most rows whose folds one thread keeps, and the most taps that it unrolls.
+const FEW_ROWS: i64 = 8;
+const FEW_TAPS: i64 = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Schedule {
     Map(Map),
     Reduce(Rows),
+    /// A product whose teams each take a column for all of its few rows.
+    FewRows(Rows),
+    /// A product of one short row, whose threads each take a column with every tap unrolled.
+    Depthwise(Rows),
     Scan(Rows),
     Matmul(Tiles),
     Cooperative(Fragments, MatrixUnits),
     Attention(Tiles),
+    CooperativeAttention(Bands, MatrixUnits),
 }
 
 impl Schedule {
     pub fn threads(&self) -> u32 {
         match self {
             Self::Map(map) => map.threads,
-            Self::Reduce(rows) | Self::Scan(rows) => rows.threads(),
+            Self::Reduce(rows) | Self::FewRows(rows) | Self::Depthwise(rows) | Self::Scan(rows) => {
+                rows.threads()
+            }
+            Self::CooperativeAttention(bands, units) => bands.threads(*units),
             Self::Matmul(tiles) | Self::Attention(tiles) => tiles.threads(),
             Self::Cooperative(fragments, units) => fragments.threads(*units),
         }
@@ -53,6 +67,7 @@ pub struct Overrides {
     pub(super) fragments: Option<Fragments>,
     pub(super) tiles: Option<Tiles>,
     pub(super) attention: Option<Tiles>,
+    pub(super) bands: Option<Bands>,
     /// The length of a segment of a kernel's inner axis.
     pub(super) segment: Option<u32>,
 }
@@ -84,30 +99,26 @@ impl Scheduler<'_> {
             }
             Family::Scan => Schedule::Scan(self.rows(task)),
             Family::Reduce | Family::Matmul | Family::Attention => {
-                self.tiled(task).map_or_else(|| Schedule::Reduce(self.rows(task)), |pair| pair.0)
+                self.tiled(task).map_or_else(|| self.folded(task), |pair| pair.0)
             }
         };
+        let bytes = self.capabilities.workgroup_bytes;
         let fits = match schedule {
             Schedule::Map(map) => {
                 (1..=THREADS).contains(&map.threads) && (1..=64).contains(&map.steps)
             }
-            Schedule::Reduce(rows) | Schedule::Scan(rows) => {
+            Schedule::Reduce(rows)
+            | Schedule::FewRows(rows)
+            | Schedule::Depthwise(rows)
+            | Schedule::Scan(rows) => {
                 [rows.team, rows.rows].iter().all(|side| side.is_power_of_two() && *side <= THREADS)
                     && rows.threads() <= THREADS
                     && (1..=64).contains(&rows.steps)
             }
-            Schedule::Matmul(tiles) => {
-                tiles.is_even() && tiles.workgroup_bytes() <= self.capabilities.workgroup_bytes
-            }
-            Schedule::Cooperative(fragments, units) => {
-                fragments.fits(units, self.capabilities.workgroup_bytes)
-            }
-            Schedule::Attention(tiles) => {
-                tiles.is_even()
-                    && tiles.depth <= tiles.tile[1]
-                    && tiles.workgroup_bytes() + extra_bytes(&tiles)
-                        <= self.capabilities.workgroup_bytes
-            }
+            Schedule::Matmul(tiles) => tiles.fits(bytes),
+            Schedule::Cooperative(fragments, units) => fragments.fits(units, bytes),
+            Schedule::Attention(tiles) => attention::fits(&tiles, bytes),
+            Schedule::CooperativeAttention(bands, units) => bands.fits(task, units, bytes),
         };
         if fits { Ok(schedule) } else { Err(Error::BadSchedule(schedule.to_string())) }
     }
@@ -121,7 +132,11 @@ impl Scheduler<'_> {
         let usual = if let Some((_, parts)) = self.tiled(task) {
             ceil_div(len, parts).min(LONGEST_WALK * 32)
         } else {
-            let team = i64::from(self.rows(task).team);
+            let (team, rows) = match self.folded(task) {
+                Schedule::FewRows(layout) => (layout.team, rows / task.axes[ROW].len.value),
+                _ => (self.rows(task).team, rows),
+            };
+            let team = i64::from(team);
             // Each segment would need the whole norm.
             let may_split = is_large && !Self::has_prologue(task);
             let parts = if may_split { self.capabilities.busy_threads / (rows * team) } else { 1 };
@@ -142,6 +157,49 @@ impl Scheduler<'_> {
     fn map(task: &Task) -> Map {
         let is_short = task.values.len() <= 64;
         Map { threads: THREADS, steps: if Self::is_large(task.rows()) && is_short { 2 } else { 1 } }
+    }
+
+    /// The schedule of a task that runs as folds over rows.
+    fn folded(&self, task: &Task) -> Schedule {
+        if Self::has_few_rows(task) {
+            // Each row's folds and stores add to a thread's registers.
+            let rows = self.rows(&few_rows::unrolled(task));
+            let usual = Rows { team: rows.team.min(64), steps: 2, resident: false, ..rows };
+            let usual = Rows { rows: THREADS / usual.team, ..usual };
+            return Schedule::FewRows(self.overrides.rows.unwrap_or(usual));
+        }
+        if Self::is_depthwise(task) && self.overrides.rows.is_none() {
+            let steps = task.row_len().value as u32;
+            let rows = Rows { team: 1, rows: THREADS, across: true, steps, resident: true };
+            return Schedule::Depthwise(rows);
+        }
+        Schedule::Reduce(self.rows(task))
+    }
+
+    /// Whether it is a product of one short row, in which neighbouring columns read neighbours.
+    fn is_depthwise(task: &Task) -> bool {
+        let taps = task.row_len();
+        let mut tapped = task.accesses().map(|pair| pair.1).filter(|index| index.names_axis(INNER));
+        task.family == Family::Matmul
+            && task.axes[ROW].len.is(1)
+            && !task.axes[COLUMN].len.is(1)
+            && taps.is_fixed()
+            && (1..=FEW_TAPS).contains(&taps.value)
+            && task.segments.is_none()
+            && tapped.all(|index| distance(task, &[index], COLUMN) <= 2)
+            && !Self::has_prologue(task)
+    }
+
+    /// Whether it is a product whose few rows gain from sharing the loads of the other factor.
+    fn has_few_rows(task: &Task) -> bool {
+        let len = |axis: usize| task.axes[axis].len;
+        task.family == Family::Matmul
+            && len(ROW).is_fixed()
+            && (2..=FEW_ROWS).contains(&len(ROW).value)
+            && Self::is_large(task.rows() * task.row_len())
+            && len(COLUMN).value > FEW_ROWS
+            && task.windows.is_empty()
+            && !Self::has_prologue(task)
     }
 
     fn rows(&self, task: &Task) -> Rows {
@@ -198,18 +256,23 @@ impl Scheduler<'_> {
     fn tiled(&self, task: &Task) -> Option<(Schedule, i64)> {
         let points = task.rows() * task.row_len();
         let ignores_sizes = !points.is_fixed() && !Self::is_large(points);
+        let units = self.capabilities.matrix_units;
         if task.family == Family::Attention {
             let usual = || tiling::for_attention(task, self.capabilities, ignores_sizes);
             let (tiles, parts) = self.overrides.attention.map_or_else(usual, |forced| (forced, 1));
-            return Some((Schedule::Attention(tiles), parts));
+            let units = units.filter(|units| cooperative_attention::suits(task, *units));
+            let bands = units.filter(|_| self.overrides.attention.is_none()).and_then(|units| {
+                let usual = || tiling::bands(task, self.capabilities, units, ignores_sizes);
+                Some(Schedule::CooperativeAttention(self.overrides.bands.or_else(usual)?, units))
+            });
+            return Some((bands.unwrap_or(Schedule::Attention(tiles)), parts));
         }
         let (tiles, parts) = self.tiles(task, ignores_sizes)?;
-        let units = self.capabilities.matrix_units.filter(|_| self.overrides.tiles.is_none());
-        let Some(units) = units.filter(|_| cooperative::suits(task)) else {
-            return Some((Schedule::Matmul(tiles), parts));
-        };
+        let units = units.filter(|_| self.overrides.tiles.is_none() && cooperative::suits(task));
+        let Some(units) = units else { return Some((Schedule::Matmul(tiles), parts)) };
         let usual = || tiling::for_matrix_units(task, self.capabilities, units, ignores_sizes);
-        Some((Schedule::Cooperative(self.overrides.fragments.unwrap_or_else(usual), units), 1))
+        let (fragments, parts) = self.overrides.fragments.map_or_else(usual, |forced| (forced, 1));
+        Some((Schedule::Cooperative(fragments, units), parts))
     }
 
     /// The tiles of a matmul and the parts to cut its inner axis into, unless it is so thin that
@@ -221,9 +284,9 @@ impl Scheduler<'_> {
         }
         let is_thin = |axis: usize| {
             let side = task.axes[axis].len;
-            side.value <= 4 && (side.is_fixed() || !ignores_sizes)
+            side.value <= THIN && (side.is_fixed() || !ignores_sizes)
         };
-        if is_thin(ROW) || is_thin(COLUMN) {
+        if is_thin(ROW) || is_thin(COLUMN) || Self::has_few_rows(task) {
             return None;
         }
         Some(if ignores_sizes {
@@ -239,12 +302,18 @@ impl Scheduler<'_> {
 
 impl Display for Schedule {
     fn fmt(&self, f: &mut Formatter) -> std::fmt::Result {
+        let doubling = |doubled| if doubled { ", double-buffered" } else { "" };
         match self {
             Self::Map(map) => write!(f, "map: {} threads x {} steps", map.threads, map.steps),
-            Self::Reduce(rows) | Self::Scan(rows) => write!(
+            Self::Depthwise(rows) => write!(f, "depthwise: {} taps a thread", rows.steps),
+            Self::Reduce(rows) | Self::FewRows(rows) | Self::Scan(rows) => write!(
                 f,
                 "{}: {} rows x {} threads x {} steps{}{}",
-                if matches!(self, Self::Scan(_)) { "scan" } else { "reduce" },
+                match self {
+                    Self::Scan(_) => "scan",
+                    Self::FewRows(_) => "few-row product",
+                    _ => "reduce",
+                },
                 rows.rows,
                 rows.team,
                 rows.steps,
@@ -256,14 +325,23 @@ impl Display for Schedule {
                     (fragments.tile(*units), fragments.depth * units.fragment);
                 write!(
                     f,
-                    "cooperative matmul: {rows}x{columns}x{depth} tiles, {} threads",
-                    self.threads()
+                    "cooperative matmul: {rows}x{columns}x{depth} tiles, {} threads{}",
+                    self.threads(),
+                    doubling(fragments.doubled),
                 )
             }
+            Self::CooperativeAttention(bands, units) => {
+                let (rows, keys) = (self.threads(), bands.keys * units.fragment);
+                write!(f, "cooperative attention: {rows} rows x {keys} keys")
+            }
             Self::Matmul(tiles) | Self::Attention(tiles) => {
-                let Tiles { tile: [rows, columns], outputs: [down, across], depth } = tiles;
+                let Tiles { tile: [rows, columns], outputs: [down, across], depth, .. } = tiles;
                 let family = if matches!(self, Self::Matmul(_)) { "matmul" } else { "attention" };
-                write!(f, "{family}: {rows}x{columns}x{depth} tiles, {down}x{across} a thread")
+                write!(
+                    f,
+                    "{family}: {rows}x{columns}x{depth} tiles, {down}x{across} a thread{}",
+                    doubling(tiles.doubled)
+                )
             }
         }
     }

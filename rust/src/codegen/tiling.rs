@@ -4,23 +4,24 @@
 //! them. Splitting the inner axis makes more, at the price of a dispatch that merges the parts.
 //! The constants are a least-squares fit to `benches/sweep.py linear` on an NVIDIA H200.
 
-use super::family::attention::extra_bytes;
+use super::family::attention;
 use super::family::cooperative::Fragments;
+use super::family::cooperative_attention::Bands;
 use super::family::matmul::Tiles;
 use super::schedule::ceil_div;
 use super::task::Task;
 use super::{Capabilities, MatrixUnits};
 use crate::ir::{Attention, BATCH, COLUMN, ROW};
 
-pub const SMALLEST: Tiles = Tiles { tile: [32, 32], outputs: [4, 4], depth: 16 };
+pub const SMALLEST: Tiles = Tiles::new([32, 32], [4, 4], 16);
 
 /// Each with the share of a core's peak that it reaches when the core is full.
 const CANDIDATES: [(Tiles, f64); 6] = [
-    (Tiles { tile: [128, 128], outputs: [8, 8], depth: 16 }, 0.77),
-    (Tiles { tile: [128, 128], outputs: [8, 8], depth: 8 }, 0.68),
-    (Tiles { tile: [128, 64], outputs: [8, 8], depth: 16 }, 0.73),
-    (Tiles { tile: [64, 128], outputs: [8, 8], depth: 16 }, 0.72),
-    (Tiles { tile: [64, 64], outputs: [8, 4], depth: 16 }, 0.67),
+    (Tiles::new([128, 128], [8, 8], 16), 0.77),
+    (Tiles::new([128, 128], [8, 8], 8), 0.68),
+    (Tiles::new([128, 64], [8, 8], 16), 0.73),
+    (Tiles::new([64, 128], [8, 8], 16), 0.72),
+    (Tiles::new([64, 64], [8, 4], 16), 0.67),
     (SMALLEST, 0.44),
 ];
 
@@ -35,9 +36,13 @@ const PRODUCT_CYCLES: f64 = 0.8;
 const MERGE_CYCLES: f64 = 6500.0;
 const PARTIAL_CYCLES: f64 = 0.3;
 
+fn cores(capabilities: &Capabilities) -> i64 {
+    (capabilities.busy_threads / CORE_THREADS).max(1)
+}
+
 /// Tiles, each with a number of parts for the inner axis, fastest first.
 pub fn ranked(task: &Task, capabilities: &Capabilities) -> Vec<(Tiles, i64)> {
-    let cores = (capabilities.busy_threads / CORE_THREADS).max(1);
+    let cores = cores(capabilities);
     let [rows, columns] = [ROW, COLUMN].map(|axis| task.axes[axis].len.value);
     let segments = task.segments.map(|segments| task.axes[segments.axis].len.value);
     let batches = task.axes[BATCH].len.value * segments.unwrap_or(1);
@@ -60,9 +65,7 @@ pub fn ranked(task: &Task, capabilities: &Capabilities) -> Vec<(Tiles, i64)> {
     let is_small = inner <= 2048 && task.rows().value.saturating_mul(inner) <= 1 << 25;
     let most_parts = if segments.is_some() || is_small { 1 } else { (inner / 64).max(1) };
     let splits = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128].into_iter().filter(|n| *n <= most_parts);
-    let fitting = CANDIDATES
-        .iter()
-        .filter(|(tiles, _)| tiles.workgroup_bytes() <= capabilities.workgroup_bytes);
+    let fitting = CANDIDATES.iter().filter(|(tiles, _)| tiles.fits(capabilities.workgroup_bytes));
     let choices =
         fitting.flat_map(|&(tiles, share)| splits.clone().map(move |parts| (tiles, share, parts)));
     let mut timed: Vec<_> = choices.map(|each| (cycles(&each), each.0, each.2)).collect();
@@ -72,29 +75,58 @@ pub fn ranked(task: &Task, capabilities: &Capabilities) -> Vec<(Tiles, i64)> {
 
 /// From the largest tile to the smallest.
 pub const FRAGMENTS: [Fragments; 5] = [
-    Fragments { subgroups: [2, 4], block: [4, 2], depth: 2 },
-    Fragments { subgroups: [2, 2], block: [4, 4], depth: 2 },
-    Fragments { subgroups: [2, 2], block: [4, 2], depth: 2 },
-    Fragments { subgroups: [2, 2], block: [2, 2], depth: 4 },
-    Fragments { subgroups: [2, 2], block: [1, 1], depth: 4 },
+    Fragments::new([2, 2], [4, 4], 2, true),
+    Fragments::new([2, 4], [4, 2], 2, false),
+    Fragments::new([2, 2], [4, 2], 2, true),
+    Fragments::new([2, 2], [2, 2], 4, true),
+    Fragments::new([2, 2], [1, 1], 4, true),
 ];
 
-/// The largest tile that leaves no core idle.
+/// The largest tile that leaves no core idle. If even the smallest does, a long inner axis is split.
 pub fn for_matrix_units(
     task: &Task,
     capabilities: &Capabilities,
     units: MatrixUnits,
     ignores_sizes: bool,
-) -> Fragments {
-    let fills = |fragments: &Fragments| {
+) -> (Fragments, i64) {
+    let groups = |fragments: &Fragments| {
         let tile = fragments.tile(units);
         let [down, across] =
             [0, 1].map(|side| ceil_div(task.axes[ROW + side].len.value, tile[side]));
-        fragments.fits(units, capabilities.workgroup_bytes)
-            && task.axes[BATCH].len.value * down * across
-                >= capabilities.busy_threads / CORE_THREADS
+        task.axes[BATCH].len.value * down * across
     };
-    FRAGMENTS.into_iter().find(fills).filter(|_| !ignores_sizes).unwrap_or(FRAGMENTS[4])
+    let fits = |fragments: &Fragments| fragments.fits(units, capabilities.workgroup_bytes);
+    let fills = |each: &Fragments| fits(each) && groups(each) >= cores(capabilities);
+    let smallest = Some(FRAGMENTS[4]).filter(fits);
+    let smallest = smallest.unwrap_or(Fragments { doubled: false, ..FRAGMENTS[4] });
+    if ignores_sizes {
+        return (smallest, 1);
+    }
+    FRAGMENTS.into_iter().find(fills).map(|fragments| (fragments, 1)).unwrap_or_else(|| {
+        let to_fill = 4 * cores(capabilities) / groups(&smallest).max(1);
+        let most = if task.segments.is_some() { 1 } else { task.row_len().value / 512 };
+        (smallest, to_fill.min(most).max(1))
+    })
+}
+
+/// From the most rows in a workgroup to the fewest.
+pub const BANDS: [Bands; 2] = [Bands { subgroups: 4, keys: 2 }, Bands { subgroups: 2, keys: 2 }];
+
+/// The most rows that leave no core idle, if any fit.
+pub fn bands(
+    task: &Task,
+    capabilities: &Capabilities,
+    units: MatrixUnits,
+    ignores_rows: bool,
+) -> Option<Bands> {
+    let [batches, rows] = [BATCH, ROW].map(|axis| task.axes[axis].len.value);
+    let mut fitting =
+        BANDS.into_iter().filter(|b| b.fits(task, units, capabilities.workgroup_bytes));
+    let fills = |bands: &Bands| {
+        let height = i64::from(bands.threads(units));
+        !ignores_rows && rows >= height && batches * ceil_div(rows, height) >= cores(capabilities)
+    };
+    fitting.clone().find(fills).or_else(|| fitting.next_back())
 }
 
 /// A row of this many keys or fewer is not worth the dispatch that merges its parts.
@@ -103,7 +135,7 @@ const FEW_KEYS: i64 = 256;
 /// The tiles and parts for attention. A tile is as wide as the values if it can be, since each further
 /// one computes the scores again. With `ignores_rows` the choice holds for any number of rows.
 pub fn for_attention(task: &Task, capabilities: &Capabilities, ignores_rows: bool) -> (Tiles, i64) {
-    let cores = (capabilities.busy_threads / CORE_THREADS).max(1);
+    let cores = cores(capabilities);
     let [batches, rows, columns] = [BATCH, ROW, COLUMN].map(|axis| task.axes[axis].len);
     let groups = |tiles: &Tiles| {
         batches.value * ceil_div(rows.value, tiles.tile[0]) * ceil_div(columns.value, tiles.tile[1])
@@ -117,7 +149,7 @@ pub fn for_attention(task: &Task, capabilities: &Capabilities, ignores_rows: boo
     let has_one_dot = Attention::of(&task.values).is_some_and(|found| found.dots.len() == 1);
     let of = |height, width| {
         let tall = if height == 64 && has_one_dot || height * width > 4096 { 8 } else { 4 };
-        Tiles { tile: [height, width], outputs: [tall, 4], depth: 16 }
+        Tiles::new([height, width], [tall, 4], 16)
     };
     let height = match rows.value {
         _ if ignores_rows && !rows.is_fixed() => 32,
@@ -125,9 +157,7 @@ pub fn for_attention(task: &Task, capabilities: &Capabilities, ignores_rows: boo
         64.. if !ignores_rows && groups(&of(64, width)) >= cores => 64,
         _ => 32,
     };
-    let fits = |tiles: &Tiles| {
-        tiles.workgroup_bytes() + extra_bytes(tiles) <= capabilities.workgroup_bytes
-    };
+    let fits = |tiles: &Tiles| attention::fits(tiles, capabilities.workgroup_bytes);
     let tiles = Some(of(height, width)).filter(fits).unwrap_or(of(height, 64));
     let keys = task.row_len().value;
     let is_whole = keys <= FEW_KEYS || task.segments.is_some();

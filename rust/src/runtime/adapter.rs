@@ -2,13 +2,13 @@
 
 use wgpu::{Backends, DeviceType, Features};
 
-use super::{Error, Gpu, Settings};
+use super::{Error, Gpu, Settings, halves};
 use crate::codegen::{Capabilities, MatrixUnits};
 
 /// Pages stay below 2 GiB, where drivers' own address arithmetic ends.
 const LARGEST_PAGE: u64 = 1 << 30;
 /// More bindings fuse little more, and cost the host time in every dispatch.
-const MOST_BINDINGS: u32 = 30;
+pub(super) const MOST_BINDINGS: u32 = 30;
 
 #[derive(Clone, Debug, Hash)]
 pub struct AdapterSummary {
@@ -104,7 +104,7 @@ fn select(found: &[wgpu::Adapter], settings: &Settings) -> Result<usize, Error> 
 const MATRIX_FEATURES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
-/// The schedule loads fragments from arrays of vectors, which only SPIR-V allows.
+/// The schedules load fragments from arrays of vectors, which only SPIR-V allows.
 fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
     use wgpu::CooperativeScalarType::{F16, F32};
     let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
@@ -134,13 +134,12 @@ pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
     // These two change no shader, so the baseline may have them too.
     let mut features =
         adapter.features() & (optional | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
-    let matrix_units =
-        matrix_units(adapter).filter(|_| settings.matrix_units && !settings.baseline);
+    let matrix_units = matrix_units(adapter).filter(|_| !settings.baseline);
     let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
     if matrix_units.is_some() {
         features |= MATRIX_FEATURES;
-        // SAFETY: the feature's only use is the cooperative schedule, on workgroup memory that it
-        // addresses in bounds.
+        // SAFETY: the feature's only use is the cooperative schedules, on workgroup memory that they
+        // address in bounds.
         experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
     }
     let descriptor = wgpu::DeviceDescriptor {
@@ -167,8 +166,14 @@ pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
         float_atomics: features.contains(Features::SHADER_FLOAT32_ATOMIC),
         // Only Vulkan rounds and takes roots in float64.
         float64: features.contains(float64) && info.backend == wgpu::Backend::Vulkan,
-        matrix_units,
         ..Capabilities::BASELINE
     };
-    Ok(Gpu::new(device, queue, capabilities, AdapterSummary::of(adapter, true)))
+    let mut gpu = Gpu::new(device, queue, capabilities, AdapterSummary::of(adapter, true));
+    if !settings.baseline {
+        let [unpacks_halves, packs_halves] = halves::probe(&gpu)?;
+        let matrix_units = matrix_units.filter(|_| unpacks_halves);
+        gpu.capabilities =
+            Capabilities { unpacks_halves, packs_halves, matrix_units, ..gpu.capabilities };
+    }
+    Ok(gpu)
 }

@@ -1,5 +1,6 @@
 //! One call of a program: upload, the dispatch loop, download.
 
+use super::adapter::MOST_BINDINGS;
 use super::executable::{Ready, Sizes, Step};
 use super::gpu::lock;
 use super::memory::Place;
@@ -148,8 +149,10 @@ impl Runtime {
     ) -> Result<wgpu::BindGroup, Error> {
         let step = &mut ready.steps[number];
         let mut pages = step.pages.iter().map(|&(place, page)| &storages.at(place).pages[page]);
-        let ids: Vec<u64> = pages.clone().map(|page| page.id).collect();
-        if let Some(group) = step.groups.get(&ids) {
+        let mut ids = [0; MOST_BINDINGS as usize];
+        ids.iter_mut().zip(pages.clone()).for_each(|(id, page)| *id = page.id);
+        let ids = &ids[..step.pages.len()];
+        if let Some(group) = step.groups.get(ids) {
             return Ok(group.clone());
         }
         let part = |buffer, offset, size| {
@@ -178,7 +181,7 @@ impl Runtime {
         if step.groups.len() >= KEPT_GROUPS / ready.plan.kernels.len().min(KEPT_GROUPS / 4) {
             step.groups.clear();
         }
-        step.groups.insert(ids, group.clone());
+        step.groups.insert(ids.to_vec(), group.clone());
         Ok(group)
     }
 }

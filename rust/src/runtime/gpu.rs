@@ -1,9 +1,13 @@
 //! An open device, with wgpu's errors turned from panics into values.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::{AdapterSummary, Error, STATS};
 use crate::codegen::Capabilities;
+
+/// How long a wait polls before it sleeps. Waking up takes a good part of a small model's time.
+const SPIN: Duration = Duration::from_millis(10);
 
 pub(super) struct Gpu {
     pub device: wgpu::Device,
@@ -41,10 +45,15 @@ impl Gpu {
     /// Waits for one submission, or for all of them.
     pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), Error> {
         self.check()?;
-        self.device
-            .poll(wgpu::PollType::Wait { submission_index, timeout: None })
-            .map_err(Error::device)?;
-        self.check()
+        let (started, may_spin) = (Instant::now(), !self.summary.software);
+        loop {
+            let timeout = (may_spin && started.elapsed() < SPIN).then_some(Duration::ZERO);
+            let submission_index = submission_index.clone();
+            match self.device.poll(wgpu::PollType::Wait { submission_index, timeout }) {
+                Err(wgpu::PollError::Timeout) => std::hint::spin_loop(),
+                result => return result.map_err(Error::device).and_then(|_| self.check()),
+            }
+        }
     }
 
     pub fn create_buffer(

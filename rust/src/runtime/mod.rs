@@ -7,6 +7,7 @@ mod error;
 mod event;
 mod executable;
 mod gpu;
+mod halves;
 mod memory;
 mod pipelines;
 mod pool;

@@ -18,8 +18,6 @@ pub struct Settings {
     pub checked: bool,
     /// Shrinks pages, so that tests reach paging with small buffers.
     pub page_bytes: Option<u64>,
-    /// Uses cooperative matrices, which are proven on a software driver only.
-    pub matrix_units: bool,
 }
 
 impl Settings {
@@ -34,7 +32,6 @@ impl Settings {
             cache_folder: cache_folder(),
             checked: read("_TORCH_WEBGPU_CHECKED").is_some(),
             page_bytes: read("_TORCH_WEBGPU_PAGE_BYTES").and_then(|value| value.parse().ok()),
-            matrix_units: read("_TORCH_WEBGPU_MATRIX_UNITS").is_some(),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Sizes, coordinates and addresses, all in wrapping `u32` arithmetic.
 
 use super::{Emitter, Lane, Point};
-use crate::codegen::lanes::{Pattern, WIDTH};
+use crate::codegen::lanes::Pattern;
 use crate::codegen::range::is_in_bounds;
 use crate::ir::{Dim, Index, Term};
 
@@ -64,7 +64,8 @@ impl Emitter<'_> {
             return at;
         }
         let last = self.size(len.max(Dim::ONE) - Dim::ONE);
-        let vector_start = if together { " & ~3u" } else { "" };
+        let vector_start =
+            if together { format!(" & ~{}u", lane.point.width() - 1) } else { String::new() };
         self.code.bind("n", format!("within({at}, {last}){vector_start}"))
     }
 
@@ -107,7 +108,7 @@ impl Emitter<'_> {
             Term::Within(index, len) => {
                 // A whole vector must stay inside, so its first lane stops that much earlier.
                 let counts = pattern == Some(Pattern::Consecutive) && together;
-                let width = Dim::fixed(if counts { WIDTH.into() } else { 1 });
+                let width = Dim::fixed(if counts { lane.point.width().into() } else { 1 });
                 let last = self.size(len.max(width) - width);
                 format!("within({}, {last})", self.index(index, lane, together))
             }

@@ -21,7 +21,7 @@ use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
 pub struct Point<'a> {
     /// A WGSL name for each axis.
     pub coordinates: Vec<String>,
-    /// If set, the point stands for [`WIDTH`] neighbours, and the coordinate is the first's.
+    /// If set, the point stands for several neighbours, and the coordinate is the first's.
     pub lanes: Option<&'a Lanes>,
     /// Values that the family computed, such as folds: one name, or one for each lane.
     pub given: HashMap<ValueId, Vec<String>>,
@@ -29,7 +29,7 @@ pub struct Point<'a> {
 
 impl<'a> Point<'a> {
     pub fn width(&self) -> u32 {
-        if self.lanes.is_some() { WIDTH } else { 1 }
+        self.lanes.map_or(1, |lanes| lanes.width)
     }
 
     /// The same point with `axis` at `coordinate`, and with these lanes.
@@ -70,6 +70,7 @@ pub struct Emitter<'a> {
     /// Module-scope declarations of the family.
     globals: Vec<String>,
     parameters: Vec<Dim>,
+    grid: [Dim; 2],
     usage: Vec<Usage>,
     /// Each operand that a task accesses, with the pages that it reaches.
     reached: Vec<Option<(Operand, BTreeSet<u32>)>>,
@@ -90,6 +91,7 @@ impl<'a> Emitter<'a> {
             capabilities,
             globals: Vec::new(),
             parameters: Vec::new(),
+            grid: [Dim::ZERO; 2],
             usage: vec![Usage::default(); operands],
             reached: vec![None; operands],
             has_float64: false,
@@ -137,7 +139,7 @@ impl<'a> Emitter<'a> {
         point: &Point,
         live: Option<&str>,
     ) -> Vec<Write> {
-        let task = self.task;
+        let (task, capabilities) = (self.task, self.capabilities);
         let windows = task.windows.iter().map(|window| window.value);
         let roots: Vec<ValueId> =
             stores.iter().flat_map(|s| s.arguments()).chain(windows.clone()).collect();
@@ -146,7 +148,7 @@ impl<'a> Emitter<'a> {
         let mut writes = Vec::new();
         for store in stores {
             let (operand, dtype) = (store.operand, task.operands[store.operand].dtype);
-            let bits = |number: u32| scalar::encode(dtype, &lane(number).names[store.value]);
+            let bits = |number: u32| encode(dtype, &lane(number).names[store.value], capabilities);
             let shared = |id: ValueId| point.lanes.is_some_and(|lanes| lanes.shared[id]);
             let together = point.pattern(&store.index) == Pattern::Consecutive
                 && dtype.bytes() < 8
@@ -223,6 +225,10 @@ impl<'a> Emitter<'a> {
             }
             Value::Index(index) => format!("signed_index({})", self.index(index, lane, false)),
             Value::Load(operand, index) => self.load(*operand, index, lane),
+            Value::Cast(DType::F16, from) => {
+                let wide = scalar::cast(self.types[*from], DType::F32, name(from));
+                decode(DType::F16, &encode(DType::F16, &wide, self.capabilities), self.capabilities)
+            }
             Value::Cast(dtype, from) => scalar::cast(self.types[*from], *dtype, name(from)),
             Value::Bitcast(from) => {
                 let bits = scalar::encode(self.types[*from].dtype(), name(from));
@@ -269,10 +275,29 @@ impl<'a> Emitter<'a> {
             self.usage[operand].load = true;
             format!("load_b{operand}({at})")
         };
-        // Decoding by hand would take longer than the matrix units' arithmetic.
-        if self.uses_matrix_units && dtype == DType::F16 {
-            return format!("unpack2x16float({bits}).x");
-        }
-        scalar::decode(dtype, &bits)
+        decode(dtype, &bits, self.capabilities)
+    }
+
+    /// The words that hold the float16 elements of all of a point's eight lanes.
+    pub fn packed(&mut self, operand: usize, index: &Index<Dim>, point: &Point) -> String {
+        self.usage[operand].load8 = true;
+        let at = self.address(operand, index, &Lane { point, number: 0, names: &[] }, true);
+        format!("load8_b{operand}({at})")
+    }
+}
+
+/// As [`scalar::decode`], but with the adapter's own conversion where that is exact.
+fn decode(dtype: DType, bits: &str, capabilities: &Capabilities) -> String {
+    match dtype {
+        DType::F16 if capabilities.unpacks_halves => format!("unpack_f16({bits})"),
+        _ => scalar::decode(dtype, bits),
+    }
+}
+
+/// Likewise for [`scalar::encode`].
+fn encode(dtype: DType, value: &str, capabilities: &Capabilities) -> String {
+    match dtype {
+        DType::F16 if capabilities.packs_halves => format!("pack_f16({value})"),
+        _ => scalar::encode(dtype, value),
     }
 }

@@ -14,6 +14,7 @@
 
 use super::factor::{COMPONENTS, Factor, coordinate};
 use super::matmul::{Tiles, accumulate, blocks, declare_sums, epilogue, multiply, open, place};
+use super::slices::Sliced;
 use crate::codegen::emitter::{Emitter, Point};
 use crate::codegen::lanes::{Lanes, WIDTH};
 use crate::codegen::scalar;
@@ -21,9 +22,13 @@ use crate::ir::{Attend, Attention, COLUMN, DEPTH, DType, KEY, ROW, Value, ValueI
 
 const NO_LOGIT: u64 = f32::NEG_INFINITY.to_bits() as u64;
 
-/// Workgroup memory beyond that of a matmul with these tiles.
-pub fn extra_bytes(tiles: &Tiles) -> u32 {
-    4 * tiles.tile[0] * tiles.thread_grid()[1] + 16
+/// As [`Tiles::fits`], with the workgroup memory that rows need to combine their threads.
+pub fn fits(tiles: &Tiles, workgroup_bytes: u32) -> bool {
+    let extra = || 4 * tiles.tile[0] * tiles.thread_grid()[1] + 16;
+    tiles.fits(workgroup_bytes)
+        && tiles.fits(workgroup_bytes.saturating_sub(extra()))
+        && tiles.depth <= tiles.tile[1]
+        && !tiles.doubled
 }
 
 pub fn emit(emitter: &mut Emitter, tiles: &Tiles, component_stores: bool) -> [u32; 2] {

@@ -1,23 +1,15 @@
 //! One factor of a tiled product, on its way from its load program to workgroup memory.
 
 use super::matmul::Tiles;
+use super::slices::{Sliced, limits, runs_along_inner, this_slice};
 use crate::codegen::emitter::{Emitter, Point};
-use crate::codegen::lanes::{Lanes, WIDTH, distance};
+use crate::codegen::lanes::{Lanes, WIDTH};
 use crate::codegen::task::Task;
 use crate::ir::{COLUMN, Dim, ROW, ValueId};
 
 /// Keeps transposing writes to workgroup memory out of each other's banks.
 pub const PADDING: u32 = 4;
 pub const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
-
-/// The first coordinate and the end of an axis that a product sums over.
-pub fn limits(emitter: &mut Emitter, axis: usize) -> [String; 2] {
-    if emitter.task.inner == Some(axis) {
-        ["begin", "end"].map(str::to_owned)
-    } else {
-        ["0u".to_owned(), emitter.size(emitter.task.axes[axis].len)]
-    }
-}
 
 /// The coordinate `local` places into an axis, clamped, with the condition that it needed no clamp.
 pub fn coordinate(
@@ -68,8 +60,7 @@ impl<'a> Factor<'a> {
         [own, inner]: [usize; 2],
     ) -> Self {
         let indices = task.loads_behind(value);
-        let cost = |axis| distance(task, &indices, axis);
-        let along_inner = cost(inner) <= cost(own);
+        let along_inner = runs_along_inner(task, value, [own, inner]);
         let fills_threads = tiles.tile[side] * tiles.depth >= tiles.threads() * WIDTH;
         let axis = if along_inner { inner } else { own };
         let lanes = fills_threads.then(|| Lanes::useful(axis, task, indices.into_iter())).flatten();
@@ -95,6 +86,15 @@ impl<'a> Factor<'a> {
         self.tiles.tile[self.side] + PADDING
     }
 
+    /// The floats in a slice.
+    fn len(&self) -> u32 {
+        self.tiles.depth * self.pitch()
+    }
+
+    fn this_slice(&self) -> String {
+        this_slice(self.tiles.doubled, if self.vectors { self.len() / 4 } else { self.len() })
+    }
+
     /// Each item that a thread fetches: its register, and its place and depth in the slice.
     fn items(&self) -> Vec<(String, String, String)> {
         let (side, depth, threads) =
@@ -112,13 +112,44 @@ impl<'a> Factor<'a> {
     }
 
     pub fn declare_array(&self, emitter: &mut Emitter) {
-        let len = self.tiles.depth * self.pitch();
+        let len = self.len() << u32::from(self.tiles.doubled);
         let array =
             if self.vectors { format!("vec4<f32>, {}", len / 4) } else { format!("f32, {len}") };
         emitter.global(format!("var<workgroup> {}: array<{array}>;", self.name));
     }
 
-    pub fn declare(&self, emitter: &mut Emitter) {
+    /// Writes four neighbours along the tile's side, from a depth and a place on.
+    pub fn write(&self, emitter: &mut Emitter, [depth, place]: [String; 2], values: &[&str]) {
+        let (name, at) = (self.name, format!("{depth} * {}u + {place}", self.pitch()));
+        if self.vectors {
+            emitter.code.line(format!("{name}[({at}) / 4u] = vec4({});", values.join(", ")));
+        } else {
+            for (lane, value) in values.iter().enumerate() {
+                emitter.code.line(format!("{name}[{at} + {lane}u] = {value};"));
+            }
+        }
+    }
+
+    /// The thread's vectors at depth `k`.
+    pub fn read(&self, emitter: &mut Emitter, k: u32) -> Vec<String> {
+        let (name, pitch, slice) = (self.name, self.pitch(), self.this_slice());
+        let vector = |block: u32| {
+            let offset = k * pitch / 4 + block * self.tiles.thread_grid()[self.side];
+            let expression = if self.vectors {
+                format!("{name}[{slice}{name}_own + {offset}u]")
+            } else {
+                let parts = (0..4)
+                    .map(|lane| format!("{name}[{slice}{name}_own * 4u + {}u]", offset * 4 + lane));
+                format!("vec4({})", parts.collect::<Vec<_>>().join(", "))
+            };
+            emitter.code.snapshot(name, &expression)
+        };
+        (0..self.tiles.outputs[self.side] / WIDTH).map(vector).collect()
+    }
+}
+
+impl Sliced for Factor<'_> {
+    fn declare(&self, emitter: &mut Emitter) {
         self.declare_array(emitter);
         for (register, ..) in self.items() {
             let zero = if self.lanes.is_some() { "vec4(0.0)" } else { "0.0" };
@@ -126,8 +157,7 @@ impl<'a> Factor<'a> {
         }
     }
 
-    /// Runs the load program for the slice that begins at `start`.
-    pub fn fetch(&self, emitter: &mut Emitter, point: &Point, start: &str) {
+    fn fetch(&self, emitter: &mut Emitter, point: &Point, start: &str) {
         let (axis, width) = (self.own, self.width());
         let first = match axis {
             ROW => "left_first",
@@ -152,9 +182,8 @@ impl<'a> Factor<'a> {
         }
     }
 
-    /// Moves the fetched slice into workgroup memory.
-    pub fn stash(&self, emitter: &mut Emitter, start: &str) {
-        let (name, pitch) = (self.name, self.pitch());
+    fn stash(&self, emitter: &mut Emitter, start: &str) {
+        let (name, pitch, slice) = (self.name, self.pitch(), self.this_slice());
         let [_, end] = limits(emitter, self.inner);
         for (mut value, place, depth) in self.items() {
             // Zeroing here, not in the fetch, keeps the arithmetic from waiting for the load.
@@ -167,7 +196,7 @@ impl<'a> Factor<'a> {
             let at = format!("{depth} * {pitch}u + {place}");
             let at = emitter.code.snapshot("n", &at);
             if self.vectors && self.lanes.is_some() && !self.along_inner {
-                emitter.code.line(format!("{name}[{at} / 4u] = {value};"));
+                emitter.code.line(format!("{name}[{slice}{at} / 4u] = {value};"));
                 continue;
             }
             for lane in 0..self.width() {
@@ -178,41 +207,11 @@ impl<'a> Factor<'a> {
                 };
                 let offset = lane * if self.along_inner { pitch } else { 1 };
                 emitter.code.line(if self.vectors {
-                    format!("{name}[{at} / 4u + {}u][{at} % 4u] = {part};", offset / 4)
+                    format!("{name}[{slice}{at} / 4u + {}u][{at} % 4u] = {part};", offset / 4)
                 } else {
-                    format!("{name}[{at} + {offset}u] = {part};")
+                    format!("{name}[{slice}{at} + {offset}u] = {part};")
                 });
             }
         }
-    }
-
-    /// Writes four neighbours along the tile's side, from a depth and a place on.
-    pub fn write(&self, emitter: &mut Emitter, [depth, place]: [String; 2], values: &[&str]) {
-        let (name, at) = (self.name, format!("{depth} * {}u + {place}", self.pitch()));
-        if self.vectors {
-            emitter.code.line(format!("{name}[({at}) / 4u] = vec4({});", values.join(", ")));
-        } else {
-            for (lane, value) in values.iter().enumerate() {
-                emitter.code.line(format!("{name}[{at} + {lane}u] = {value};"));
-            }
-        }
-    }
-
-    /// The thread's vectors at depth `k`.
-    pub fn read(&self, emitter: &mut Emitter, k: u32) -> Vec<String> {
-        let (name, pitch) = (self.name, self.pitch());
-
-        let vector = |block: u32| {
-            let offset = k * pitch / 4 + block * self.tiles.thread_grid()[self.side];
-            let expression = if self.vectors {
-                format!("{name}[{name}_own + {offset}u]")
-            } else {
-                let parts =
-                    (0..4).map(|lane| format!("{name}[{name}_own * 4u + {}u]", offset * 4 + lane));
-                format!("vec4({})", parts.collect::<Vec<_>>().join(", "))
-            };
-            emitter.code.snapshot(name, &expression)
-        };
-        (0..self.tiles.outputs[self.side] / WIDTH).map(vector).collect()
     }
 }

@@ -10,14 +10,15 @@
 //! ```
 //!
 //! A workgroup walks the inner axis `depth` at a time. Both factors' slices lie in workgroup
-//! memory, depth by depth, and the next slices are fetched into registers during the arithmetic.
-//! Rows and columns past the edge are clamped and never stored; depths past it are zero in both.
+//! memory, depth by depth. Rows and columns past the edge are clamped and never stored; depths
+//! past it are zero in both.
 
 use serde::{Deserialize, Serialize};
 
-use super::factor::{COMPONENTS, Factor, PADDING, coordinate, limits};
+use super::factor::{COMPONENTS, Factor, PADDING, coordinate};
 use super::rows::bounds;
-use crate::codegen::emitter::{Emitter, Point};
+use super::slices::for_each_step;
+use crate::codegen::emitter::{Emitter, Point, Write};
 use crate::codegen::lanes::{Lanes, WIDTH};
 use crate::codegen::task::Task;
 use crate::ir::{COLUMN, Combine, Dim, Op, ROW, Type, Value, ValueId};
@@ -37,9 +38,16 @@ pub struct Tiles {
     /// Rows and columns of a thread's outputs, in multiples of four.
     pub outputs: [u32; 2],
     pub depth: u32,
+    /// Workgroup memory holds two slices of each factor.
+    #[serde(default)]
+    pub doubled: bool,
 }
 
 impl Tiles {
+    pub const fn new(tile: [u32; 2], outputs: [u32; 2], depth: u32) -> Self {
+        Self { tile, outputs, depth, doubled: false }
+    }
+
     pub fn thread_grid(&self) -> [u32; 2] {
         [0, 1].map(|side| self.tile[side] / self.outputs[side])
     }
@@ -48,16 +56,17 @@ impl Tiles {
         self.thread_grid().iter().product()
     }
 
-    pub fn workgroup_bytes(&self) -> u32 {
-        4 * self.depth * (self.tile[0] + self.tile[1] + 2 * PADDING)
+    fn workgroup_bytes(&self) -> u32 {
+        (4 * self.depth * (self.tile[0] + self.tile[1] + 2 * PADDING)) << u32::from(self.doubled)
     }
 
-    /// Whether threads divide the tile and its slices evenly.
-    pub fn is_even(&self) -> bool {
+    /// Whether threads divide the tile and its slices evenly, and those fit in workgroup memory.
+    pub fn fits(&self, workgroup_bytes: u32) -> bool {
         let sizes = [self.tile, self.outputs, [self.depth; 2]].concat();
-        sizes.iter().all(|size| size.is_power_of_two() && *size >= WIDTH)
+        sizes.iter().all(|size| size.is_power_of_two() && (WIDTH..=256).contains(size))
             && (1..=256).contains(&self.threads())
             && self.tile.iter().all(|side| (side * self.depth).is_multiple_of(self.threads()))
+            && self.workgroup_bytes() <= workgroup_bytes
     }
 }
 
@@ -170,20 +179,8 @@ pub fn accumulate(
     point: &Point,
     sums: &str,
 ) {
-    let (depth, [begin, end]) = (tiles.depth, limits(emitter, factors[0].inner));
-    factors.iter().for_each(|factor| factor.declare(emitter));
-    factors.iter().for_each(|factor| factor.fetch(emitter, point, &begin));
-    emitter.code.open(format!("for (var start = {begin}; start < {end}; start += {depth}u)"));
-    factors.iter().for_each(|factor| factor.stash(emitter, "start"));
-    emitter.code.line("workgroupBarrier();");
-    // The last step fetches its own slice again, which is cheaper than a branch.
-    emitter
-        .code
-        .line(format!("let next = select(start, start + {depth}u, start + {depth}u < {end});"));
-    factors.iter().for_each(|factor| factor.fetch(emitter, point, "next"));
-    multiply(emitter, tiles, factors, sums);
-    emitter.code.line("workgroupBarrier();");
-    emitter.code.close();
+    let steps = (factors[0].inner, tiles.depth, tiles.doubled);
+    for_each_step(emitter, factors, point, steps, |e| multiply(e, tiles, factors, sums));
 }
 
 /// Adds the product of the slices in workgroup memory to `sums`.
@@ -208,28 +205,49 @@ pub fn epilogue(
     point: &Point,
     given: impl Fn(u32, &[String]) -> Vec<(ValueId, Vec<String>)>,
 ) {
-    let task = emitter.task;
-    let stores: Vec<_> = task.stores.iter().collect();
-    let lanes = Lanes::useful(COLUMN, task, task.stores.iter().map(|store| &store.index));
-    let width = if lanes.is_some() { WIDTH } else { 1 };
+    let stores = TileStores::new(emitter.task, tiles.tile);
     for (row, block) in blocks(tiles) {
         let mut writes = Vec::new();
-        for lane in (0..WIDTH).step_by(width as usize) {
-            let down = format!("left_first + {}", place(tiles, 0, row));
-            let across = format!("right_first + {}", place(tiles, 1, block * WIDTH + lane));
-            let (at_row, row_is_real) = coordinate(emitter, ROW, down, tiles.tile[0], 1);
-            let (at_column, column_is_real) =
-                coordinate(emitter, COLUMN, across, tiles.tile[1], width);
-            let mut point = point.moved(ROW, at_row, None).moved(COLUMN, at_column, lanes.as_ref());
-            let sums = (lane..lane + width)
+        for lane in (0..WIDTH).step_by(stores.width() as usize) {
+            let at = [place(tiles, 0, row), place(tiles, 1, block * WIDTH + lane)];
+            let sums = (lane..lane + stores.width())
                 .map(|lane| format!("sum_{row}_{block}.{}", COMPONENTS[lane as usize]));
-            point.given.extend(given(row, &sums.collect::<Vec<_>>()));
-            let live = [row_is_real, column_is_real]
-                .into_iter()
-                .flatten()
-                .reduce(|a, b| format!("{a} && {b}"));
-            writes.extend(emitter.stores(&stores, &point, live.as_deref()));
+            writes.extend(stores.at(emitter, point, at, given(row, &sums.collect::<Vec<_>>())));
         }
         emitter.commit(writes);
+    }
+}
+
+/// A task's stores at places in a workgroup's tile, which may reach past the result's edge.
+pub struct TileStores {
+    tile: [u32; 2],
+    lanes: Option<Lanes>,
+}
+
+impl TileStores {
+    pub fn new(task: &Task, tile: [u32; 2]) -> Self {
+        Self { tile, lanes: Lanes::useful(COLUMN, task, task.stores.iter().map(|s| &s.index)) }
+    }
+
+    /// The columns that one place stands for.
+    pub fn width(&self) -> u32 {
+        if self.lanes.is_some() { WIDTH } else { 1 }
+    }
+
+    pub fn at(
+        &self,
+        emitter: &mut Emitter,
+        point: &Point,
+        [down, across]: [String; 2],
+        given: Vec<(ValueId, Vec<String>)>,
+    ) -> Vec<Write> {
+        let (down, across) = (format!("left_first + {down}"), format!("right_first + {across}"));
+        let (row, row_is_real) = coordinate(emitter, ROW, down, self.tile[0], 1);
+        let (column, is_real) = coordinate(emitter, COLUMN, across, self.tile[1], self.width());
+        let mut point = point.moved(ROW, row, None).moved(COLUMN, column, self.lanes.as_ref());
+        point.given.extend(given);
+        let live = [row_is_real, is_real].into_iter().flatten().reduce(|a, b| a + " && " + &b);
+        let stores: Vec<_> = emitter.task.stores.iter().collect();
+        emitter.stores(&stores, &point, live.as_deref())
     }
 }

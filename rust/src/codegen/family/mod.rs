@@ -2,13 +2,18 @@
 
 pub mod attention;
 pub mod cooperative;
+pub mod cooperative_attention;
 mod factor;
+pub mod few_rows;
+mod halves;
 pub mod map;
 pub mod matmul;
 pub mod reduce;
 pub mod rows;
 pub mod scan;
+mod slices;
 
+use std::borrow::Cow;
 use std::mem::discriminant;
 
 use super::emitter::Emitter;
@@ -17,8 +22,9 @@ use super::task::Task;
 use super::{Binding, Capabilities, Dispatch, Work};
 
 pub fn emit(task: &Task, schedule: Schedule, capabilities: &Capabilities) -> Dispatch {
-    let mut emitter = Emitter::new(&[task], capabilities);
-    let grid = lay_out(&mut emitter, task, &schedule, capabilities);
+    let laid_out = as_laid_out(task, &schedule);
+    let mut emitter = Emitter::new(&[&laid_out], capabilities);
+    let grid = lay_out(&mut emitter, &laid_out, &schedule, capabilities);
     emitter.finish(schedule.to_string(), grid, Work::of([task]))
 }
 
@@ -34,9 +40,10 @@ pub fn emit_together(tasks: &[(Task, Schedule)], capabilities: &Capabilities) ->
     {
         return None;
     }
+    let laid_out: Vec<_> = tasks.iter().map(|(task, each)| as_laid_out(task, each)).collect();
     let mut emitter =
-        Emitter::new(&tasks.iter().map(|pair| &pair.0).collect::<Vec<_>>(), capabilities);
-    for (task, schedule) in tasks {
+        Emitter::new(&laid_out.iter().map(Cow::as_ref).collect::<Vec<_>>(), capabilities);
+    for (task, (_, schedule)) in laid_out.iter().zip(tasks) {
         let schedule = match *schedule {
             Schedule::Map(map) => Schedule::Map(map::Map { threads, ..map }),
             other => other,
@@ -53,6 +60,13 @@ pub fn emit_together(tasks: &[(Task, Schedule)], capabilities: &Capabilities) ->
     (dispatch.pages.len() + faults <= capabilities.bindings).then_some(dispatch)
 }
 
+fn as_laid_out<'a>(task: &'a Task, schedule: &Schedule) -> Cow<'a, Task> {
+    match schedule {
+        Schedule::FewRows(_) => Cow::Owned(few_rows::unrolled(task)),
+        _ => Cow::Borrowed(task),
+    }
+}
+
 fn lay_out<'a>(
     emitter: &mut Emitter<'a>,
     task: &'a Task,
@@ -62,10 +76,15 @@ fn lay_out<'a>(
     emitter.begin(task);
     let grid = match schedule {
         Schedule::Map(map) => map::emit(emitter, map),
-        Schedule::Reduce(rows) => reduce::emit(emitter, rows, capabilities.subgroup_size),
+        Schedule::Reduce(rows) | Schedule::FewRows(rows) | Schedule::Depthwise(rows) => {
+            reduce::emit(emitter, rows, capabilities.subgroup_size)
+        }
         Schedule::Scan(rows) => scan::emit(emitter, rows),
         Schedule::Matmul(tiles) => matmul::emit(emitter, tiles, capabilities.component_stores),
         Schedule::Cooperative(fragments, units) => cooperative::emit(emitter, fragments, *units),
+        Schedule::CooperativeAttention(bands, units) => {
+            cooperative_attention::emit(emitter, bands, *units)
+        }
         Schedule::Attention(tiles) => {
             attention::emit(emitter, tiles, capabilities.component_stores)
         }

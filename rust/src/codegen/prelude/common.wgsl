@@ -71,6 +71,12 @@ fn encode_f16(x: f32) -> u32 {
     return select(rounded, 0x7e00u, magnitude > 0x7f800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }
 
+// These two stand in where the adapter's built-ins proved exact.
+fn unpack_f16(bits: u32) -> f32 { return unpack2x16float(bits).x; }
+
+// A compiler that saw this go into `unpack_f16` could drop the rounding.
+fn pack_f16(x: f32) -> u32 { return opaque(pack2x16float(vec2(x, 0.0))); }
+
 fn encode_bf16(x: f32) -> u32 {
     let bits = bitcast<u32>(x);
     return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan_f32(x));
