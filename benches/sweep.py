@@ -30,18 +30,43 @@ def row_schedules(length: int) -> Iterator[Overrides]:
             yield {"rows": {**layout, "steps": steps, "resident": True}}
 
 
-def tile_schedules(segments: Iterable[int]) -> Iterator[Overrides]:
+def tile_schedules(segments: Iterable[int], least: int = 0) -> Iterator[Overrides]:
+    """Those whose tiles have `least` rows or more."""
     shapes = [
         ((32, 32), (4, 4), (16, 32)),
-        ((64, 64), (4, 4), (16, 32)),
+        ((64, 64), (4, 4), (16,)),
         ((64, 64), (8, 4), (16,)),
-        ((128, 64), (8, 4), (16,)),
         ((128, 64), (8, 8), (16,)),
         ((128, 128), (8, 8), (8, 16)),
+        ((128, 128), (16, 8), (8, 16)),
+        ((128, 128), (8, 16), (8, 16)),
+        ((256, 128), (16, 8), (8,)),
+        ((128, 256), (8, 16), (8,)),
     ]
     for (tile, outputs, depths), segment in itertools.product(shapes, segments):
-        for depth in depths:
-            yield {"tiles": {"tile": tile, "outputs": outputs, "depth": depth}, "segment": segment}
+        for depth, doubled in itertools.product(depths if tile[0] >= least else (), (False, True)):
+            tiles = {"tile": tile, "outputs": outputs, "depth": depth, "doubled": doubled}
+            yield {"tiles": tiles, "segment": segment}
+
+
+def fragment_schedules() -> Iterator[Overrides]:
+    shapes = [((2, 2), (4, 4)), ((2, 4), (4, 2)), ((4, 2), (4, 4)), ((2, 4), (4, 4))]
+    for (subgroups, block), (depth, doubled) in itertools.product(
+        shapes, [(1, True), (2, False), (2, True), (4, False)]
+    ):
+        fragments = {"subgroups": subgroups, "block": block, "depth": depth, "doubled": doubled}
+        yield {"fragments": fragments}
+
+
+def band_schedules() -> Iterator[Overrides]:
+    for subgroups, keys in (2, 2), (2, 4), (4, 1), (4, 2), (8, 1):
+        yield {"bands": {"subgroups": subgroups, "keys": keys}}
+
+
+def few_row_schedules() -> Iterator[Overrides]:
+    for team, steps in itertools.product((32, 128), (1, 2, 4)):
+        layout = {"team": team, "rows": 256 // team, "across": False}
+        yield {"rows": {**layout, "steps": steps, "resident": False}}
 
 
 def sweeps() -> dict[str, tuple[Callable[..., Any], list[tuple[int, ...]], Iterator[Overrides]]]:
@@ -50,8 +75,11 @@ def sweeps() -> dict[str, tuple[Callable[..., Any], list[tuple[int, ...]], Itera
         "gated": (cases.gated_residual, [(count,)] * 2, map_schedules()),
         "sincos": (cases.sin_plus_cos, [(count,)], map_schedules()),
         "matvec": (functional.linear, [(1, 896), (151_936, 896)], row_schedules(896)),
-        "square": (cases.matmul, [(4096, 4096)] * 2, tile_schedules([4096])),
-        "odd": (cases.matmul, [(4093, 4091), (4091, 4095)], tile_schedules([4096])),
+        "square": (cases.matmul, [(4096, 4096)] * 2, tile_schedules([4096], 128)),
+        "f16-product": (cases.matmul, [(4096, 4096)] * 2, fragment_schedules()),
+        "f16-attention": (cases.causal_attention, [(4, 16, 2048, 64)] * 3, band_schedules()),
+        "few-rows": (functional.linear, [(8, 4096), (11008, 4096)], few_row_schedules()),
+        "odd": (cases.matmul, [(4093, 4091), (4091, 4095)], tile_schedules([4096], 128)),
     }
     for width in 1024, 4096:
         matrix, row = (count // width, width), (width,)
@@ -77,11 +105,13 @@ def sweep(
     function: Callable[..., Any],
     shapes: list[tuple[int, ...]],
     schedules: Iterator[Overrides],
+    dtype: torch.dtype,
     best: int,
 ) -> None:
     # Parameters stay on the GPU, so that no schedule waits for an upload.
-    args = [torch.nn.Parameter(torch.randn(shape), requires_grad=False) for shape in shapes]
-    expected = function(*args)
+    args = [torch.nn.Parameter(torch.randn(shape).to(dtype), False) for shape in shapes]
+    expected = function(*(each.float() for each in args))
+    tolerance = max(1e-5, 2 * torch.finfo(dtype).eps)
     torch.compiler.reset()
     compiled = torch.compile(function, backend="webgpu", fullgraph=True, dynamic=False)
     rows = []
@@ -97,10 +127,10 @@ def sweep(
         except RuntimeError as error:
             print("   skipped:", str(error).splitlines()[0])
             continue
-        error_size = float(torch.dist(results[0], expected) / expected.norm())
+        error_size = float(torch.dist(results[0].float(), expected) / expected.norm())
         label = str(overrides or f"default: {times[0].schedule}").replace("'", "")
         rows.append(
-            (sum(t.seconds for t in times), label + ("" if error_size < 1e-5 else " WRONG"))
+            (sum(t.seconds for t in times), label + ("" if error_size < tolerance else " WRONG"))
         )
     for place, (seconds, label) in enumerate(sorted(rows)):
         if place < best or label.startswith("default") or label.endswith("WRONG"):
@@ -115,7 +145,7 @@ def main() -> None:
     for name, case in sweeps().items():
         if any(word in name for word in options.words):
             print(name)
-            sweep(*case, options.best)
+            sweep(*case, torch.float16 if "f16" in name else torch.float32, options.best)
 
 
 if __name__ == "__main__":

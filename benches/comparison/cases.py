@@ -1,5 +1,6 @@
 """The work that is timed. It is built in float32 on the CPU, and each peer converts it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -83,6 +84,10 @@ def causal_attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor
 
 def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return functional.linear(x, weight)
+
+
+def depthwise(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return functional.conv2d(x, weight, padding=weight.shape[-1] // 2, groups=len(weight))
 
 
 def build_kernel(function: Callable[..., torch.Tensor], *shapes: tuple[int, ...]) -> Workload:
@@ -180,6 +185,18 @@ def shape_cases(small: bool) -> list[Case]:
     ]
 
 
+def thin_cases(small: bool) -> list[Case]:
+    """Products with too few rows for tiles."""
+    features, (batch, side) = (172, 64) if small else (11008, 4096), (1, 8) if small else (16, 56)
+    cases = [product(f"rows-{rows}", "thin", rows, *features, is_linear=True) for rows in (2, 8)]
+    for taps in 3, 7:
+        shape = (batch, 96, side, side)
+        build = partial(build_kernel, depthwise, shape, (96, 1, taps, taps))
+        moved = 2 * math.prod(shape) * FLOAT
+        cases.append(Case(f"depthwise-{taps}", "thin", spelled(*shape), build, bytes_moved=moved))
+    return cases
+
+
 def inference_cases(small: bool) -> list[Case]:
     length, side = (16, 32) if small else (128, 224)
     families = [
@@ -252,6 +269,7 @@ def all_cases(small: bool) -> list[Case]:
         *streaming_cases(small),
         *product_cases(small),
         *shape_cases(small),
+        *thin_cases(small),
         *inference_cases(small),
         *language_model_cases(small),
         *first_call_cases(small),

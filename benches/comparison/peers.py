@@ -140,9 +140,10 @@ class WebGpu(Eager):
 
     def measure(self, call: Callable[[], object], case: Case) -> Measurement:
         result = replace(super().measure(call, case), warm_call=self.count(call, ()))
-        # Profiling replays each dispatch, which only a call that updates nothing can bear.
-        if self.wants_profile and case.kind is Kind.MODEL:
-            groups = self.profile(call, ())
+        if self.wants_profile:
+            # Two tokens show the prompt's kernels, and those of one step.
+            brief = partial(call, min_new_tokens=2, max_new_tokens=2) if case.new_tokens else call
+            groups = self.profile(brief, ())
             return replace(result, profile=groups, python_seconds=self.python_seconds(call))
         return result
 

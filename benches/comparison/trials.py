@@ -95,10 +95,10 @@ def generation(peer: Device, case: Case, workload: Workload) -> Prepared:
     }
     caches = [value for value in options.values() if hasattr(value, "reset")]
 
-    def generate(**more: bool) -> Any:
+    def generate(**more: int) -> Any:
         for cache in caches:
             cache.reset()
-        return model.generate(prompt, **options, **more)
+        return model.generate(prompt, **options | more)
 
     def run() -> Outputs:
         # The first call warms up. Only later ones replay what it recorded.

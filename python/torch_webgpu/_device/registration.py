@@ -53,7 +53,7 @@ def _is_traced(op: OpOverload) -> bool:
     if private.names_of(op)[1].startswith("_foreach"):
         return False
     if any(each.name == "device" or each.is_written for each in private.arguments_of(op)):
-        return op is aten.index_put_.default
+        return op is aten.index_put_.default or op.overloadpacket is aten.arange
     return ops.find(op) is not None or op in decompositions()
 
 

@@ -12,6 +12,7 @@ import torch
 
 from .. import _native
 from .._torch_private import address, storage_identity, takes_boxed_arguments
+from .._torch_private.guards import alike
 from . import handles, nibbles, weights
 from .layout import Home, Layout, restrided
 
@@ -53,25 +54,34 @@ class Signature:
     results: Sequence[Callable[[CallValues, Sequence[torch.Tensor]], Any]]
 
 
+class _Sized:
+    """A graph's buffers at one call's sizes."""
+
+    def __init__(self, inputs: list[Layout], outputs: list[Layout]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        is_direct = [layout.home is _DEVICE and layout.nbytes > 0 for layout in inputs]
+        #: The inputs whose address is all that a program needs, and the others.
+        self.direct = [number for number, flag in enumerate(is_direct) if flag]
+        self.others = [number for number, flag in enumerate(is_direct) if not flag]
+        #: Whether the direct ones are laid out as in an earlier call that had to copy none.
+        self.are_as_before: Callable[..., bool] = lambda *tensors: False
+
+
 class CompiledGraph:
     def __init__(self, program: _native.Program | None, signature: Signature) -> None:
         """`program` is `None` if there is nothing to compute."""
         self._program, self._signature = program, signature
-        self._layouts = functools.lru_cache(32)(lambda items: signature.layouts(dict(items)))
+        self._sized = functools.lru_cache(32)(lambda items: _Sized(*signature.layouts(dict(items))))
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         signature = self._signature
         call = CallValues(arguments, signature.bind_symbols(arguments))
-        input_layouts, output_layouts = self._layouts(tuple(call.symbols.items()))
+        sized = self._sized(tuple(call.symbols.items()))
         inputs = [arguments[at] if isinstance(at, int) else at for at in signature.inputs]
-        write_backs = self._separate(inputs, input_layouts) if signature.updated else ()
         copies: list[torch.Tensor] = []
-        buffers = [
-            _input(tensor, layout, copies)
-            for tensor, layout in zip(inputs, input_layouts, strict=True)
-        ]
-        outputs = [_output(layout, buffers) for layout in output_layouts]
+        buffers, write_backs = self._bind(inputs, sized, copies)
+        outputs = [_output(layout, buffers) for layout in sized.outputs]
         if self._program is not None:
             symbols = [call.symbols[name] for name in signature.symbols]
             scalars = [bits(call) for bits in signature.scalars]
@@ -84,23 +94,23 @@ class CompiledGraph:
         """A faster way to call it, for arguments that have the layouts and integers of `like`."""
         signature, program = self._signature, self._program
         bound = signature.bind_symbols(like)
-        input_layouts, output_layouts = self._layouts(tuple(bound.items()))
+        sized = self._sized(tuple(bound.items()))
         positions = [at for at in signature.inputs if isinstance(at, int)]
-        layouts = (*input_layouts, *output_layouts)
+        layouts = (*sized.inputs, *sized.outputs)
         if (
             program is None
-            or len(positions) < len(input_layouts)
+            or len(positions) < len(sized.inputs)
             or not all(layout.home is _DEVICE and layout.nbytes for layout in layouts)
         ):
             return self
         symbols = [bound[name] for name in signature.symbols]
-        makers = [layout.new_on_device for layout in output_layouts]
+        makers = [layout.new_on_device for layout in sized.outputs]
         scalars, results = signature.scalars, signature.results
         may_alias = bool(signature.updated) and len(positions) > 1
 
         def run(arguments: list[Any]) -> list[Any]:
             tensors = [arguments[at] for at in positions]
-            if may_alias and len(set(map(storage_identity, tensors))) < len(tensors):
+            if may_alias and _share_storage(tensors):
                 return self(arguments)
             call, outputs = CallValues(arguments, bound), [make() for make in makers]
             buffers = [tensor.data_ptr() for tensor in tensors + outputs]
@@ -108,6 +118,22 @@ class CompiledGraph:
             return [result(call, outputs) for result in results]
 
         return run
+
+    def _bind(
+        self, inputs: list[torch.Tensor], sized: _Sized, copies: list[torch.Tensor]
+    ) -> tuple[list[Buffer], Sequence[tuple[torch.Tensor, torch.Tensor]]]:
+        """The buffer of each input, and what `_separate` returns."""
+        direct, updated = [inputs[number] for number in sized.direct], self._signature.updated
+        if sized.are_as_before(*direct) and not (updated and _share_storage(direct)):
+            buffers: list[Buffer] = list(map(torch.Tensor.data_ptr, direct))
+            for number in sized.others:
+                buffers.insert(number, _input(inputs[number], sized.inputs[number], copies))
+            return buffers, ()
+        write_backs = self._separate(inputs, sized.inputs) if updated else ()
+        buffers = [_input(*pair, copies) for pair in zip(inputs, sized.inputs, strict=True)]
+        if direct and not (copies or write_backs):
+            sized.are_as_before = alike(direct)
+        return buffers, write_backs
 
     def _separate(
         self, inputs: list[torch.Tensor], layouts: Sequence[Layout]
@@ -129,6 +155,10 @@ class CompiledGraph:
             if written.get(storage_identity(tensor), number) != number:
                 inputs[number] = _relocated(tensor)
         return write_backs
+
+
+def _share_storage(tensors: Sequence[torch.Tensor]) -> bool:
+    return len(set(map(storage_identity, tensors))) < len(tensors)
 
 
 def _relocated(tensor: torch.Tensor) -> torch.Tensor:

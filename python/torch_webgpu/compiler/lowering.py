@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from . import high_ir, index, low_ir, scalar, sizes
@@ -42,7 +42,7 @@ def lower(outputs: Sequence[Output], budget: Budget) -> Lowered:
     groups, bundles, lowering = plan.kernels.groups, plan.setup + plan.rest, _Lowering(plan.kernels)
     for group in groups:
         for step in group.all_steps:
-            lowering.store(t for t in step.inputs if t not in group.members)
+            lowering.store((t for t in step.inputs if t not in group.members), plan.strides)
     lowering.program.kernels = list(map(lowering.kernel, bundles))
 
     sources = [tensor for tensor in lowering.buffers if isinstance(tensor, Source)]
@@ -90,7 +90,7 @@ class _Lowering:
             self._add(target, target.strides, target.name, Role.STATE)
             self.strides[tensor], self.buffers[tensor] = strides, self.buffers[target]
 
-    def store(self, tensors: Iterable[Tensor]) -> None:
+    def store(self, tensors: Iterable[Tensor], chosen: Mapping[Tensor, sizes.Shape]) -> None:
         """Gives each tensor a buffer, if it has none."""
         for tensor in tensors:
             if tensor in self.buffers:
@@ -98,7 +98,7 @@ class _Lowering:
             if isinstance(tensor, Source):
                 self._add(tensor, tensor.strides, tensor.name, tensor.role)
             else:
-                strides = sizes.contiguous_strides(tensor.shape)
+                strides = chosen.get(tensor) or sizes.contiguous_strides(tensor.shape)
                 self._add(tensor, strides, tensor.origin.name, Role.TEMPORARY)
 
     def _add(self, tensor: Tensor, strides: sizes.Shape, name: str, role: Role) -> None:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..high_ir import Output
+from ..high_ir import Output, Tensor
+from ..sizes import Shape
 from .budget import Budget
 from .bundle import bundle
 from .constants import constant_groups
 from .fuse import fuse
 from .group import Group
 from .inline import inline
+from .layouts import product_layouts
 from .outputs import place_outputs
 from .prologues import fold_prologues
 from .updates import Kernels, update_in_place
@@ -21,6 +23,8 @@ class Plan:
     #: The groups of each kernel that depends on weights alone, and of each that follows those.
     setup: list[Sequence[Group]]
     rest: list[Sequence[Group]]
+    #: The strides of the temporaries that are not contiguous.
+    strides: dict[Tensor, Shape]
 
 
 def plan_kernels(outputs: Sequence[Output], budget: Budget) -> Plan:
@@ -32,4 +36,5 @@ def plan_kernels(outputs: Sequence[Output], budget: Budget) -> Plan:
     constant = constant_groups(kernels)
     setup = [group for group in kernels.groups if group in constant]
     rest = [group for group in kernels.groups if group not in constant]
-    return Plan(kernels, bundle(setup, kernels, budget), bundle(rest, kernels, budget))
+    strides = product_layouts(kernels.groups)
+    return Plan(kernels, bundle(setup, kernels, budget), bundle(rest, kernels, budget), strides)
