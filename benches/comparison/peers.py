@@ -140,12 +140,14 @@ class WebGpu(Eager):
 
     def measure(self, call: Callable[[], object], case: Case) -> Measurement:
         result = replace(super().measure(call, case), warm_call=self.count(call, ()))
-        if self.wants_profile:
+        if not self.wants_profile:
+            return result
+        if case.kind is Kind.GENERATION:
             # Two tokens show the prompt's kernels, and those of one step.
-            brief = partial(call, min_new_tokens=2, max_new_tokens=2) if case.new_tokens else call
-            groups = self.profile(brief, ())
-            return replace(result, profile=groups, python_seconds=self.python_seconds(call))
-        return result
+            brief = partial(call, min_new_tokens=2, max_new_tokens=2)
+            return replace(result, profile=self.profile(brief, ()))
+        groups = self.profile(call, ())
+        return replace(result, profile=groups, python_seconds=self.python_seconds(call))
 
     def prepare_directly(self, case: Case, workload: Workload) -> Prepared:
         function, inputs = moved(workload, "cpu", case.dtype)
