@@ -49,6 +49,42 @@ def tile_schedules(segments: Iterable[int], least: int = 0) -> Iterator[Override
             yield {"tiles": tiles, "segment": segment}
 
 
+def small_schedules(inner: int) -> Iterator[Overrides]:
+    """For products that cannot fill the GPU with large tiles."""
+    shapes = [
+        ((16, 32), (4, 4), 64, 4),
+        ((32, 32), (4, 4), 16, 1),
+        ((32, 32), (4, 4), 32, 2),
+        ((32, 32), (4, 4), 64, 4),
+        ((32, 64), (8, 4), 64, 4),
+        ((64, 32), (8, 4), 64, 4),
+        ((64, 64), (8, 4), 16, 1),
+        ((64, 64), (8, 4), 32, 2),
+        ((64, 64), (8, 8), 32, 4),
+        ((128, 64), (8, 8), 32, 2),
+    ]
+    for (tile, outputs, depth, teams), parts in itertools.product(shapes, (1, 2, 4, 8, 16)):
+        if parts == 1 or 96 <= inner // parts <= 768:
+            tiles = {"tile": tile, "outputs": outputs, "depth": depth, "teams": teams}
+            yield {"tiles": tiles, "segment": -(-inner // parts)}
+
+
+def small_fragment_schedules(inner: int) -> Iterator[Overrides]:
+    shapes = [((1, 1), 4), ((1, 1), 8), ((1, 1), 16), ((2, 1), 8), ((2, 2), 4), ((2, 2), 8)]
+    for (block, depth), parts in itertools.product(shapes, (1, 4)):
+        fragments = {"subgroups": (2, 2), "block": block, "depth": depth}
+        yield {"fragments": fragments, "segment": inner // parts}
+
+
+def attention_schedules() -> Iterator[Overrides]:
+    for height, depth in itertools.product((16, 32, 64), (16, 32, 64)):
+        yield {"attention": {"tile": (height, 64), "outputs": (4, 4), "depth": depth}}
+
+
+def convolution(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return functional.conv2d(x, weight, padding=weight.shape[-1] // 2).relu()
+
+
 def fragment_schedules() -> Iterator[Overrides]:
     shapes = [((2, 2), (4, 4)), ((2, 4), (4, 2)), ((4, 2), (4, 4)), ((2, 4), (4, 4))]
     for (subgroups, block), (depth, doubled) in itertools.product(
@@ -86,18 +122,29 @@ def sweeps() -> dict[str, tuple[Callable[..., Any], list[tuple[int, ...]], Itera
         found[f"softmax-{width}"] = (cases.softmax, [matrix], row_schedules(width))
         found[f"layer_norm-{width}"] = (cases.layer_norm, [matrix, row, row], row_schedules(width))
         found[f"sum-{width}"] = (cases.row_sum, [matrix], row_schedules(width))
-    for rows, (inner, columns) in itertools.product(
-        (128, 2048), [(768, 768), (768, 3072), (3072, 768)]
-    ):
-        segments = (
-            (inner, inner // 2, inner // 4, inner // 12) if rows == 128 else (inner, inner // 2)
-        )
-        shapes = [(rows, inner), (columns, inner), (columns,)]
-        found[f"linear-{rows}x{columns}x{inner}"] = (
-            functional.linear,
-            shapes,
-            tile_schedules(segments),
-        )
+    for rows in 128, 512:
+        shapes = [(1, 12, rows, 64)] * 3
+        attend = functional.scaled_dot_product_attention
+        found[f"small-attention-{rows}"] = (attend, shapes, attention_schedules())
+        found[f"small-f16-attention-{rows}"] = (attend, shapes, band_schedules())
+    found["small-rows-8"] = (functional.linear, [(8, 4096), (11008, 4096)], small_schedules(4096))
+    for inner, columns in (768, 768), (768, 2304), (768, 3072), (3072, 768):
+        for name, rows, schedules in [
+            ("small-linear", 128, small_schedules(inner)),
+            ("small-f16-linear", 128, small_fragment_schedules(inner)),
+            ("large-linear", 2048, tile_schedules([inner, inner // 2], 64)),
+        ]:
+            shapes = [(rows, inner), (columns, inner), (columns,)]
+            found[f"{name}-{columns}x{inner}"] = (functional.linear, shapes, schedules)
+    for side, width in (56, 64), (28, 128), (14, 256), (7, 512):
+        for inputs, outputs, taps in (
+            (4 * width, width, 1),
+            (width, width, 3),
+            (width, 4 * width, 1),
+        ):
+            shapes = [(1, inputs, side, side), (outputs, inputs, taps, taps)]
+            name, schedules = f"{side}x{inputs}x{outputs}x{taps}", small_schedules(inputs * taps**2)
+            found[f"small-convolution-{name}"] = (convolution, shapes, schedules)
     return found
 
 
@@ -121,7 +168,7 @@ def sweep(
             times = profile(
                 lambda kept=results: kept.append(compiled(*args)),
                 repeats=9,
-                warm_up=0.03 if number else 0.4,
+                warm_up=0.01 if number else 0.2,
                 overrides=overrides,
             )
         except RuntimeError as error:

@@ -86,7 +86,7 @@ fn the_text_form_shows_every_value() {
     assert_eq!(text, expected);
 }
 
-fn leaves<'a>(json: &'a mut Json, found: &mut Vec<&'a mut Json>) {
+pub fn leaves<'a>(json: &'a mut Json, found: &mut Vec<&'a mut Json>) {
     match json {
         Json::Array(items) => items.iter_mut().for_each(|item| leaves(item, found)),
         Json::Object(fields) => fields.values_mut().for_each(|field| leaves(field, found)),
@@ -94,7 +94,7 @@ fn leaves<'a>(json: &'a mut Json, found: &mut Vec<&'a mut Json>) {
     }
 }
 
-fn replacement() -> impl Strategy<Value = Json> {
+pub fn replacement() -> impl Strategy<Value = Json> {
     let words = ["map", "reduce", "scan", "sort", "matmul", "i64", "f16", "bool", "min", "pow"];
     prop_oneof![
         4 => (-2..9i64).prop_map(Json::from),

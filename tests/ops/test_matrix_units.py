@@ -115,7 +115,8 @@ def test_attention_with_masked_rows_and_special_values():
     mask[..., 0, :] = mask[..., 1, :70] = mask[..., 2, 5:] = -INF
     mask[..., 3, :50] = torch.finfo(torch.float16).min
     mask[..., 4, 60], mask[..., 5, 60] = NAN, INF
-    check_attention([halves(1, 2, 9, 16), halves(1, 2, 80, 16), halves(1, 2, 80, 16), mask])
+    args = [halves(1, 2, 9, 16), halves(1, 2, 80, 16), halves(1, 2, 80, 16), mask]
+    check_attention(args, {"bands": {"subgroups": 2, "keys": 1}})
 
 
 def test_attention_with_dynamic_lengths_and_transposed_keys():

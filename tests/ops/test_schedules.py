@@ -22,20 +22,21 @@ def forced(fn, args, overrides):
 
 @pytest.mark.parametrize("sizes", [(132, 136, 72), (131, 67, 45)], ids=["aligned", "odd"])
 @pytest.mark.parametrize(
-    ("tile", "outputs", "depth", "doubled", "segment"),
+    ("tile", "outputs", "depth", "more", "segment"),
     [
-        ((128, 128), (8, 8), 8, False, 999),
-        ((128, 64), (8, 8), 16, False, 32),
-        ((64, 64), (4, 4), 16, False, 16),
-        ((64, 64), (8, 4), 8, True, 24),
+        ((128, 128), (8, 8), 8, {}, 999),
+        ((128, 64), (8, 16), 8, {}, 32),
+        ((64, 64), (4, 4), 8, {"doubled": True}, 24),
+        ((32, 32), (4, 4), 32, {"teams": 2}, 999),
+        ((16, 32), (8, 4), 32, {"teams": 4}, 32),
     ],
 )
-def test_matmul_tiles(sizes, tile, outputs, depth, doubled, segment):
+def test_matmul_tiles(sizes, tile, outputs, depth, more, segment):
     def fn(a, b, transposed_a, transposed_b):
         return (a @ b).relu(), transposed_a.t() @ transposed_b.t()
 
     m, n, k = sizes
-    tiles = {"tile": tile, "outputs": outputs, "depth": depth, "doubled": doubled}
+    tiles = {"tile": tile, "outputs": outputs, "depth": depth, **more}
     overrides = {"tiles": tiles, "segment": segment}
     schedules = forced(fn, [whole(m, k), whole(k, n), whole(k, m), whole(n, k)], overrides)
     assert sum(f"{tile[0]}x{tile[1]}x{depth}" in schedule for schedule in schedules) == 2
@@ -119,3 +120,25 @@ def test_attention_tiles(sizes, tile, outputs, depth, segment):
         problem = mismatch(got.detach(), want.detach(), terms=keys + width + 2 * queries)
         assert not problem, problem
     assert sum(f"attention: {tile[0]}x{tile[1]}x{depth}" in t.schedule for t in times) >= 3
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "width", "segment"), [(1, 300, 64, 999), (3, 77, 71, 32), (2, 3, 1, 999)]
+)
+def test_attention_by_rows(queries, keys, width, segment):
+    def fn(query, key, value, mask):
+        return scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+
+    args = [sample(2, 2, queries, width), sample(2, 1, keys, width), sample(2, 1, keys, width)]
+    mask = torch.rand(2, 2, queries, keys) < 0.7
+    mask[0, 0], mask[1, 1, :, :-1] = False, False
+    compiled, results = compile_whole(fn, dynamic=False), []
+    times = profile(
+        lambda: results.append(compiled(*args, mask)),
+        repeats=1,
+        warm_up=0,
+        overrides={"segment": segment},
+    )
+    problem = mismatch(results[0], fn(*(each.double() for each in args), mask), terms=keys + width)
+    assert not problem, problem
+    assert times[0].schedule.startswith("attention by rows")

@@ -52,6 +52,9 @@ def _is_traced(op: OpOverload) -> bool:
     # One program for a whole list would serve no other list.
     if private.names_of(op)[1].startswith("_foreach"):
         return False
+    # PyTorch's way would write to a temporary, and copy that.
+    if op in (aten.mul_.Scalar, aten.div_.Scalar, aten.add_.Scalar, aten.sub_.Scalar):
+        return True
     if any(each.name == "device" or each.is_written for each in private.arguments_of(op)):
         return op is aten.index_put_.default or op.overloadpacket is aten.arange
     return ops.find(op) is not None or op in decompositions()

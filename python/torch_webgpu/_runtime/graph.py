@@ -72,6 +72,8 @@ class CompiledGraph:
         """`program` is `None` if there is nothing to compute."""
         self._program, self._signature = program, signature
         self._sized = functools.lru_cache(32)(lambda items: _Sized(*signature.layouts(dict(items))))
+        numbered = enumerate(signature.inputs)
+        self._written = [n for n, at in numbered if isinstance(at, int) and at in signature.updated]
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -106,11 +108,11 @@ class CompiledGraph:
         symbols = [bound[name] for name in signature.symbols]
         makers = [layout.new_on_device for layout in sized.outputs]
         scalars, results = signature.scalars, signature.results
-        may_alias = bool(signature.updated) and len(positions) > 1
+        written = self._written if len(positions) > 1 else ()
 
         def run(arguments: list[Any]) -> list[Any]:
             tensors = [arguments[at] for at in positions]
-            if may_alias and _share_storage(tensors):
+            if written and _are_shared(written, tensors):
                 return self(arguments)
             call, outputs = CallValues(arguments, bound), [make() for make in makers]
             buffers = [tensor.data_ptr() for tensor in tensors + outputs]
@@ -123,13 +125,13 @@ class CompiledGraph:
         self, inputs: list[torch.Tensor], sized: _Sized, copies: list[torch.Tensor]
     ) -> tuple[list[Buffer], Sequence[tuple[torch.Tensor, torch.Tensor]]]:
         """The buffer of each input, and what `_separate` returns."""
-        direct, updated = [inputs[number] for number in sized.direct], self._signature.updated
-        if sized.are_as_before(*direct) and not (updated and _share_storage(direct)):
+        direct, written = [inputs[number] for number in sized.direct], self._written
+        if sized.are_as_before(*direct) and not (written and _are_shared(written, inputs)):
             buffers: list[Buffer] = list(map(torch.Tensor.data_ptr, direct))
             for number in sized.others:
                 buffers.insert(number, _input(inputs[number], sized.inputs[number], copies))
             return buffers, ()
-        write_backs = self._separate(inputs, sized.inputs) if updated else ()
+        write_backs = self._separate(inputs, sized.inputs) if written else ()
         buffers = [_input(*pair, copies) for pair in zip(inputs, sized.inputs, strict=True)]
         if direct and not (copies or write_backs):
             sized.are_as_before = alike(direct)
@@ -144,21 +146,23 @@ class CompiledGraph:
         """
         written: dict[int, int] = {}
         write_backs = []
-        for number, at in enumerate(self._signature.inputs):
-            if isinstance(at, int) and at in self._signature.updated:
-                tensor, layout = inputs[number], layouts[number]
-                is_first = written.setdefault(storage_identity(tensor), number) == number
-                if tensor.is_neg() or not (is_first and _lies_alike(tensor, layout)):
-                    inputs[number] = restrided(tensor, layout.strides)
-                    write_backs.append((tensor, inputs[number]))
+        for number in self._written:
+            tensor, layout = inputs[number], layouts[number]
+            is_first = written.setdefault(storage_identity(tensor), number) == number
+            if tensor.is_neg() or not (is_first and _lies_alike(tensor, layout)):
+                inputs[number] = restrided(tensor, layout.strides)
+                write_backs.append((tensor, inputs[number]))
         for number, tensor in enumerate(inputs):
             if written.get(storage_identity(tensor), number) != number:
                 inputs[number] = _relocated(tensor)
         return write_backs
 
 
-def _share_storage(tensors: Sequence[torch.Tensor]) -> bool:
-    return len(set(map(storage_identity, tensors))) < len(tensors)
+def _are_shared(written: Sequence[int], tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether one of the tensors with these numbers has the same storage as another."""
+    storages = list(map(storage_identity, tensors))
+    has_twins = len(set(storages)) < len(storages)
+    return has_twins and any(storages.count(storages[number]) > 1 for number in written)
 
 
 def _relocated(tensor: torch.Tensor) -> torch.Tensor:

@@ -88,6 +88,6 @@ pub fn of(task: &Task, usual: Schedule, capabilities: &Capabilities) -> Vec<Over
                 .map(|map| Overrides { map: Some(map), ..none })
                 .collect()
         }
-        Schedule::Scan(_) => Vec::new(),
+        Schedule::Decoding | Schedule::Scan(_) => Vec::new(),
     }
 }

@@ -62,7 +62,10 @@ pub fn constant(dtype: DType, bits: u64) -> String {
     let (low, high) = (bits as u32, (bits >> 32) as u32);
     match dtype {
         DType::Bool => (bits != 0).to_string(),
-        DType::F32 if f32::from_bits(low).is_normal() || low == 0 => {
+        // The shortest decimal of the largest float lies above it, which browsers reject.
+        DType::F32
+            if low == 0 || (f32::MIN_POSITIVE..f32::MAX).contains(&f32::from_bits(low).abs()) =>
+        {
             format!("opaque_f32({:?}f)", f32::from_bits(low))
         }
         _ if dtype.bytes() == 8 => decode(dtype, &format!("vec2(opaque({low:#x}u), {high:#x}u)")),

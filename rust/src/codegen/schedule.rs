@@ -11,7 +11,7 @@ use super::family::cooperative_attention::{self, Bands};
 use super::family::map::Map;
 use super::family::matmul::{INNER, Product, Tiles};
 use super::family::rows::{Rows, inner_lanes};
-use super::family::{attention, few_rows};
+use super::family::{attention, decoding, few_rows};
 use super::lanes::{WIDTH, distance};
 use super::task::Task;
 use super::{Capabilities, Error, MatrixUnits, tiling};
@@ -20,6 +20,8 @@ use crate::ir::{COLUMN, Dim, Family, ROW};
 const THREADS: u32 = 256;
 /// From this many points on, a task's speed matters more than sharing its shader between sizes.
 const LARGE: i64 = 1 << 20;
+/// Likewise from this many points in a row on.
+const LONG_ROW: i64 = 1 << 14;
 /// The most items that one thread folds in sequence. It bounds rounding error, and keeps loops
 /// short of the 65,535 iterations at which Mesa's software driver silently stops them.
 const LONGEST_WALK: i64 = 1024;
@@ -42,6 +44,7 @@ pub enum Schedule {
     Cooperative(Fragments, MatrixUnits),
     Attention(Tiles),
     CooperativeAttention(Bands, MatrixUnits),
+    Decoding,
 }
 
 impl Schedule {
@@ -52,6 +55,7 @@ impl Schedule {
                 rows.threads()
             }
             Self::CooperativeAttention(bands, units) => bands.threads(*units),
+            Self::Decoding => decoding::THREADS,
             Self::Matmul(tiles) | Self::Attention(tiles) => tiles.threads(),
             Self::Cooperative(fragments, units) => fragments.threads(*units),
         }
@@ -92,6 +96,11 @@ impl Scheduler<'_> {
         points.value >= LARGE
     }
 
+    /// Whether a fold takes long enough to be worth a shader for its sizes.
+    fn heeds_sizes(task: &Task) -> bool {
+        Self::is_large(task.rows() * task.row_len()) || task.row_len().value >= LONG_ROW
+    }
+
     pub fn pick(&self, task: &Task) -> Result<Schedule, Error> {
         let schedule = match task.family {
             Family::Map | Family::Sort => {
@@ -119,6 +128,7 @@ impl Scheduler<'_> {
             Schedule::Cooperative(fragments, units) => fragments.fits(units, bytes),
             Schedule::Attention(tiles) => attention::fits(&tiles, bytes),
             Schedule::CooperativeAttention(bands, units) => bands.fits(task, units, bytes),
+            Schedule::Decoding => true,
         };
         if fits { Ok(schedule) } else { Err(Error::BadSchedule(schedule.to_string())) }
     }
@@ -128,7 +138,6 @@ impl Scheduler<'_> {
     pub fn segment_len(&self, task: &Task) -> Option<Dim> {
         task.inner?;
         let (rows, len) = (task.rows().value, task.row_len().value);
-        let is_large = Self::is_large(task.rows() * task.row_len());
         let usual = if let Some((_, parts)) = self.tiled(task) {
             ceil_div(len, parts).min(LONGEST_WALK * 32)
         } else {
@@ -138,7 +147,7 @@ impl Scheduler<'_> {
             };
             let team = i64::from(team);
             // Each segment would need the whole norm.
-            let may_split = is_large && !Self::has_prologue(task);
+            let may_split = Self::heeds_sizes(task) && !Self::has_prologue(task);
             let parts = if may_split { self.capabilities.busy_threads / (rows * team) } else { 1 };
             // A second dispatch costs more than a short walk.
             let parts = parts.min(len / (team * 32));
@@ -207,17 +216,20 @@ impl Scheduler<'_> {
             return forced;
         }
         let (rows, len) = (task.rows(), task.row_len());
-        let is_small = !Self::is_large(rows * len);
+        let is_small = !Self::heeds_sizes(task);
         let across = Self::runs_across_rows(task);
+        let width = if !across && inner_lanes(task).is_some() { WIDTH } else { 1 };
         if Self::has_prologue(task) {
             // Each workgroup repeats the prologue, so it takes enough rows to pay for that.
-            return Rows { team: 32, rows: 8, across, steps: 4, resident: false };
+            let each = ceil_div(len.value, 32 * width).max(1);
+            let resident = each <= 8 && len.is_fixed();
+            let steps = if resident { each as u32 } else { 4 };
+            return Rows { team: 32, rows: 8, across, steps, resident };
         }
         if is_small && !(rows * len).is_fixed() && !len.is_fixed() {
             return Rows { team: 32, rows: 8, across, steps: 1, resident: false };
         }
         let rows = if is_small && !rows.is_fixed() { 64 } else { rows.value };
-        let width = if !across && inner_lanes(task).is_some() { WIDTH } else { 1 };
         let items = ceil_div(len.value, width);
         let to_fill = ceil_div(self.capabilities.busy_threads, rows);
         let team = if across {
@@ -258,6 +270,12 @@ impl Scheduler<'_> {
         let ignores_sizes = !points.is_fixed() && !Self::is_large(points);
         let units = self.capabilities.matrix_units;
         if task.family == Family::Attention {
+            let is_forced = self.overrides.attention.is_some() || self.overrides.bands.is_some();
+            if let Some(parts) =
+                tiling::for_decoding(task, self.capabilities).filter(|_| !is_forced)
+            {
+                return Some((Schedule::Decoding, parts));
+            }
             let usual = || tiling::for_attention(task, self.capabilities, ignores_sizes);
             let (tiles, parts) = self.overrides.attention.map_or_else(usual, |forced| (forced, 1));
             let units = units.filter(|units| cooperative_attention::suits(task, *units));
@@ -305,6 +323,7 @@ impl Display for Schedule {
         let doubling = |doubled| if doubled { ", double-buffered" } else { "" };
         match self {
             Self::Map(map) => write!(f, "map: {} threads x {} steps", map.threads, map.steps),
+            Self::Decoding => write!(f, "attention by rows: {} keys a step", decoding::THREADS),
             Self::Depthwise(rows) => write!(f, "depthwise: {} taps a thread", rows.steps),
             Self::Reduce(rows) | Self::FewRows(rows) | Self::Scan(rows) => write!(
                 f,
@@ -337,11 +356,11 @@ impl Display for Schedule {
             Self::Matmul(tiles) | Self::Attention(tiles) => {
                 let Tiles { tile: [rows, columns], outputs: [down, across], depth, .. } = tiles;
                 let family = if matches!(self, Self::Matmul(_)) { "matmul" } else { "attention" };
-                write!(
-                    f,
-                    "{family}: {rows}x{columns}x{depth} tiles, {down}x{across} a thread{}",
-                    doubling(tiles.doubled)
-                )
+                write!(f, "{family}: {rows}x{columns}x{depth} tiles, {down}x{across} a thread")?;
+                if tiles.teams > 1 {
+                    write!(f, ", {} teams", tiles.teams)?;
+                }
+                f.write_str(doubling(tiles.doubled))
             }
         }
     }

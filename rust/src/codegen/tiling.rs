@@ -4,14 +4,14 @@
 //! them. Splitting the inner axis makes more, at the price of a dispatch that merges the parts.
 //! The constants are a least-squares fit to `benches/sweep.py linear` on an NVIDIA H200.
 
-use super::family::attention;
 use super::family::cooperative::Fragments;
 use super::family::cooperative_attention::Bands;
 use super::family::matmul::Tiles;
+use super::family::{attention, decoding};
 use super::schedule::ceil_div;
 use super::task::Task;
 use super::{Capabilities, MatrixUnits};
-use crate::ir::{Attention, BATCH, COLUMN, ROW};
+use crate::ir::{Attention, BATCH, COLUMN, KEY, ROW};
 
 pub const SMALLEST: Tiles = Tiles::new([32, 32], [4, 4], 16);
 
@@ -75,11 +75,11 @@ pub fn ranked(task: &Task, capabilities: &Capabilities) -> Vec<(Tiles, i64)> {
 
 /// From the largest tile to the smallest.
 pub const FRAGMENTS: [Fragments; 5] = [
-    Fragments::new([2, 2], [4, 4], 2, true),
+    Fragments::new([2, 2], [4, 4], 2, false),
     Fragments::new([2, 4], [4, 2], 2, false),
-    Fragments::new([2, 2], [4, 2], 2, true),
-    Fragments::new([2, 2], [2, 2], 4, true),
-    Fragments::new([2, 2], [1, 1], 4, true),
+    Fragments::new([2, 2], [4, 2], 4, false),
+    Fragments::new([2, 2], [2, 2], 4, false),
+    Fragments::new([2, 2], [1, 1], 8, false),
 ];
 
 /// The largest tile that leaves no core idle. If even the smallest does, a long inner axis is split.
@@ -97,8 +97,8 @@ pub fn for_matrix_units(
     };
     let fits = |fragments: &Fragments| fragments.fits(units, capabilities.workgroup_bytes);
     let fills = |each: &Fragments| fits(each) && groups(each) >= cores(capabilities);
-    let smallest = Some(FRAGMENTS[4]).filter(fits);
-    let smallest = smallest.unwrap_or(Fragments { doubled: false, ..FRAGMENTS[4] });
+    let smallest =
+        Some(FRAGMENTS[4]).filter(fits).unwrap_or(Fragments { depth: 2, ..FRAGMENTS[4] });
     if ignores_sizes {
         return (smallest, 1);
     }
@@ -110,7 +110,7 @@ pub fn for_matrix_units(
 }
 
 /// From the most rows in a workgroup to the fewest.
-pub const BANDS: [Bands; 2] = [Bands { subgroups: 4, keys: 2 }, Bands { subgroups: 2, keys: 2 }];
+pub const BANDS: [Bands; 2] = [Bands { subgroups: 4, keys: 1 }, Bands { subgroups: 2, keys: 1 }];
 
 /// The most rows that leave no core idle, if any fit.
 pub fn bands(
@@ -131,6 +131,22 @@ pub fn bands(
 
 /// A row of this many keys or fewer is not worth the dispatch that merges its parts.
 const FEW_KEYS: i64 = 256;
+
+/// The most queries that share keys, and the most keys over all of them, for a workgroup a query.
+/// Past those, loading the keys again for each costs more than tiles leave idle.
+const FEW_QUERIES: i64 = 16;
+const FEW_LOGITS: i64 = 1 << 17;
+
+/// The parts to cut the keys into, if a workgroup should take each row of an attention.
+pub fn for_decoding(task: &Task, capabilities: &Capabilities) -> Option<i64> {
+    let [batches, rows] = [BATCH, ROW].map(|axis| task.axes[axis].len);
+    let (groups, keys) = (batches.value * rows.value, task.row_len().value);
+    let all_keys = task.axes[KEY].len.value;
+    let is_few = rows.is_fixed()
+        && (rows.value == 1 || rows.value <= FEW_QUERIES && groups * all_keys <= FEW_LOGITS);
+    let parts = (4 * cores(capabilities) / groups.max(1)).min(ceil_div(keys, FEW_KEYS)).max(1);
+    (is_few && decoding::suits(task)).then_some(if task.segments.is_some() { 1 } else { parts })
+}
 
 /// The tiles and parts for attention. A tile is as wide as the values if it can be, since each further
 /// one computes the scores again. With `ignores_rows` the choice holds for any number of rows.

@@ -13,6 +13,11 @@ pub struct Work {
 }
 
 impl Work {
+    /// In operations. A GPU does some ten of them in the time that it moves a byte.
+    pub fn cost(self) -> u64 {
+        self.flops + 10 * self.bytes
+    }
+
     pub fn of<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Self {
         let add = |all: Self, task| Self {
             bytes: all.bytes + bytes(task),

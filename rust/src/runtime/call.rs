@@ -102,11 +102,13 @@ impl Runtime {
 
         self.may_have_faulted |= ready.can_fault;
         let scalars = self.queue.push_scalars(call.scalars)?;
+        self.queue.expect(ready.steps.len() - leases.skipped);
         for number in leases.skipped..ready.steps.len() {
             let group = self.bind(ready, number, &storages)?;
             let step = &ready.steps[number];
-            step.encode(self.queue.next_dispatch()?, &group, scalars);
+            step.encode(self.queue.pass(), &group, scalars);
             self.queue.hold(step.pages.iter().map(|&(at, page)| &storages.at(at).pages[page]));
+            self.queue.count(ready.plan.kernels[step.kernel].dispatches[step.dispatch].work)?;
         }
 
         STATS.dispatches.add((ready.steps.len() - leases.skipped) as u64);

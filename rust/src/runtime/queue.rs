@@ -7,11 +7,17 @@ use wgpu::BufferUsages as Usage;
 
 use super::pool::Page;
 use super::{Error, Gpu, STATS};
+use crate::codegen::Work;
 use crate::ir::Program;
 
-/// Dispatches in the first submit after a wait: few, so that the GPU starts while the host encodes.
+/// The dispatches in a submit. A long program's first has few, so that the GPU starts while the host
+/// encodes the rest, and each next one twice as many.
 const FIRST_SUBMIT: usize = 8;
 const LARGEST_SUBMIT: usize = 64;
+/// Likewise for a submit's [`Work::cost`], from each wait on. The most is well under a second on a
+/// slow GPU, whose watchdog would reset it after two.
+const FIRST_COST: u64 = 1 << 31;
+const LARGEST_COST: u64 = 1 << 36;
 /// How many submits the host may be ahead, which bounds the memory that they hold.
 const MOST_IN_FLIGHT: usize = 32;
 
@@ -28,6 +34,8 @@ pub(super) struct Queue {
     encoder: Option<wgpu::CommandEncoder>,
     dispatches: usize,
     batch_size: usize,
+    cost: u64,
+    batch_cost: u64,
     /// What the unsubmitted commands use. wgpu refuses a command on a buffer that was destroyed.
     held: Vec<Arc<Page>>,
     in_flight: VecDeque<wgpu::SubmissionIndex>,
@@ -48,7 +56,9 @@ impl Queue {
             pass: None,
             encoder: None,
             dispatches: 0,
-            batch_size: FIRST_SUBMIT,
+            batch_size: LARGEST_SUBMIT,
+            cost: 0,
+            batch_cost: FIRST_COST,
             held: Vec::new(),
             in_flight: VecDeque::new(),
             scalar_bytes: Vec::new(),
@@ -81,22 +91,34 @@ impl Queue {
         Ok(start as u32)
     }
 
-    /// The pass for one more dispatch. It submits a full batch first.
-    pub fn next_dispatch(&mut self) -> Result<&mut wgpu::ComputePass<'static>, Error> {
-        if self.dispatches >= self.batch_size {
+    /// Notes that this many dispatches are about to follow.
+    pub fn expect(&mut self, dispatches: usize) {
+        if dispatches > 2 * FIRST_SUBMIT {
+            (self.dispatches, self.batch_size) = (0, FIRST_SUBMIT);
+        }
+    }
+
+    /// Counts the dispatch that was just encoded, and submits if the batch is full.
+    pub fn count(&mut self, work: Work) -> Result<(), Error> {
+        (self.dispatches, self.cost) = (self.dispatches + 1, self.cost + work.cost());
+        if self.dispatches >= self.batch_size || self.cost >= self.batch_cost {
             self.submit()?;
             self.batch_size = LARGEST_SUBMIT.min(2 * self.batch_size);
+            self.batch_cost = LARGEST_COST.min(2 * self.batch_cost);
         }
-        self.dispatches += 1;
+        Ok(())
+    }
+
+    pub fn pass(&mut self) -> &mut wgpu::ComputePass<'static> {
         let pass = self.pass.take().unwrap_or_else(|| {
             self.encoder().begin_compute_pass(&Default::default()).forget_lifetime()
         });
-        Ok(self.pass.insert(pass))
+        self.pass.insert(pass)
     }
 
     /// Returns what to wait for.
     pub fn submit(&mut self) -> Result<Option<wgpu::SubmissionIndex>, Error> {
-        (self.pass, self.dispatches) = (None, 0);
+        (self.pass, self.dispatches, self.cost) = (None, 0, 0);
         let sent = std::mem::replace(&mut self.scalars_sent, self.scalar_bytes.len());
         if sent < self.scalar_bytes.len() {
             self.gpu.queue.write_buffer(&self.scalars, sent as u64, &self.scalar_bytes[sent..]);
@@ -123,6 +145,6 @@ impl Queue {
     /// Notes that the GPU has caught up.
     pub fn drained(&mut self) {
         self.in_flight.clear();
-        self.batch_size = FIRST_SUBMIT;
+        self.batch_cost = FIRST_COST;
     }
 }

@@ -10,7 +10,7 @@ use super::disk_cache::fingerprint;
 use super::executable::Ready;
 use super::progress::Progress;
 use super::{Error, Runtime, STATS};
-use crate::codegen::{KernelPlan, Overrides, Plan};
+use crate::codegen::{KernelPlan, Overrides, Plan, Work};
 use crate::ir::Program;
 
 /// A dispatch's cost besides its own time.
@@ -71,8 +71,7 @@ impl Runtime {
         subjects.sort_by_cached_key(|subject| {
             let copies = plan.kernels.iter().filter(|each| Arc::ptr_eq(each, &subject.usual));
             let works = copies.flat_map(|kernel| &kernel.dispatches).map(|each| each.work);
-            // A GPU does some ten operations in the time that it moves a byte.
-            std::cmp::Reverse(works.map(|work| work.flops + 10 * work.bytes).sum::<u64>())
+            std::cmp::Reverse(works.map(Work::cost).sum::<u64>())
         });
         let progress = Progress::new("tuning", subjects.len(), self.waiting_since);
         for subject in subjects {

@@ -28,7 +28,7 @@ pub fn fits(tiles: &Tiles, workgroup_bytes: u32) -> bool {
     tiles.fits(workgroup_bytes)
         && tiles.fits(workgroup_bytes.saturating_sub(extra()))
         && tiles.depth <= tiles.tile[1]
-        && !tiles.doubled
+        && (tiles.doubled, tiles.teams) == (false, 1)
 }
 
 pub fn emit(emitter: &mut Emitter, tiles: &Tiles, component_stores: bool) -> [u32; 2] {

@@ -50,7 +50,7 @@ impl Fragments {
 
     pub fn fits(&self, units: MatrixUnits, workgroup_bytes: u32) -> bool {
         let sizes = [self.subgroups, self.block, [self.depth; 2]].concat();
-        if !sizes.iter().all(|size| size.is_power_of_two() && *size <= 8) {
+        if !sizes.iter().all(|size| size.is_power_of_two() && *size <= 16) {
             return false;
         }
         let (depth, threads) = (self.depth * units.fragment, self.threads(units));

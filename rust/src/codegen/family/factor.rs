@@ -9,6 +9,8 @@ use crate::ir::{COLUMN, Dim, ROW, ValueId};
 
 /// Keeps transposing writes to workgroup memory out of each other's banks.
 pub const PADDING: u32 = 4;
+/// The most depths that neighbouring threads fetch side by side. More would meet in those banks.
+const LONGEST_RUN: u32 = 16;
 pub const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 
 /// The coordinate `local` places into an axis, clamped, with the condition that it needed no clamp.
@@ -86,13 +88,13 @@ impl<'a> Factor<'a> {
         self.tiles.tile[self.side] + PADDING
     }
 
-    /// The floats in a slice.
-    fn len(&self) -> u32 {
-        self.tiles.depth * self.pitch()
+    /// How many of the array's floats or vectors a slice takes.
+    fn items_in_slice(&self) -> u32 {
+        self.tiles.depth * self.pitch() / if self.vectors { WIDTH } else { 1 }
     }
 
     fn this_slice(&self) -> String {
-        this_slice(self.tiles.doubled, if self.vectors { self.len() / 4 } else { self.len() })
+        this_slice(self.tiles.doubled, self.items_in_slice())
     }
 
     /// Each item that a thread fetches: its register, and its place and depth in the slice.
@@ -100,22 +102,28 @@ impl<'a> Factor<'a> {
         let (side, depth, threads) =
             (self.tiles.tile[self.side], self.tiles.depth, self.tiles.threads());
         let width = self.width();
-        let run = if self.along_inner { depth } else { side } / width;
+        let run = if self.along_inner { depth.min(LONGEST_RUN) } else { side } / width;
         let item = |number: u32| {
             let first = number * threads;
             let fast = format!("(thread % {run}u + {}u) * {width}u", first % run);
             let slow = format!("(thread / {run}u + {}u)", first / run);
-            let (place, depth) = if self.along_inner { (slow, fast) } else { (fast, slow) };
+            let (place, depth) = match self.along_inner {
+                true if depth > LONGEST_RUN => (
+                    format!("{slow} % {side}u"),
+                    format!("({slow} / {side}u * {LONGEST_RUN}u + {fast})"),
+                ),
+                true => (slow, fast),
+                false => (fast, slow),
+            };
             (format!("{}_next{number}", self.name), place, depth)
         };
         (0..side * depth / width / threads).map(item).collect()
     }
 
     pub fn declare_array(&self, emitter: &mut Emitter) {
-        let len = self.len() << u32::from(self.tiles.doubled);
-        let array =
-            if self.vectors { format!("vec4<f32>, {}", len / 4) } else { format!("f32, {len}") };
-        emitter.global(format!("var<workgroup> {}: array<{array}>;", self.name));
+        let len = self.items_in_slice() << u32::from(self.tiles.doubled);
+        let item = if self.vectors { "vec4<f32>" } else { "f32" };
+        emitter.global(format!("var<workgroup> {}: array<{item}, {len}>;", self.name));
     }
 
     /// Writes four neighbours along the tile's side, from a depth and a place on.
@@ -132,7 +140,10 @@ impl<'a> Factor<'a> {
 
     /// The thread's vectors at depth `k`.
     pub fn read(&self, emitter: &mut Emitter, k: u32) -> Vec<String> {
-        let (name, pitch, slice) = (self.name, self.pitch(), self.this_slice());
+        let (name, pitch, mut slice) = (self.name, self.pitch(), self.this_slice());
+        if self.tiles.teams > 1 {
+            slice += &format!("team * {}u + ", self.items_in_slice() / self.tiles.teams);
+        }
         let vector = |block: u32| {
             let offset = k * pitch / 4 + block * self.tiles.thread_grid()[self.side];
             let expression = if self.vectors {

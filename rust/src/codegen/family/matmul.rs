@@ -41,29 +41,48 @@ pub struct Tiles {
     /// Workgroup memory holds two slices of each factor.
     #[serde(default)]
     pub doubled: bool,
+    /// Teams of threads that each take all of the tile, and their own depths of a slice. They give
+    /// a small product more threads without a second dispatch.
+    #[serde(default = "one")]
+    pub teams: u32,
+}
+
+fn one() -> u32 {
+    1
 }
 
 impl Tiles {
     pub const fn new(tile: [u32; 2], outputs: [u32; 2], depth: u32) -> Self {
-        Self { tile, outputs, depth, doubled: false }
+        Self { tile, outputs, depth, doubled: false, teams: 1 }
+    }
+
+    pub const fn in_teams(self, teams: u32) -> Self {
+        Self { teams, ..self }
     }
 
     pub fn thread_grid(&self) -> [u32; 2] {
         [0, 1].map(|side| self.tile[side] / self.outputs[side])
     }
 
-    pub fn threads(&self) -> u32 {
+    fn team_threads(&self) -> u32 {
         self.thread_grid().iter().product()
     }
 
+    pub fn threads(&self) -> u32 {
+        self.teams * self.team_threads()
+    }
+
     fn workgroup_bytes(&self) -> u32 {
-        (4 * self.depth * (self.tile[0] + self.tile[1] + 2 * PADDING)) << u32::from(self.doubled)
+        let slices = 4 * self.depth * (self.tile[0] + self.tile[1] + 2 * PADDING);
+        let exchange = if self.teams > 1 { 16 * self.teams * self.threads() } else { 0 };
+        (slices << u32::from(self.doubled)) + exchange
     }
 
     /// Whether threads divide the tile and its slices evenly, and those fit in workgroup memory.
     pub fn fits(&self, workgroup_bytes: u32) -> bool {
         let sizes = [self.tile, self.outputs, [self.depth; 2]].concat();
         sizes.iter().all(|size| size.is_power_of_two() && (WIDTH..=256).contains(size))
+            && [1, 2, 4].contains(&self.teams)
             && (1..=256).contains(&self.threads())
             && self.tile.iter().all(|side| (side * self.depth).is_multiple_of(self.threads()))
             && self.workgroup_bytes() <= workgroup_bytes
@@ -114,9 +133,14 @@ pub fn open(emitter: &mut Emitter, tiles: &Tiles) -> ([u32; 2], Point<'static>) 
     let [thread_rows, thread_columns] = tiles.thread_grid();
     let block = BLOCK_COLUMNS.min(thread_columns);
     let code = &mut emitter.code;
-    code.line(format!("let left_own = (thread / {block}u) % {thread_rows}u;"));
+    let (mut seat, size) = ("thread".to_owned(), tiles.team_threads());
+    if tiles.teams > 1 {
+        code.line(format!("let team = thread / {size}u;"));
+        seat = code.bind("n", format!("thread % {size}u"));
+    }
+    code.line(format!("let left_own = ({seat} / {block}u) % {thread_rows}u;"));
     code.line(format!(
-        "let right_own = thread / {}u * {block}u + thread % {block}u;",
+        "let right_own = {seat} / {}u * {block}u + thread % {block}u;",
         block * thread_rows
     ));
     opened
@@ -185,7 +209,7 @@ pub fn accumulate(
 
 /// Adds the product of the slices in workgroup memory to `sums`.
 pub fn multiply(emitter: &mut Emitter, tiles: &Tiles, factors: &[Factor; 2], sums: &str) {
-    for k in 0..tiles.depth {
+    for k in 0..tiles.depth / tiles.teams {
         let [left, right] = [0, 1].map(|side| factors[side].read(emitter, k));
         for (row, block) in blocks(tiles) {
             let scale =
@@ -206,16 +230,36 @@ pub fn epilogue(
     given: impl Fn(u32, &[String]) -> Vec<(ValueId, Vec<String>)>,
 ) {
     let stores = TileStores::new(emitter.task, tiles.tile);
-    for (row, block) in blocks(tiles) {
+    for (row, block) in blocks(tiles).filter(|(row, _)| row % tiles.teams == 0) {
+        let (down, vector) = match tiles.teams {
+            1 => (place(tiles, 0, row), format!("sum_{row}_{block}")),
+            _ => (place(tiles, 0, row) + " + team", gather(emitter, tiles, row, block)),
+        };
         let mut writes = Vec::new();
         for lane in (0..WIDTH).step_by(stores.width() as usize) {
-            let at = [place(tiles, 0, row), place(tiles, 1, block * WIDTH + lane)];
+            let at = [down.clone(), place(tiles, 1, block * WIDTH + lane)];
             let sums = (lane..lane + stores.width())
-                .map(|lane| format!("sum_{row}_{block}.{}", COMPONENTS[lane as usize]));
+                .map(|lane| format!("{vector}.{}", COMPONENTS[lane as usize]));
             writes.extend(stores.at(emitter, point, at, given(row, &sums.collect::<Vec<_>>())));
         }
         emitter.commit(writes);
     }
+}
+
+/// Adds up the teams' sums for as many rows from `first` on. Each team gets one row's vector.
+fn gather(emitter: &mut Emitter, tiles: &Tiles, first: u32, block: u32) -> String {
+    let (teams, threads, size) = (tiles.teams, tiles.threads(), tiles.team_threads());
+    emitter.global(format!("var<workgroup> parts: array<vec4<f32>, {}>;", teams * threads));
+    let code = &mut emitter.code;
+    for row in 0..teams {
+        code.line(format!("parts[thread + {}u] = sum_{}_{block};", row * threads, first + row));
+    }
+    code.line("workgroupBarrier();");
+    let own = code.bind("n", format!("team * {threads}u + thread % {size}u"));
+    let parts: Vec<_> = (0..teams).map(|team| format!("parts[{own} + {}u]", team * size)).collect();
+    let sum = code.snapshot("v", &parts.join(" + "));
+    code.line("workgroupBarrier();");
+    sum
 }
 
 /// A task's stores at places in a workgroup's tile, which may reach past the result's edge.

@@ -3,6 +3,7 @@
 pub mod attention;
 pub mod cooperative;
 pub mod cooperative_attention;
+pub mod decoding;
 mod factor;
 pub mod few_rows;
 mod halves;
@@ -85,6 +86,7 @@ fn lay_out<'a>(
         Schedule::CooperativeAttention(bands, units) => {
             cooperative_attention::emit(emitter, bands, *units)
         }
+        Schedule::Decoding => decoding::emit(emitter, capabilities.subgroup_size),
         Schedule::Attention(tiles) => {
             attention::emit(emitter, tiles, capabilities.component_stores)
         }

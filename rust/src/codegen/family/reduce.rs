@@ -22,12 +22,13 @@ pub fn emit(emitter: &mut Emitter, layout: &Rows, subgroup_size: Option<u32>) ->
     let lanes = inner_lanes(task).filter(|_| !layout.across);
     let staged = Staged::of(task, layout, emitter.capabilities);
     let mut passes = task.passes();
+    let mut walk = Walk { row, layout, seat: "seat", lanes: lanes.as_ref(), staged: None };
     if let Some(staged) = &staged {
-        stage(emitter, &row, staged, shuffles.filter(|_| shuffled > 1).unwrap_or(1), layout);
+        load_early(emitter, &walk);
+        stage(emitter, &walk.row, staged, shuffles.filter(|_| shuffled > 1).unwrap_or(1), layout);
         passes.drain(..passes.len() - 1);
+        walk.staged = Some(staged.value);
     }
-    let staged = staged.map(|staged| staged.value);
-    let mut walk = Walk { row, layout, lanes: lanes.as_ref(), staged };
     fold(emitter, &mut walk, passes, shuffled);
     store(emitter, &walk);
     walk.row.grid
@@ -64,11 +65,26 @@ impl Staged {
     }
 }
 
+/// Starts the loads of the other factor, if its row fits in registers, so that the norm hides them.
+fn load_early(emitter: &mut Emitter, walk: &Walk) {
+    let task = emitter.task;
+    let (by_column, by_inner) = (task.dependents(COLUMN), task.dependents(walk.row.inner));
+    let is_plain =
+        |id: &ValueId| matches!(&task.values[*id], Value::Load(_, at) if at.values().is_empty());
+    let loads = (0..task.values.len()).filter(|id| by_column[*id] && by_inner[*id]);
+    let loads: Vec<ValueId> = loads.filter(is_plain).collect();
+    if walk.is_resident(task) {
+        walk.along(emitter, &loads, |emitter, points| {
+            points.iter().for_each(|(point, _)| drop(emitter.values(&loads, point)));
+        });
+    }
+}
+
 /// Runs all passes but the last with the workgroup as one team, and fills `staged`.
 fn stage(emitter: &mut Emitter, row: &Row, staged: &Staged, shuffled: u32, layout: &Rows) {
     let whole = Rows { team: layout.threads(), rows: 1, across: false, steps: 1, resident: false };
-    let row = Row { point: row.point.clone(), ..*row };
-    let mut walk = Walk { row, layout: &whole, lanes: None, staged: None };
+    let mut walk =
+        Walk { row: row.clone(), layout: &whole, seat: "thread", lanes: None, staged: None };
     let mut passes = emitter.task.passes();
     passes.pop();
     emitter.global(format!("var<workgroup> staged: array<f32, {}>;", staged.len));
@@ -137,12 +153,24 @@ fn store(emitter: &mut Emitter, walk: &Walk) {
 struct Walk<'a> {
     row: Row,
     layout: &'a Rows,
+    /// The name of the thread's place in its team.
+    seat: &'static str,
     lanes: Option<&'a Lanes>,
     /// The value that is read from workgroup memory.
     staged: Option<ValueId>,
 }
 
 impl Walk<'_> {
+    fn width(&self) -> u32 {
+        if self.lanes.is_some() { WIDTH } else { 1 }
+    }
+
+    /// Whether one round covers the row.
+    fn is_resident(&self, task: &Task) -> bool {
+        let round = self.layout.team * self.width() * self.layout.steps;
+        self.layout.resident && (1..=i64::from(round)).contains(&task.row_len().value)
+    }
+
     /// Runs `visit` on a thread's points of the row, a round of them at a time.
     fn along(
         &self,
@@ -150,21 +178,20 @@ impl Walk<'_> {
         roots: &[ValueId],
         visit: impl FnOnce(&mut Emitter, &[(Point, Option<String>)]),
     ) {
-        let task = emitter.task;
-        let width = if self.lanes.is_some() { WIDTH } else { 1 };
+        let (task, width) = (emitter.task, self.width());
         let (stride, steps) = (self.layout.team * width, self.layout.steps);
         // What is the same all along the row is computed before the loop.
         let varies = task.dependents(self.row.inner);
         let needed = task.needed(roots, |id| !varies[id] || Some(id) == self.staged);
         let fixed: Vec<ValueId> =
             (0..needed.len()).filter(|id| needed[*id] && !varies[*id]).collect();
-        let mut row = Row { point: self.row.point.clone(), ..self.row };
+        let mut row = self.row.clone();
         let names = emitter.values(&fixed, &row.point);
         row.point.given.extend(fixed.into_iter().zip(names));
 
-        let mut first = emitter.code.bind("n", format!("begin + seat * {width}u"));
+        let mut first = emitter.code.bind("n", format!("begin + {} * {width}u", self.seat));
         let len = task.row_len();
-        let resident = self.layout.resident && (1..=i64::from(stride * steps)).contains(&len.value);
+        let resident = self.is_resident(task);
         if !resident {
             emitter
                 .code
@@ -210,7 +237,7 @@ fn tree(emitter: &mut Emitter, combiner: Combiner, mut items: Vec<String>) -> St
 }
 
 /// Leaves the whole team's result in each thread's `total`.
-fn share(emitter: &mut Emitter, layout: &Rows, shuffled: u32, combiner: Combiner, total: &str) {
+pub fn share(emitter: &mut Emitter, layout: &Rows, shuffled: u32, combiner: Combiner, total: &str) {
     // Neighbouring seats, in blocks of this many, hold the same result.
     let mut agreed = 1;
     while agreed < shuffled && combiner.of != Type::F64 {

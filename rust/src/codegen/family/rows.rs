@@ -43,6 +43,7 @@ impl Rows {
 }
 
 /// A thread's row. The shader has it as `seat`, `live`, and the bounds `begin` and `end`.
+#[derive(Clone)]
 pub struct Row {
     pub point: Point<'static>,
     pub inner: usize,
