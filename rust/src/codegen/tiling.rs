@@ -2,7 +2,7 @@
 //!
 //! Large tiles do more arithmetic for each load, but leave cores idle unless there are many of
 //! them. Splitting the inner axis makes more, at the price of a dispatch that merges the parts.
-//! The constants are a least-squares fit to `benches/sweep.py linear` on an NVIDIA H200.
+//! The constants are a least-squares fit to `benches/sweep.py linear convolution` on an NVIDIA H200.
 
 use super::family::cooperative::Fragments;
 use super::family::cooperative_attention::Bands;
@@ -15,14 +15,25 @@ use crate::ir::{Attention, BATCH, COLUMN, KEY, ROW};
 
 pub const SMALLEST: Tiles = Tiles::new([32, 32], [4, 4], 16);
 
+/// Its threads take so many registers that few fit on a core. That pays only in a long product.
+const WIDEST: Tiles = Tiles::new([128, 128], [8, 16], 16);
+const LONG_PRODUCT: i64 = 1 << 35;
+
 /// Each with the share of a core's peak that it reaches when the core is full.
-const CANDIDATES: [(Tiles, f64); 6] = [
+const CANDIDATES: [(Tiles, f64); 13] = [
+    (WIDEST, 0.79),
+    (Tiles { doubled: true, ..Tiles::new([128, 128], [8, 8], 8) }, 0.74),
     (Tiles::new([128, 128], [8, 8], 16), 0.77),
     (Tiles::new([128, 128], [8, 8], 8), 0.68),
     (Tiles::new([128, 64], [8, 8], 16), 0.73),
     (Tiles::new([64, 128], [8, 8], 16), 0.72),
     (Tiles::new([64, 64], [8, 4], 16), 0.67),
     (SMALLEST, 0.44),
+    (Tiles::new([64, 64], [8, 4], 32).in_teams(2), 0.58),
+    (Tiles::new([64, 32], [8, 4], 64).in_teams(4), 0.5),
+    (Tiles::new([32, 32], [4, 4], 64).in_teams(4), 0.42),
+    (Tiles::new([32, 32], [4, 4], 32).in_teams(2), 0.4),
+    (Tiles::new([16, 32], [4, 4], 64).in_teams(4), 0.33),
 ];
 
 /// Threads that keep one core busy, and the products that it does in a cycle.
@@ -65,7 +76,10 @@ pub fn ranked(task: &Task, capabilities: &Capabilities) -> Vec<(Tiles, i64)> {
     let is_small = inner <= 2048 && task.rows().value.saturating_mul(inner) <= 1 << 25;
     let most_parts = if segments.is_some() || is_small { 1 } else { (inner / 64).max(1) };
     let splits = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128].into_iter().filter(|n| *n <= most_parts);
-    let fitting = CANDIDATES.iter().filter(|(tiles, _)| tiles.fits(capabilities.workgroup_bytes));
+    let is_long = inner >= 2048 && task.rows().value.saturating_mul(inner) >= LONG_PRODUCT;
+    let fitting = CANDIDATES.iter().filter(|(tiles, _)| {
+        tiles.fits(capabilities.workgroup_bytes) && (is_long || *tiles != WIDEST)
+    });
     let choices =
         fitting.flat_map(|&(tiles, share)| splits.clone().map(move |parts| (tiles, share, parts)));
     let mut timed: Vec<_> = choices.map(|each| (cycles(&each), each.0, each.2)).collect();
@@ -78,7 +92,7 @@ pub const FRAGMENTS: [Fragments; 5] = [
     Fragments::new([2, 2], [4, 4], 2, false),
     Fragments::new([2, 4], [4, 2], 2, false),
     Fragments::new([2, 2], [4, 2], 4, false),
-    Fragments::new([2, 2], [2, 2], 4, false),
+    Fragments::new([2, 2], [2, 2], 8, false),
     Fragments::new([2, 2], [1, 1], 8, false),
 ];
 
@@ -96,17 +110,20 @@ pub fn for_matrix_units(
         task.axes[BATCH].len.value * down * across
     };
     let fits = |fragments: &Fragments| fragments.fits(units, capabilities.workgroup_bytes);
-    let fills = |each: &Fragments| fits(each) && groups(each) >= cores(capabilities);
-    let smallest =
-        Some(FRAGMENTS[4]).filter(fits).unwrap_or(Fragments { depth: 2, ..FRAGMENTS[4] });
+    let [.., middling, smallest] = FRAGMENTS;
+    let smallest = Some(smallest).filter(fits).unwrap_or(Fragments { depth: 2, ..smallest });
     if ignores_sizes {
         return (smallest, 1);
     }
-    FRAGMENTS.into_iter().find(fills).map(|fragments| (fragments, 1)).unwrap_or_else(|| {
-        let to_fill = 4 * cores(capabilities) / groups(&smallest).max(1);
-        let most = if task.segments.is_some() { 1 } else { task.row_len().value / 512 };
-        (smallest, to_fill.min(most).max(1))
-    })
+    let cores = cores(capabilities);
+    // The smallest tile loads so much more that idle cores are the lesser evil.
+    let fills = |each: &Fragments| {
+        fits(each) && groups(each) >= if *each == middling { cores / 2 } else { cores }
+    };
+    let fragments = FRAGMENTS.into_iter().find(fills).unwrap_or(smallest);
+    let may_split = groups(&fragments) < cores / 2 && task.segments.is_none();
+    let parts = (2 * cores / groups(&fragments).max(1)).min(task.row_len().value / 512);
+    (fragments, if may_split { parts.max(1) } else { 1 })
 }
 
 /// From the most rows in a workgroup to the fewest.

@@ -156,6 +156,8 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]]) -> bool:
     index_length = sum(len(at.key) for read in step.reads for at in read.indices)
     if len(step.values) > LONGEST_BODY or index_length > 2000:
         return False
+    if _rounds_a_product(step) and any(isinstance(reader, Matmul) for reader in own):
+        return False
     if step.work == 0 or (step.work <= TRIVIAL_WORK and not step.reads):
         return True
     if _unpacks(step):
@@ -164,6 +166,16 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]]) -> bool:
         return False
     repeats = sizes.example(sizes.product(own[0].domain)) > sizes.example(step.tensor.numel)
     return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK
+
+
+def _rounds_a_product(step: Step) -> bool:
+    """The product's own kernel can do that, and then stores half the bytes."""
+    return any(
+        isinstance(source, Matmul)
+        and source.numel == step.tensor.numel
+        and source.dtype.itemsize > step.tensor.dtype.itemsize
+        for source in step.inputs
+    )
 
 
 def _unpacks(step: Step) -> bool:
