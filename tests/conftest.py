@@ -23,6 +23,9 @@ def fresh_start():
 
 @pytest.fixture(autouse=True)
 def kernels_translate_to_msl_and_hlsl():
-    """Fails the test that compiled a kernel which Metal or Direct3D could not take."""
+    """Fails the test that compiled a kernel which Metal or Direct3D could not take.
+
+    `make test` names a folder here, and later has Chromium check all the shaders in it.
+    """
     yield
-    _native.translate_new_shaders()
+    _native.translate_new_shaders(os.environ.get("_TORCH_WEBGPU_SHADER_DIR"))

@@ -1,10 +1,13 @@
 //! Runs tensor programs on any GPU.
 //!
 //! A program travels one road: [`ir`] decodes and validates it, [`codegen`] schedules its
-//! kernels and emits WGSL, and [`runtime`] runs that on wgpu. No module imports a later one.
+//! kernels and emits WGSL, and [`runtime`] runs that on wgpu. [`export`] loads a whole model
+//! from a file. No module imports a later one.
 
 pub mod codegen;
+pub mod export;
 pub mod ir;
 #[cfg(feature = "python")]
 mod python;
+#[cfg(feature = "runtime")]
 pub mod runtime;

@@ -26,6 +26,7 @@ mod shader;
 mod sorting;
 mod task;
 mod tiling;
+#[cfg(feature = "runtime")]
 mod translate;
 mod work;
 
@@ -34,6 +35,7 @@ pub use plan::{Dispatch, KernelPlan, MAX_ELEMENTS, Plan, Slot};
 pub use scalar::{DIVISION_FAULT, INDEX_FAULT};
 pub use schedule::Overrides;
 pub use shader::{Binding, Shader};
+#[cfg(feature = "runtime")]
 pub use translate::{Translation, translate};
 pub use work::Work;
 

@@ -103,9 +103,14 @@ fn halves(span: Span, identity: (&str, usize)) -> Option<[Span; 2]> {
     let len = span.len.value;
     let factor = if span.has_factor(WIDTH) && len > WIDTH.into() { WIDTH.into() } else { 1 };
     let first = len / factor / 2 * factor;
-    let part = |start, len| Span {
-        start: Dim::dynamic(span.start.value + start, (identity, "start"), factor),
-        len: Dim::dynamic(len, (identity, "len"), factor),
+    let part = |start, len| {
+        let len = Dim::dynamic(len, (identity, "len"), factor);
+        // A span whose length ranges may end inside a part, or before it.
+        let rest = || (span.len - Dim::fixed(start)).max(Dim::ZERO).min(len);
+        Span {
+            start: Dim::dynamic(span.start.value + start, (identity, "start"), factor),
+            len: span.len.formula().map_or(len, |_| rest()),
+        }
     };
     (first > 0).then(|| [part(0, first), part(first, len - first)])
 }

@@ -30,6 +30,8 @@ pub struct Plan {
 #[derive(Debug, Default)]
 pub struct KernelPlan {
     pub scratch_bytes: Vec<u64>,
+    /// The same as sizes, which may have formulas.
+    pub scratch_dims: Vec<Dim>,
     pub dispatches: Vec<Dispatch>,
     /// Other schedules, if the kernel is large enough for them to be worth timing.
     pub alternatives: Vec<Overrides>,
@@ -54,6 +56,8 @@ pub struct Dispatch {
     /// The contents of [`Binding::Parameters`].
     pub parameters: Vec<u32>,
     pub grid: [u32; 2],
+    /// The sizes behind the grid, and behind each parameter but the first.
+    pub dims: (Vec<Dim>, [Dim; 2]),
     pub work: Work,
 }
 
@@ -64,9 +68,22 @@ impl Plan {
         capabilities: &Capabilities,
         overrides: &Overrides,
     ) -> Result<Self, Error> {
+        let symbol = |(id, value): (usize, &i64)| Dim::symbol(id, *value);
+        let symbols: Vec<Dim> = symbols.iter().enumerate().map(symbol).collect();
+        Self::over(program, &symbols, capabilities, overrides)
+    }
+
+    /// A plan for symbols that may be [`Dim::ranging`]. Its shaders are then right for all their
+    /// values, given parameters and grids from [`Dispatch::dims`], and fastest for the largest.
+    pub fn over(
+        program: &Program,
+        symbols: &[Dim],
+        capabilities: &Capabilities,
+        overrides: &Overrides,
+    ) -> Result<Self, Error> {
         let mut lens = Vec::with_capacity(program.buffers.len());
         for buffer in &program.buffers {
-            lens.push(count(buffer.len.evaluate(symbols), || format!("Tensor {}", buffer.name))?);
+            lens.push(count(buffer.len.over(symbols), || format!("Tensor {}", buffer.name))?);
         }
         let planner =
             Planner { symbols, capabilities, scheduler: Scheduler { capabilities, overrides } };
@@ -116,7 +133,7 @@ fn count(dim: Option<Dim>, what: impl Fn() -> String) -> Result<Dim, Error> {
 }
 
 struct Planner<'a> {
-    symbols: &'a [i64],
+    symbols: &'a [Dim],
     capabilities: &'a Capabilities,
     scheduler: Scheduler<'a>,
 }
@@ -156,6 +173,7 @@ impl Planner<'_> {
         for operand in scratch {
             plan.scratch_bytes
                 .push(count(Some(operand.len), what)?.value as u64 * operand.dtype.bytes());
+            plan.scratch_dims.push(operand.len * Dim::fixed(operand.dtype.bytes() as i64));
         }
         for stage in stages {
             let may_share = stage.len() > 1;
@@ -176,11 +194,11 @@ impl Planner<'_> {
     ) -> Result<Body<Dim>, Error> {
         let mut points = Dim::ONE;
         for axis in &body.axes {
-            points = points * count(axis.evaluate(self.symbols), what)?;
+            points = points * count(axis.over(self.symbols), what)?;
         }
         let mut failure = None;
         let body = body.convert(&mut |size| {
-            let dim = size.evaluate(self.symbols);
+            let dim = size.over(self.symbols);
             let magnitude = dim.map(|dim| Dim::fixed(dim.value.saturating_abs()));
             failure = failure.take().or(count(magnitude, what).err());
             let dim = dim.unwrap_or(Dim::ZERO);
@@ -213,7 +231,12 @@ impl Planner<'_> {
                 return Some(parts);
             }
         }
-        paging::fit(task, self.capabilities, MOST_PARTS)
+        paging::fit(task, self.capabilities, self.most_parts())
+    }
+
+    /// A plan for a range of sizes goes into a file, where every part takes room.
+    fn most_parts(&self) -> usize {
+        if self.symbols.iter().any(|dim| dim.formula().is_some()) { FEW_PARTS } else { MOST_PARTS }
     }
 
     fn segmented(&self, task: &Task, len: Dim, scratch: &mut Vec<Operand>) -> Option<Vec<Task>> {
@@ -224,7 +247,7 @@ impl Planner<'_> {
             parts.extend(if is_merge && step.row_len().value < task.row_len().value {
                 self.parts(step, &mut grown)?
             } else {
-                paging::fit(step, self.capabilities, MOST_PARTS)?
+                paging::fit(step, self.capabilities, self.most_parts())?
             });
         }
         *scratch = grown;

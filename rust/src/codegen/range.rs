@@ -4,7 +4,7 @@
 //! true value fits, so only the operands of a division or a clamp need their own check.
 
 use super::task::Task;
-use crate::ir::{Dim, Index, Term};
+use crate::ir::{Arithmetic, Dim, Index, Term};
 
 /// The integers `low..=high`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,13 +46,13 @@ fn clamped(range: Range, len: Dim) -> Range {
 }
 
 fn of_index(index: &Index<Dim>, task: &Task) -> Range {
-    // Wide enough that no sum of products can overflow.
-    let (mut low, mut high) = (i128::from(index.offset.value), i128::from(index.offset.value));
+    // Wide enough that no sum can overflow.
+    let [mut low, mut high] = index.offset.bounds().map(i128::from);
     for (stride, term) in &index.terms {
         let range = of_term(term, task);
-        let ends = [range.low, range.high].map(|end| i128::from(end) * i128::from(stride.value));
-        low += ends[0].min(ends[1]);
-        high += ends[0].max(ends[1]);
+        let [least, most] = Arithmetic::Mul.bounds([range.low, range.high], stride.bounds());
+        low += i128::from(least);
+        high += i128::from(most);
     }
     let narrow = |end: i128| end.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
     Range { low: narrow(low), high: narrow(high) }
@@ -62,19 +62,19 @@ fn of_term(term: &Term<Dim>, task: &Task) -> Range {
     let unsigned = Range::below(1 << 32);
     let divided = |index, by: &Dim| {
         let range = of_index(index, task);
-        (if range.is_within(unsigned) { range } else { unsigned }, by.value.max(1))
+        (if range.is_within(unsigned) { range } else { unsigned }, by.bounds().map(|by| by.max(1)))
     };
     match term {
         Term::Axis(axis) => of_axis(*axis, task),
         Term::Div(index, by) => {
-            let (range, by) = divided(index, by);
-            Range { low: range.low / by, high: range.high / by }
+            let (range, [least, most]) = divided(index, by);
+            Range { low: range.low / most, high: range.high / least }
         }
         Term::Mod(index, by) => match divided(index, by) {
-            (Range { low, high }, by) if low / by == high / by => {
+            (Range { low, high }, [least, by]) if least == by && low / by == high / by => {
                 Range { low: low % by, high: high % by }
             }
-            (_, by) => Range::below(by),
+            (_, [_, most]) => Range::below(most),
         },
         Term::Within(index, len) => clamped(of_index(index, task), *len),
         Term::Value(value, size) => {

@@ -1,9 +1,9 @@
 //! How elements are stored, and the wider types that they compute in.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The type of a buffer's elements. Each is stored at its own width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DType {
     Bool,
@@ -51,6 +51,14 @@ impl DType {
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    /// As PyTorch spells it.
+    pub fn long_name(self) -> String {
+        let prefixes = [("bf", "bfloat"), ("f", "float"), ("i", "int"), ("u", "uint")];
+        let name = self.name();
+        let long = |(short, long): (&str, &str)| Some(format!("{long}{}", name.strip_prefix(short)?));
+        prefixes.into_iter().find_map(long).unwrap_or(name)
     }
 }
 

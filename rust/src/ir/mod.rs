@@ -4,6 +4,7 @@
 
 mod attention;
 mod dtype;
+mod formula;
 mod index;
 mod kernel;
 mod offsets;
@@ -15,6 +16,7 @@ mod validate;
 
 pub use attention::{Attend, Attention, BATCH, COLUMN, DEPTH, KEY, ROW};
 pub use dtype::{DType, Type};
+pub use formula::{Arithmetic, Formula, Node};
 pub use index::{Index, Term};
 pub use kernel::{Body, Family, Kernel, Store, Value, ValueId, dependents};
 pub use op::{Combine, Op};

@@ -2,17 +2,20 @@
 
 mod device;
 mod errors;
+mod model;
 mod program;
 mod tensors;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::runtime::{self, AdapterSummary, Error, Runtime, STATS, Settings, lock};
-use crate::{codegen, ir};
+use crate::{codegen, export, ir};
 
 static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
 
@@ -103,16 +106,30 @@ fn scalar_ops() -> Vec<(&'static str, usize)> {
 }
 
 /// Translates the shaders compiled since the last call to MSL and HLSL, and counts them.
+/// Those that a browser could get are also written to `folder`, as it would get them.
 #[pyfunction]
-fn translate_new_shaders(py: Python) -> PyResult<usize> {
+#[pyo3(signature = (folder = None))]
+fn translate_new_shaders(py: Python, folder: Option<PathBuf>) -> PyResult<usize> {
     errors::guarded(py, || {
         let shaders = lock(&RUNTIME).as_mut().map(Runtime::take_new_shaders).unwrap_or_default();
         shaders
             .iter()
             .try_for_each(|wgsl| codegen::translate(wgsl).map(drop))
             .map_err(Error::Device)?;
+        if let Some(folder) = &folder {
+            save_for_browsers(&shaders, folder).map_err(|e| Error::Device(e.to_string()))?;
+        }
         Ok(shaders.len())
     })
+}
+
+fn save_for_browsers(shaders: &[String], folder: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    for wgsl in shaders.iter().filter_map(|wgsl| export::browser::for_browsers(wgsl)) {
+        let name = BuildHasherDefault::<DefaultHasher>::default().hash_one(&wgsl);
+        std::fs::write(folder.join(format!("{name:016x}.wgsl")), wgsl)?;
+    }
+    Ok(())
 }
 
 #[pymodule]
@@ -121,6 +138,8 @@ mod _native {
     use super::device::{
         Event, empty_cache, has_timestamps, memory_in_use, read, synchronize, write,
     };
+    #[pymodule_export]
+    use super::model::{Model, browser_plan};
     #[pymodule_export]
     use super::program::{Program, Storage, allocate, upload};
     #[pymodule_export]

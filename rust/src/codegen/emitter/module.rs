@@ -47,6 +47,7 @@ impl Emitter<'_> {
             self.code.line(format!("let group = workgroup.y * {width} + workgroup.x;"));
             self.code.line(format!("if group >= {groups} {{ return; }}"));
         }
+        self.grid = [width, height];
         [width.value as u32, height.value as u32]
     }
 
@@ -135,13 +136,14 @@ impl Emitter<'_> {
             wgsl: format!("{}\n{}{body}", head.text, prelude::reached_from(&body)),
             bindings: declared.into_iter().map(|(binding, _)| binding).collect(),
         };
-        let sizes = self.parameters.iter().map(|dim| dim.value as u32);
+        let sizes: Vec<u32> = self.parameters.iter().map(|dim| dim.value as u32).collect();
         Dispatch {
             schedule,
             shader,
             pages,
             parameters: [0].into_iter().chain(sizes).collect(),
             grid,
+            dims: (self.parameters, self.grid),
             work,
         }
     }

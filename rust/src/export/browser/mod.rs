@@ -1,0 +1,44 @@
+//! The plan that a browser plays: WGSL, with parameters, grids and sizes as formulas.
+//!
+//! The program is planned for a few ranges of its sizes and a few sets of features. Each kernel
+//! keeps the variants that differ, and equal shaders, formulas and kernels are written once.
+
+mod dialect;
+mod document;
+mod ranges;
+
+pub use dialect::for_browsers;
+
+use super::Manifest;
+use crate::codegen::{Capabilities, Error, Overrides, Plan};
+use crate::ir::{Dim, Program};
+use document::Document;
+
+/// The smallest subgroup of each variant, fastest first: that of most GPUs, and WebGPU's least.
+const SUBGROUP_SIZES: [Option<u32>; 3] = [Some(32), Some(4), None];
+
+pub struct BrowserPlan {
+    pub json: Vec<u8>,
+    /// Whether it reaches every maximum that the manifest declares.
+    pub is_complete: bool,
+}
+
+pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<BrowserPlan, Error> {
+    let mut document = Document::new(program, page_bytes);
+    let mut is_complete = true;
+    for wanted in ranges::ladder(&manifest.symbols) {
+        let (most, plans) = ranges::shrink(program, &manifest.symbols, &wanted, page_bytes, |dims| {
+            let plan = |subgroup_size| {
+                let capabilities = Capabilities { subgroup_size, page_bytes, ..Capabilities::BASELINE };
+                Plan::over(program, dims, &capabilities, &Overrides::default())
+            };
+            SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
+        })?;
+        is_complete &= wanted.iter().zip(&most).all(|(want, most)| want.is_none_or(|w| w == *most));
+        document.add_range(most, SUBGROUP_SIZES.into_iter().zip(&plans));
+    }
+    // Wide ranges, so that each length is a formula.
+    let symbols: Vec<Dim> =
+        (0..program.symbols.len()).map(|id| Dim::ranging(id, 0, i64::MAX)).collect();
+    Ok(BrowserPlan { json: document.finish(&symbols), is_complete })
+}

@@ -1,0 +1,102 @@
+//! Exported models, as Python sees them. Host memory arrives as it does for a program.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyValueError};
+use pyo3::prelude::*;
+
+use super::program::start;
+use super::{errors, with_runtime};
+use crate::codegen::Capabilities;
+use crate::export::{self, Archive, Error, Input, Manifest, browser};
+use crate::ir::{DType, Program};
+use crate::runtime::{self, Settings};
+
+/// An input's name, dtype and shape, and the address and length of its bytes.
+type Given = (String, String, Vec<u64>, usize, usize);
+
+#[pyclass(frozen, module = "torch_webgpu._native")]
+pub struct Model {
+    model: export::Model,
+    /// The manifest's JSON.
+    #[pyo3(get)]
+    manifest: Vec<u8>,
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python, path: PathBuf) -> PyResult<Self> {
+        // A bad file is reported as such, even where there is no adapter.
+        let open = || Archive::open(File::open(&path)?);
+        let archive = raised(errors::guarded(py, || Ok(open()))?)?;
+        let manifest = archive.manifest_text.clone();
+        let model = with_runtime(py, |runtime| split(export::Model::new(runtime, archive)))?;
+        Ok(Self { model: raised(model)?, manifest })
+    }
+
+    fn output_shapes(&self, inputs: Vec<Given>) -> PyResult<Vec<Vec<u64>>> {
+        raised(self.model.output_shapes(&borrowed(&inputs)?))
+    }
+
+    fn run(
+        &self,
+        py: Python,
+        inputs: Vec<Given>,
+        outputs: Vec<(usize, usize)>,
+        seed: u64,
+    ) -> PyResult<()> {
+        let inputs = borrowed(&inputs)?;
+        // SAFETY: the caller keeps each output alive, and they are fresh, so none overlaps.
+        let target = |(at, len)| unsafe { std::slice::from_raw_parts_mut(start(at, len), len) };
+        let outputs = outputs.into_iter().map(target).collect();
+        raised(with_runtime(py, |gpu| split(self.model.run_into(gpu, &inputs, outputs, seed)))?)
+    }
+
+    fn reset(&self, py: Python) -> PyResult<()> {
+        raised(with_runtime(py, |runtime| split(self.model.reset(runtime)))?)
+    }
+}
+
+fn borrowed(inputs: &[Given]) -> PyResult<Vec<Input<'_>>> {
+    let mut all = Vec::new();
+    for (name, dtype, shape, address, nbytes) in inputs {
+        let dtype: DType = serde_json::from_value(dtype.as_str().into())
+            .map_err(|error| PyValueError::new_err(error.to_string()))?;
+        // SAFETY: the caller keeps each input alive for the call.
+        let bytes = unsafe { std::slice::from_raw_parts(start(*address, *nbytes), *nbytes) };
+        all.push(Input { name, dtype, shape, bytes });
+    }
+    Ok(all)
+}
+
+/// Takes out the runtime's errors, which become the exceptions that they do for any program.
+fn split<T>(result: Result<T, Error>) -> Result<Result<T, Error>, runtime::Error> {
+    match result {
+        Err(Error::Runtime(error)) => Err(error),
+        other => Ok(other),
+    }
+}
+
+fn raised<T>(result: Result<T, Error>) -> PyResult<T> {
+    result.map_err(|error| match &error {
+        Error::Io(cause) => std::io::Error::new(cause.kind(), error.to_string()).into(),
+        Error::HostMemory(_) => PyMemoryError::new_err(error.to_string()),
+        _ => PyValueError::new_err(error.to_string()),
+    })
+}
+
+/// The plan for browsers, and whether it reaches every declared maximum. It needs no GPU.
+#[pyfunction]
+pub fn browser_plan(py: Python, low_ir: &[u8], manifest: &[u8]) -> PyResult<(Vec<u8>, bool)> {
+    let (program, settings) =
+        errors::guarded(py, || Ok((Program::decode(low_ir)?, Settings::from_environment()?)))?;
+    let manifest = raised(Manifest::decode(manifest, &program))?;
+    let page_bytes = settings.page_bytes.unwrap_or(Capabilities::BASELINE.page_bytes);
+    let plan = errors::guarded(py, || Ok(browser::plan(&program, &manifest, page_bytes)))?;
+    let plan = plan.map_err(|error| {
+        PyNotImplementedError::new_err(format!("A browser could not run this model. {error}"))
+    })?;
+    Ok((plan.json, plan.is_complete))
+}
