@@ -56,7 +56,10 @@ class Function:
         left, right = evaluate(self.left, values), evaluate(self.right, values)
         if self.name == "div":
             return left // right if right else 0
-        return min(left, right) if self.name == "min" else max(left, right)
+        if isinstance(left, int) and isinstance(right, int):
+            return min(left, right) if self.name == "min" else max(left, right)
+        # An export passes symbols for the values, to get a formula back.
+        return minimum(left, right) if self.name == "min" else maximum(left, right)
 
 
 Monomial: TypeAlias = tuple[Symbol | Function, ...]

@@ -39,6 +39,11 @@ class Symbols:
                 symbol, str(symbol), low, max(low or 0, 64) if example is None else example, getter
             )
 
+    def declare(self, symbol: sympy.Symbol, name: str, low: int, example: int) -> Size:
+        """Makes a symbol whose value no Python code has to find."""
+        self._known[symbol] = sizes.of(sizes.Symbol(name, low, example))
+        return self._known[symbol]
+
     def knows(self, value: torch.SymInt) -> bool:
         return all(symbol in self._known for symbol in private.expression_of(value).free_symbols)
 
@@ -47,7 +52,7 @@ class Symbols:
             return value
         if not self.knows(value):
             raise Unsupported("a size depends on the data")
-        return self._convert(private.expression_of(value))
+        return self.convert(private.expression_of(value))
 
     def sizes(self, values: Iterable[int | torch.SymInt]) -> Shape:
         return tuple(map(self.size, values))
@@ -94,16 +99,16 @@ class Symbols:
         self._known[expression] = sizes.of(sizes.Symbol(name, low, example))
         return self._known[expression]
 
-    def _convert(self, expression: sympy.Expr) -> Size:
+    def convert(self, expression: sympy.Expr) -> Size:
         if expression.is_Integer:
             return int(expression)
         if expression not in self._known:
             join = _JOINS.get(type(expression).__name__)
             if join and all(part.is_integer for part in expression.args):
-                self._known[expression] = join(*map(self._convert, expression.args))
+                self._known[expression] = join(*map(self.convert, expression.args))
             elif expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
                 self._known[expression] = sizes.product(
-                    [self._convert(expression.base)] * int(expression.exp)
+                    [self.convert(expression.base)] * int(expression.exp)
                 )
             else:
                 self._derive(expression)

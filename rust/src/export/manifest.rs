@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Error, ensure};
+use super::{Error, Scalar, ensure};
 use crate::codegen::MAX_ELEMENTS;
 use crate::ir::{DType, Program, Role, Size};
 
@@ -53,14 +53,6 @@ pub enum Extent {
 pub struct Stored {
     pub buffer: usize,
     pub tensor: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Scalar {
-    /// New random bits in each run.
-    Seed,
-    Size(DType, Size),
 }
 
 /// An input's name, dtype and shape.

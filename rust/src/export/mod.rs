@@ -9,11 +9,13 @@ mod container;
 mod manifest;
 #[cfg(feature = "runtime")]
 mod model;
+mod scalar;
 
 pub use archive::Archive;
 pub use manifest::{Description, Manifest};
 #[cfg(feature = "runtime")]
 pub use model::{Input, Model, Output};
+pub use scalar::Scalar;
 
 /// The format version that this build reads.
 pub const VERSION: u64 = 1;

@@ -5,8 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Seek};
 use std::path::Path;
 
-use super::manifest::Scalar;
-use super::{Archive, Description, Error, Manifest, resize};
+use super::{Archive, Description, Error, Manifest, Scalar, resize};
 use crate::ir::{DType, Role};
 use crate::runtime::{Argument, Call, Executable, Runtime, Storage};
 
@@ -112,17 +111,9 @@ impl Model {
         arguments.sort_by_key(|(buffer, _)| *buffer);
         let arguments = arguments.into_iter().map(|(_, argument)| argument).collect();
 
-        let bits = |(number, scalar): (u64, &Scalar)| match scalar {
-            Scalar::Seed => seed.wrapping_add(number.wrapping_mul(0x9e37_79b9_7f4a_7c15)),
-            Scalar::Size(dtype, size) => {
-                let value = size.evaluate(&symbols).map_or(0, |dim| dim.value);
-                match dtype {
-                    DType::Bool => u64::from(value != 0),
-                    DType::F32 => (value as f32).to_bits().into(),
-                    DType::F64 => (value as f64).to_bits(),
-                    _ => value as u64,
-                }
-            }
+        // Two draws in one run must differ.
+        let bits = |(number, scalar): (u64, &Scalar)| {
+            scalar.bits(&symbols, seed.wrapping_add(number.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
         };
         let scalars: Vec<u64> = (0..).zip(&manifest.scalars).map(bits).collect();
         runtime.run(&self.executable, Call { symbols: &symbols, scalars: &scalars, arguments })?;

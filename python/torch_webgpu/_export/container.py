@@ -1,0 +1,66 @@
+"""Writes the safetensors container. The crate and the browser's player read it."""
+
+import json
+import os
+import secrets
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from .dtypes import NAMES
+
+VERSION = 1
+
+
+def write(path: Path, documents: Mapping[str, bytes], tensors: Mapping[str, torch.Tensor]) -> None:
+    """`path` gets the whole new file, or keeps what it had.
+
+    The documents come first, so that a browser compiles shaders while the weights arrive.
+    """
+    padded = {name: text + b" " * (-len(text) % 8) for name, text in documents.items()}
+    contents = {
+        f"__webgpu__.{name}": torch.frombuffer(bytearray(text), dtype=torch.uint8)
+        for name, text in padded.items()
+    }
+    # Wider elements first, which leaves each tensor aligned.
+    contents |= sorted(tensors.items(), key=lambda item: -item[1].element_size())
+    header = _header(contents)
+    partial = path.with_name(f".{path.name[:64]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(len(header).to_bytes(8, "little") + header)
+            for tensor in contents.values():
+                file.write(_bytes_of(tensor))
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        cause = f"{path} cannot be written: {error.strerror or error}"
+        raise type(error)(f"{cause}. Fix: pass a file's path in a folder with room.") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def _header(contents: Mapping[str, torch.Tensor]) -> bytes:
+    checksums = {name: zlib.crc32(_bytes_of(tensor)) for name, tensor in contents.items()}
+    metadata = {
+        "format": "torch-webgpu",
+        "version": str(VERSION),
+        "checksums": json.dumps(checksums, separators=(",", ":")),
+    }
+    header: dict[str, object] = {"__metadata__": metadata}
+    start = 0
+    for name, tensor in contents.items():
+        dtype, span = NAMES[tensor.dtype].upper(), [start, start + tensor.nbytes]
+        header[name] = {"dtype": dtype, "shape": list(tensor.shape), "data_offsets": span}
+        start += tensor.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return text + b" " * (-len(text) % 8)
+
+
+def _bytes_of(tensor: torch.Tensor) -> memoryview:
+    flat = tensor.detach().cpu().resolve_neg().contiguous().view(-1)
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data

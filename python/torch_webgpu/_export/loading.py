@@ -1,0 +1,100 @@
+"""Runs a model file, with neither the model's code nor Dynamo."""
+
+import json
+import os
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._runtime.device import open_device
+from . import trees
+from .dtypes import NAMES
+
+_DTYPES = {name: dtype for dtype, name in NAMES.items()}
+
+
+def load(path: str | os.PathLike[str]) -> "LoadedModel":
+    """Loads a file that `export` wrote, and puts its weights on the GPU."""
+    try:
+        native = _native.Model(os.fspath(path))
+    except (OSError, ValueError) as error:
+        raise type(error)(f"{os.fspath(path)}: {error}") from None
+    open_device()
+    return LoadedModel(native)
+
+
+class LoadedModel:
+    """Call it as the model was called. Tensors come back on the CPU, with no gradient."""
+
+    def __init__(self, native: _native.Model) -> None:
+        self._native = native
+        manifest = json.loads(native.manifest)
+        self._outputs = [(port["name"], _DTYPES[port["dtype"]]) for port in manifest["outputs"]]
+        self._is_random = "seed" in manifest["scalars"]
+        try:
+            self._parameters, self._results = manifest["parameters"], manifest["results"]
+            # The crate has no use for these two, and so has not checked them.
+            self._defaults = trees.build(
+                self._parameters, {port["name"]: ... for port in manifest["inputs"]}
+            )
+            self._names = list(self._defaults.keys())
+            trees.build(self._results, dict(self._outputs))
+        except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
+            raise ValueError(
+                "The model file is corrupted: its manifest misdescribes the call. "
+                "Fix: export it again."
+            ) from error
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        tensors = {
+            name: _plain(name, tensor)
+            for name, tensor in trees.tensors(self._parameters, self._bind(args, kwargs))
+        }
+        inputs = [(n, NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()]
+        shapes = self._native.output_shapes(inputs)
+        outputs = {
+            name: _empty(shape, dtype)
+            for (name, dtype), shape in zip(self._outputs, shapes, strict=True)
+        }
+        targets = [(tensor.data_ptr(), tensor.nbytes) for tensor in outputs.values()]
+        seed = int(torch.randint(2**63 - 1, (), device="cpu")) if self._is_random else 0
+        self._native.run(inputs, targets, seed)
+        return trees.build(self._results, outputs)
+
+    def reset(self) -> None:
+        """Gives every mutated buffer, such as a KV cache, the contents it was exported with."""
+        self._native.reset()
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self._names, args, strict=False))
+        # A constant may be left out.
+        constants = {n: v for n, v in self._defaults.items() if trees.is_constant(v)}
+        bound = constants | given | kwargs
+        problems = [f"The model got {len(args)} inputs"] * (len(args) > len(given))
+        problems += [f"The model has no input named {n!r}" for n in kwargs if n not in self._names]
+        problems += [f"Input {name!r} is given twice" for name in kwargs if name in given]
+        problems += [f"Input {name!r} is missing" for name in self._names if name not in bound]
+        if problems:
+            raise TypeError(f"{problems[0]}. Fix: pass each of {self._names} once.")
+        return bound
+
+
+def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """Its elements in host memory, in row-major order."""
+    if tensor.dtype not in NAMES:
+        raise ValueError(f"Input {name!r} has dtype {tensor.dtype}. Fix: pass the exported dtype.")
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
+        raise ValueError(f"Input {name!r} is not a dense tensor with data. Fix: pass one that is.")
+    tensor = tensor.detach().cpu()
+    if tensor.numel() and not (tensor.untyped_storage().nbytes() and tensor.data_ptr()):
+        raise ValueError(f"Input {name!r} has no memory behind it. Fix: pass a plain tensor.")
+    return tensor.resolve_neg().contiguous()
+
+
+def _empty(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+    try:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    except RuntimeError as error:
+        message = f"An output of shape {shape} does not fit in host memory."
+        raise MemoryError(f"{message} Fix: use a smaller batch.") from error

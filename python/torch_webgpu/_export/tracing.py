@@ -1,0 +1,70 @@
+"""From a model and an example call to the ATen graph that the compiler takes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from .._torch_private import exported
+from ..compiler import ops
+from ..compiler.decompositions import decompositions
+from . import trees
+
+
+@dataclass(frozen=True)
+class Trace:
+    program: ExportedProgram
+    #: The arguments as a dict, in the order of `forward`.
+    parameters: trees.Tree
+    #: The name of each tensor among them, in the graph's order.
+    input_names: list[str]
+
+
+def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"The model is a {type(model).__name__}. Fix: wrap it in a torch.nn.Module.")
+    if not isinstance(args, torch.Tensor | tuple | list | Mapping):
+        raise TypeError(
+            f"args is a {type(args).__name__}. Fix: pass a tuple of arguments, or a dict by name."
+        )
+    args = (args,) if isinstance(args, torch.Tensor) else args
+    positional, keywords = ((), dict(args)) if isinstance(args, Mapping) else (tuple(args), {})
+    named = _by_name(model, positional, keywords)
+    parameters = trees.describe(named, "args", is_root=True)
+    # PyTorch would take a tensor that is passed twice for one input, and trace a view's strides.
+    fresh = {
+        name: tensor.detach().clone(memory_format=torch.contiguous_format)
+        for name, tensor in trees.tensors(parameters, named)
+    }
+    named = trees.build(parameters, fresh)
+    call = ((), named) if keywords else (tuple(named.values()), {})
+
+    table = torch.export.default_decompositions()
+    rules = {op: rule for op, rule in table.items() if exported.is_composite(op) or not ops.find(op)}
+    with torch.no_grad():
+        program = torch.export.export(model, *call, dynamic_shapes=dynamic_shapes, strict=False)
+        program = program.run_decompositions(rules | decompositions())
+    return Trace(program, parameters, list(fresh))
+
+
+def _by_name(
+    model: torch.nn.Module, positional: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    signature = inspect.signature(model.forward)
+    try:
+        bound = signature.bind(*positional, **keywords)
+    except TypeError as error:
+        raise TypeError(f"args does not fit the model: {error}. Fix: pass {signature}.") from None
+    named = {}
+    for name, value in bound.arguments.items():
+        kind = signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            named |= {f"{name}.{number}": item for number, item in enumerate(value)}
+        else:
+            named |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+    return named

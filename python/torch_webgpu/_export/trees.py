@@ -1,0 +1,70 @@
+"""How a call's tensors nest in tuples, lists and dicts, as JSON that needs no class to read it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+#: A `tensor`'s name, a `constant`, a `float`, or a `tuple`, `list` or `dict` of `[key, tree]`.
+Tree: TypeAlias = dict[str, Any]
+
+_PLAIN = (bool, int, float, str, type(None))
+
+
+def is_constant(value: Any) -> bool:
+    return isinstance(value, _PLAIN)
+
+
+def describe(value: Any, name: str, is_root: bool = False) -> Tree:
+    """A tensor is named by its path. The keys of a root dict are names on their own."""
+    if isinstance(value, torch.Tensor):
+        return {"tensor": name}
+    if isinstance(value, _PLAIN):
+        # JSON has no infinity.
+        return {"float": repr(value)} if isinstance(value, float) else {"constant": value}
+    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
+        prefix = "" if is_root else f"{name}."
+        return {"dict": [[key, describe(item, f"{prefix}{key}")] for key, item in value.items()]}
+    if isinstance(value, tuple | list):
+        items = [[key, describe(item, f"{name}.{key}")] for key, item in enumerate(value)]
+        return {"list" if isinstance(value, list) else "tuple": items}
+    raise TypeError(
+        f"{name} is a {type(value).__name__}, which a file cannot hold without its code. "
+        "Fix: wrap the model so that it takes and returns tensors, in tuples, lists or dicts."
+    )
+
+
+def tensors(tree: Tree, value: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """The tensors in `value` with their names, once it is seen to be nested as `tree` is."""
+    ((kind, contents),) = tree.items()
+    if kind == "tensor":
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"Input {name!r} is a {type(value).__name__}. Fix: pass a tensor.")
+        yield contents, value
+    elif kind in ("constant", "float"):
+        if not isinstance(value, _PLAIN) or describe(value, name) != tree:
+            raise ValueError(
+                f"Input {name!r} was exported as the constant {contents}. "
+                "Fix: pass that, or export the model with a tensor there."
+            )
+    else:
+        items = dict(enumerate(value)) if isinstance(value, tuple | list) else value
+        keys = [key for key, _ in contents]
+        if not isinstance(items, Mapping) or items.keys() != set(keys):
+            raise ValueError(
+                f"Input {name!r} is not a {kind} with the entries {keys}. "
+                "Fix: nest it as in the example that was exported."
+            )
+        for key, branch in contents:
+            yield from tensors(branch, items[key], f"{name}.{key}" if name else str(key))
+
+
+def build(tree: Tree, found: Mapping[str, Any]) -> Any:
+    ((kind, contents),) = tree.items()
+    if kind == "tensor":
+        return found[contents]
+    if kind in ("constant", "float"):
+        return float(contents) if kind == "float" else contents
+    items = {key: build(branch, found) for key, branch in contents}
+    rows: dict[str, Sequence[Any]] = {"tuple": tuple(items.values()), "list": list(items.values())}
+    return items if kind == "dict" else rows[kind]
