@@ -103,7 +103,11 @@ impl Manifest {
             claim(output.buffer.unwrap_or(usize::MAX), &[Role::Output], Some(output.dtype))?;
         }
         for Stored { buffer, tensor } in &self.stored {
-            claim(*buffer, &[Role::State, Role::Weight][..1 + usize::from(tensor.is_some())], None)?;
+            claim(
+                *buffer,
+                &[Role::State, Role::Weight][..1 + usize::from(tensor.is_some())],
+                None,
+            )?;
         }
         let is_whole = program.arguments().all(|(id, _)| is_claimed[id]);
         ensure(is_whole, || "its manifest leaves out a buffer".to_owned())
@@ -133,7 +137,8 @@ impl Manifest {
         for Condition { text, margin } in &self.conditions {
             if margin.evaluate(&values).is_none_or(|margin| margin.value < 0) {
                 let sizes = self.symbols.iter().zip(&values);
-                let sizes: Vec<_> = sizes.map(|(s, value)| format!("{} = {value}", s.name)).collect();
+                let sizes: Vec<_> =
+                    sizes.map(|(s, value)| format!("{} = {value}", s.name)).collect();
                 return Err(Error::Input(
                     format!("The model was exported for {text}, but {}.", sizes.join(", ")),
                     "pass such sizes, or export it with an example like this call".to_owned(),
@@ -151,14 +156,17 @@ impl Manifest {
     ) -> Result<(), Error> {
         if dtype != input.dtype {
             let (found, wanted) = (dtype.long_name(), input.dtype.long_name());
-            let problem = format!("Input {name:?} has dtype {found}, and the model takes {wanted}.");
+            let problem =
+                format!("Input {name:?} has dtype {found}, and the model takes {wanted}.");
             return Err(Error::Input(problem, format!("convert it to {wanted}")));
         }
         let misshapen = |detail: String| {
             let wanted: Vec<_> = input.shape.iter().map(|extent| self.text(extent)).collect();
             let wanted = wanted.join(", ");
             Error::Input(
-                format!("Input {name:?} has shape {shape:?}, and the model takes [{wanted}]{detail}."),
+                format!(
+                    "Input {name:?} has shape {shape:?}, and the model takes [{wanted}]{detail}."
+                ),
                 "pass that shape, or export the model with other dynamic_shapes".to_owned(),
             )
         };
@@ -201,7 +209,11 @@ impl Manifest {
     }
 
     /// The shape of each output, which is checked against the buffer that the program writes.
-    pub fn output_shapes(&self, program: &Program, symbols: &[i64]) -> Result<Vec<Vec<u64>>, Error> {
+    pub fn output_shapes(
+        &self,
+        program: &Program,
+        symbols: &[i64],
+    ) -> Result<Vec<Vec<u64>>, Error> {
         let value = |size: &Size| u64::try_from(size.evaluate(symbols)?.value).ok();
         let shape = |output: &Port<Size>| {
             let bad = || Error::Corrupted(format!("output {:?} has a bad shape", output.name));

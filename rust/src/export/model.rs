@@ -42,7 +42,10 @@ impl Model {
     }
 
     /// Uploads the weights one at a time, so the host never holds them all.
-    pub fn new(runtime: &mut Runtime, mut archive: Archive<impl Read + Seek>) -> Result<Self, Error> {
+    pub fn new(
+        runtime: &mut Runtime,
+        mut archive: Archive<impl Read + Seek>,
+    ) -> Result<Self, Error> {
         let executable = Executable::decode(&archive.low_ir)?;
         let (mut storages, mut states, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
         for number in 0..archive.manifest.stored.len() {

@@ -57,7 +57,8 @@ impl DType {
     pub fn long_name(self) -> String {
         let prefixes = [("bf", "bfloat"), ("f", "float"), ("i", "int"), ("u", "uint")];
         let name = self.name();
-        let long = |(short, long): (&str, &str)| Some(format!("{long}{}", name.strip_prefix(short)?));
+        let long =
+            |(short, long): (&str, &str)| Some(format!("{long}{}", name.strip_prefix(short)?));
         prefixes.into_iter().find_map(long).unwrap_or(name)
     }
 }

@@ -62,7 +62,8 @@ pub struct Formula(&'static (Node, i64));
 
 impl Formula {
     pub(super) fn new(node: Node, low: i64) -> Self {
-        static KNOWN: LazyLock<Mutex<HashSet<&'static (Node, i64)>>> = LazyLock::new(Mutex::default);
+        static KNOWN: LazyLock<Mutex<HashSet<&'static (Node, i64)>>> =
+            LazyLock::new(Mutex::default);
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         let found = known.get(&(node, low)).copied();
         let interned = found.unwrap_or_else(|| Box::leak(Box::new((node, low))));

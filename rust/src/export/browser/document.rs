@@ -108,7 +108,9 @@ impl<'a> Document<'a> {
         let formula = match dim.formula().map(|formula| formula.node()) {
             None => json!(dim.value),
             Some(Node::Symbol(id)) => json!(["symbol", id]),
-            Some(Node::Join(op, left, right)) => json!([op, self.formula(left), self.formula(right)]),
+            Some(Node::Join(op, left, right)) => {
+                json!([op, self.formula(left), self.formula(right)])
+            }
         };
         let number = self.formulas.add(formula);
         self.known.insert(dim, number);
@@ -120,9 +122,8 @@ impl<'a> Document<'a> {
         let early: BTreeSet<usize> =
             program.kernels[..program.setup].iter().flat_map(|k| k.operands.clone()).collect();
         // A browser runs the setup once, so it may read only what never changes.
-        let is_constant = |id: &usize| {
-            matches!(program.buffers[*id].role, Role::Weight | Role::Temporary)
-        };
+        let is_constant =
+            |id: &usize| matches!(program.buffers[*id].role, Role::Weight | Role::Temporary);
         let setup = if early.iter().all(is_constant) { program.setup } else { 0 };
         let bytes: Vec<Dim> = (program.buffers.iter())
             .map(|b| b.len.over(symbols).unwrap_or(Dim::ZERO) * Dim::fixed(b.dtype.bytes() as i64))

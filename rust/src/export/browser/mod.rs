@@ -27,13 +27,15 @@ pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<B
     let mut document = Document::new(program, page_bytes);
     let mut is_complete = true;
     for wanted in ranges::ladder(&manifest.symbols) {
-        let (most, plans) = ranges::shrink(program, &manifest.symbols, &wanted, page_bytes, |dims| {
-            let plan = |subgroup_size| {
-                let capabilities = Capabilities { subgroup_size, page_bytes, ..Capabilities::BASELINE };
-                Plan::over(program, dims, &capabilities, &Overrides::default())
-            };
-            SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
-        })?;
+        let (most, plans) =
+            ranges::shrink(program, &manifest.symbols, &wanted, page_bytes, |dims| {
+                let plan = |subgroup_size| {
+                    let capabilities =
+                        Capabilities { subgroup_size, page_bytes, ..Capabilities::BASELINE };
+                    Plan::over(program, dims, &capabilities, &Overrides::default())
+                };
+                SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
+            })?;
         is_complete &= wanted.iter().zip(&most).all(|(want, most)| want.is_none_or(|w| w == *most));
         document.add_range(most, SUBGROUP_SIZES.into_iter().zip(&plans));
     }

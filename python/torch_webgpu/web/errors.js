@@ -1,0 +1,23 @@
+// Every error gives its cause and a fix, and has a code for programs to tell them apart.
+
+export class ModelError extends Error {
+  name = "ModelError";
+
+  constructor(code, cause, fix) {
+    super(`${cause}. Fix: ${fix}.`);
+    this.code = code;
+  }
+}
+
+export function corrupted(why) {
+  const fix = "download it again, or export it again";
+  return new ModelError("corrupted", `The model file is corrupted: ${why}`, fix);
+}
+
+export function ensure(holds, why) {
+  if (!holds) throw corrupted(why);
+}
+
+export function badInput(cause, fix) {
+  return new ModelError("input", cause, fix);
+}

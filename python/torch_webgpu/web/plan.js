@@ -1,0 +1,88 @@
+// The file's plan: checks it, picks the variants for a run's sizes, and compiles their shaders.
+
+import { isCount } from "./dtypes.js";
+import { ensure } from "./errors.js";
+
+const LARGEST_PAGE = 128 << 20;
+const BINDING_TYPES = {
+  __proto__: null,
+  parameters: "uniform",
+  scalars: "uniform",
+  faults: "storage",
+  read: "read-only-storage",
+  write: "storage",
+};
+
+export class Plan {
+  #gpu;
+  #pipelines = new Map();
+
+  constructor(gpu, document, bufferCount) {
+    const { page_bytes: pageBytes, formulas, buffers, kernels, setup, ranges, variants, shaders } = document;
+    Object.assign(this, { pageBytes, formulas, buffers, kernels, setup, ranges, variants, shaders });
+    this.#gpu = gpu;
+    const isIn = (list) => (number) => isCount(number) && number < list.length;
+    const areFormulas = (numbers) => numbers.every(isIn(formulas));
+    const isPage = (kernel, variant) => ([kind, number, page]) => {
+      return isIn(kind === "operand" ? kernels[kernel] : variant.scratch)(number) && isCount(page);
+    };
+    const fits = (number, kernel) => {
+      const variant = variants[number];
+      return areFormulas(variant.scratch) && variant.dispatches.every(({ shader, pages, parameters, grid }) => {
+        const bound = shaders[shader].bindings.filter((kind) => kind === "read" || kind === "write");
+        return bound.length === pages.length && pages.every(isPage(kernel, variant))
+          && areFormulas(parameters) && areFormulas(grid) && grid.length === 2;
+      });
+    };
+    const isPlayable = ({ schedules }) => schedules.at(-1).subgroup_size === 0
+      && schedules.every((each) => each.variants.length === kernels.length && each.variants.every(fits));
+    ensure(
+      Number.isInteger(Math.log2(pageBytes)) && pageBytes >= 256 && pageBytes <= LARGEST_PAGE
+        && buffers.length === bufferCount && areFormulas(buffers) && isIn([...kernels, null])(setup)
+        && kernels.every((operands) => operands.every(isIn(buffers)))
+        && shaders.every(({ bindings }) => bindings.every((kind) => kind in BINDING_TYPES))
+        && ranges.length > 0 && ranges.every(isPlayable),
+      "its plan is malformed",
+    );
+  }
+
+  // The variant of each kernel in the first range that holds these sizes, if one does.
+  variantsFor(symbols) {
+    const range = this.ranges.find(({ most }) => symbols.every((value, id) => value <= most[id]));
+    return range && this.#schedule(range).variants.map((number) => this.variants[number]);
+  }
+
+  // The optional features that some kernel uses on this device.
+  features() {
+    return [
+      this.#gpu.hasF16 && this.shaders.some((shader) => shader.wgsl_f16) && "shader-f16",
+      this.ranges.some((range) => this.#schedule(range).subgroup_size > 0) && "subgroups",
+    ].filter(Boolean);
+  }
+
+  // The pipeline of each shader of these variants, by the shader's number.
+  async compile(variants) {
+    const numbers = new Set(variants.flatMap(({ dispatches }) => dispatches.map(({ shader }) => shader)));
+    return new Map(await Promise.all([...numbers].map(async (number) => {
+      if (!this.#pipelines.has(number)) this.#pipelines.set(number, this.#pipeline(this.shaders[number]));
+      return [number, await this.#pipelines.get(number)];
+    })));
+  }
+
+  #schedule({ schedules }) {
+    return schedules.find((each) => each.subgroup_size <= this.#gpu.subgroupSize);
+  }
+
+  async #pipeline({ wgsl, wgsl_f16: withF16, bindings }) {
+    const { device, hasF16 } = this.#gpu;
+    const entries = bindings.map((kind, binding) => {
+      return { binding, visibility: GPUShaderStage.COMPUTE, buffer: { type: BINDING_TYPES[kind] } };
+    });
+    const layout = device.createBindGroupLayout({ entries });
+    const pipeline = await device.createComputePipelineAsync({
+      layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
+      compute: { module: device.createShaderModule({ code: (hasF16 && withF16) || wgsl }), entryPoint: "main" },
+    });
+    return { pipeline, layout, bindings };
+  }
+}

@@ -1,0 +1,252 @@
+// Plays a plan: keeps the weights and states on the GPU, and encodes the dispatches of each run.
+
+import { DTYPES, MOST_ELEMENTS, isCount, product } from "./dtypes.js";
+import { ModelError, badInput, ensure } from "./errors.js";
+import { tableOf } from "./formulas.js";
+import { Pool, Storage, inWords } from "./memory.js";
+import { Plan } from "./plan.js";
+
+const UNIFORM_ALIGNMENT = 256;
+const SCALAR_BYTES = 8 * 1024;
+// How many sets of sizes keep their bind groups.
+const KEPT_SIZES = 32;
+// How much may wait in the queue's own memory during a load.
+const QUEUED_BYTES = 32 << 20;
+const [INDEX_FAULT, DIVISION_FAULT] = [1, 2];
+
+export class Player {
+  #gpu;
+  #signature;
+  #plan;
+  #pool;
+  #buffers;
+  #scalars;
+  #faults;
+  // The weights, the states and what the setup kernels leave, by buffer.
+  #resident = new Map();
+  // For each state, a copy of its first contents unless they are zeros.
+  #states = new Map();
+  #prepared = new Map();
+  #staging = [];
+  #isSetUp = false;
+
+  // Checks every size that a load allocates, and allocates none.
+  constructor(gpu, signature, lowIr, plan, entries) {
+    this.#gpu = gpu;
+    this.#signature = signature;
+    this.#buffers = lowIr.buffers;
+    this.#plan = new Plan(gpu, plan, lowIr.buffers.length);
+    this.#pool = new Pool(gpu, this.#plan.pageBytes);
+    const bytes = this.#bufferBytes(tableOf(this.#plan.formulas, this.#leastSizes()));
+    const keep = (id) => this.#resident.set(id, this.#storage(bytes[id]));
+    for (const { buffer, tensor } of signature.stored) {
+      const [{ role, dtype }, entry] = [this.#buffers[buffer], entries.get(tensor)];
+      const fits = tensor === null ? role === "state" : entry?.dtype === dtype && entry.bytes === bytes[buffer];
+      ensure(fits, `tensor "${tensor}" does not fit its buffer`);
+      keep(buffer);
+      if (role === "state") this.#states.set(buffer, tensor === null ? null : this.#storage(bytes[buffer]));
+    }
+    const later = new Set(this.#plan.kernels.slice(this.#plan.setup).flat());
+    const early = this.#plan.kernels.slice(0, this.#plan.setup).flat();
+    early.filter((id) => later.has(id) && !this.#resident.has(id)).forEach(keep);
+  }
+
+  features() {
+    return this.#plan.features();
+  }
+
+  async warmUp() {
+    await this.#plan.compile(this.#plan.variantsFor(this.#leastSizes()));
+  }
+
+  async upload(file) {
+    const { UNIFORM, COPY_DST } = GPUBufferUsage;
+    this.#scalars = this.#gpu.buffer(SCALAR_BYTES, UNIFORM | COPY_DST);
+    this.#faults = this.#storage(4);
+    const stored = this.#signature.stored.filter(({ tensor }) => tensor !== null);
+    const buffers = new Map(stored.map(({ buffer, tensor }) => [tensor, buffer]));
+    ensure(buffers.size === stored.length, "two buffers share a tensor");
+    let queued = 0;
+    for (const name of file.unread()) {
+      const id = buffers.get(name);
+      await file.read(name, async (block, offset) => {
+        (this.#states.get(id) ?? this.#resident.get(id))?.write(block, offset);
+        queued += block.length;
+        if (queued < QUEUED_BYTES) return;
+        queued = 0;
+        await this.#gpu.device.queue.onSubmittedWorkDone();
+      });
+    }
+    await file.finish();
+    this.reset();
+  }
+
+  reset() {
+    const encoder = this.#gpu.device.createCommandEncoder();
+    for (const [id, first] of this.#states) {
+      const state = this.#resident.get(id);
+      for (const { buffer, done, size } of state.parts(0, inWords(state.bytes))) {
+        if (first) encoder.copyBufferToBuffer(first.page(done / this.#plan.pageBytes), 0, buffer, 0, size);
+        else encoder.clearBuffer(buffer);
+      }
+    }
+    this.#gpu.device.queue.submit([encoder.finish()]);
+  }
+
+  async run({ symbols, scalars, inputs, outputs }) {
+    const { device } = this.#gpu;
+    const { steps, storages, bytes } = await this.#preparedFor(symbols);
+    for (const { buffer, bytes: contents } of inputs.filter(({ buffer }) => buffer !== null)) {
+      ensure(contents.length === bytes[buffer], "an input does not fit its buffer");
+      storages.get(buffer).write(contents);
+    }
+    for (const { buffer, dtype, shape } of outputs) {
+      ensure(product(shape) * DTYPES.get(dtype).bytes === bytes[buffer], "an output does not fit its buffer");
+    }
+    device.queue.writeBuffer(this.#scalars, 0, scalars);
+
+    const encoder = device.createCommandEncoder();
+    encoder.clearBuffer(this.#faults.page(0));
+    const pass = encoder.beginComputePass();
+    for (const { pipeline, group, grid, isSetup } of steps) {
+      if (isSetup && this.#isSetUp) continue;
+      pass.setPipeline(pipeline);
+      pass.setBindGroup(0, group);
+      pass.dispatchWorkgroups(...grid);
+    }
+    pass.end();
+    const wanted = outputs.map(({ buffer }) => [storages.get(buffer), bytes[buffer]]);
+    const [faults, ...contents] = await this.#finish(encoder, [[this.#faults, 4], ...wanted]);
+    raiseFaults(faults[0]);
+    this.#isSetUp = true;
+    return Object.fromEntries(outputs.map(({ name, dtype, shape }, number) => {
+      const type = DTYPES.get(dtype);
+      return [name, { data: new type.array(contents[number].buffer), shape, dtype: type.name }];
+    }));
+  }
+
+  // Submits the work, and downloads so many bytes of each storage.
+  async #finish(encoder, wanted) {
+    const { MAP_READ, COPY_DST } = GPUBufferUsage;
+    const results = wanted.map(([, bytes]) => new Uint8Array(bytes));
+    const parts = wanted.flatMap(([storage, bytes], number) => {
+      return [...storage.parts(0, bytes)].map((part) => ({ ...part, result: results[number] }));
+    });
+    parts.forEach(({ buffer, size }, slot) => {
+      if (!(this.#staging[slot]?.size >= size)) {
+        if (this.#staging[slot]) this.#gpu.free(this.#staging[slot]);
+        this.#staging[slot] = this.#gpu.buffer(size, MAP_READ | COPY_DST);
+      }
+      encoder.copyBufferToBuffer(buffer, 0, this.#staging[slot], 0, inWords(size));
+    });
+    this.#gpu.device.queue.submit([encoder.finish()]);
+    await Promise.all(parts.map(async ({ result, done, size }, slot) => {
+      const staging = this.#staging[slot];
+      await staging.mapAsync(GPUMapMode.READ, 0, inWords(size)).catch((error) => {
+        throw new ModelError("gpu", `The GPU was lost (${error.message})`, "load the model again");
+      });
+      result.set(new Uint8Array(staging.getMappedRange(0, inWords(size)), 0, size), done);
+      staging.unmap();
+    }));
+    return results;
+  }
+
+  async #preparedFor(symbols) {
+    const key = symbols.join();
+    const prepared = this.#prepared.get(key) ?? await this.#prepare(symbols);
+    // A map keeps its order, so the first is the one that was used longest ago.
+    this.#prepared.delete(key);
+    this.#prepared.set(key, prepared);
+    if (this.#prepared.size > KEPT_SIZES) {
+      const [[oldestKey, oldest]] = this.#prepared;
+      this.#gpu.free(oldest.parameters);
+      this.#prepared.delete(oldestKey);
+    }
+    return prepared;
+  }
+
+  async #prepare(symbols) {
+    const variants = this.#plan.variantsFor(symbols);
+    if (!variants) {
+      const [sizes, most] = [symbols, this.#plan.ranges.at(-1).most].map((v) => this.#signature.sizesAsText(v));
+      throw badInput(`${sizes} is outside the exported range for browsers, which ends at ${most}`, "use smaller inputs");
+    }
+    const pipelines = await this.#plan.compile(variants);
+    const values = tableOf(this.#plan.formulas, symbols);
+    const bytes = this.#bufferBytes(values);
+    const { storages, dispatches } = this.#place(variants, values, bytes);
+    const launched = dispatches.filter(({ grid }) => grid.every((formula) => values[formula] > 0));
+
+    const { device } = this.#gpu;
+    const sizeOf = ({ parameters }) => Math.ceil(4 * parameters.length / UNIFORM_ALIGNMENT) * UNIFORM_ALIGNMENT;
+    const words = new Uint32Array(launched.reduce((all, each) => all + sizeOf(each) / 4, 0));
+    const parameters = this.#gpu.buffer(words.byteLength, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST);
+    let offset = 0;
+    const steps = launched.map((dispatch) => {
+      const { pipeline, layout, bindings } = pipelines.get(dispatch.shader);
+      words.set(dispatch.parameters.map((formula) => values[formula]), offset / 4);
+      const own = {
+        parameters: { buffer: parameters, offset, size: sizeOf(dispatch) },
+        scalars: { buffer: this.#scalars },
+        faults: { buffer: this.#faults.page(0) },
+      };
+      offset += sizeOf(dispatch);
+      const entries = bindings.map((kind, binding) => {
+        return { binding, resource: own[kind] ?? { buffer: dispatch.pages.shift() } };
+      });
+      const grid = dispatch.grid.map((formula) => values[formula]);
+      return { pipeline, grid, group: device.createBindGroup({ layout, entries }), isSetup: dispatch.isSetup };
+    });
+    device.queue.writeBuffer(parameters, 0, words);
+    return { steps, storages, bytes, parameters };
+  }
+
+  // Gives every buffer its memory. Temporaries that are never alive together share theirs.
+  #place(variants, values, bytes) {
+    const [pool, { kernels, setup }] = [this.#pool, this.#plan];
+    const storages = new Map(this.#resident);
+    const storageOf = (id) => storages.get(id) ?? storages.set(id, pool.take(bytes[id])).get(id);
+    pool.releaseAll();
+    this.#buffers.forEach(({ role }, id) => role === "temporary" || storageOf(id));
+    const lastUse = new Map(kernels.flatMap((operands, kernel) => operands.map((id) => [id, kernel])));
+    const dispatches = variants.flatMap((variant, kernel) => {
+      const slots = {
+        operand: kernels[kernel].map(storageOf),
+        scratch: variant.scratch.map((formula) => pool.take(checkedBytes(values[formula], 8))),
+      };
+      const isOver = (id) => lastUse.get(id) === kernel && this.#buffers[id].role === "temporary";
+      [...slots.scratch, ...kernels[kernel].filter(isOver).map(storageOf)].forEach((each) => pool.release(each));
+      return variant.dispatches.map((dispatch) => ({
+        ...dispatch,
+        pages: dispatch.pages.map(([kind, number, page]) => slots[kind][number].page(page)),
+        isSetup: kernel < setup,
+      }));
+    });
+    return { storages, dispatches };
+  }
+
+  #leastSizes() {
+    return this.#signature.symbols.map(({ min }) => min);
+  }
+
+  #bufferBytes(values) {
+    return this.#buffers.map(({ dtype }, id) => checkedBytes(values[this.#plan.buffers[id]], DTYPES.get(dtype).bytes));
+  }
+
+  #storage(bytes) {
+    return new Storage(this.#gpu, bytes, this.#plan.pageBytes);
+  }
+}
+
+function checkedBytes(bytes, perElement) {
+  ensure(isCount(bytes) && bytes <= MOST_ELEMENTS * perElement, `a buffer claims ${bytes} bytes`);
+  return bytes;
+}
+
+function raiseFaults(bits) {
+  if (bits & INDEX_FAULT) {
+    const fix = "check the index tensors, such as token ids against the embedding's size";
+    throw new ModelError("index", "An index is out of range for the dimension that it selects from", fix);
+  }
+  if (bits & DIVISION_FAULT) throw new ModelError("division", "An integer was divided by zero", "check the divisor");
+}

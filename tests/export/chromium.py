@@ -1,0 +1,88 @@
+"""Headless Chromium on software WebGPU, with a page that has the player and one folder's files."""
+
+import base64
+import contextlib
+import functools
+import http.server
+import importlib.resources
+import shutil
+import threading
+
+import pytest
+import torch
+
+# Tensors cross as base64, which keeps every bit.
+_HELPERS = """async () => {
+  window.player = await import("/web/torch-webgpu.js");
+  const arrays = {bool: Uint8Array, int32: Int32Array, int64: BigInt64Array,
+                  float16: Float16Array, float32: Float32Array};
+  const each = (object, change) =>
+    Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value)]));
+  window.decode = (tensors) => each(tensors, ({data, shape, dtype}) =>
+    ({data: new arrays[dtype](Uint8Array.fromBase64(data).buffer), shape}));
+  window.encode = (tensors) => each(tensors, ({data, shape, dtype}) =>
+    ({data: new Uint8Array(data.buffer).toBase64(), shape, dtype}));
+  window.failure = (promise) => promise.then(() => ({}), ({name, code, message}) => ({name, code, message}));
+}"""  # noqa: E501
+
+
+class _Quiet(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+class Chromium(contextlib.ExitStack):
+    def __init__(self, folder, flags=()):
+        super().__init__()
+        playwright = pytest.importorskip("playwright.sync_api")
+        program = shutil.which("chromium") or shutil.which("chromium-browser")
+        if program is None:
+            pytest.skip("Chromium is missing; `make test-browser` installs it")
+        shutil.copytree(
+            importlib.resources.files("torch_webgpu") / "web", folder / "web", dirs_exist_ok=True
+        )
+        (folder / "blank.html").write_text("<!doctype html>")
+        handler = functools.partial(_Quiet, directory=folder)
+        server = self.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.callback(server.shutdown)
+        self.url = f"http://127.0.0.1:{server.server_port}"
+        launch = self.enter_context(playwright.sync_playwright()).chromium.launch
+        self.browser = launch(executable_path=program, args=["--enable-unsafe-webgpu", *flags])
+        self.callback(self.browser.close)
+        self.page = self.browser.new_page()
+        self.page.goto(f"{self.url}/blank.html")
+        self.page.evaluate(_HELPERS)
+
+    def evaluate(self, script, argument=None):
+        return self.page.evaluate(script, argument)
+
+    def load(self, name, **options):
+        """Makes it the page's `model`, and returns the features that it uses."""
+        script = """async ([url, options]) => {
+          window.model?.dispose();
+          window.model = await player.load(url, options);
+          return model.features;
+        }"""
+        return self.evaluate(script, [f"/{name}", options])
+
+    def run(self, inputs):
+        script = "async (inputs) => encode(await model.run(decode(inputs)))"
+        return {name: _decode(**t) for name, t in self.evaluate(script, encode(inputs)).items()}
+
+
+def encode(tensors):
+    return {
+        name: {
+            "data": base64.b64encode(tensor.numpy().tobytes()).decode(),
+            "shape": list(tensor.shape),
+            "dtype": str(tensor.dtype).removeprefix("torch."),
+        }
+        for name, tensor in tensors.items()
+    }
+
+
+def _decode(data, shape, dtype):
+    content, dtype = bytearray(base64.b64decode(data)), getattr(torch, dtype)
+    flat = torch.frombuffer(content, dtype=dtype) if content else torch.empty(0, dtype=dtype)
+    return flat.view(shape)

@@ -1,0 +1,35 @@
+"""Each small model is exported once, and one Chromium serves all tests."""
+
+import functools
+
+import pytest
+import torch
+
+from chromium import Chromium
+from small_models import CASES
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """The folder that Chromium is served."""
+    return tmp_path_factory.mktemp("site")
+
+
+@pytest.fixture(scope="session")
+def exported(site):
+    @functools.cache
+    def export(name):
+        torch.manual_seed(0)
+        case = CASES[name]()
+        with pytest.MonkeyPatch.context() as patch:
+            if name == "paged":
+                patch.setenv("_TORCH_WEBGPU_PAGE_BYTES", "4096")
+            return case, case.export(site / f"{name}.safetensors")
+
+    return export
+
+
+@pytest.fixture(scope="session")
+def chromium(site):
+    with Chromium(site) as browser:
+        yield browser
