@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use crate::ir::Dim;
-
 /// What one binding of group 0 holds. Bindings are numbered in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binding {
@@ -28,8 +26,6 @@ pub struct Shader {
 #[derive(Default)]
 pub struct Code {
     pub text: String,
-    /// The grid that its entry point was written for.
-    pub grid: [Dim; 2],
     blocks: Vec<HashMap<String, String>>,
     names: usize,
 }

@@ -197,6 +197,17 @@ impl Manifest {
         Ok(())
     }
 
+    /// An input's shape when every symbol is at its minimum.
+    pub fn smallest_shape(&self, input: &Port<Extent>) -> Vec<u64> {
+        let size = |extent: &Extent| match *extent {
+            Extent::Fixed(size) => size.into(),
+            Extent::Linear { symbol, scale, offset } => {
+                (self.symbols[symbol].min * i64::from(scale) + i64::from(offset)).max(0) as u64
+            }
+        };
+        input.shape.iter().map(size).collect()
+    }
+
     fn text(&self, extent: &Extent) -> String {
         match *extent {
             Extent::Fixed(size) => size.to_string(),

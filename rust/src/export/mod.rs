@@ -12,7 +12,7 @@ mod model;
 mod scalar;
 
 pub use archive::Archive;
-pub use manifest::{Description, Manifest};
+pub use manifest::{Description, Extent, Manifest, Port};
 #[cfg(feature = "runtime")]
 pub use model::{Input, Model, Output};
 pub use scalar::Scalar;

@@ -162,12 +162,6 @@ impl Dim {
     }
 }
 
-impl Default for Dim {
-    fn default() -> Self {
-        Self::ZERO
-    }
-}
-
 impl Add for Dim {
     type Output = Self;
     fn add(self, other: Self) -> Self {

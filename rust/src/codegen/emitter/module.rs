@@ -47,7 +47,7 @@ impl Emitter<'_> {
             self.code.line(format!("let group = workgroup.y * {width} + workgroup.x;"));
             self.code.line(format!("if group >= {groups} {{ return; }}"));
         }
-        self.code.grid = [width, height];
+        self.grid = [width, height];
         [width.value as u32, height.value as u32]
     }
 
@@ -143,7 +143,7 @@ impl Emitter<'_> {
             pages,
             parameters: [0].into_iter().chain(sizes).collect(),
             grid,
-            dims: (self.parameters, self.code.grid),
+            dims: (self.parameters, self.grid),
             work,
         }
     }

@@ -1,0 +1,35 @@
+//! Takes a file through all of `load` and a first call that needs no GPU. Checksums are off.
+
+#![no_main]
+
+use std::io::Cursor;
+
+use torch_webgpu::codegen::{Capabilities, Overrides, Plan};
+use torch_webgpu::export::{Archive, Description};
+
+/// A state of zeros may be far larger than its file.
+const MOST_BYTES: u64 = 1 << 24;
+
+fn load(file: &[u8]) -> Option<Plan> {
+    let mut archive = Archive::open(Cursor::new(file)).ok()?;
+    for number in 0..archive.manifest.stored.len() {
+        if archive.stored_bytes(number) <= MOST_BYTES {
+            archive.read_stored(number, &mut Vec::new()).ok()?;
+        }
+    }
+    let Archive { manifest, program, .. } = archive;
+    let shapes: Vec<_> = manifest.inputs.iter().map(|port| manifest.smallest_shape(port)).collect();
+    let inputs: Vec<Description> = (manifest.inputs.iter().zip(&shapes))
+        .map(|(port, shape)| (port.name.as_str(), port.dtype, shape.as_slice()))
+        .collect();
+    let symbols = manifest.bind(&inputs).ok()?;
+    manifest.output_shapes(&program, &symbols).ok()?;
+    for scalar in &manifest.scalars {
+        scalar.bits(&symbols, 0);
+    }
+    Plan::new(&program, &symbols, &Capabilities::BASELINE, &Overrides::default()).ok()
+}
+
+libfuzzer_sys::fuzz_target!(|file: &[u8]| {
+    load(file);
+});

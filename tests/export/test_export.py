@@ -1,0 +1,157 @@
+"""What `torch_webgpu.export` writes, and what it refuses."""
+
+import math
+import os
+
+import pytest
+import safetensors
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+
+import torch_webgpu
+from damage import document
+from helpers import assert_close, whole
+from small_models import Function, of_function
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def round_trip(path, function, inputs, dims=None, **buffers):
+    case = of_function(function, inputs, dims, **buffers)
+    model = torch_webgpu.load(case.export(path))
+    for call, expected in zip(case.calls, case.expected(), strict=True):
+        assert_close(model(**call), expected.contiguous())
+    return model
+
+
+@pytest.mark.parametrize("name", ["cnn", "decoder"])
+def test_safetensors_finds_the_weights_by_their_names(exported, name):
+    case, path = exported(name)
+    with safetensors.safe_open(path, "pt") as file:
+        assert file.metadata()["version"] == "1"
+        keys = file.keys()
+        weights = {key: file.get_tensor(key) for key in keys if not key.startswith("__webgpu__.")}
+    state = case.model.state_dict()
+    assert all(torch.equal(tensor, state[key]) for key, tensor in weights.items())
+    # Left out are an empty cache, the second name of a tied weight, and what no kernel reads.
+    left_out = {key.split(".")[-1] for key in state.keys() - weights.keys()}
+    assert left_out == {"cnn": {"num_batches_tracked"}, "decoder": {"keys", "values", "weight"}}[name]
+    assert len({"words.weight", "head.weight"} & weights.keys()) == 1
+
+
+def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
+    def fail(_):
+        raise OSError(28, "No space left on device")
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match=r"No space left on device\. Fix: "):
+        torch_webgpu.export(torch.nn.ReLU(), (whole(3),), path)
+    assert [(each, each.read_bytes()) for each in path.parent.iterdir()] == [(path, b"old")]
+
+
+def test_a_missing_folder_is_named(path):
+    with pytest.raises(FileNotFoundError, match=r"nowhere.*Fix: "):
+        torch_webgpu.export(torch.nn.ReLU(), whole(3), path.parent / "nowhere" / "model")
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: torch.linalg.inv(x), r"Unsupported FX op: aten\.linalg_inv.*test_export\.py"),
+        (lambda x: x.nonzero(), r"Unsupported FX op: aten\.nonzero"),
+        (lambda x: x * x.sum().item(), "needs the host"),
+        (lambda x: x.double().exp(), "browser could not run.*float64"),
+        (lambda x: x.add_(1), "writes to its input 'x'"),
+    ],
+)
+def test_what_cannot_run_fails_at_export(path, function, cause):
+    with pytest.raises(NotImplementedError, match=f"(?s){cause}.*Fix: "):
+        torch_webgpu.export(Function(function), (torch.eye(3),), path)
+    assert not list(path.parent.iterdir())
+
+
+def test_a_state_must_own_its_memory(path):
+    both = whole(6)
+    model = Function(lambda x, a, b: a.add_(x) + b, a=both[:3], b=both[2:5])
+    with pytest.raises(NotImplementedError, match="shares its memory"):
+        torch_webgpu.export(model, (whole(3),), path)
+
+
+def test_a_wrong_model_or_example_is_refused(path):
+    for model, args in [(abs, (whole(3),)), (torch.nn.ReLU(), 3), (torch.nn.ReLU(), {"y": 1})]:
+        with pytest.raises(TypeError, match="Fix: "):
+            torch_webgpu.export(model, args, path)
+
+
+class Nested(torch.nn.Module):
+    def forward(self, pair, unused, scale=1.0, *, extra):
+        total = pair[0] * scale + pair[1] + extra["bias"]
+        return total, [total, pair[0], None, math.inf], {"t": total.t(), "none": total[:0]}
+
+
+def test_arguments_and_results_nest_as_the_models_do(path):
+    same = whole(2, 3)
+    example = {"extra": {"bias": whole(3)}, "pair": (same, same), "unused": whole(1), "scale": 2.0}
+    torch_webgpu.export(Nested(), example, path)
+    model, pair = torch_webgpu.load(path), (whole(2, 3), whole(3, 2).t())
+    rest = {"unused": whole(1), "extra": {"bias": whole(3)}}
+
+    actual, expected = model(pair, **rest), Nested()(pair, scale=2.0, **rest)
+
+    assert actual[1][2:] == [None, math.inf]
+    del actual[1][2:], expected[1][2:]
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    manifest = document(path.read_bytes(), "manifest")
+    assert [port["name"] for port in manifest["inputs"]] == ["pair.0", "pair.1", "unused", "extra.bias"]
+    with pytest.raises(ValueError, match=r"'scale' was exported as the constant 2\.0"):
+        model(pair, scale=3.0, **rest)
+    with pytest.raises(ValueError, match="'pair' is not a tuple with the entries"):
+        model(pair[:1], **rest)
+
+
+def test_a_derived_size_is_solved_for_its_symbol(path):
+    dims = {0: 2 * Dim("half", min=2, max=9) + 1}
+    model = round_trip(path, lambda x: x[1:].view(-1, 2).sum(1), [whole(7), whole(19)], dims)
+    for size, cause in (8, r"takes \[2\*half\+1\]"), (3, "half = 1 is outside"):
+        with pytest.raises(ValueError, match=cause):
+            model(whole(size))
+
+
+def test_what_the_trace_assumed_is_checked(path):
+    def function(x):
+        return x + 1 if x.shape[0] % 3 == 0 else x - 1
+
+    model = round_trip(path, function, [whole(6), whole(3000)], {0: Dim.AUTO})
+    with pytest.raises(ValueError, match=r"exported for .*3\) == 0, but x\.shape\[0\] = 7"):
+        model(whole(7))
+
+
+def test_an_image_may_have_any_size(path):
+    def function(x, weight):
+        return F.interpolate(F.max_pool2d(F.conv2d(x, weight, padding=1), 2), scale_factor=2)
+
+    inputs = [whole(2, 2, 8, 10), whole(1, 2, 13, 7)]
+    round_trip(path, function, inputs, dict.fromkeys((0, 2, 3), Dim.AUTO), w=whole(3, 2, 3, 3))
+
+
+def test_sizes_beyond_a_browser_are_a_warning(path):
+    with pytest.warns(UserWarning, match="too large for a browser"):
+        round_trip(path, lambda x: x[:, None] * x, [whole(5)], {0: Dim("n", max=100_000)})
+
+
+def test_random_numbers_follow_the_seed(path):
+    of_function(lambda x: torch.rand_like(x) - torch.rand_like(x), [whole(64)]).export(path)
+    model = torch_webgpu.load(path)
+
+    def draws():
+        torch.manual_seed(1)
+        return torch.stack([model(whole(64)) for _ in range(2)])
+
+    first = draws()
+    assert torch.equal(first, draws())
+    assert first.unique().numel() > 120

@@ -1,0 +1,41 @@
+"""Chromium's WGSL compiler is stricter than naga, and must accept what the emitter writes."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+_COMPILE = """async () => {
+  const adapter = await navigator.gpu.requestAdapter();
+  const device = await adapter.requestDevice({requiredFeatures: ["subgroups"]});
+  const shaders = await (await fetch("/shaders.json", {cache: "no-store"})).json();
+  device.pushErrorScope("validation");
+  const checks = Object.entries(shaders).map(async ([name, code]) => {
+    const {messages} = await device.createShaderModule({code}).getCompilationInfo();
+    return messages.filter(({type}) => type === "error").map(({lineNum, message}) =>
+      `${name}:${lineNum}: ${message}: ${code.split("\\n")[lineNum - 1]}`);
+  });
+  return (await Promise.all(checks)).flat().sort();
+}"""
+
+
+def errors_in(chromium, site, shaders):
+    (site / "shaders.json").write_text(json.dumps(shaders))
+    return chromium.evaluate(_COMPILE)
+
+
+def test_a_barrier_that_naga_allows_is_caught(chromium, site):
+    divergent = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
+        if i == 0u { workgroupBarrier(); }
+    }"""
+    assert "uniform control flow" in errors_in(chromium, site, {"divergent": divergent})[0]
+
+
+def test_every_shader_of_the_suite_is_accepted(chromium, site):
+    folder = os.environ.get("_TORCH_WEBGPU_SHADER_DIR")
+    if folder is None:
+        pytest.skip("`make test` collects the shaders of the other tests")
+    shaders = {path.name: path.read_text() for path in Path(folder).glob("*.wgsl")}
+    assert len(shaders) > 1000, "tests/ops has not run with this folder set"
+    assert errors_in(chromium, site, shaders)[:20] == []
