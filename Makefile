@@ -10,13 +10,16 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 # Mesa complains when this is unset.
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 
-.PHONY: demo test lint test-rust test-python test-matrix-units build driver check-install lock
+.PHONY: demo test lint test-rust test-python test-browser test-matrix-units fuzz demo-search demo-generate build driver check-install lock
 .NOTPARALLEL:
 
 demo: driver
 	$(BIN)/python examples/sentence_similarity.py
 
-test: lint test-rust test-python
+demo-search demo-generate: demo-%: build
+	$(BIN)/python examples/browser_$*.py
+
+test: lint test-rust test-python test-browser
 
 lint: build
 	$(BIN)/ruff check .
@@ -30,10 +33,24 @@ lint: build
 test-rust: driver
 	cargo test --locked --release
 
+# The tests of export come last, to have Chromium check every shader that the others compiled.
+test-python test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
 test-python: driver
-	$(BIN)/pytest -n 2
+	rm -rf target/shaders
+	$(BIN)/pytest -n 2 --ignore tests/export
 	$(BIN)/pytest -n 2 tests/device
 	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops
+
+test-browser: driver
+	@scripts/ensure-chromium.sh
+	$(BIN)/pytest -n 2 --dist loadfile tests/export
+
+# Needs cargo-fuzz. The golden file is the seed.
+FUZZ_SECONDS ?= 300
+fuzz:
+	mkdir -p fuzz/corpus/load
+	cp tests/export/version_1.safetensors fuzz/corpus/load
+	RUSTC_BOOTSTRAP=1 cargo fuzz run load -- -max_total_time=$(FUZZ_SECONDS) -timeout=20
 
 # Distributions' Mesa is too old for cooperative matrices.
 test-matrix-units: driver

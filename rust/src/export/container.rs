@@ -120,8 +120,10 @@ fn checksums(metadata: &Json) -> Result<HashMap<String, u32>, Error> {
 fn entry(listed: Json, checksum: Option<u32>, data_start: u64) -> Result<Entry, String> {
     let Listed { dtype, shape, data_offsets: [start, end] } =
         serde_json::from_value(listed).map_err(|error| format!("is malformed ({error})"))?;
-    let dtype: DType = serde_json::from_value(dtype.to_lowercase().into())
-        .map_err(|_| format!("has the unknown dtype {dtype:?}"))?;
+    let dtype = serde_json::from_value(dtype.to_lowercase().into())
+        .ok()
+        .filter(|known: &DType| known.name().to_uppercase() == dtype)
+        .ok_or_else(|| format!("has the unknown dtype {dtype:?}"))?;
     let bytes = shape.iter().try_fold(dtype.bytes(), |all, size| all.checked_mul(*size));
     let bytes = bytes.filter(|bytes| end.checked_sub(start) == Some(*bytes));
     Ok(Entry {
