@@ -40,5 +40,7 @@ fn main() -> ExitCode {
         eprintln!("Usage: run_model FILE");
         return ExitCode::FAILURE;
     };
-    run(&path).inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run(&path)
+        .inspect_err(|error| eprintln!("{error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

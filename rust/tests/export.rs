@@ -67,7 +67,9 @@ fn played(dim: Dim, symbols: &[i64]) -> i64 {
     match dim.formula().map(|formula| formula.node()) {
         None => dim.value,
         Some(Node::Symbol(id)) => symbols[id],
-        Some(Node::Join(op, left, right)) => op.apply(played(left, symbols), played(right, symbols)),
+        Some(Node::Join(op, left, right)) => {
+            op.apply(played(left, symbols), played(right, symbols))
+        }
     }
 }
 

@@ -142,21 +142,10 @@ def _updates(program: ExportedProgram, importer: FileImporter) -> list[Output]:
                 "buffers between runs. Fix: use register_buffer for it, or return the new value."
             )
         target: Source = importer.values[holders[spec.target]]
-        _check_unshared(target, importer)
         value = importer.values[node]
         if 0 not in target.shape:
             updates.append(Output(value, target.strides, target))
     return updates
-
-
-def _check_unshared(state: Source, importer: FileImporter) -> None:
-    storage = private.storage_identity(importer.stored[state])
-    for other, tensor in importer.stored.items():
-        if other is not state and private.storage_identity(tensor) == storage:
-            raise NotImplementedError(
-                f"The model writes to {state.name}, which shares its memory with {other.name}. "
-                "Fix: register a clone of each."
-            )
 
 
 def _is_zeros(tensor: torch.Tensor) -> bool:

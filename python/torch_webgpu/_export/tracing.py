@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from .._torch_private import exported
-from ..compiler import ops
+from .._torch_private import exported, storage_identity
 from ..compiler.decompositions import decompositions
 from . import trees
 
@@ -44,12 +43,25 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
     named = trees.build(parameters, fresh)
     call = ((), named) if keywords else (tuple(named.values()), {})
 
-    table = torch.export.default_decompositions()
-    rules = {op: rule for op, rule in table.items() if exported.is_composite(op) or not ops.find(op)}
     with torch.no_grad():
         program = torch.export.export(model, *call, dynamic_shapes=dynamic_shapes, strict=False)
-        program = program.run_decompositions(rules | decompositions())
+        try:
+            program = program.run_decompositions(exported.composite_rules() | decompositions())
+        except (AssertionError, RuntimeError):
+            _blame_shared_buffers(model)
+            raise
     return Trace(program, parameters, list(fresh))
+
+
+def _blame_shared_buffers(model: torch.nn.Module) -> None:
+    """PyTorch fails with a bare assertion where a mutated buffer overlaps another."""
+    owners: dict[int, str] = {}
+    for name, buffer in model.named_buffers():
+        if buffer.numel() and (first := owners.setdefault(storage_identity(buffer), name)) != name:
+            raise NotImplementedError(
+                f"PyTorch cannot trace this model, in which {name} shares its memory with {first}. "
+                "Fix: register a clone of each."
+            )
 
 
 def _by_name(

@@ -1,21 +1,19 @@
 """What `torch.export` knows and does not make public."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sympy
 import torch
+from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves, tree_unflatten
-
-from . import OpOverload
-
-__all__ = ["tree_leaves"]
+from torch.utils._pytree import tree_unflatten
 
 
-def is_composite(op: OpOverload) -> bool:
-    """Whether `torch.compile` always sees the ops that it is written in."""
-    return bool(op._can_decompose())
+
+def composite_rules() -> dict[Any, Callable[..., Any]]:
+    """Rules for the ops that `torch.compile` never sees, and that an export would keep whole."""
+    return {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
 
 
 def nest_results(program: ExportedProgram, leaves: Sequence[Any]) -> Any:
