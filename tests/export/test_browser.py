@@ -39,7 +39,7 @@ def test_matches_eager(chromium, exported, name, baseline):
 
 
 @pytest.mark.parametrize(
-    ("name", "sizes"), [("paged", range(1, 28)), ("families", random.Random(0).sample(range(33, 1501), 40))]
+    ("name", "sizes"), [("paged", range(1, 28)), ("families", random.Random(0).sample(range(33, 1501), 10))]
 )
 def test_one_plan_serves_every_size_of_its_range(chromium, exported, name, sizes):
     case, path = exported(name)

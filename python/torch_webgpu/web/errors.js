@@ -21,3 +21,12 @@ export function ensure(holds, why) {
 export function badInput(cause, fix) {
   return new ModelError("input", cause, fix);
 }
+
+export function gpuFailure(why) {
+  const fix = "update the browser, or load the model with {baseline: true}";
+  return new ModelError("gpu", `The GPU failed: ${why}`, fix);
+}
+
+export function gpuLost(why) {
+  return new ModelError("gpu", `The GPU was lost (${why})`, "load the model again");
+}

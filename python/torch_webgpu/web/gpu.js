@@ -1,6 +1,6 @@
 // The device: opening it, its buffers, and turning its errors into exceptions.
 
-import { ModelError } from "./errors.js";
+import { ModelError, gpuFailure, gpuLost } from "./errors.js";
 
 const OPTIONAL_FEATURES = ["shader-f16", "subgroups"];
 
@@ -33,7 +33,7 @@ export class Gpu {
     const hasSubgroups = has("subgroups") && navigator.gpu.wgslLanguageFeatures?.has("subgroup_id");
     this.subgroupSize = hasSubgroups ? device.adapterInfo?.subgroupMinSize ?? 4 : 0;
     device.lost.then(({ message }) => {
-      this.#failure ??= new ModelError("gpu", `The GPU was lost (${message})`, "load the model again");
+      this.#failure ??= gpuLost(message);
     });
   }
 
@@ -63,7 +63,7 @@ export class Gpu {
     if (error) this.#failure ??= failure(error);
     if (this.#failure) throw this.#failure;
     if (outcome.status === "fulfilled") return outcome.value;
-    throw outcome.reason?.name === "GPUPipelineError" ? failure(outcome.reason) : outcome.reason;
+    throw outcome.reason;
   }
 
   close() {
@@ -87,5 +87,5 @@ async function exclusive(device) {
 function failure(error) {
   return error instanceof GPUOutOfMemoryError
     ? new ModelError("gpu", "The GPU ran out of memory", "load the model again, and use smaller inputs")
-    : new ModelError("gpu", `The GPU failed: ${error.message.trim()}`, "load the model with {baseline: true}");
+    : gpuFailure(error.message.trim());
 }

@@ -1,7 +1,7 @@
 // The file's plan: checks it, picks the variants for a run's sizes, and compiles their shaders.
 
 import { isCount } from "./dtypes.js";
-import { ensure } from "./errors.js";
+import { ensure, gpuFailure } from "./errors.js";
 
 const LARGEST_PAGE = 128 << 20;
 const BINDING_TYPES = {
@@ -79,9 +79,14 @@ export class Plan {
       return { binding, visibility: GPUShaderStage.COMPUTE, buffer: { type: BINDING_TYPES[kind] } };
     });
     const layout = device.createBindGroupLayout({ entries });
+    const module = device.createShaderModule({ code: (hasF16 && withF16) || wgsl });
     const pipeline = await device.createComputePipelineAsync({
       layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
-      compute: { module: device.createShaderModule({ code: (hasF16 && withF16) || wgsl }), entryPoint: "main" },
+      compute: { module, entryPoint: "main" },
+    }).catch(async (error) => {
+      const { messages } = await module.getCompilationInfo();
+      const cause = messages.find(({ type }) => type === "error") ?? error;
+      throw gpuFailure(`it cannot compile a kernel's WGSL (${cause.message})`);
     });
     return { pipeline, layout, bindings };
   }

@@ -1,7 +1,7 @@
 // Plays a plan: keeps the weights and states on the GPU, and encodes the dispatches of each run.
 
 import { DTYPES, MOST_ELEMENTS, isCount, product } from "./dtypes.js";
-import { ModelError, badInput, ensure } from "./errors.js";
+import { ModelError, badInput, ensure, gpuLost } from "./errors.js";
 import { tableOf } from "./formulas.js";
 import { Pool, Storage, inWords } from "./memory.js";
 import { Plan } from "./plan.js";
@@ -143,7 +143,7 @@ export class Player {
     await Promise.all(parts.map(async ({ result, done, size }, slot) => {
       const staging = this.#staging[slot];
       await staging.mapAsync(GPUMapMode.READ, 0, inWords(size)).catch((error) => {
-        throw new ModelError("gpu", `The GPU was lost (${error.message})`, "load the model again");
+        throw gpuLost(error.message);
       });
       result.set(new Uint8Array(staging.getMappedRange(0, inWords(size)), 0, size), done);
       staging.unmap();

@@ -1,0 +1,44 @@
+"""Seeded random graphs with dynamic sizes, exported once and run at both of their sizes."""
+
+import pytest
+import torch
+from torch.export import Dim
+
+import random_graphs
+import torch_webgpu
+from helpers import assert_close
+
+
+class Graph(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs):
+        return self.function(*(tensor.clone() for tensor in inputs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(150))
+def test_matches_eager_here_and_in_a_browser(chromium, site, seed):
+    graph = random_graphs.generate(seed)
+    if not graph.dynamic:
+        pytest.skip("its sizes are static")
+    make_inputs, function = graph.functions()
+    model, path = Graph(function), site / f"graph{seed}"
+    calls = [[tensor.contiguous() for tensor in make_inputs(*sizes)] for sizes in graph.runs]
+    sizes = [[Dim.AUTO] * tensor.dim() for tensor in calls[0]]
+    torch_webgpu.export(model, (calls[0],), path, (sizes,))
+    loaded = torch_webgpu.load(path)
+    chromium.load(path.name, baseline=seed % 2 == 0)
+    for inputs in calls:
+        try:
+            native = loaded(inputs)
+        except ValueError as error:
+            # The trace may hold for fewer sizes than the graph does.
+            assert inputs is not calls[0] and "exported for" in str(error) or "takes" in str(error)
+            pytest.skip(str(error))
+        played = chromium.run({f"inputs.{number}": each for number, each in enumerate(inputs)})
+        for expected, *results in zip(model(inputs), native, played.values(), strict=True):
+            for actual in results:
+                assert_close(actual, expected.contiguous(), ulps=0, absolute=graph.tolerance)
