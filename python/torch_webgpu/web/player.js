@@ -37,14 +37,15 @@ export class Player {
     this.#buffers = lowIr.buffers;
     this.#plan = new Plan(gpu, plan, lowIr.buffers.length);
     this.#pool = new Pool(gpu, this.#plan.pageBytes);
-    const bytes = this.#bufferBytes(tableOf(this.#plan.formulas, this.#leastSizes()));
-    const keep = (id) => this.#resident.set(id, this.#storage(bytes[id]));
+    const values = tableOf(this.#plan.formulas, this.#leastSizes());
+    const keep = (id) => this.#resident.set(id, this.#storage(this.#bytesOf(id, values)));
     for (const { buffer, tensor } of signature.stored) {
       const [{ role, dtype }, entry] = [this.#buffers[buffer], entries.get(tensor)];
-      const fits = tensor === null ? role === "state" : entry?.dtype === dtype && entry.bytes === bytes[buffer];
+      const bytes = this.#bytesOf(buffer, values);
+      const fits = tensor === null ? role === "state" : entry?.dtype === dtype && entry.bytes === bytes;
       ensure(fits, `tensor "${tensor}" does not fit its buffer`);
       keep(buffer);
-      if (role === "state") this.#states.set(buffer, tensor === null ? null : this.#storage(bytes[buffer]));
+      if (role === "state") this.#states.set(buffer, tensor === null ? null : this.#storage(bytes));
     }
     const later = new Set(this.#plan.kernels.slice(this.#plan.setup).flat());
     const early = this.#plan.kernels.slice(0, this.#plan.setup).flat();
@@ -173,7 +174,7 @@ export class Player {
     }
     const pipelines = await this.#plan.compile(variants);
     const values = tableOf(this.#plan.formulas, symbols);
-    const bytes = this.#bufferBytes(values);
+    const bytes = this.#buffers.map((_, id) => this.#bytesOf(id, values));
     const { storages, dispatches } = this.#place(variants, values, bytes);
     const launched = dispatches.filter(({ grid }) => grid.every((formula) => values[formula] > 0));
 
@@ -229,8 +230,8 @@ export class Player {
     return this.#signature.symbols.map(({ min }) => min);
   }
 
-  #bufferBytes(values) {
-    return this.#buffers.map(({ dtype }, id) => checkedBytes(values[this.#plan.buffers[id]], DTYPES.get(dtype).bytes));
+  #bytesOf(id, values) {
+    return checkedBytes(values[this.#plan.buffers[id]], DTYPES.get(this.#buffers[id].dtype).bytes);
   }
 
   #storage(bytes) {

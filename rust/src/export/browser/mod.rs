@@ -25,18 +25,23 @@ pub struct BrowserPlan {
 
 pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<BrowserPlan, Error> {
     let mut document = Document::new(program, page_bytes);
-    let mut is_complete = true;
-    for wanted in ranges::ladder(&manifest.symbols) {
-        let (most, plans) =
-            ranges::shrink(program, &manifest.symbols, &wanted, page_bytes, |dims| {
-                let plan = |subgroup_size| {
-                    let capabilities =
-                        Capabilities { subgroup_size, page_bytes, ..Capabilities::BASELINE };
-                    Plan::over(program, dims, &capabilities, &Overrides::default())
-                };
-                SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
-            })?;
-        is_complete &= wanted.iter().zip(&most).all(|(want, most)| want.is_none_or(|w| w == *most));
+    let plan_all = |dims: &[Dim]| {
+        let plan = |subgroup_size| {
+            let capabilities = Capabilities { subgroup_size, page_bytes, ..Capabilities::BASELINE };
+            Plan::over(program, dims, &capabilities, &Overrides::default())
+        };
+        SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
+    };
+    let (symbols, mut is_complete) = (&manifest.symbols, true);
+    let mut ladder = ranges::ladder(symbols).into_iter().peekable();
+    while let Some(wanted) = ladder.next() {
+        let (most, plans) = match ranges::shrink(program, symbols, &wanted, page_bytes, plan_all) {
+            // The model's conditions rule out all of this narrow range.
+            Err(Error::BadSize(_)) if ladder.peek().is_some() => continue,
+            other => other?,
+        };
+        let reaches = |id: usize| symbols[id].max.is_none() || wanted[id] == Some(most[id]);
+        is_complete &= (0..symbols.len()).all(reaches);
         document.add_range(most, SUBGROUP_SIZES.into_iter().zip(&plans));
     }
     // Wide ranges, so that each length is a formula.

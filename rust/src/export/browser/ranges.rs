@@ -6,33 +6,37 @@ use crate::ir::{Dim, Program};
 
 /// Where ranges end, besides at the maximum. At 1, products run as matrix-vector kernels.
 const STEPS: [i64; 3] = [1, 32, 256];
-const MOST_RANGES: usize = 16;
 /// How many pages a buffer may fill when its length ranges up to a declared maximum.
 const MOST_PAGES: u64 = 8;
 
 /// The end of each symbol in each range, narrowest first. `None` is as far as memory allows.
 pub fn ladder(symbols: &[Symbol]) -> Vec<Vec<Option<i64>>> {
-    let ends = |symbol: &Symbol| {
-        let at_most = |step: i64| symbol.max.map_or(step, |max| max.min(step));
-        let steps = STEPS.map(|step| Some(at_most(step)).filter(|end| *end >= symbol.min));
-        // A step below the minimum gives way to the next.
-        let next = |from: usize| steps[from..].iter().flatten().next().copied().or(symbol.max);
-        (0..=STEPS.len()).map(next).collect::<Vec<_>>()
+    // A step below the minimum gives way to the next.
+    let end = |symbol: &Symbol, level: usize| {
+        let step = STEPS[level..].iter().find(|step| **step >= symbol.min);
+        step.map_or(symbol.max, |step| Some(symbol.max.map_or(*step, |max| max.min(*step))))
     };
-    let ends: Vec<_> = symbols.iter().map(ends).collect();
-    let mut ranges = vec![Vec::new()];
-    for mut own in ends.clone() {
-        own.dedup();
-        let extended = |range: &Vec<_>| -> Vec<_> {
-            own.iter().map(|end| [&range[..], &[*end]].concat()).collect()
+    // All symbols at one level, and as many mixed levels as stay few.
+    let alike = |level| symbols.iter().map(|symbol| end(symbol, level)).collect();
+    let mut ranges: Vec<Vec<Option<i64>>> = (0..=STEPS.len()).map(alike).collect();
+    let levels: &[usize] = match symbols.len() {
+        ..=2 => &[0, 1, 2, 3],
+        3..=4 => &[0, 3],
+        _ => &[],
+    };
+    for mut mix in 0..levels.len().pow(symbols.len().min(4) as u32) {
+        let next = |symbol| {
+            let level = levels[mix % levels.len()];
+            mix /= levels.len();
+            end(symbol, level)
         };
-        ranges = ranges.iter().flat_map(extended).collect();
-        if ranges.len() > MOST_RANGES {
-            ranges = (0..=STEPS.len()).map(|at| ends.iter().map(|own| own[at]).collect()).collect();
-            ranges.dedup();
-            break;
-        }
+        ranges.push(symbols.iter().map(next).collect());
     }
+    let volume = |range: &[Option<i64>]| -> f64 {
+        range.iter().map(|end| end.unwrap_or(MAX_ELEMENTS) as f64).product()
+    };
+    ranges.sort_by(|a, b| volume(a).total_cmp(&volume(b)).then(a.cmp(b)));
+    ranges.dedup();
     ranges
 }
 
@@ -44,11 +48,9 @@ pub fn shrink<T>(
     page_bytes: u64,
     plan: impl Fn(&[Dim]) -> Result<T, Error>,
 ) -> Result<(Vec<i64>, T), Error> {
-    let mut most: Vec<i64> =
-        wanted.iter().map(|end| end.unwrap_or(1 << 30).min(MAX_ELEMENTS)).collect();
-    for (most, symbol) in most.iter_mut().zip(symbols) {
-        *most = symbol.min.max(*most);
-    }
+    let mut most: Vec<i64> = (wanted.iter().zip(symbols))
+        .map(|(end, symbol)| end.unwrap_or(1 << 30).clamp(symbol.min, MAX_ELEMENTS))
+        .collect();
     loop {
         let ranging = |id: usize| Dim::ranging(id, symbols[id].min, most[id]);
         let dims: Vec<Dim> = (0..symbols.len()).map(ranging).collect();
