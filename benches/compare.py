@@ -6,6 +6,7 @@ Exits with 1 if a result was wrong or a case failed. A missed target is only rep
 
 import argparse
 import json
+import os
 import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ import torch
 
 from comparison import table
 from comparison.cases import Case, Kind, all_cases
-from comparison.peers import OURS, PEERS
+from comparison.peers import OURS, PEERS, PREVIOUS, PREVIOUS_FOLDER
 from comparison.process import PeerProcess
 from comparison.results import Failure, Measurement, Results
 from comparison.targets import TARGETS, judge, rivals
@@ -43,6 +44,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
         default=1,
         help="processes for each peer; with several, all cases compile at once and wait in memory",
     )
+    add("--previous", metavar="FOLDER", help="also run the torch-webgpu that is installed there")
     add("--json", type=Path, metavar="PATH", help="write the results here, after every case")
     add("--profile", action="store_true", help="print our GPU time by kernel and schedule")
     add("--small", action="store_true", help="shrink every case, to try the harness itself")
@@ -53,6 +55,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
         args.peers = {name for word in args.peers for name in word.split(",")}
         if unknown := args.peers - set(PEERS):
             parser.error(f"no peer is called {min(unknown)}; there are {', '.join(PEERS)}")
+    if args.previous:
+        os.environ[PREVIOUS_FOLDER] = args.previous
     if args.jobs < 1:
         parser.error("--jobs must be 1 or more")
     if args.json and not args.json.parent.is_dir():
@@ -71,6 +75,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
 
 def runs(args: argparse.Namespace, peer: str, case: Case) -> bool:
     is_wanted = peer == OURS or peer in (rivals(case) if args.peers is None else args.peers)
+    is_wanted |= peer == PREVIOUS and args.previous is not None
     return is_wanted and case.kind in PEERS[peer].kinds
 
 
@@ -90,7 +95,9 @@ def share_out(args: argparse.Namespace, cases: list[Case]) -> dict[PeerProcess, 
         own = [case for case in cases if runs(args, peer, case)]
         own.sort(key=lambda case: case.kind not in COMPILED_AHEAD)
         for first in range(min(args.jobs, len(own))):
-            shares[PeerProcess(peer, args.profile, args.timeout)] = own[first :: args.jobs]
+            shares[PeerProcess(peer, args.profile and peer == OURS, args.timeout)] = own[
+                first :: args.jobs
+            ]
     return shares
 
 

@@ -173,6 +173,11 @@ def run_python(*arguments, **environment):
     )
 
 
+def succeeds(script, **environment):
+    finished = run_python("-c", script, **environment)
+    assert finished.returncode == 0, f"exit code {finished.returncode}\n{finished.stderr}"
+
+
 def _layout_mismatch(actual, expected):
     def layout(tensor):
         # A stride says nothing along a dimension of one element, or in an empty tensor.

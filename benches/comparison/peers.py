@@ -5,6 +5,7 @@ import importlib
 import inspect
 import os
 import statistics
+import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -23,7 +24,9 @@ from .results import KernelGroup, Measurement, WarmCall
 from .timing import cuda_seconds, sample, wall_seconds
 from .trials import TRIALS, Prepared, by_the_clock, moved
 
-OURS = "webgpu"
+OURS, PREVIOUS = "webgpu", "previous"
+#: The variable through which that peer's process learns where it is installed.
+PREVIOUS_FOLDER = "_TORCH_WEBGPU_PREVIOUS"
 
 
 class Peer(ABC):
@@ -205,6 +208,17 @@ class WebGpu(Eager):
         )
 
 
+class Previous(WebGpu):
+    """Another build of torch-webgpu, to see that nothing got slower."""
+
+    kinds = frozenset({Kind.KERNEL, Kind.HOST_MODEL, Kind.MODEL, Kind.EAGER_OP})
+
+    def __init__(self) -> None:
+        sys.path.insert(0, os.environ[PREVIOUS_FOLDER])
+        super().__init__()
+        self.settings += f", from {Path(self.library.__file__).parent}"
+
+
 class Cpu(Eager):
     device = "cpu"
 
@@ -347,6 +361,7 @@ class OnnxRuntimeAsExported(OnnxRuntime):
 
 PEERS: dict[str, type[Peer]] = {
     OURS: WebGpu,
+    PREVIOUS: Previous,
     "cpu": Cpu,
     "cuda": Cuda,
     "inductor": Inductor,

@@ -1,8 +1,9 @@
-from collections.abc import Sequence
-from typing import TypedDict, final, type_check_only
+from collections.abc import Callable, Sequence
+from typing import TypedDict, TypeVar, final, type_check_only
 
 __all__ = [
     "Allocator",
+    "DeviceLost",
     "Event",
     "Model",
     "Program",
@@ -15,11 +16,13 @@ __all__ = [
     "has_timestamps",
     "kernels_tuned",
     "limits",
+    "lose_device",
     "memory_in_use",
     "open_adapter",
     "read",
     "read_cache",
     "scalar_ops",
+    "settle",
     "stats",
     "synchronize",
     "translate_new_shaders",
@@ -27,6 +30,8 @@ __all__ = [
     "write",
     "write_cache",
 ]
+
+_Result = TypeVar("_Result")
 
 @type_check_only
 class Adapter(TypedDict):
@@ -36,6 +41,8 @@ class Adapter(TypedDict):
     driver: str
     software: bool
     selected: bool
+
+class DeviceLost(RuntimeError): ...
 
 @final
 class Storage:
@@ -108,3 +115,5 @@ def synchronize() -> None: ...
 def empty_cache() -> None: ...
 def memory_in_use(reset: bool) -> tuple[int, int]: ...
 def has_timestamps() -> bool: ...
+def lose_device() -> None: ...
+def settle(result: _Result, keep: Callable[[BaseException], object], _owner: object) -> _Result: ...

@@ -1,6 +1,7 @@
 //! The crate's tests, as one binary since linking wgpu is slow. `runtime` and `export` need an adapter.
 
 mod codegen;
+mod disk_cache;
 mod export;
 mod ir;
 mod runtime;

@@ -1,6 +1,9 @@
 """Autograd, optimizers and autocast on the device, eagerly and compiled."""
 
+import _thread
 import copy
+import functools
+import operator
 import signal
 
 import pytest
@@ -190,3 +193,12 @@ def test_an_interrupt_waits_for_the_backward_pass():
     with pytest.raises(KeyboardInterrupt):
         y.sum().backward()
     assert x.grad.tolist() == [2, 2]
+
+
+def test_an_interrupt_while_autograd_records_is_only_an_exception():
+    x = torch.ones(2, device=DEVICE, requires_grad=True)
+    # With no bytecode between the two, the signal is still pending when autograd asks the device.
+    steps = [_thread.interrupt_main, functools.partial(x.__getitem__, ...)]
+    with pytest.raises(KeyboardInterrupt):
+        list(map(operator.methodcaller("__call__"), steps))
+        x.sum()

@@ -21,13 +21,15 @@ from .._torch_private import OpOverload
 from .._torch_private.dispatch import arguments_of, hide_from_dynamo
 from ..compiler.errors import warn_of_fallbacks
 from ..compiler.mutations import shortcut
-from ..compiler.webgpu_compiler import allows_fallback
+from ..compiler.settings import allows_fallback
 from .fallback import run_on_cpu
 from .schemas import functional_twin
 from .tracing import Call, Variant, compile_variant, describe, takes_floats
 
 #: Exact layouts that an op remembers. Past this it starts again, which costs one lookup each.
 MOST_LAYOUTS = 1024
+#: Likewise for the kinds of call that it has compiled, such as a power for each exponent.
+MOST_KINDS = 256
 
 Kernel = Callable[..., Any]
 #: Takes a call's leaves. It returns `_STALE` if a float has left the range that it serves.
@@ -99,6 +101,8 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
 
     kind, numbers = describe(call)
     with _compiling:
+        if len(variants) >= MOST_KINDS and kind not in variants:
+            variants.clear()
         variant = next((each for each in variants[kind] if each.holds(numbers)), None)
         if variant is None:
             variants[kind].append(variant := compile_variant(call))

@@ -77,6 +77,14 @@ class CompiledGraph:
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
+        try:
+            return self._run(arguments)
+        except _native.DeviceLost:
+            # The host still has the weights. What lived on the GPU alone raises again.
+            weights.invalidate()
+            return self._run(arguments)
+
+    def _run(self, arguments: list[Any]) -> list[Any]:
         signature = self._signature
         call = CallValues(arguments, signature.bind_symbols(arguments))
         sized = self._sized(tuple(call.symbols.items()))

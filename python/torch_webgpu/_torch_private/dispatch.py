@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
+
+from .. import _native
 
 BACKEND_KEY, AUTOGRAD_KEY, AUTOCAST_KEY = (
     prefix + "PrivateUse1" for prefix in ("", "Autograd", "Autocast")
@@ -126,18 +129,14 @@ _DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1
 _engine_run_backward = torch.autograd._engine_run_backward
 #: The exception of a backward hook, from when the guard takes it until `_run_backward` raises it.
 _hook_error: ContextVar[BaseException | None] = ContextVar("hook error", default=None)
-#: Python checks every call through a `partial` for a pending exception.
-_checked_call = functools.partial(int)
 
 
 class _Guard(torch._C._acc.DeviceGuard):
-    def type_(self) -> Any:
-        """Autograd asks this in a destructor, where a pending exception would abort the process."""
-        try:
-            _checked_call()
-        except SystemError as error:
-            _hook_error.set(error.__cause__)
-        return _DEVICE_TYPE
+    #: Autograd asks this where any exception would abort the process, and its binding runs signal
+    #: handlers between looking the method up and calling it. So the lookup settles both.
+    type_ = property(  # type: ignore[assignment]
+        functools.partial(_native.settle, itertools.repeat(_DEVICE_TYPE).__next__, _hook_error.set)
+    )
 
 
 @contextlib.contextmanager

@@ -10,7 +10,6 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_unflatten
 
 
-
 def composite_rules() -> dict[Any, Callable[..., Any]]:
     """Rules for the ops that `torch.compile` never sees, and that an export would keep whole."""
     return {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}

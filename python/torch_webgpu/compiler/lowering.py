@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from . import high_ir, index, low_ir, scalar, sizes
+from . import high_ir, index, low_ir, scalar, settings, sizes
 from .high_ir import Attention, LogTotal, Matmul, Output, Rank, Reduce, Scan, Source, Tensor
 from .index import Index
 from .low_ir import Buffer, Family, Role
@@ -21,8 +20,7 @@ DEBUG_LOWERING = False
 
 
 def is_debugging() -> bool:
-    setting = os.environ.get("TORCH_WEBGPU_DEBUG", "").strip().lower()
-    return DEBUG_LOWERING or setting not in ("", "0", "false", "no", "off")
+    return DEBUG_LOWERING or settings.is_on("TORCH_WEBGPU_DEBUG")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The `torch.compile` backend."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,12 +13,8 @@ from . import quantized
 from .aten_graph import compile_graph
 from .decompositions import decompositions
 from .eager_layout import fresh_results, restore_layouts
+from .settings import allows_fallback, tunes_thoroughly
 from .spelled_attention import fuse_attention
-
-_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("", "0", "false", "no", "off"), False
-)
-_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 def webgpu_backend(
@@ -30,12 +25,10 @@ def webgpu_backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph from `torch.compile` to run on the GPU."""
-    if mode is not None and mode not in _MODES:
-        raise ValueError(f"Unknown mode {mode!r}. Fix: use one of {', '.join(_MODES)}.")
     compile_ = functools.partial(
         compile_graph,
         cpu_fallback=allows_fallback(options or {}),
-        tune_thoroughly="autotune" in (mode or ""),
+        tune_thoroughly=tunes_thoroughly(mode),
     )
     fresh = fresh_results(graph_module)
     fuse_attention(graph_module)
@@ -78,19 +71,3 @@ def webgpu_backend(
     )
     compiled: Callable[..., Any] = backend(graph_module, example_inputs)
     return compiled
-
-
-def allows_fallback(options: Mapping[str, Any]) -> bool:
-    if unknown := sorted(options.keys() - {"cpu_fallback"}):
-        raise ValueError(f"Unknown options {unknown}. Fix: leave out all but cpu_fallback.")
-    if "cpu_fallback" in options:
-        choice = options["cpu_fallback"]
-        if not isinstance(choice, bool):
-            raise TypeError(f"The option cpu_fallback is {choice!r}. Fix: pass True or False.")
-        return choice
-    setting = os.environ.get("TORCH_WEBGPU_CPU_FALLBACK", "")
-    if setting.strip().lower() not in _SWITCH:
-        raise ValueError(
-            f"TORCH_WEBGPU_CPU_FALLBACK is {setting!r}. Fix: set it to 1 or 0, or unset it."
-        )
-    return _SWITCH[setting.strip().lower()]

@@ -23,6 +23,9 @@ pub struct Capabilities {
     pub matrix_units: Option<MatrixUnits>,
     /// About how many threads it takes to keep the adapter busy.
     pub busy_threads: i64,
+    /// The [`Work::cost`](super::Work::cost) past which a dispatch runs in bursts. A slow GPU does
+    /// that much well within the two seconds after which a desktop's watchdog resets it.
+    pub longest_work: u64,
 }
 
 /// Cooperative matrices that multiply float16 and sum in float32.
@@ -48,6 +51,7 @@ impl Capabilities {
         packs_halves: false,
         matrix_units: None,
         busy_threads: 1 << 16,
+        longest_work: 1 << 38,
     };
 
     /// A shader for 256 workgroups that tries the built-in conversions on every float16. In its one

@@ -59,6 +59,24 @@ pub struct Dispatch {
     /// The sizes behind the grid, and behind each parameter but the first.
     pub dims: (Vec<Dim>, [Dim; 2]),
     pub work: Work,
+    /// If it is long: the parameter that numbers the grid's first row, so that each can run alone.
+    pub first_row: Option<usize>,
+}
+
+impl Dispatch {
+    /// The parameters, grid and work of each part that may be submitted on its own.
+    pub fn bursts(&self) -> Vec<(Vec<u32>, [u32; 2], Work)> {
+        let Some(position) = self.first_row else {
+            return vec![(self.parameters.clone(), self.grid, self.work)];
+        };
+        let [width, height] = self.grid;
+        let burst = |row| {
+            let mut parameters = self.parameters.clone();
+            parameters[position] = row;
+            (parameters, [width, 1], self.work.divided(height.into()))
+        };
+        (0..height).map(burst).collect()
+    }
 }
 
 impl Plan {

@@ -4,24 +4,34 @@ use super::range::reached;
 use super::task::Task;
 use crate::ir::{Attention, BATCH, COLUMN, DEPTH, Family, ROW, Value};
 
+/// No real work comes near this bound, which keeps sums of it from overflowing.
+const MOST: f64 = 1e15;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
     /// Each element that is read or written counts once.
     pub bytes: u64,
     /// Those of its matrix products only.
     pub flops: u64,
+    /// The values that it computes, if it has no such products.
+    values: u64,
 }
 
 impl Work {
     /// In operations. A GPU does some ten of them in the time that it moves a byte.
     pub fn cost(self) -> u64 {
-        self.flops + 10 * self.bytes
+        self.flops + self.values + 10 * self.bytes
+    }
+
+    pub fn divided(self, parts: u64) -> Self {
+        Self { bytes: self.bytes / parts, flops: self.flops / parts, values: self.values / parts }
     }
 
     pub fn of<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Self {
         let add = |all: Self, task| Self {
             bytes: all.bytes + bytes(task),
             flops: all.flops + flops(task),
+            values: all.values + values(task),
         };
         tasks.into_iter().fold(Self::default(), add)
     }
@@ -44,6 +54,12 @@ fn bytes(task: &Task) -> u64 {
     most.concat().iter().sum()
 }
 
+fn values(task: &Task) -> u64 {
+    let is_product = matches!(task.family, Family::Matmul | Family::Attention);
+    let points = (task.rows() * task.row_len()).value as f64;
+    if is_product { 0 } else { (points * task.values.len() as f64).min(MOST) as u64 }
+}
+
 fn flops(task: &Task) -> u64 {
     let len = |axis: usize| task.axes[axis].len.value as f64;
     let (Family::Matmul | Family::Attention, Some(inner)) = (task.family, task.inner) else {
@@ -58,6 +74,5 @@ fn flops(task: &Task) -> u64 {
         },
         |attention| attention.dots.len() as f64 * len(DEPTH) + len(COLUMN),
     );
-    // No real work comes near this bound, which keeps sums of it from overflowing.
-    (2.0 * len(BATCH) * len(ROW) * len(inner) * products).min(1e15) as u64
+    (2.0 * len(BATCH) * len(ROW) * len(inner) * products).min(MOST) as u64
 }

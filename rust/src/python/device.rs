@@ -4,6 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::program::start;
+use super::session::Owned;
 use super::{tensors, with_runtime};
 use crate::runtime::{self, Runtime};
 
@@ -42,6 +43,15 @@ pub fn empty_cache(py: Python) -> PyResult<()> {
     with_runtime(py, Runtime::empty_cache)
 }
 
+/// Destroys the device, as a driver's reset would. For tests.
+#[pyfunction]
+pub fn lose_device(py: Python) -> PyResult<()> {
+    with_runtime(py, |runtime| {
+        runtime.lose_device();
+        Ok(())
+    })
+}
+
 /// The pooled bytes in use, and the most since the last `reset`.
 #[pyfunction]
 pub fn memory_in_use(py: Python, reset: bool) -> PyResult<(u64, u64)> {
@@ -54,13 +64,13 @@ pub fn has_timestamps(py: Python) -> PyResult<bool> {
 }
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
-pub struct Event(runtime::Event);
+pub struct Event(Owned<runtime::Event>);
 
 #[pymethods]
 impl Event {
     #[new]
     fn new(py: Python, timed: bool) -> PyResult<Self> {
-        with_runtime(py, |runtime| runtime.record(timed).map(Self))
+        with_runtime(py, |runtime| runtime.record(timed).map(|event| Self(event.into())))
     }
 
     fn has_passed(&self, py: Python, wait: bool) -> PyResult<bool> {

@@ -2,25 +2,30 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::runtime::Error;
 
+pyo3::import_exception!(torch, OutOfMemoryError);
+pyo3::create_exception!(torch_webgpu._native, DeviceLost, PyRuntimeError);
+
+pub fn without_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Err(Error::Device(cause.to_owned()))
+    })
+}
+
 /// Runs `work` with the GIL released.
 pub fn guarded<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
-    let result = py.detach(|| {
-        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-            Err(Error::Device(cause.to_owned()))
-        })
-    });
-    result.map_err(|error| {
+    py.detach(|| without_panics(work)).map_err(|error| {
         let message = error.to_string();
         match error {
             Error::IndexOutOfRange => PyIndexError::new_err(message),
-            Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+            Error::OutOfMemory { .. } => OutOfMemoryError::new_err(message),
+            Error::Lost => DeviceLost::new_err(message),
             Error::Program(_) | Error::Setting { .. } | Error::Arguments(_) => {
                 PyValueError::new_err(message)
             }

@@ -4,34 +4,20 @@ mod device;
 mod errors;
 mod model;
 mod program;
+mod session;
+mod settle;
 mod tensors;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::runtime::{self, AdapterSummary, Error, Runtime, STATS, Settings, lock};
+use crate::runtime::{self, AdapterSummary, Error, STATS, Settings};
 use crate::{codegen, export, ir};
-
-static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
-
-/// Runs `work` on the process's runtime, which it opens if need be, with the GIL released.
-fn with_runtime<T: Send>(
-    py: Python,
-    work: impl FnOnce(&mut Runtime) -> Result<T, Error> + Send,
-) -> PyResult<T> {
-    errors::guarded(py, || {
-        let mut slot = lock(&RUNTIME);
-        match &mut *slot {
-            Some(runtime) => work(runtime),
-            None => work(slot.insert(Runtime::open(&Settings::from_environment()?)?)),
-        }
-    })
-}
+use session::{with_driver, with_runtime};
 
 fn adapter_dict(py: Python, adapter: AdapterSummary) -> PyResult<Bound<PyDict>> {
     let dict = PyDict::new(py);
@@ -46,7 +32,7 @@ fn adapter_dict(py: Python, adapter: AdapterSummary) -> PyResult<Bound<PyDict>> 
 
 #[pyfunction]
 fn adapters(py: Python) -> PyResult<Vec<Bound<PyDict>>> {
-    let found = errors::guarded(py, || Ok(runtime::adapters(&Settings::from_environment()?)))?;
+    let found = with_driver(py, || Ok(runtime::adapters(&Settings::from_environment()?)))?;
     found.into_iter().map(|adapter| adapter_dict(py, adapter)).collect()
 }
 
@@ -111,7 +97,7 @@ fn scalar_ops() -> Vec<(&'static str, usize)> {
 #[pyo3(signature = (folder = None))]
 fn translate_new_shaders(py: Python, folder: Option<PathBuf>) -> PyResult<usize> {
     errors::guarded(py, || {
-        let shaders = lock(&RUNTIME).as_mut().map(Runtime::take_new_shaders).unwrap_or_default();
+        let shaders = session::take_new_shaders();
         shaders
             .iter()
             .try_for_each(|wgsl| codegen::translate(wgsl).map(drop))
@@ -136,12 +122,16 @@ fn save_for_browsers(shaders: &[String], folder: &Path) -> std::io::Result<()> {
 mod _native {
     #[pymodule_export]
     use super::device::{
-        Event, empty_cache, has_timestamps, memory_in_use, read, synchronize, write,
+        Event, empty_cache, has_timestamps, lose_device, memory_in_use, read, synchronize, write,
     };
+    #[pymodule_export]
+    use super::errors::DeviceLost;
     #[pymodule_export]
     use super::model::{Model, browser_plan};
     #[pymodule_export]
     use super::program::{Program, Storage, allocate, upload};
+    #[pymodule_export]
+    use super::settle::settle;
     #[pymodule_export]
     use super::tensors::Allocator;
     #[pymodule_export]

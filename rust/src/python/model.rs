@@ -7,6 +7,7 @@ use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyValueError};
 use pyo3::prelude::*;
 
 use super::program::start;
+use super::session::Owned;
 use super::{errors, with_runtime};
 use crate::codegen::Capabilities;
 use crate::export::{self, Archive, Error, Input, Manifest, browser};
@@ -18,7 +19,7 @@ type Given = (String, String, Vec<u64>, usize, usize);
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
 pub struct Model {
-    model: export::Model,
+    model: Owned<export::Model>,
     /// The manifest's JSON.
     #[pyo3(get)]
     manifest: Vec<u8>,
@@ -33,7 +34,7 @@ impl Model {
         let archive = raised(errors::guarded(py, || Ok(open()))?)?;
         let manifest = archive.manifest_text.clone();
         let model = with_runtime(py, |runtime| split(export::Model::new(runtime, archive)))?;
-        Ok(Self { model: raised(model)?, manifest })
+        Ok(Self { model: raised(model)?.into(), manifest })
     }
 
     fn output_shapes(&self, inputs: Vec<Given>) -> PyResult<Vec<Vec<u64>>> {

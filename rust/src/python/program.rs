@@ -10,13 +10,20 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
+use super::session::Owned;
 use super::{errors, tensors, with_runtime};
 use crate::codegen::Overrides;
 use crate::ir::Role;
 use crate::runtime::{self, Argument, Call, Effort, Executable};
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
-pub struct Storage(Arc<runtime::Storage>);
+pub struct Storage(Owned<Arc<runtime::Storage>>);
+
+impl From<runtime::Storage> for Storage {
+    fn from(storage: runtime::Storage) -> Self {
+        Self(Arc::new(storage).into())
+    }
+}
 
 #[pymethods]
 impl Storage {
@@ -30,12 +37,12 @@ impl Storage {
 pub fn upload(py: Python, address: usize, nbytes: usize) -> PyResult<Storage> {
     // SAFETY: see the module's contract.
     let bytes = unsafe { std::slice::from_raw_parts(start(address, nbytes), nbytes) };
-    with_runtime(py, |runtime| runtime.upload(bytes).map(Arc::new).map(Storage))
+    with_runtime(py, |runtime| runtime.upload(bytes).map(Storage::from))
 }
 
 #[pyfunction]
 pub fn allocate(py: Python, nbytes: u64) -> PyResult<Storage> {
-    with_runtime(py, |runtime| runtime.allocate(nbytes).map(Arc::new).map(Storage))
+    with_runtime(py, |runtime| runtime.allocate(nbytes).map(Storage::from))
 }
 
 /// An empty tensor's address is null, which no slice may have.
@@ -51,7 +58,7 @@ pub fn start(address: usize, nbytes: usize) -> *mut u8 {
 type ProfileRow = (String, String, f64, String, u64, u64);
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
-pub struct Program(Executable);
+pub struct Program(Owned<Executable>);
 
 #[pymethods]
 impl Program {
@@ -62,7 +69,7 @@ impl Program {
         if tune_thoroughly {
             executable.effort = Effort::Thorough;
         }
-        Ok(Self(executable))
+        Ok(Self(executable.into()))
     }
 
     fn text(&self) -> String {
@@ -138,10 +145,9 @@ impl FromPyObject<'_, '_> for Buffer {
 
 impl Program {
     fn arguments<'a>(&self, buffers: &'a [Buffer]) -> Vec<Argument<'a>> {
-        let roles = self.0.program.buffers.iter().map(|buffer| buffer.role);
+        let roles = self.0.program.arguments().map(|(_, buffer)| buffer.role);
         // The runtime reports a surplus, so it must see one.
-        let roles =
-            roles.filter(|role| *role != Role::Temporary).chain(std::iter::repeat(Role::Input));
+        let roles = roles.chain(std::iter::repeat(Role::Input));
         let convert = |(buffer, role): (&'a Buffer, Role)| match *buffer {
             Buffer::Gpu(ref storage, offset) => Argument::Resident(storage, offset),
             // SAFETY: see the module's contract. What is written overlaps no other argument.

@@ -11,7 +11,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use super::with_runtime;
+use super::session::{is_forked, with_runtime};
 use crate::runtime::{Storage, lock};
 
 /// Above every address that a process can map.
@@ -85,6 +85,9 @@ struct DataType {
 unsafe extern "C" fn delete(managed: *mut Managed) {
     // SAFETY: as required above.
     let managed = unsafe { Box::from_raw(managed) };
+    if is_forked() {
+        return;
+    }
     // The table's lock is released before the storage takes the pool's.
     let storage = lock(&STORAGES).remove(managed.slot);
     drop(storage);

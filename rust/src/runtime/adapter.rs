@@ -44,13 +44,13 @@ impl AdapterSummary {
 
 /// Every adapter, best first.
 pub fn adapters(settings: &Settings) -> Vec<AdapterSummary> {
-    let found = enumerate();
+    let found = enumerate(settings);
     let selected = select(&found, settings).ok();
     let summary = |(number, adapter)| AdapterSummary::of(adapter, selected == Some(number));
     found.iter().enumerate().map(summary).collect()
 }
 
-fn enumerate() -> Vec<wgpu::Adapter> {
+fn enumerate(settings: &Settings) -> Vec<wgpu::Adapter> {
     let on = |backends| {
         let descriptor = wgpu::InstanceDescriptor {
             backends,
@@ -66,7 +66,7 @@ fn enumerate() -> Vec<wgpu::Adapter> {
     };
     let mut found = on(Backends::PRIMARY);
     // Starting OpenGL is slow and prints warnings, so it is the last resort.
-    if found.is_empty() {
+    if found.is_empty() || settings.adapter.as_deref() == Some("gl") {
         found = on(Backends::GL);
     }
     found.sort_by_key(|adapter| match adapter.get_info().device_type {
@@ -123,7 +123,7 @@ fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
 }
 
 pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
-    let found = enumerate();
+    let found = enumerate(settings);
     let adapter = &found[select(&found, settings)?];
     let float64 = Features::SHADER_F64 | Features::SHADER_INT64;
     let (limits, optional) = if settings.baseline {
@@ -166,9 +166,11 @@ pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
         float_atomics: features.contains(Features::SHADER_FLOAT32_ATOMIC),
         // Only Vulkan rounds and takes roots in float64.
         float64: features.contains(float64) && info.backend == wgpu::Backend::Vulkan,
+        longest_work: settings.longest_work.unwrap_or(Capabilities::BASELINE.longest_work).max(4),
         ..Capabilities::BASELINE
     };
     let mut gpu = Gpu::new(device, queue, capabilities, AdapterSummary::of(adapter, true));
+    gpu.is_interrupted = settings.is_interrupted;
     if !settings.baseline {
         let [unpacks_halves, packs_halves] = halves::probe(&gpu)?;
         let matrix_units = matrix_units.filter(|_| unpacks_halves);

@@ -1,9 +1,12 @@
 //! One call of a program: upload, the dispatch loop, download.
 
+use std::sync::Arc;
+
 use super::adapter::MOST_BINDINGS;
 use super::executable::{Ready, Sizes, Step};
 use super::gpu::lock;
 use super::memory::Place;
+use super::pool::Pool;
 use super::queue::SCALAR_BYTES;
 use super::transfer::Download;
 use super::{Error, Executable, Runtime, STATS, Storage};
@@ -41,6 +44,19 @@ pub(super) struct Leases {
 }
 
 impl Leases {
+    fn new(pool: &Arc<Pool>, ready: &Ready, call: &Call) -> Result<Self, Error> {
+        let for_argument = |argument: &Argument| match argument {
+            Argument::Resident(..) => Ok(None),
+            _ => pool.lease(argument.bytes()).map(Some),
+        };
+        let workspace = ready.workspace_bytes.iter().map(|bytes| pool.lease(*bytes));
+        Ok(Self {
+            skipped: 0,
+            workspace: workspace.collect::<Result<_, _>>()?,
+            arguments: call.arguments.iter().map(for_argument).collect::<Result<_, _>>()?,
+        })
+    }
+
     pub fn storages<'a>(&'a self, call: &Call<'a>, setup: &'a [Storage]) -> Storages<'a> {
         let arguments = call.arguments.iter().zip(&self.arguments).map(|pair| match pair {
             (Argument::Resident(storage, _), _) => *storage,
@@ -84,8 +100,13 @@ impl Runtime {
     ) -> Result<Leases, Error> {
         let (program, mut setup) = (&executable.program, lock(&executable.setup));
         check(program, ready, call)?;
-        let mut leases = self.lease(ready, call)?;
-        if setup.prepare(&call.arguments, &ready.setup_bytes, &self.pool)? {
+        for argument in &call.arguments {
+            if let Argument::Resident(storage, _) = argument {
+                self.gpu.check_owner(storage.owner)?;
+            }
+        }
+        let mut leases = self.with_room(|pool| Leases::new(pool, ready, call))?;
+        if self.with_room(|pool| setup.prepare(&call.arguments, &ready.setup_bytes, pool))? {
             leases.skipped = ready.steps.partition_point(|step| step.kernel < program.setup);
         }
         let storages = leases.storages(call, &setup.results);
@@ -108,7 +129,7 @@ impl Runtime {
             let step = &ready.steps[number];
             step.encode(self.queue.pass(), &group, scalars);
             self.queue.hold(step.pages.iter().map(|&(at, page)| &storages.at(at).pages[page]));
-            self.queue.count(ready.plan.kernels[step.kernel].dispatches[step.dispatch].work)?;
+            self.queue.count(step.work)?;
         }
 
         STATS.dispatches.add((ready.steps.len() - leases.skipped) as u64);
@@ -124,22 +145,6 @@ impl Runtime {
             self.finish(downloads)?;
         }
         Ok(leases)
-    }
-
-    fn lease(&self, ready: &Ready, call: &Call) -> Result<Leases, Error> {
-        let for_argument = |argument: &Argument| match argument {
-            Argument::Resident(..) => Ok(None),
-            _ => self.pool.lease(argument.bytes()).map(Some),
-        };
-        Ok(Leases {
-            skipped: 0,
-            workspace: ready
-                .workspace_bytes
-                .iter()
-                .map(|bytes| self.pool.lease(*bytes))
-                .collect::<Result<_, _>>()?,
-            arguments: call.arguments.iter().map(for_argument).collect::<Result<_, _>>()?,
-        })
     }
 
     /// The bind group of a step, which in the steady state is one that it has.

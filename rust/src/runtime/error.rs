@@ -30,10 +30,18 @@ pub enum Error {
     #[error("ZeroDivisionError: an integer was divided by zero. Fix: check the divisor.")]
     DivisionByZero,
     #[error(
-        "The GPU ran out of memory for {wanted} more bytes, with {held} held. \
-         Fix: use a smaller batch or model, or free other GPU memory."
+        "The GPU ran out of memory for {wanted} more bytes, with {held} held{}. \
+         Fix: use a smaller batch or model, or free other GPU memory.",
+        limit.map_or(String::new(), |bytes| format!(" and TORCH_WEBGPU_MEMORY_LIMIT at {bytes}"))
     )]
-    OutOfMemory { wanted: u64, held: u64 },
+    OutOfMemory { wanted: u64, held: u64, limit: Option<u64> },
+    #[error(
+        "The GPU was lost, as when its driver resets, and with it all that it held. \
+         Fix: create or load the tensors and models that were on it again."
+    )]
+    Lost,
+    #[error("The wait for the GPU was interrupted. Fix: call again.")]
+    Interrupted,
     #[error("The adapter cannot time dispatches. Fix: profile on one with timestamp queries.")]
     NoTimestamps,
     #[error(

@@ -9,6 +9,8 @@ use super::transfer::Download;
 use super::{Error, Runtime};
 
 pub struct Event {
+    /// The id of its device.
+    owner: u64,
     submission: Option<wgpu::SubmissionIndex>,
     passed: Arc<AtomicBool>,
     ticks: Option<wgpu::Buffer>,
@@ -26,10 +28,11 @@ impl Runtime {
         let passed = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&passed);
         self.gpu.queue.on_submitted_work_done(move || flag.store(true, Ordering::Release));
-        Ok(Event { submission, passed, ticks })
+        Ok(Event { owner: self.gpu.id, submission, passed, ticks })
     }
 
     pub fn has_passed(&self, event: &Event, wait: bool) -> Result<bool, Error> {
+        self.gpu.check_owner(event.owner)?;
         if wait {
             return self.gpu.wait(event.submission.clone()).map(|()| true);
         }
@@ -41,6 +44,7 @@ impl Runtime {
     pub fn seconds_between(&mut self, start: &Event, end: &Event) -> Result<f64, Error> {
         let mut ticks = [0u64; 2];
         let pairs = [start, end].into_iter().zip(&mut ticks).map(|(event, ticks)| {
+            self.gpu.check_owner(event.owner)?;
             let source = event.ticks.as_ref().ok_or(Error::NoTimestamps)?;
             Ok(Download { source, target: bytemuck::bytes_of_mut(ticks) })
         });

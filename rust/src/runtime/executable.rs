@@ -11,7 +11,7 @@ use super::pipelines::Pipeline;
 use super::queue::UNIFORM_ALIGNMENT;
 use super::setup::Setup;
 use super::{Effort, Error, Runtime};
-use crate::codegen::{Binding, Overrides, Plan};
+use crate::codegen::{Binding, Overrides, Plan, Work};
 use crate::ir::Program;
 
 /// How many sets of sizes a program keeps ready, or more as long as they hold few kernels.
@@ -38,6 +38,8 @@ struct Kept {
     /// Each with the time of its last use.
     plans: HashMap<Sizes, (u64, Ready)>,
     clock: u64,
+    /// The id of the device that they are for.
+    owner: u64,
 }
 
 /// A program at one set of sizes.
@@ -57,6 +59,7 @@ pub(super) struct Step {
     pub dispatch: usize,
     pub pipeline: Arc<Pipeline>,
     pub grid: [u32; 2],
+    pub work: Work,
     pub parameters: std::ops::Range<u64>,
     pub pages: Vec<(Place, usize)>,
     pub takes_scalars: bool,
@@ -101,7 +104,11 @@ impl Executable {
         sizes: Sizes,
         work: impl FnOnce(&mut Runtime, &mut Ready) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let Kept { plans, clock } = &mut *lock(&self.ready);
+        let Kept { plans, clock, owner } = &mut *lock(&self.ready);
+        if std::mem::replace(owner, runtime.gpu.id) != runtime.gpu.id {
+            plans.clear();
+            *lock(&self.setup) = Setup::new(&self.program);
+        }
         *clock += 1;
         if let Some((used, ready)) = plans.get_mut(&sizes) {
             *used = *clock;
@@ -128,23 +135,26 @@ impl Ready {
             for ((number, dispatch), pipeline) in
                 planned.dispatches.iter().enumerate().zip(&mut pipelines)
             {
-                let parameters = offsets.entry(&dispatch.parameters).or_insert_with(|| {
-                    let start = words.len();
-                    words.extend(dispatch.parameters.iter().flat_map(|word| word.to_le_bytes()));
-                    words.resize(words.len().next_multiple_of(UNIFORM_ALIGNMENT), 0);
-                    start as u64..words.len() as u64
-                });
                 let place = |&(slot, page)| (memory.place(program, kernel, slot), page as usize);
-                steps.push(Step {
-                    kernel,
-                    dispatch: number,
-                    pipeline,
-                    grid: dispatch.grid,
-                    parameters: parameters.clone(),
-                    pages: dispatch.pages.iter().map(place).collect(),
-                    takes_scalars: dispatch.shader.bindings.contains(&Binding::Scalars),
-                    groups: HashMap::new(),
-                });
+                for (values, grid, work) in dispatch.bursts() {
+                    let parameters = offsets.entry(values).or_insert_with_key(|values| {
+                        let start = words.len();
+                        words.extend(values.iter().flat_map(|word| word.to_le_bytes()));
+                        words.resize(words.len().next_multiple_of(UNIFORM_ALIGNMENT), 0);
+                        start as u64..words.len() as u64
+                    });
+                    steps.push(Step {
+                        kernel,
+                        dispatch: number,
+                        pipeline: Arc::clone(&pipeline),
+                        grid,
+                        work,
+                        parameters: parameters.clone(),
+                        pages: dispatch.pages.iter().map(place).collect(),
+                        takes_scalars: dispatch.shader.bindings.contains(&Binding::Scalars),
+                        groups: HashMap::new(),
+                    });
+                }
             }
         }
         let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;

@@ -1,5 +1,6 @@
 //! An open device, with wgpu's errors turned from panics into values.
 
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,14 +9,20 @@ use crate::codegen::Capabilities;
 
 /// How long a wait polls before it sleeps. Waking up takes a good part of a small model's time.
 const SPIN: Duration = Duration::from_millis(10);
+/// How long it then sleeps before it asks whether it was interrupted.
+const NAP: Duration = Duration::from_millis(50);
 
 pub(super) struct Gpu {
+    /// Tells it from a device that was lost before it.
+    pub id: u64,
+    pub is_interrupted: Option<fn() -> bool>,
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub capabilities: Capabilities,
     pub summary: AdapterSummary,
     /// The first error since the last [`Gpu::check`].
     error: Arc<Mutex<Option<String>>>,
+    is_lost: Arc<AtomicBool>,
 }
 
 /// Locks even after a panic elsewhere: everything behind the runtime's locks stays usable.
@@ -35,10 +42,31 @@ impl Gpu {
         device.on_uncaptured_error(Arc::new(move |found: wgpu::Error| {
             lock(&slot).get_or_insert(found.to_string());
         }));
-        Self { device, queue, capabilities, summary, error }
+        let is_lost = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&is_lost);
+        device.set_device_lost_callback(move |_, _| flag.store(true, Relaxed));
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let id = OPENED.fetch_add(1, Relaxed);
+        Self { id, is_interrupted: None, device, queue, capabilities, summary, error, is_lost }
+    }
+
+    /// Waits, since wgpu may report a loss only once the device is idle.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Relaxed) || {
+            drop(self.device.poll(wgpu::PollType::wait_indefinitely()));
+            self.is_lost.load(Relaxed)
+        }
+    }
+
+    /// An error unless `owner` is this device's id.
+    pub fn check_owner(&self, owner: u64) -> Result<(), Error> {
+        if owner == self.id { Ok(()) } else { Err(Error::Lost) }
     }
 
     pub fn check(&self) -> Result<(), Error> {
+        if self.is_lost.load(Relaxed) {
+            return Err(Error::Lost);
+        }
         lock(&self.error).take().map_or(Ok(()), |cause| Err(Error::Device(cause)))
     }
 
@@ -47,10 +75,15 @@ impl Gpu {
         self.check()?;
         let (started, may_spin) = (Instant::now(), !self.summary.software);
         loop {
-            let timeout = (may_spin && started.elapsed() < SPIN).then_some(Duration::ZERO);
+            let spins = may_spin && started.elapsed() < SPIN;
+            let timeout = Some(if spins { Duration::ZERO } else { NAP });
             let submission_index = submission_index.clone();
             match self.device.poll(wgpu::PollType::Wait { submission_index, timeout }) {
-                Err(wgpu::PollError::Timeout) => std::hint::spin_loop(),
+                Err(wgpu::PollError::Timeout) if spins => std::hint::spin_loop(),
+                Err(wgpu::PollError::Timeout) if self.is_interrupted.is_some_and(|ask| ask()) => {
+                    return Err(Error::Interrupted);
+                }
+                Err(wgpu::PollError::Timeout) => self.check()?,
                 result => return result.map_err(Error::device).and_then(|_| self.check()),
             }
         }
@@ -70,7 +103,8 @@ impl Gpu {
             mapped_at_creation: usage.contains(wgpu::BufferUsages::MAP_WRITE),
         });
         if pollster::block_on(scope.pop()).is_some() {
-            return Err(Error::OutOfMemory { wanted: size, held: STATS.bytes_allocated.get() });
+            let held = STATS.bytes_allocated.get();
+            return Err(Error::OutOfMemory { wanted: size, held, limit: None });
         }
         STATS.buffers_created.add(1);
         self.check().map(|()| buffer)

@@ -61,6 +61,13 @@ pub struct Runtime {
     may_have_faulted: bool,
 }
 
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        // Storages that outlive it keep the pool alive.
+        self.pool.empty();
+    }
+}
+
 impl Runtime {
     pub fn open(settings: &Settings) -> Result<Self, Error> {
         use wgpu::BufferUsages as Usage;
@@ -72,7 +79,7 @@ impl Runtime {
                 (&gpu.summary, &gpu.capabilities),
             ),
             waiting_since: Instant::now(),
-            pool: Arc::new(Pool::new(Arc::clone(&gpu))),
+            pool: Arc::new(Pool::new(Arc::clone(&gpu), settings.memory_limit)),
             pipelines: Pipelines::new(settings.checked),
             transfers: Transfers::new(&gpu)?,
             queue: Queue::new(Arc::clone(&gpu))?,
@@ -91,19 +98,43 @@ impl Runtime {
     }
 
     /// Room for a result that stays on the GPU. It returns to the pool when dropped.
-    pub fn allocate(&self, bytes: u64) -> Result<Storage, Error> {
-        self.pool.lease(bytes)
+    pub fn allocate(&mut self, bytes: u64) -> Result<Storage, Error> {
+        self.with_room(|pool| pool.lease(bytes))
+    }
+
+    /// Runs `allocate`, and if memory is short, again once all that is idle has been freed.
+    fn with_room<T>(
+        &mut self,
+        mut allocate: impl FnMut(&Arc<Pool>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match allocate(&self.pool) {
+            Err(Error::OutOfMemory { .. }) => {
+                self.empty_cache().and_then(|()| allocate(&self.pool))
+            }
+            result => result,
+        }
+    }
+
+    /// After a loss nothing on this device works any more, and a new runtime must take over.
+    pub fn is_lost(&self) -> bool {
+        self.gpu.is_lost()
+    }
+
+    /// Destroys the device, as a driver's reset would.
+    pub fn lose_device(&mut self) {
+        self.gpu.device.destroy();
     }
 
     /// A copy of `bytes` that stays on the GPU, and is freed when dropped.
     pub fn upload(&mut self, bytes: &[u8]) -> Result<Storage, Error> {
-        let storage = self.pool.dedicated(bytes.len() as u64)?;
+        let storage = self.with_room(|pool| pool.dedicated(bytes.len() as u64))?;
         self.write(&storage, bytes)?;
         Ok(storage)
     }
 
     /// Queues a copy of `bytes` into the start of `storage`.
     pub fn write(&mut self, storage: &Storage, bytes: &[u8]) -> Result<(), Error> {
+        self.gpu.check_owner(storage.owner)?;
         let len = bytes.len() as u64;
         // A copy moves whole words, so it must not end inside one that holds other data.
         if len != storage.bytes() && (len > storage.bytes() || !len.is_multiple_of(4)) {
@@ -115,6 +146,7 @@ impl Runtime {
 
     /// Waits, and fills `bytes` from the start of `storage`.
     pub fn read(&mut self, storage: &Storage, bytes: &mut [u8]) -> Result<(), Error> {
+        self.gpu.check_owner(storage.owner)?;
         if bytes.len() as u64 > storage.bytes() {
             return Err(Error::Arguments(format!("{} bytes cannot be read there", bytes.len())));
         }
@@ -144,11 +176,12 @@ impl Runtime {
 
     fn finish(&mut self, downloads: Vec<Download>) -> Result<(), Error> {
         let mut faults = 0;
-        let flag = std::mem::take(&mut self.may_have_faulted).then(|| Download {
+        let flag = self.may_have_faulted.then(|| Download {
             source: &self.faults,
             target: bytemuck::bytes_of_mut(&mut faults),
         });
         self.transfers.finish(&mut self.queue, flag.into_iter().chain(downloads).collect())?;
+        self.may_have_faulted = false;
         self.pool.trim();
         if faults != 0 {
             self.queue.encoder().clear_buffer(&self.faults, 0, None);

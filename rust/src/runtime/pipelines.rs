@@ -11,6 +11,9 @@ use super::progress::Progress;
 use super::{DiskCache, Error, Gpu, STATS};
 use crate::codegen::{Binding, Shader};
 
+/// Past this many that no program holds, the older half of them is dropped.
+const MOST_KEPT: usize = 512;
+
 pub(super) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
@@ -20,14 +23,15 @@ pub(super) struct Pipeline {
 
 pub(super) struct Pipelines {
     compiled: HashMap<Shader, Arc<Pipeline>>,
-    /// How many [`Pipelines::take_new`] has returned.
+    /// How many were ever compiled, and how many of them [`Pipelines::take_new`] has seen.
+    count: usize,
     reported: usize,
     checked: bool,
 }
 
 impl Pipelines {
     pub fn new(checked: bool) -> Self {
-        Self { compiled: HashMap::new(), reported: 0, checked }
+        Self { compiled: HashMap::new(), count: 0, reported: 0, checked }
     }
 
     /// The pipeline of each shader.
@@ -37,6 +41,7 @@ impl Pipelines {
         shaders: &[&Shader],
         since: Instant,
     ) -> Result<Vec<Arc<Pipeline>>, Error> {
+        self.shrink();
         // A repeated layer's dispatches are one object, so most need not even be hashed.
         let distinct: HashMap<*const Shader, &Shader> =
             shaders.iter().map(|s| (std::ptr::from_ref(*s), *s)).collect();
@@ -48,7 +53,8 @@ impl Pipelines {
             let results: Vec<_> = results.inspect(|_| progress.advance()).collect();
             for (shader, result) in results {
                 let (pipeline, layout) = result?;
-                let number = self.compiled.len();
+                let number = self.count;
+                self.count += 1;
                 self.compiled
                     .insert(shader.clone(), Arc::new(Pipeline { pipeline, layout, number }));
                 STATS.pipelines_compiled.add(1);
@@ -59,8 +65,20 @@ impl Pipelines {
         Ok(shaders.iter().map(|shader| Arc::clone(found[&std::ptr::from_ref(*shader)])).collect())
     }
 
+    fn shrink(&mut self) {
+        let is_idle = |pipeline: &&Arc<Pipeline>| Arc::strong_count(pipeline) == 1;
+        if self.compiled.len() > MOST_KEPT
+            && self.compiled.values().filter(is_idle).count() > MOST_KEPT
+        {
+            let mut idle: Vec<_> =
+                self.compiled.values().filter(is_idle).map(|p| p.number).collect();
+            let oldest_kept = *idle.select_nth_unstable(MOST_KEPT / 2).1;
+            self.compiled.retain(|_, each| !is_idle(&&*each) || each.number >= oldest_kept);
+        }
+    }
+
     pub fn take_new(&mut self) -> Vec<String> {
-        let reported = std::mem::replace(&mut self.reported, self.compiled.len());
+        let reported = std::mem::replace(&mut self.reported, self.count);
         let new = self.compiled.iter().filter(|(_, pipeline)| pipeline.number >= reported);
         new.map(|(shader, _)| shader.wgsl.clone()).collect()
     }

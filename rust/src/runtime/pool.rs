@@ -31,6 +31,8 @@ impl Drop for Page {
 pub struct Storage {
     pub(super) pages: Vec<Arc<Page>>,
     bytes: u64,
+    /// The id of its device.
+    pub(super) owner: u64,
     pool: Option<Arc<Pool>>,
     version: AtomicU64,
 }
@@ -41,8 +43,8 @@ fn next_version() -> u64 {
 }
 
 impl Storage {
-    fn new(pages: Vec<Arc<Page>>, bytes: u64, pool: Option<Arc<Pool>>) -> Self {
-        Self { pages, bytes, pool, version: AtomicU64::new(next_version()) }
+    fn new(pages: Vec<Arc<Page>>, bytes: u64, gpu: &Gpu, pool: Option<Arc<Pool>>) -> Self {
+        Self { pages, bytes, owner: gpu.id, pool, version: AtomicU64::new(next_version()) }
     }
 
     /// No other storage has it, and every write changes it.
@@ -69,6 +71,7 @@ impl Drop for Storage {
 
 pub(super) struct Pool {
     gpu: Arc<Gpu>,
+    limit: Option<u64>,
     state: Mutex<State>,
 }
 
@@ -92,13 +95,13 @@ pub(super) fn size_class(bytes: u64) -> u64 {
 }
 
 impl Pool {
-    pub fn new(gpu: Arc<Gpu>) -> Self {
-        Self { gpu, state: Mutex::default() }
+    pub fn new(gpu: Arc<Gpu>, limit: Option<u64>) -> Self {
+        Self { gpu, limit, state: Mutex::default() }
     }
 
     /// Storage that comes from the pool and returns to it.
     pub fn lease(self: &Arc<Self>, bytes: u64) -> Result<Storage, Error> {
-        let mut storage = Storage::new(Vec::new(), bytes, Some(Arc::clone(self)));
+        let mut storage = Storage::new(Vec::new(), bytes, &self.gpu, Some(Arc::clone(self)));
         for size in self.page_sizes(bytes).map(size_class) {
             let mut state = lock(&self.state);
             let page = state.take(size).map_or_else(|| self.create(size, &mut state), Ok)?;
@@ -116,7 +119,7 @@ impl Pool {
         let create =
             |size: u64| self.create(size.max(1).next_multiple_of(16), &mut lock(&self.state));
         let pages = self.page_sizes(bytes).map(create).collect::<Result<_, _>>()?;
-        Ok(Storage::new(pages, bytes, None))
+        Ok(Storage::new(pages, bytes, &self.gpu, None))
     }
 
     /// Marks a wait for the GPU, and frees the longest-idle buffers that exceed the bound.
@@ -147,12 +150,12 @@ impl Pool {
     fn create(&self, size: u64, state: &mut State) -> Result<Arc<Page>, Error> {
         use wgpu::BufferUsages as Usage;
         state.shrink();
-        let create =
-            || self.gpu.create_buffer(size, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
-        let buffer = create().or_else(|_| {
-            state.shrink_to(0);
-            self.gpu.wait(None).and_then(|()| create())
-        })?;
+        let (held, limit) = (STATS.bytes_allocated.get(), self.limit);
+        if limit.is_some_and(|limit| held + size > limit) {
+            return Err(Error::OutOfMemory { wanted: size, held, limit });
+        }
+        let buffer =
+            self.gpu.create_buffer(size, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
         STATS.bytes_allocated.add(size);
         state.clock += 1;
         Ok(Arc::new(Page { id: state.clock, buffer }))

@@ -57,7 +57,7 @@ impl Runtime {
                 schedule: dispatch.schedule.clone(),
                 seconds,
                 wgsl: dispatch.shader.wgsl.clone(),
-                work: dispatch.work,
+                work: step.work,
             }
         };
         Ok(ready.steps.iter().zip(seconds).map(describe).collect())

@@ -14,10 +14,8 @@ use crate::ir::Program;
 /// encodes the rest, and each next one twice as many.
 const FIRST_SUBMIT: usize = 8;
 const LARGEST_SUBMIT: usize = 64;
-/// Likewise for a submit's [`Work::cost`], from each wait on. The most is well under a second on a
-/// slow GPU, whose watchdog would reset it after two.
+/// Likewise for a submit's [`Work::cost`], from each wait on, up to a part of the longest work.
 const FIRST_COST: u64 = 1 << 31;
-const LARGEST_COST: u64 = 1 << 36;
 /// How many submits the host may be ahead, which bounds the memory that they hold.
 const MOST_IN_FLIGHT: usize = 32;
 
@@ -101,10 +99,11 @@ impl Queue {
     /// Counts the dispatch that was just encoded, and submits if the batch is full.
     pub fn count(&mut self, work: Work) -> Result<(), Error> {
         (self.dispatches, self.cost) = (self.dispatches + 1, self.cost + work.cost());
-        if self.dispatches >= self.batch_size || self.cost >= self.batch_cost {
+        let most = self.batch_cost.min(self.gpu.capabilities.longest_work / 4);
+        if self.dispatches >= self.batch_size || self.cost >= most {
             self.submit()?;
             self.batch_size = LARGEST_SUBMIT.min(2 * self.batch_size);
-            self.batch_cost = LARGEST_COST.min(2 * self.batch_cost);
+            self.batch_cost = 2 * most;
         }
         Ok(())
     }

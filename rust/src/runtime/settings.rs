@@ -1,4 +1,4 @@
-//! What the environment says about the adapter, the autotuner and the disk cache.
+//! What the environment says about the adapter, its memory, the autotuner and the disk cache.
 
 use std::env::var_os;
 use std::path::PathBuf;
@@ -14,10 +14,16 @@ pub struct Settings {
     /// `None` tunes on a real GPU only.
     pub autotune: Option<bool>,
     pub cache_folder: Option<PathBuf>,
+    /// The most bytes of GPU memory for tensors.
+    pub memory_limit: Option<u64>,
+    /// Asked now and then during a long wait, which it may end.
+    pub is_interrupted: Option<fn() -> bool>,
     /// Keeps wgpu's own bounds checks in shaders. For tests.
     pub checked: bool,
     /// Shrinks pages, so that tests reach paging with small buffers.
     pub page_bytes: Option<u64>,
+    /// Likewise for the work that is split across submits.
+    pub longest_work: Option<u64>,
 }
 
 impl Settings {
@@ -30,6 +36,9 @@ impl Settings {
                 .unwrap_or(false),
             autotune: choice("TORCH_WEBGPU_AUTOTUNE", switch, "1 or 0")?,
             cache_folder: cache_folder(),
+            memory_limit: bytes("TORCH_WEBGPU_MEMORY_LIMIT")?,
+            is_interrupted: None,
+            longest_work: read("_TORCH_WEBGPU_LONGEST_WORK").and_then(|value| value.parse().ok()),
             checked: read("_TORCH_WEBGPU_CHECKED").is_some(),
             page_bytes: read("_TORCH_WEBGPU_PAGE_BYTES").and_then(|value| value.parse().ok()),
         })
@@ -52,6 +61,23 @@ fn choice(
         }
         value => Ok(value.map(|value| yes.contains(&value.as_str()))),
     }
+}
+
+fn bytes(name: &'static str) -> Result<Option<u64>, Error> {
+    let Some(value) = read(name) else { return Ok(None) };
+    let valid = "a number with one of the units B, KB, MB, GB, KiB, MiB and GiB, such as 1.5GiB";
+    parse_bytes(&value).map(Some).ok_or(Error::Setting { name, value, valid })
+}
+
+fn parse_bytes(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let (base, power) = match unit.strip_suffix("ib").filter(|prefix| !prefix.is_empty()) {
+        Some(prefix) => (1024f64, prefix),
+        None => (1000f64, unit.strip_suffix('b')?),
+    };
+    let power = ["", "k", "m", "g"].iter().position(|prefix| *prefix == power)?;
+    let bytes = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
+    (bytes >= 1.0).then_some(bytes as u64)
 }
 
 fn cache_folder() -> Option<PathBuf> {

@@ -96,8 +96,9 @@ impl Transfers {
                 self.uploads[0].1 = queue.last_submission();
                 self.uploads.rotate_left(1);
             }
-            if let Some(submission) = self.uploads[0].1.take() {
+            if let Some(submission) = self.uploads[0].1.clone() {
                 queue.gpu.wait(Some(submission))?;
+                self.uploads[0].1 = None;
             }
             queue.staging = Some(self.uploads[0].0.clone());
         }

@@ -12,7 +12,7 @@ use super::access::Usage;
 use super::lanes::{Lanes, Pattern, WIDTH};
 use super::shader::Code;
 use super::task::{Operand, Task};
-use super::{Capabilities, paging, scalar};
+use super::{Capabilities, Work, paging, scalar};
 use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
 
 /// A place in the iteration space. Every coordinate is in range: a thread past the end works on
@@ -71,6 +71,7 @@ pub struct Emitter<'a> {
     globals: Vec<String>,
     parameters: Vec<Dim>,
     grid: [Dim; 2],
+    work: Work,
     usage: Vec<Usage>,
     /// Each operand that a task accesses, with the pages that it reaches.
     reached: Vec<Option<(Operand, BTreeSet<u32>)>>,
@@ -92,6 +93,7 @@ impl<'a> Emitter<'a> {
             globals: Vec::new(),
             parameters: Vec::new(),
             grid: [Dim::ZERO; 2],
+            work: Work::of(tasks.iter().copied()),
             usage: vec![Usage::default(); operands],
             reached: vec![None; operands],
             has_float64: false,

@@ -5,11 +5,15 @@ use std::collections::BTreeSet;
 use super::Emitter;
 use crate::codegen::access::{Accessors, bound_pages};
 use crate::codegen::shader::Code;
-use crate::codegen::{Binding, Dispatch, MAX_ELEMENTS, Shader, Work, prelude};
+use crate::codegen::{Binding, Dispatch, MAX_ELEMENTS, Shader, prelude};
 use crate::ir::{Dim, Program};
 
 /// The most workgroups along one dimension of a grid.
 const GRID_LIMIT: u32 = 65_535;
+
+fn first_row() -> Dim {
+    Dim::dynamic(0, "first row", 1)
+}
 
 /// One of several tasks in a module.
 pub(super) struct Part {
@@ -27,7 +31,9 @@ impl Emitter<'_> {
             parts.push(Part { groups, subgroups });
             return [0, 0];
         }
-        let height = groups.div_ceil(GRID_LIMIT).max(Dim::ONE);
+        let bursts = self.work.cost().div_ceil(self.capabilities.longest_work) as i64;
+        let bursts = bursts.min(groups.value).clamp(1, GRID_LIMIT.into());
+        let height = groups.div_ceil(GRID_LIMIT).max(Dim::fixed(bursts));
         let width = (groups + height - Dim::ONE).div_floor(height).unwrap_or(Dim::ONE);
         let builtins = if subgroups {
             "@builtin(subgroup_id) subgroup: u32, @builtin(subgroup_size) subgroup_size: u32, \
@@ -44,7 +50,8 @@ impl Emitter<'_> {
             self.code.line("let group = workgroup.x;");
         } else {
             let (width, groups) = (self.size(width), self.size(groups));
-            self.code.line(format!("let group = workgroup.y * {width} + workgroup.x;"));
+            let row = self.shifted("workgroup.y", if bursts > 1 { first_row() } else { Dim::ZERO });
+            self.code.line(format!("let group = {row} * {width} + workgroup.x;"));
             self.code.line(format!("if group >= {groups} {{ return; }}"));
         }
         self.grid = [width, height];
@@ -74,7 +81,7 @@ impl Emitter<'_> {
         Some(grid)
     }
 
-    pub fn finish(mut self, schedule: String, grid: [u32; 2], work: Work) -> Dispatch {
+    pub fn finish(mut self, schedule: String, grid: [u32; 2]) -> Dispatch {
         let mut declared =
             vec![(Binding::Parameters, "var<uniform> parameters: Parameters;".to_owned())];
         if self.code.text.contains("scalars[") {
@@ -143,8 +150,9 @@ impl Emitter<'_> {
             pages,
             parameters: [0].into_iter().chain(sizes).collect(),
             grid,
+            first_row: self.parameters.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
             dims: (self.parameters, self.grid),
-            work,
+            work: self.work,
         }
     }
 }

@@ -20,13 +20,13 @@ use std::mem::discriminant;
 use super::emitter::Emitter;
 use super::schedule::Schedule;
 use super::task::Task;
-use super::{Binding, Capabilities, Dispatch, Work};
+use super::{Binding, Capabilities, Dispatch};
 
 pub fn emit(task: &Task, schedule: Schedule, capabilities: &Capabilities) -> Dispatch {
     let laid_out = as_laid_out(task, &schedule);
     let mut emitter = Emitter::new(&[&laid_out], capabilities);
     let grid = lay_out(&mut emitter, &laid_out, &schedule, capabilities);
-    emitter.finish(schedule.to_string(), grid, Work::of([task]))
+    emitter.finish(schedule.to_string(), grid)
 }
 
 /// One dispatch for several independent tasks, if their workgroups are alike and the bindings
@@ -52,11 +52,7 @@ pub fn emit_together(tasks: &[(Task, Schedule)], capabilities: &Capabilities) ->
         lay_out(&mut emitter, task, &schedule, capabilities);
     }
     let grid = emitter.call_parts(threads)?;
-    let dispatch = emitter.finish(
-        format!("{lead}, in {} parts", tasks.len()),
-        grid,
-        Work::of(tasks.iter().map(|pair| &pair.0)),
-    );
+    let dispatch = emitter.finish(format!("{lead}, in {} parts", tasks.len()), grid);
     let faults = usize::from(dispatch.shader.bindings.contains(&Binding::Faults));
     (dispatch.pages.len() + faults <= capabilities.bindings).then_some(dispatch)
 }
