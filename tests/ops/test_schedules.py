@@ -123,7 +123,7 @@ def test_attention_tiles(sizes, tile, outputs, depth, segment):
 
 
 @pytest.mark.parametrize(
-    ("queries", "keys", "width", "segment"), [(1, 300, 64, 999), (3, 77, 71, 32), (2, 3, 1, 999)]
+    ("queries", "keys", "width", "segment"), [(1, 300, 64, 999), (3, 77, 71, 32), (2, 65, 1, 999)]
 )
 def test_attention_by_rows(queries, keys, width, segment):
     def fn(query, key, value, mask):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -59,12 +60,26 @@ class _Sized:
 
     def __init__(self, inputs: list[Layout], outputs: list[Layout]) -> None:
         self.inputs, self.outputs = inputs, outputs
-        is_direct = [layout.home is _DEVICE and layout.nbytes > 0 for layout in inputs]
-        #: The inputs whose address is all that a program needs, and the others.
-        self.direct = [number for number, flag in enumerate(is_direct) if flag]
-        self.others = [number for number, flag in enumerate(is_direct) if not flag]
-        #: Whether the direct ones are laid out as in an earlier call that had to copy none.
-        self.are_as_before: Callable[..., bool] = lambda *tensors: False
+        homes = [layout.home if layout.nbytes else None for layout in inputs]
+        #: The numbers of the many inputs that are bound together, and those of the others.
+        self.home = _DEVICE if _DEVICE in homes else _WEIGHT
+        self.many = [number for number, home in enumerate(homes) if home is self.home]
+        self.others = [number for number, home in enumerate(homes) if home is not self.home]
+        self._kinds = tuple((inputs[n].dtype, inputs[n].nbytes) for n in self.many)
+        self._are_as_before: Callable[..., bool] = lambda *tensors: False
+
+    def remember(self, many: Sequence[torch.Tensor]) -> None:
+        """Notes how those inputs were laid out in a call that had to copy none."""
+        strides = (self.inputs[number].strides for number in self.many)
+        if self.home is _DEVICE or all(map(operator.eq, map(torch.Tensor.stride, many), strides)):
+            self._are_as_before = alike(many)
+
+    def bind_together(self, many: Sequence[torch.Tensor]) -> Sequence[Buffer] | None:
+        if not self._are_as_before(*many):
+            return None
+        if self.home is _DEVICE:
+            return list(map(torch.Tensor.data_ptr, many))
+        return weights.find_all(many, self._kinds)
 
 
 class CompiledGraph:
@@ -133,16 +148,17 @@ class CompiledGraph:
         self, inputs: list[torch.Tensor], sized: _Sized, copies: list[torch.Tensor]
     ) -> tuple[list[Buffer], Sequence[tuple[torch.Tensor, torch.Tensor]]]:
         """The buffer of each input, and what `_separate` returns."""
-        direct, written = [inputs[number] for number in sized.direct], self._written
-        if sized.are_as_before(*direct) and not (written and _are_shared(written, inputs)):
-            buffers: list[Buffer] = list(map(torch.Tensor.data_ptr, direct))
+        many, written = [inputs[number] for number in sized.many], self._written
+        together = sized.bind_together(many)
+        if together is not None and not (written and _are_shared(written, inputs)):
+            buffers = list(together)
             for number in sized.others:
                 buffers.insert(number, _input(inputs[number], sized.inputs[number], copies))
             return buffers, ()
         write_backs = self._separate(inputs, sized.inputs) if written else ()
         buffers = [_input(*pair, copies) for pair in zip(inputs, sized.inputs, strict=True)]
-        if direct and not (copies or write_backs):
-            sized.are_as_before = alike(direct)
+        if many and not (copies or write_backs):
+            sized.remember(many)
         return buffers, write_backs
 
     def _separate(

@@ -7,7 +7,7 @@ record a storage, for all graphs, so that the graph that renews a mark hides not
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 
@@ -16,6 +16,9 @@ from .._torch_private import address, is_unwritten, storage_identity, watch_for_
 
 #: For each watched storage, the GPU's copy of each part of it, by offset, dtype and length.
 _copies: dict[int, dict[Hashable, _native.Storage]] = {}
+#: What `find_all` found, until any copy changes.
+_lists: dict[Hashable, list[_native.Storage]] = {}
+MOST_LISTS = 64
 _renewing = threading.Lock()
 
 
@@ -25,8 +28,10 @@ def invalidate() -> None:
     Call this after a write that PyTorch cannot see: one through a NumPy array, a DLPack capsule or
     a pointer that was taken before the model's last call.
     """
-    for copies in list(_copies.values()):
-        copies.clear()
+    with _renewing:
+        _lists.clear()
+        for copies in list(_copies.values()):
+            copies.clear()
 
 
 def find(tensor: torch.Tensor, nbytes: int) -> _native.Storage | None:
@@ -34,6 +39,26 @@ def find(tensor: torch.Tensor, nbytes: int) -> _native.Storage | None:
     if is_unwritten(tensor) and (copies := _copies.get(storage_identity(tensor))):
         return copies.get((tensor.storage_offset(), tensor.dtype, nbytes))
     return None
+
+
+def find_all(
+    tensors: Sequence[torch.Tensor], kinds: tuple[tuple[torch.dtype, int], ...]
+) -> list[_native.Storage] | None:
+    """As `find` for each tensor, which has the dtype and the bytes in `kinds`, but much faster."""
+    if not all(map(is_unwritten, tensors)):
+        return None
+    key = (*map(storage_identity, tensors), *map(torch.Tensor.storage_offset, tensors), kinds)
+    if (known := _lists.get(key)) is not None:
+        return known
+    with _renewing:
+        each = (find(tensor, nbytes) for tensor, (_, nbytes) in zip(tensors, kinds, strict=True))
+        found = [storage for storage in each if storage is not None]
+        if len(found) < len(tensors):
+            return None
+        if len(_lists) >= MOST_LISTS:
+            _lists.clear()
+        _lists[key] = found
+        return found
 
 
 def keep_rearranged(
@@ -59,13 +84,19 @@ def _upload(
     if nbytes == 0 or tensor.is_shared():
         return None
     with _renewing:
+        _lists.clear()
         if not is_unwritten(tensor):
             _copies.get(storage_identity(tensor), {}).clear()
             watch_for_writes(tensor)
         identity = storage_identity(tensor)
         if identity not in _copies:
             _copies[identity] = {}
-            weakref.finalize(tensor.untyped_storage(), _copies.pop, identity).atexit = False
+            weakref.finalize(tensor.untyped_storage(), _forget, identity).atexit = False
         source = contents()
         copy = _copies[identity][key] = _native.upload(address(source), nbytes)
         return copy
+
+
+def _forget(identity: int) -> None:
+    _lists.clear()
+    del _copies[identity]

@@ -98,7 +98,8 @@ impl Scheduler<'_> {
 
     /// Whether a fold takes long enough to be worth a shader for its sizes.
     fn heeds_sizes(task: &Task) -> bool {
-        Self::is_large(task.rows() * task.row_len()) || task.row_len().value >= LONG_ROW
+        let is_long = task.inner.is_some_and(|axis| task.axes[axis].len.value >= LONG_ROW);
+        is_long || Self::is_large(task.rows() * task.row_len())
     }
 
     pub fn pick(&self, task: &Task) -> Result<Schedule, Error> {

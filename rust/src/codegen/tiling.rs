@@ -22,7 +22,7 @@ const LONG_PRODUCT: i64 = 1 << 35;
 /// Each with the share of a core's peak that it reaches when the core is full.
 const CANDIDATES: [(Tiles, f64); 13] = [
     (WIDEST, 0.79),
-    (Tiles { doubled: true, ..Tiles::new([128, 128], [8, 8], 8) }, 0.74),
+    (Tiles { doubled: true, ..Tiles::new([128, 128], [8, 8], 8) }, 0.69),
     (Tiles::new([128, 128], [8, 8], 16), 0.77),
     (Tiles::new([128, 128], [8, 8], 8), 0.68),
     (Tiles::new([128, 64], [8, 8], 16), 0.73),
@@ -158,9 +158,10 @@ const FEW_LOGITS: i64 = 1 << 17;
 pub fn for_decoding(task: &Task, capabilities: &Capabilities) -> Option<i64> {
     let [batches, rows] = [BATCH, ROW].map(|axis| task.axes[axis].len);
     let (groups, keys) = (batches.value * rows.value, task.row_len().value);
-    let all_keys = task.axes[KEY].len.value;
-    let is_few = rows.is_fixed()
-        && (rows.value == 1 || rows.value <= FEW_QUERIES && groups * all_keys <= FEW_LOGITS);
+    let all_keys = task.axes[KEY].len;
+    let fits_a_tile = all_keys.is_fixed() && all_keys.value <= 64;
+    let is_short = rows.value <= FEW_QUERIES && groups * all_keys.value <= FEW_LOGITS;
+    let is_few = rows.is_fixed() && (rows.value == 1 || is_short) && !fits_a_tile;
     let parts = (4 * cores(capabilities) / groups.max(1)).min(ceil_div(keys, FEW_KEYS)).max(1);
     (is_few && decoding::suits(task)).then_some(if task.segments.is_some() { 1 } else { parts })
 }
