@@ -50,7 +50,10 @@ def export(model: torch.nn.Module, path: Path) -> None:
 
 def write_model(folder: Path) -> None:
     pairs = json.loads(AutoTokenizer.from_pretrained(MODEL).backend_tokenizer.to_str())["model"]
-    tokenizer = {"pieces": sorted(pairs["vocab"], key=pairs["vocab"].get), "merges": pairs["merges"]}
+    tokenizer = {
+        "pieces": sorted(pairs["vocab"], key=pairs["vocab"].get),
+        "merges": pairs["merges"],
+    }
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     # float16 halves the download.
     export(load_model().half(), folder / browser_site.MODEL_FILE)

@@ -32,7 +32,7 @@ class _Quiet(http.server.SimpleHTTPRequestHandler):
 
 
 class Chromium(contextlib.ExitStack):
-    def __init__(self, folder, flags=()):
+    def __init__(self, folder):
         super().__init__()
         playwright = pytest.importorskip("playwright.sync_api")
         program = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -48,7 +48,7 @@ class Chromium(contextlib.ExitStack):
         self.callback(server.shutdown)
         self.url = f"http://127.0.0.1:{server.server_port}"
         launch = self.enter_context(playwright.sync_playwright()).chromium.launch
-        self.browser = launch(executable_path=program, args=["--enable-unsafe-webgpu", *flags])
+        self.browser = launch(executable_path=program, args=["--enable-unsafe-webgpu"])
         self.callback(self.browser.close)
         self.page = self.browser.new_page()
         self.page.goto(f"{self.url}/blank.html")

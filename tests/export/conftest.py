@@ -4,7 +4,6 @@ import functools
 
 import pytest
 import torch
-
 from chromium import Chromium
 from small_models import CASES
 

@@ -41,7 +41,9 @@ def with_document(name, change):
             growth = len(text) - (end - start)
             entry["data_offsets"] = [at + growth * (at >= end) for at in entry["data_offsets"]]
         header[key]["shape"] = [len(text)]
-        metadata["checksums"] = json.dumps(json.loads(metadata["checksums"]) | {key: zlib.crc32(text)})
+        metadata["checksums"] = json.dumps(
+            json.loads(metadata["checksums"]) | {key: zlib.crc32(text)}
+        )
         return join({"__metadata__": metadata, **header}, data[:start] + text + data[end:])
 
     return damage
@@ -110,7 +112,10 @@ _NEWER = {"format": "torch-webgpu", "version": "2"}
 
 #: Calls that the transformer must refuse: the shape of each input by name, and the cause.
 BAD_SHAPES = {
-    "rank": ({"ids": (5,), "padding": (1, 5)}, r"shape \[5\], and the model takes \[batch, tokens\]"),
+    "rank": (
+        {"ids": (5,), "padding": (1, 5)},
+        r"shape \[5\], and the model takes \[batch, tokens\]",
+    ),
     "too long": (
         {"ids": (1, 301), "padding": (1, 301)},
         "tokens = 301 is outside the exported range 1 to 300",

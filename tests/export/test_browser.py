@@ -3,16 +3,16 @@
 import random
 import re
 
+import golden
 import pytest
 import torch
-from torch.export import Dim
-
-import golden
 from chromium import encode
 from damage import BAD_SHAPES, DAMAGES, document, flipped, with_document
-from helpers import whole
 from outcomes import assert_matches
 from small_models import CASES, of_function
+from torch.export import Dim
+
+from helpers import whole
 
 
 def assert_failure(failure, code, cause):
@@ -39,7 +39,8 @@ def test_matches_eager(chromium, exported, name, baseline):
 
 
 @pytest.mark.parametrize(
-    ("name", "sizes"), [("paged", range(1, 28)), ("families", random.Random(0).sample(range(33, 1501), 10))]
+    ("name", "sizes"),
+    [("paged", range(1, 28)), ("families", random.Random(0).sample(range(33, 1501), 10))],
 )
 def test_one_plan_serves_every_size_of_its_range(chromium, exported, name, sizes):
     case, path = exported(name)
@@ -49,6 +50,23 @@ def test_one_plan_serves_every_size_of_its_range(chromium, exported, name, sizes
         assert_matches(chromium.run({"x": x}), case.model(x), name)
 
 
+def test_a_float16_shader_is_tried_first_and_has_a_fallback(chromium, exported):
+    case, path = exported("half")
+    # The device claims the feature, which software WebGPU lacks.
+    script = """async (url) => {
+      const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+      const create = device.createShaderModule.bind(device);
+      window.tried = [];
+      device.createShaderModule = (d) => (tried.push(d.code.startsWith("enable f16;")), create(d));
+      Object.defineProperty(device, "features", {value: new Set(["shader-f16"])});
+      return (window.model = await player.load(url, {device})).features;
+    }"""
+    assert chromium.evaluate(script, f"/{path.name}") == ["shader-f16"]
+    assert_matches(chromium.run(case.calls[1]), case.expected()[1], "half")
+    tried = chromium.evaluate("tried")
+    assert tried[0] and not tried[-1]
+
+
 def test_the_paged_model_does_bind_several_pages(exported):
     plan = document(exported("paged")[1].read_bytes(), "plan")
     assert max(len(variant["dispatches"]) for variant in plan["variants"]) > 1
@@ -56,7 +74,9 @@ def test_the_paged_model_does_bind_several_pages(exported):
 
 def test_the_golden_file_keeps_its_state_until_a_reset(with_golden):
     for _ in range(2):
-        assert_matches([with_golden.run(call) for call in golden.CALLS], golden.expected(), "golden")
+        assert_matches(
+            [with_golden.run(call) for call in golden.CALLS], golden.expected(), "golden"
+        )
         with_golden.evaluate("model.reset()")
 
 
@@ -81,7 +101,9 @@ def test_a_model_describes_itself(with_golden):
 
 def test_weights_stream_to_the_gpu(chromium, site):
     table = whole(4000, 1024)
-    path = of_function(lambda x, table: table[x], [torch.arange(2)], table=table).export(site / "big")
+    path = of_function(lambda x, table: table[x], [torch.arange(2)], table=table).export(
+        site / "big"
+    )
     # The file arrives only as fast as the player asks for it, in pieces of an odd size.
     script = """async () => {
       const file = new Uint8Array(await (await fetch("/big")).arrayBuffer());
@@ -158,7 +180,10 @@ def test_any_cut_or_flipped_bit_is_refused(chromium, site):
 def test_a_bad_shape_is_refused(chromium, exported, name):
     shapes, cause = BAD_SHAPES[name]
     chromium.load(exported("transformer")[1].name)
-    inputs = {"ids": torch.zeros(shapes["ids"]).long(), "padding": torch.zeros(shapes["padding"]) > 0}
+    inputs = {
+        "ids": torch.zeros(shapes["ids"]).long(),
+        "padding": torch.zeros(shapes["padding"]) > 0,
+    }
     failure = chromium.evaluate("(inputs) => failure(model.run(decode(inputs)))", encode(inputs))
     assert_failure(failure, "input", cause)
 

@@ -7,12 +7,12 @@ import pytest
 import safetensors
 import torch
 import torch.nn.functional as F
+from damage import document
+from small_models import Function, of_function
 from torch.export import Dim
 
 import torch_webgpu
-from damage import document
 from helpers import assert_close, whole
-from small_models import Function, of_function
 
 
 @pytest.fixture
@@ -39,7 +39,9 @@ def test_safetensors_finds_the_weights_by_their_names(exported, name):
     assert all(torch.equal(tensor, state[key]) for key, tensor in weights.items())
     # Left out are an empty cache, the second name of a tied weight, and what no kernel reads.
     left_out = {key.split(".")[-1] for key in state.keys() - weights.keys()}
-    assert left_out == {"cnn": {"num_batches_tracked"}, "decoder": {"keys", "values", "weight"}}[name]
+    assert (
+        left_out == {"cnn": {"num_batches_tracked"}, "decoder": {"keys", "values", "weight"}}[name]
+    )
     assert len({"words.weight", "head.weight"} & weights.keys()) == 1
 
 
@@ -107,7 +109,12 @@ def test_arguments_and_results_nest_as_the_models_do(path):
     del actual[1][2:], expected[1][2:]
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
     manifest = document(path.read_bytes(), "manifest")
-    assert [port["name"] for port in manifest["inputs"]] == ["pair.0", "pair.1", "unused", "extra.bias"]
+    assert [port["name"] for port in manifest["inputs"]] == [
+        "pair.0",
+        "pair.1",
+        "unused",
+        "extra.bias",
+    ]
     with pytest.raises(ValueError, match=r"'scale' was exported as the constant 2\.0"):
         model(pair, scale=3.0, **rest)
     with pytest.raises(ValueError, match="'pair' is not a tuple with the entries"):

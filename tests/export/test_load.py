@@ -1,13 +1,13 @@
 """`torch_webgpu.load` gives eager's results, and names the cause of a bad file or call."""
 
+import golden
 import pytest
 import torch
-
-import golden
-import torch_webgpu
 from damage import BAD_SHAPES, DAMAGES, with_document
-from helpers import counted, run_python
 from outcomes import assert_matches
+
+import torch_webgpu
+from helpers import counted, run_python
 
 
 @pytest.mark.parametrize("name", ["transformer", "cnn", "decoder", "families", "half"])

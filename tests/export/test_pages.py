@@ -70,7 +70,9 @@ def test_search_ranks_as_pytorch_does(visit):
     page.wait_for_selector("#query:enabled")
     keep_picture(page, "search")
     tokenizer = AutoTokenizer.from_pretrained(sentence_similarity.MODEL)
-    assert tokens_in(page, "wordpiece.js", "tokenizer.encode(text, 256)") == tokenizer(TEXTS).input_ids
+    assert (
+        tokens_in(page, "wordpiece.js", "tokenizer.encode(text, 256)") == tokenizer(TEXTS).input_ids
+    )
 
     texts = ["a sleepy pet", MARKUP, "The cat slept all day."]
     page.click("summary")

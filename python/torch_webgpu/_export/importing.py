@@ -32,7 +32,9 @@ def user_inputs(program: ExportedProgram) -> list[Node]:
 
 
 class FileImporter(Importer):
-    def __init__(self, program: ExportedProgram, symbols: Symbols, names: Mapping[Node, str]):
+    def __init__(
+        self, program: ExportedProgram, symbols: Symbols, names: Mapping[Node, str]
+    ) -> None:
         """`names` are those of the user's inputs."""
         super().__init__(program.graph_module, (), ())
         self.symbols, self._names = symbols, dict(names)

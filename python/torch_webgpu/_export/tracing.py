@@ -26,7 +26,9 @@ class Trace:
 
 def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
     if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"The model is a {type(model).__name__}. Fix: wrap it in a torch.nn.Module.")
+        raise TypeError(
+            f"The model is a {type(model).__name__}. Fix: wrap it in a torch.nn.Module."
+        )
     if not isinstance(args, torch.Tensor | tuple | list | Mapping):
         raise TypeError(
             f"args is a {type(args).__name__}. Fix: pass a tuple of arguments, or a dict by name."
@@ -72,7 +74,7 @@ def _by_name(
         bound = signature.bind(*positional, **keywords)
     except TypeError as error:
         raise TypeError(f"args does not fit the model: {error}. Fix: pass {signature}.") from None
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in bound.arguments.items():
         kind = signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_POSITIONAL:

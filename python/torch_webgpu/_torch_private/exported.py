@@ -9,6 +9,7 @@ from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_unflatten
 
+from . import _shape_env
 
 def composite_rules() -> dict[Any, Callable[..., Any]]:
     """Rules for the ops that `torch.compile` never sees, and that an export would keep whole."""
@@ -20,12 +21,12 @@ def nest_results(program: ExportedProgram, leaves: Sequence[Any]) -> Any:
 
 
 def example_of(size: torch.SymInt, symbol: sympy.Symbol) -> int:
-    return int(size.node.shape_env.backed_var_to_val[symbol])
+    return int(_shape_env(size).backed_var_to_val[symbol])
 
 
 def assumptions(size: torch.SymInt) -> Iterator[sympy.Basic]:
     """What the trace that `size` belongs to took for true of its sizes."""
-    environment = size.node.shape_env
+    environment = _shape_env(size)
     deferred = [each for found in environment.deferred_runtime_asserts.values() for each in found]
     for each in (*environment.guards, *deferred):
         yield environment.replace(each.expr)

@@ -79,14 +79,18 @@ export class Plan {
       return { binding, visibility: GPUShaderStage.COMPUTE, buffer: { type: BINDING_TYPES[kind] } };
     });
     const layout = device.createBindGroupLayout({ entries });
-    const module = device.createShaderModule({ code: (hasF16 && withF16) || wgsl });
-    const pipeline = await device.createComputePipelineAsync({
-      layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
-      compute: { module, entryPoint: "main" },
-    }).catch(async (error) => {
-      const { messages } = await module.getCompilationInfo();
-      const cause = messages.find(({ type }) => type === "error") ?? error;
-      throw gpuFailure(`it cannot compile a kernel's WGSL (${cause.message})`);
+    const compile = async (code) => {
+      // A scope of its own keeps a rejected shader from failing the whole model.
+      device.pushErrorScope("validation");
+      const module = device.createShaderModule({ code });
+      const rejection = await device.popErrorScope().catch(() => null);
+      if (rejection) throw rejection;
+      const pipelineLayout = device.createPipelineLayout({ bindGroupLayouts: [layout] });
+      return device.createComputePipelineAsync({ layout: pipelineLayout, compute: { module, entryPoint: "main" } });
+    };
+    const compiled = hasF16 && withF16 ? compile(withF16).catch(() => compile(wgsl)) : compile(wgsl);
+    const pipeline = await compiled.catch((error) => {
+      throw gpuFailure(`it cannot compile a kernel's WGSL (${error.message.trim()})`);
     });
     return { pipeline, layout, bindings };
   }
