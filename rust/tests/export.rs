@@ -101,7 +101,7 @@ proptest! {
     #[test]
     fn a_flipped_bit_is_refused(at in prop_oneof![0..900usize, 0..GOLDEN.len()], bit in 0..8) {
         let mut file = GOLDEN.to_vec();
-        file[at] ^= 1 << bit;
+        file[at] ^= 1u8 << bit;
         let message = read(&file).err().map(|error| error.to_string());
         prop_assert!(message.is_some_and(|message| message.contains("Fix:")), "byte {}", at);
     }

@@ -1,5 +1,9 @@
 """stats(), adapters() and the command line."""
 
+import os
+
+import pytest
+
 import torch_webgpu
 from helpers import check, run_python, whole
 
@@ -72,3 +76,25 @@ def test_a_software_adapter_warns_once_and_a_real_one_never():
     assert result.returncode == 0, result.stderr
     warned = [line for line in result.stdout.splitlines() if line.startswith(SOFTWARE_WARNING)]
     assert len(warned) == int(selected_adapter()["software"])
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="it needs a terminal")
+def test_a_progress_bar_shows_on_a_terminal_only():
+    result = run_python(
+        "-c",
+        """
+        import os, torch
+        torch.compile(lambda x: x + 1, backend="webgpu")(torch.ones(3))
+        screen, terminal = os.openpty()
+        os.dup2(terminal, 2)
+        torch.compile(lambda x: x * 2, backend="webgpu")(torch.ones(3))
+        os.write(2, b"end")
+        shown = b""
+        while not shown.endswith(b"end"):
+            shown += os.read(screen, 4096)
+        print(shown)
+        """,
+        _TORCH_WEBGPU_IMPATIENT="1",
+    )
+    assert f"torch-webgpu: compiling [{'#' * 30}] 1/1" in result.stdout
+    assert "compiling" not in result.stderr

@@ -12,7 +12,7 @@ use super::{DiskCache, Error, Gpu, STATS};
 use crate::codegen::{Binding, Shader};
 
 /// Past this many that no program holds, the older half of them is dropped.
-const MOST_KEPT: usize = 512;
+const MOST_KEPT: usize = 128;
 
 pub(super) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,

@@ -1,10 +1,15 @@
 //! A progress bar, which shows only on a terminal and only once the work has taken a while.
 
+use std::env::var_os;
 use std::io::{IsTerminal, Write, stderr};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A test cannot know how to make compiling slow, so it may take this away.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(if var_os("_TORCH_WEBGPU_IMPATIENT").is_some() { 0 } else { 2 })
+});
 const WIDTH: usize = 30;
 
 pub(super) struct Progress {
@@ -23,7 +28,7 @@ impl Progress {
 
     pub fn advance(&self) {
         let done = self.done.fetch_add(1, Relaxed) + 1;
-        if self.since.elapsed() > PATIENCE && stderr().is_terminal() {
+        if self.since.elapsed() > *PATIENCE && stderr().is_terminal() {
             self.is_shown.store(true, Relaxed);
             let bar = "#".repeat(WIDTH * done / self.total.max(done));
             let (task, total) = (self.task, self.total);
