@@ -45,12 +45,14 @@ test-browser: driver
 	@scripts/ensure-chromium.sh
 	$(BIN)/pytest -n 2 --dist loadfile tests/export
 
-# Needs cargo-fuzz. The golden file is the seed.
+# Needs cargo-fuzz. The golden files are the seeds.
 FUZZ_SECONDS ?= 300
-fuzz:
-	mkdir -p fuzz/corpus/load
-	cp tests/export/version_1.safetensors fuzz/corpus/load
-	RUSTC_BOOTSTRAP=1 cargo fuzz run load -- -max_total_time=$(FUZZ_SECONDS) -timeout=20
+fuzz-load: SEED := tests/export/version_1.safetensors
+fuzz-low_ir: SEED := tests/low_ir/version_1.json
+fuzz-load fuzz-low_ir: fuzz-%:
+	mkdir -p fuzz/corpus/$*
+	cp $(SEED) fuzz/corpus/$*
+	RUSTC_BOOTSTRAP=1 cargo fuzz run --sanitizer none $* -- -max_total_time=$(FUZZ_SECONDS) -timeout=20
 
 # Distributions' Mesa is too old for cooperative matrices.
 test-matrix-units: driver

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_unflatten
 
 from . import _shape_env
 
+
 def composite_rules() -> dict[Any, Callable[..., Any]]:
     """Rules for the ops that `torch.compile` never sees, and that an export would keep whole."""
     return {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
