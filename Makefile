@@ -10,7 +10,8 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 # Mesa complains when this is unset.
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 
-.PHONY: demo test lint test-rust test-python test-browser test-matrix-units fuzz demo-search demo-generate build driver check-install lock
+.PHONY: demo demo-search demo-generate test lint test-rust test-python test-browser test-baseline \
+	test-opengl test-matrix-units fuzz-load fuzz-low_ir soak build driver check-install lock
 .NOTPARALLEL:
 
 demo: driver
@@ -44,6 +45,10 @@ test-python: driver
 test-browser: driver
 	@scripts/ensure-chromium.sh
 	$(BIN)/pytest -n 2 --dist loadfile tests/export
+
+soak: driver
+	$(BIN)/python tests/soak.py calls 100000
+	$(BIN)/python tests/soak.py models 200
 
 # Needs cargo-fuzz. The golden files are the seeds.
 FUZZ_SECONDS ?= 300

@@ -7,15 +7,10 @@ use std::io::Cursor;
 use torch_webgpu::codegen::{Capabilities, Overrides, Plan};
 use torch_webgpu::export::{Archive, Description};
 
-/// A state of zeros may be far larger than its file.
-const MOST_BYTES: u64 = 1 << 24;
-
 fn load(file: &[u8]) -> Option<Plan> {
     let mut archive = Archive::open(Cursor::new(file)).ok()?;
     for number in 0..archive.manifest.stored.len() {
-        if archive.stored_bytes(number) <= MOST_BYTES {
-            archive.read_stored(number, &mut Vec::new()).ok()?;
-        }
+        archive.read_stored(number, &mut Vec::new()).ok()?;
     }
     let Archive { manifest, program, .. } = archive;
     let shapes: Vec<_> = manifest.inputs.iter().map(|port| manifest.smallest_shape(port)).collect();

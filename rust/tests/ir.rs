@@ -46,6 +46,7 @@ fn attention_is_refused_where_its_kernel_could_not_compute_a_value() {
         ("values/5", json!({"attend": ["total", [3]]})),
         ("values/5", json!({"attend": ["weighted", [2, 3]]})),
         ("stores/0/value", json!(2)),
+        ("values/6", json!({"const": ["f32", 0]})),
     ] {
         let mut program = support::attention(2, 5, 4);
         *program["kernels"][0]["body"].pointer_mut(&format!("/{pointer}")).unwrap() = replacement;
@@ -76,6 +77,16 @@ fn bodies_share_a_dispatch_and_a_setup_writes_no_argument() {
     program["setup"] = json!(2);
     let message = Program::decode(&bytes(&program)).unwrap_err().to_string();
     assert!(message.contains("setup writes to an argument"), "{message}");
+}
+
+#[test]
+fn scratch_that_no_buffer_could_hold_is_refused_at_once() {
+    for mut program in [support::ranks(2, 5), support::softmax(2, 5)] {
+        program["kernels"][0]["body"]["axes"] = json!([i32::MAX, i32::MAX]);
+        let valid = Program::decode(&bytes(&program)).unwrap();
+        let plan = Plan::new(&valid, &[], &Capabilities::BASELINE, &Overrides::default());
+        assert!(plan.unwrap_err().to_string().contains("Fix:"));
+    }
 }
 
 #[test]

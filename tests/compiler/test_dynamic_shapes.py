@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from helpers import DTYPES, check_call, each_dtype, sample, whole
+from helpers import DTYPES, check_call, compile_whole, each_dtype, sample, whole
 from torch_webgpu import webgpu_backend
 
 
@@ -152,3 +152,10 @@ def test_sizes_can_be_returned():
     for length in (3, 8):
         compiled.check(whole(length))
     assert compiled.graphs == 1
+
+
+def test_as_strided_stays_inside_its_tensor_at_every_size():
+    compiled = compile_whole(lambda x: x.as_strided((6,), (1,)) + 1, dynamic=True)
+    assert compiled(torch.arange(16)[:8]).tolist() == [1, 2, 3, 4, 5, 6]
+    with pytest.raises(RuntimeError, match="outside its tensor"):
+        compiled(torch.arange(16)[:4])

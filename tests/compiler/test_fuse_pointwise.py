@@ -270,3 +270,12 @@ def test_the_compiler_has_every_op_that_counts_as_pointwise():
 def test_a_plain_module_is_refused_with_a_fix():
     with pytest.raises(TypeError, match="Fix:"):
         fuse_pointwise(nn.ReLU())
+
+
+def test_a_dtype_that_the_gpu_lacks_stays_in_the_graph():
+    def fn(x):
+        return (x + 1).to(torch.uint16).float()
+
+    x = torch.arange(4.0)
+    traced = torch.fx.experimental.proxy_tensor.make_fx(fn, tracing_mode="fake")(x)
+    assert torch.equal(fuse_pointwise(traced)(x), fn(x))

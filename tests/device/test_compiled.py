@@ -154,3 +154,16 @@ def test_work_on_weights_alone_follows_every_write_to_them():
                 result = compiled(x)
             assert_same(result, x.cpu() @ (down.cpu() @ up.cpu()), ulps=0)
             assert rise["dispatches"] == kernels
+
+
+def test_a_graph_with_host_reads_drops_what_it_no_longer_needs():
+    def run(x):
+        for _ in range(6):
+            x = x + (x > 0).sum().item()
+        return x
+
+    x, compiled = torch.zeros(1 << 18, dtype=torch.int32, device=DEVICE), compile_whole(run)
+    torch.webgpu.reset_peak_memory_stats()
+    before = torch.webgpu.memory_allocated()
+    assert not compiled(x).any()
+    assert torch.webgpu.max_memory_allocated() - before < 4 * x.nbytes

@@ -170,9 +170,13 @@ def test_work_is_batched_and_only_a_read_waits():
 
 
 def test_a_bad_index_raises_at_the_next_wait_and_writes_nothing():
-    for accumulate in (False, True):
-        x = torch.zeros(4, device=DEVICE)
-        x.index_put_((torch.tensor([7], device=DEVICE),), x.new_ones(1), accumulate)
+    for dtype, write in [
+        (torch.float32, lambda x, at: x.index_put_((at,), x.new_ones(1))),
+        (torch.float32, lambda x, at: x.index_put_((at,), x.new_ones(1), accumulate=True)),
+        (torch.int64, lambda x, at: x.scatter_reduce_(0, at, x.new_ones(1), "amax")),
+    ]:
+        x = torch.zeros(4, dtype=dtype, device=DEVICE)
+        write(x, torch.tensor([7], device=DEVICE))
         with pytest.raises(IndexError, match="Fix:"):
             torch.webgpu.synchronize()
         assert x.tolist() == [0] * 4
@@ -212,3 +216,12 @@ def test_the_cpu_fallback_is_counted(monkeypatch):
         assert target.igamma_(y.to(DEVICE)) is target
     assert_same(target, x.igamma(y))
     assert rise["cpu_fallbacks"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:torch-webgpu runs these ops on the CPU")
+def test_the_cpu_fallback_draws_from_the_generator_that_it_was_given(monkeypatch):
+    monkeypatch.setenv("TORCH_WEBGPU_CPU_FALLBACK", "1")
+    counts, odds = torch.full((50,), 99.0, device=DEVICE), torch.full((50,), 0.5, device=DEVICE)
+    generators = [torch.Generator(DEVICE).manual_seed(5) for _ in range(2)]
+    first, second = (torch.binomial(counts, odds, each).tolist() for each in generators)
+    assert first == second

@@ -13,6 +13,7 @@ from small_models import CASES, of_function
 from torch.export import Dim
 
 from helpers import whole
+from manual import code_blocks
 
 
 def assert_failure(failure, code, cause):
@@ -239,3 +240,29 @@ def test_a_failed_download_shader_or_device_is_reported(with_golden, site):
     assert_failure(spoiled, "gpu", "WGSL")
     assert_failure(lost, "gpu", "was lost")
     assert aborted["name"] == "AbortError"
+
+
+def test_a_stalled_download_holds_up_no_other_model_and_can_be_cancelled(with_golden):
+    script = """async () => {
+      const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+      const [other, stop] = [await player.load("/golden", {device}), new AbortController()];
+      const most = new Uint8Array(await (await fetch("/golden")).arrayBuffer()).slice(0, -1);
+      const stalled = new Response(new ReadableStream({start: (stream) => stream.enqueue(most)}));
+      const loading = failure(player.load(stalled, {device, signal: stop.signal}));
+      for (let run = 0; run < 3; run++) await other.run({ids: [1]});
+      stop.abort();
+      return loading;
+    }"""
+    assert with_golden.evaluate(script)["name"] == "AbortError"
+
+
+def test_the_example_in_the_manual_runs(chromium, site, monkeypatch):
+    monkeypatch.chdir(site)
+    scope = {}
+    exec(code_blocks("docs/export.md", "python")[0], scope)
+    [script] = code_blocks("docs/export.md", "js")
+    script = script.replace("./torch-webgpu/", "./web/") + "export default [...output.data];"
+    (site / "example.js").write_text(script)
+    shown = chromium.evaluate("import('/example.js').then((module) => module.default)")
+    expected = scope["model"](torch.zeros(5, 8)).detach().flatten()
+    torch.testing.assert_close(torch.tensor(shown), expected)

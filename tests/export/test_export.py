@@ -1,5 +1,6 @@
 """What `torch_webgpu.export` writes, and what it refuses."""
 
+import collections
 import math
 import os
 
@@ -136,6 +137,36 @@ def test_what_the_trace_assumed_is_checked(path):
     model = round_trip(path, function, [whole(6), whole(3000)], {0: Dim.AUTO})
     with pytest.raises(ValueError, match=r"exported for .*3\) == 0, but x\.shape\[0\] = 7"):
         model(whole(7))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[1] + x, lambda x: x[:2].sum(0), lambda x: x + 1 if x.shape[0] > 1 else x - 1],
+    ids=["index", "slice", "branch"],
+)
+def test_a_size_of_one_is_refused_where_the_trace_does_not_hold(path, function):
+    model = round_trip(path, function, [whole(5, 3), whole(2, 3)], {0: Dim("n", max=8)})
+    with pytest.raises(ValueError, match="n = 1 is outside"):
+        model(whole(1, 3))
+
+
+def test_a_minimum_of_one_vouches_for_a_branch(path):
+    def function(x):
+        return x.cumsum(0) if x.shape[0] > 1 else x
+
+    round_trip(path, function, [whole(5), whole(1)], {0: Dim("n", min=1, max=8)})
+
+
+def test_the_model_gets_its_named_tuples(path):
+    Pair = collections.namedtuple("Pair", "left right")
+
+    class Model(torch.nn.Module):
+        def forward(self, pair):
+            return pair.left - pair.right
+
+    pair = Pair(whole(3), whole(3))
+    torch_webgpu.export(Model(), (pair,), path)
+    assert_close(torch_webgpu.load(path)(pair), Model()(pair))
 
 
 def test_an_image_may_have_any_size(path):

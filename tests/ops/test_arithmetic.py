@@ -164,6 +164,16 @@ def test_rounded_division_of_floats(dtype):
     check_exact(fn, torch.arange(-50, 50, dtype=dtype)[:, None], divisors)
 
 
+def test_rounded_division_happens_in_the_promoted_dtype():
+    def fn(small, half, single):
+        pairs = [(small.int(), -2), (small, single), (half, single), (half.float(), 0.7)]
+        pairs += [(half, 0.3), (half, single[0]), (half, single.half()), (small, half)]
+        return [torch.div(a, b, rounding_mode="trunc") for a, b in pairs]
+
+    small, half = torch.tensor([200, 255, 7]).byte(), torch.tensor([1000, 60000, 3]).half()
+    check_exact(fn, small, half, torch.tensor([0.3, 0.5, -1.0001]))
+
+
 @each_dtype(FLOATS)
 def test_pow_with_a_scalar(dtype):
     def fn(x):

@@ -2,7 +2,9 @@
 
 import json
 
-from helpers import check_exact, counted, run_python, whole
+import torch
+
+from helpers import check_call, check_exact, compile_whole, counted, run_python, whole
 
 SCRIPT = """
     import json, sys, torch, torch_webgpu
@@ -56,3 +58,14 @@ def test_a_cached_program_takes_its_own_numbers():
 
     for numbers in ((2.0, 3.0), (5.0, 7.0)):
         check_exact(fn, whole(6), *numbers, dynamic=True)
+
+
+def test_a_program_for_other_bounds_is_no_hit():
+    def fn(x):
+        return x.cos().floor() + 17
+
+    for least in 64, 2:
+        torch.compiler.reset()
+        x = whole(80)
+        torch._dynamo.mark_dynamic(x, 0, min=least, max=99)
+        assert check_call(compile_whole(fn), fn, x)["disk_cache_hits"] == 0

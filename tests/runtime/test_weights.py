@@ -238,3 +238,20 @@ def test_dropping_a_model_frees_its_weights():
     assert with_model > before
     del model, compiled
     assert with_model - allocated() >= weight_bytes
+
+
+def test_a_weight_that_was_cut_short_is_not_read_whole():
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return x @ self.weight.t()
+
+    model, x = Model(4, 6).requires_grad_(False), torch.ones(2, 4)
+    compiled = compile_whole(model)
+    for _ in range(2):
+        compiled(x)
+    model.weight.data = model.weight.data[:3]
+    # Whether Dynamo notices depends on its release.
+    try:
+        torch.testing.assert_close(compiled(x), model(x))
+    except RuntimeError as error:
+        assert "Fix: call torch.compiler.reset()" in str(error)

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch_private import OpOverload
 from .._torch_private.dispatch import AUTOCAST_KEY, arguments_of, is_dispatched, without_autocast
-from ..compiler.host import map_leaves
+from ..compiler.arguments import map_leaves
 from .library import aten, implements
 
 _NARROW = """

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.layout import DEVICE_TYPE, unexpanded
-from .._torch_private import OpOverload
+from .._torch_private import VALUE_CHECKS, OpOverload, decompose
 from .._torch_private.dispatch import AUTOGRAD_KEY, BACKEND_KEY
 from .eager import kernel
 from .fallback import unsupported
@@ -96,7 +96,7 @@ for _op in (aten._reshape_from_tensor.default, aten.choose_qparams_optimized.def
 @implements(aten.tensor_split.tensor_indices_or_sections, keys=(AUTOGRAD_KEY, BACKEND_KEY))
 def tensor_split(x: Tensor, places: Tensor, dim: int = 0) -> Any:
     """The host needs the places, so this waits for them."""
-    return aten.tensor_split.tensor_indices_or_sections.decompose(x, places.cpu(), dim)
+    return decompose(aten.tensor_split.tensor_indices_or_sections, x, places.cpu(), dim)
 
 
 @implements(aten.equal.default)
@@ -104,7 +104,7 @@ def equal(x: Tensor, y: Tensor) -> bool:
     return x.shape == y.shape and bool((x == y).all())
 
 
-@implements(aten._assert_async.default, aten._assert_async.msg)
+@implements(*VALUE_CHECKS)
 def check(condition: Tensor, message: str = "Expected a nonzero value") -> None:
     if not condition:
         raise RuntimeError(message)
@@ -129,7 +129,10 @@ def _each_weight(op: OpOverload) -> Callable[..., None]:
 
     def step(*lists: Sequence[Tensor], lr: Any, **options: Any) -> None:
         if not isinstance(lr, Tensor):
-            lr = torch.full((), lr, dtype=torch.float32, device=DEVICE_TYPE)
+            is_wide = any(weight.dtype == torch.float64 for weight in lists[0])
+            lr = torch.full(
+                (), lr, dtype=torch.float64 if is_wide else torch.float32, device=DEVICE_TYPE
+            )
         for number in range(len(lists[0])):
             kernel(op)(*(each[number : number + 1] for each in lists), lr=lr, **options)
 

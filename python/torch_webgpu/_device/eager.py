@@ -28,7 +28,8 @@ from .tracing import Call, Variant, compile_variant, describe, takes_floats
 
 #: Exact layouts that an op remembers. Past this it starts again, which costs one lookup each.
 MOST_LAYOUTS = 1024
-#: Likewise for the kinds of call that it has compiled, such as a power for each exponent.
+#: Likewise for the kinds of call that it has compiled, such as a power for each exponent, and
+#: for the variants of one kind.
 MOST_KINDS = 256
 
 Kernel = Callable[..., Any]
@@ -106,6 +107,7 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
         variant = next((each for each in variants[kind] if each.holds(numbers)), None)
         if variant is None:
             variants[kind].append(variant := compile_variant(call))
+            del variants[kind][:-MOST_KINDS]
     taken, assemble = variant.taken, variant.assemble
     program = shortcut(variant.program, [leaves[number] for number in taken])
 

@@ -7,9 +7,10 @@ import torch
 
 from .._runtime.device import counters
 from .._runtime.layout import DEVICE_TYPE
+from .._runtime.seeds import chosen_generator
 from .._torch_private import OpOverload
 from .._torch_private.dispatch import arguments_of
-from ..compiler.host import map_leaves
+from ..compiler.arguments import map_leaves
 from ..compiler.host_steps import fetched
 
 
@@ -25,6 +26,8 @@ def run_on_cpu(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     schema = arguments_of(op)
     given = {**{each.name: value for each, value in zip(schema, args, strict=False)}, **kwargs}
     copies = map_leaves(given, fetched)
+    if any(each.name == "generator" for each in schema):
+        copies = {**copies, "generator": chosen_generator.get()}
     result = op(**copies)
     counters["cpu_fallbacks"] += 1
     originals = {}

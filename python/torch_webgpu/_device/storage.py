@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._dtypes import DTYPE_NAMES
 from .._runtime.device import open_device
 from .._runtime.layout import DEVICE_TYPE, Home, Layout
-from .._torch_private import adopt_memory
+from .._torch_private import adopt_memory, intercepts_ops
 from .._torch_private.dispatch import cpu_kernel
 from ..compiler import sizes
 from ..compiler.errors import check_size
-from ..compiler.low_ir import DTYPE_NAMES
 from .library import aten, implements
 
 _set_storage = cpu_kernel(aten.set_.source_Storage_storage_offset)
@@ -139,7 +139,7 @@ def may_swap_data(x: Tensor, other: Tensor) -> bool:
         each.layout == torch.strided
         and each.device.type in ("cpu", DEVICE_TYPE)
         and not each.is_quantized
-        and type(each).__torch_dispatch__ is Tensor.__torch_dispatch__
+        and not intercepts_ops(each)
         for each in (x, other)
     )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from .dtypes import NAMES
+from .._dtypes import DTYPE_NAMES
 
 VERSION = 1
 
@@ -54,7 +54,7 @@ def _header(contents: Mapping[str, torch.Tensor]) -> bytes:
     header: dict[str, object] = {"__metadata__": metadata}
     start = 0
     for name, tensor in contents.items():
-        dtype, span = NAMES[tensor.dtype].upper(), [start, start + tensor.nbytes]
+        dtype, span = DTYPE_NAMES[tensor.dtype].upper(), [start, start + tensor.nbytes]
         header[name] = {"dtype": dtype, "shape": list(tensor.shape), "data_offsets": span}
         start += tensor.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()

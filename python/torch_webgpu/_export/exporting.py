@@ -17,14 +17,14 @@ from torch.fx import Node
 
 from .. import _native
 from .. import _torch_private as private
-from .._runtime.graph import CallValues
+from .._dtypes import DTYPE_NAMES
+from .._runtime.call_values import CallValues
 from .._torch_private import exported
 from ..compiler import high_ir, lowering, scalar, sizes
 from ..compiler.high_ir import Output, Source
 from ..compiler.low_ir import Json
 from ..compiler.passes import Budget
 from . import container, trees
-from .dtypes import NAMES
 from .importing import FileImporter, user_inputs
 from .shapes import Shapes, declarations, unsupported
 from .tracing import trace
@@ -49,8 +49,8 @@ def export(
     program = traced.program
     names = dict(zip(user_inputs(program), traced.input_names, strict=True))
     shapes = Shapes(
+        traced,
         {name: node.meta["val"] for node, name in names.items()},
-        program.range_constraints,
         dict(declarations(traced.parameters, dynamic_shapes)),
     )
     importer = FileImporter(program, shapes.symbols, names)
@@ -154,11 +154,11 @@ def _is_zeros(tensor: torch.Tensor) -> bool:
 
 def _port(name: str, tensor: Any, describe: Any, buffer: int | None) -> Json:
     shape: Sequence[Json] = list(map(describe, tensor.shape))
-    return {"name": name, "dtype": NAMES[tensor.dtype], "shape": shape, "buffer": buffer}
+    return {"name": name, "dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "buffer": buffer}
 
 
 def _scalar(parameter: scalar.Parameter, importer: FileImporter, shapes: Shapes) -> Json:
-    dtype = NAMES[parameter.dtype]
+    dtype = DTYPE_NAMES[parameter.dtype]
     for node, value in importer.host.items():
         if value is parameter.source:
             example = node.meta["val"]

@@ -12,14 +12,14 @@ from torch.fx import Node
 
 from .. import _torch_private as private
 from ..compiler import high_ir, host_steps, sizes
-from ..compiler.errors import Unsupported, source_line
+from ..compiler.errors import Unsupported, listed
 from ..compiler.high_ir import Source
 from ..compiler.host import HostValue
 from ..compiler.importer import Importer
 from ..compiler.low_ir import Role
 from ..compiler.symbols import Symbols
 
-_ON_SIZES = host_steps.CHECKS - {torch.ops.aten._assert_async.default, private.assert_async}
+_ON_SIZES = host_steps.CHECKS - private.VALUE_CHECKS
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
@@ -57,13 +57,7 @@ class FileImporter(Importer):
             reason = "it needs the host to look at a tensor's values"
             self.problems[node] = Unsupported(reason)
         in_order = [node for node in self.module.graph.nodes if node in self.problems]
-        entries = {
-            f"Unsupported FX op: {node.target}"
-            + (f" ({reason})" if (reason := self.problems[node].reason) else "")
-            + source_line(node): None
-            for node in in_order
-        }
-        if entries:
+        if entries := listed((node, self.problems[node]) for node in in_order):
             raise NotImplementedError(
                 "\n".join(entries) + "\nFix: rewrite those lines with other ops, or move them out "
                 "of the model. A file runs as one GPU program, with no fallback to the CPU."

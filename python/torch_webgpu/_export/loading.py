@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._dtypes import DTYPE_NAMES
 from .._runtime.device import open_device
+from .._runtime.outputs import new_on_host
 from . import trees
-from .dtypes import NAMES
 
-_DTYPES = {name: dtype for dtype, name in NAMES.items()}
+_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
 def load(path: str | os.PathLike[str]) -> "LoadedModel":
@@ -51,10 +52,12 @@ class LoadedModel:
             name: _plain(name, tensor)
             for name, tensor in trees.tensors(self._parameters, self._bind(args, kwargs))
         }
-        inputs = [(n, NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()]
+        inputs = [
+            (n, DTYPE_NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()
+        ]
         shapes = self._native.output_shapes(inputs)
         outputs = {
-            name: _empty(shape, dtype)
+            name: new_on_host(shape, None, dtype)
             for (name, dtype), shape in zip(self._outputs, shapes, strict=True)
         }
         targets = [(tensor.data_ptr(), tensor.nbytes) for tensor in outputs.values()]
@@ -82,7 +85,7 @@ class LoadedModel:
 
 def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
     """Its elements in host memory, in row-major order."""
-    if tensor.dtype not in NAMES:
+    if tensor.dtype not in DTYPE_NAMES:
         raise ValueError(f"Input {name!r} has dtype {tensor.dtype}. Fix: pass the exported dtype.")
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
         raise ValueError(f"Input {name!r} is not a dense tensor with data. Fix: pass one that is.")
@@ -90,11 +93,3 @@ def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
     if tensor.numel() and not (tensor.untyped_storage().nbytes() and tensor.data_ptr()):
         raise ValueError(f"Input {name!r} has no memory behind it. Fix: pass a plain tensor.")
     return tensor.resolve_neg().contiguous()
-
-
-def _empty(shape: list[int], dtype: torch.dtype) -> torch.Tensor:
-    try:
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    except RuntimeError as error:
-        message = f"An output of shape {shape} does not fit in host memory."
-        raise MemoryError(f"{message} Fix: use a smaller batch.") from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -15,6 +15,8 @@ from .._torch_private import exported
 from ..compiler import low_ir, sizes
 from ..compiler.low_ir import Json
 from ..compiler.symbols import Symbols
+from . import size_one
+from .tracing import Trace
 
 _PAIRS = {
     "Add": "add", "Mul": "mul", "Min": "min", "Max": "max",
@@ -34,12 +36,16 @@ def unsupported(what: object) -> NotImplementedError:
     )
 
 
+class _Found(NamedTuple):
+    name: str
+    example: int
+    #: The `min` that the user gave it.
+    least: int | None
+
+
 class Shapes:
     def __init__(
-        self,
-        inputs: Mapping[str, torch.Tensor],
-        ranges: Mapping[sympy.Expr, Any],
-        declared: Mapping[str, Any],
+        self, traced: Trace, inputs: Mapping[str, torch.Tensor], declared: Mapping[str, Any]
     ) -> None:
         """`inputs` are as traced, and `declared` holds what `dynamic_shapes` says of each."""
         self.symbols = Symbols([])
@@ -49,27 +55,31 @@ class Shapes:
         self._names: dict[sympy.Symbol, str] = {}
         self._conditions: list[sympy.Basic] = []
         self._program = low_ir.Program()
+        found: dict[sympy.Symbol, _Found] = {}
         for name, tensor in inputs.items():
             for dim, size in enumerate(tensor.shape):
                 if isinstance(size, torch.SymInt):
                     wish = _wish(declared.get(name), dim, tensor.dim())
-                    for symbol in private.expression_of(size).free_symbols - self._names.keys():
-                        self._declare(symbol, size, ranges[symbol], wish, f"{name}.shape[{dim}]")
+                    wish = getattr(wish, "root", wish)
+                    label = wish.__name__ if isinstance(wish, Dim) else f"{name}.shape[{dim}]"
+                    for symbol in private.expression_of(size).free_symbols - found.keys():
+                        example = exported.example_of(size, symbol)
+                        found[symbol] = _Found(label, example, getattr(wish, "min", None))
+                    self._conditions = list(exported.assumptions(size))
 
-    def _declare(
-        self, symbol: sympy.Symbol, size: torch.SymInt, known: Any, wish: Any, name: str
-    ) -> None:
-        wish = getattr(wish, "root", wish)
-        name = wish.__name__ if isinstance(wish, Dim) else name
-        # PyTorch traces as if each size were at least 2, and then lets 1 through.
-        low = int(known.lower)
-        low = low if low > 2 or getattr(wish, "min", None) == 2 else 1
-        high = int(known.upper) if isinstance(known.upper, sympy.Integer) else None
-        self._names[symbol] = name
-        self._ranges[name] = {"name": name, "min": low, "max": high}
-        example = exported.example_of(size, symbol)
-        self.values[name] = self.symbols.declare(symbol, name, low, example)
-        self._conditions = list(exported.assumptions(size))
+        ranges = traced.program.range_constraints
+        lows = {s: max(int(ranges[s].lower), 1) for s in found}
+        # A range that starts at 2 may be PyTorch's default.
+        open_to_one = [s for s in found if lows[s] <= 2 and found[s].least != 2]
+        examples = {symbol: each.example for symbol, each in found.items()}
+        trusted = [symbol for symbol in found if found[symbol].least == 1]
+        fit = size_one.fit(traced, examples, open_to_one, trusted)
+        for symbol, (name, example, _) in found.items():
+            low, upper = 1 if symbol in fit else max(lows[symbol], 2), ranges[symbol].upper
+            high = int(upper) if isinstance(upper, sympy.Integer) else None
+            self._names[symbol] = name
+            self._ranges[name] = {"name": name, "min": low, "max": high}
+            self.values[name] = self.symbols.declare(symbol, name, low, example)
 
     def number_as(self, names: Sequence[str]) -> list[Json]:
         """Numbers the symbols, with these first. Returns the range of each."""

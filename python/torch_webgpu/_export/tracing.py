@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram
 
@@ -22,6 +23,8 @@ class Trace:
     parameters: trees.Tree
     #: The name of each tensor among them, in the graph's order.
     input_names: list[str]
+    #: The conditions on sizes under which the model's own code went the way that it did.
+    branches: list[sympy.Basic]
 
 
 def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
@@ -42,17 +45,27 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
         name: tensor.detach().clone(memory_format=torch.contiguous_format)
         for name, tensor in trees.tensors(parameters, named)
     }
-    named = trees.build(parameters, fresh)
+    named = _with_named_tuples(trees.build(parameters, fresh), named)
     call = ((), named) if keywords else (tuple(named.values()), {})
 
     with torch.no_grad():
-        program = torch.export.export(model, *call, dynamic_shapes=dynamic_shapes, strict=False)
+        with exported.branches_on_sizes() as branches:
+            program = torch.export.export(model, *call, dynamic_shapes=dynamic_shapes, strict=False)
         try:
             program = program.run_decompositions(exported.composite_rules() | decompositions())
         except (AssertionError, RuntimeError):
             _blame_shared_buffers(model)
             raise
-    return Trace(program, parameters, list(fresh))
+    return Trace(program, parameters, list(fresh), branches)
+
+
+def _with_named_tuples(plain: Any, original: Any) -> Any:
+    if isinstance(plain, dict):
+        return {key: _with_named_tuples(item, original[key]) for key, item in plain.items()}
+    if not isinstance(plain, tuple | list):
+        return plain
+    items = map(_with_named_tuples, plain, original)
+    return type(original)(*items) if hasattr(original, "_fields") else type(plain)(items)
 
 
 def _blame_shared_buffers(model: torch.nn.Module) -> None:

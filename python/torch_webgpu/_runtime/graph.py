@@ -15,7 +15,9 @@ from .. import _native
 from .._torch_private import address, storage_identity, takes_boxed_arguments
 from .._torch_private.guards import alike
 from . import handles, nibbles, weights
-from .layout import Home, Layout, restrided
+from .call_values import CallValues
+from .layout import Home, Layout, lies_as, restrided
+from .outputs import new_on_host
 
 #: What runs a program. The profiler swaps it.
 launcher: ContextVar[Callable[..., None]] = ContextVar("launcher", default=_native.Program.run)
@@ -27,12 +29,6 @@ Buffer = _native.Storage | int | tuple[int, int]
 _WEIGHT, _DEVICE = Home.WEIGHT, Home.DEVICE
 #: An empty tensor has no address.
 _NOTHING = (0, 0)
-
-
-@dataclass(slots=True)
-class CallValues:
-    arguments: Sequence[Any]
-    symbols: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -173,7 +169,7 @@ class CompiledGraph:
         for number in self._written:
             tensor, layout = inputs[number], layouts[number]
             is_first = written.setdefault(storage_identity(tensor), number) == number
-            if tensor.is_neg() or not (is_first and _lies_alike(tensor, layout)):
+            if tensor.is_neg() or not (is_first and lies_as(tensor, layout.strides)):
                 inputs[number] = restrided(tensor, layout.strides)
                 write_backs.append((tensor, inputs[number]))
         for number, tensor in enumerate(inputs):
@@ -203,7 +199,7 @@ def _input(tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor]) -> 
     """The buffer for an input. A copy made on the way goes into `copies`, to outlive the call."""
     home, nbytes = layout.home, layout.nbytes
     # Some releases of Dynamo skip a parameter's guards, and miss an assignment to its `.data`.
-    is_as_traced = tensor.stride() == layout.strides
+    is_as_traced = tensor.stride() == layout.strides and tensor.shape == layout.shape
     # Most inputs are unchanged weights.
     if home is _WEIGHT and is_as_traced and (storage := weights.find(tensor, nbytes)):
         return storage
@@ -217,7 +213,7 @@ def _input(tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor]) -> 
             "changing a weight's dtype, shape or device."
         )
     if home is _DEVICE:
-        if tensor.is_neg() or not (is_as_traced or _lies_alike(tensor, layout)):
+        if tensor.is_neg() or not (is_as_traced or lies_as(tensor, layout.strides)):
             copies.append(tensor := restrided(tensor, layout.strides))
         return tensor.data_ptr() or _NOTHING
     if home is Home.NIBBLES:
@@ -226,7 +222,7 @@ def _input(tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor]) -> 
             return storage
         copies.append(pack())
         return address(copies[-1]), nbytes
-    if tensor.is_neg() or not (is_as_traced or _lies_alike(tensor, layout)):
+    if tensor.is_neg() or not (is_as_traced or lies_as(tensor, layout.strides)):
         rearrange = functools.partial(restrided, tensor, layout.strides)
         if home is _WEIGHT and (
             storage := weights.keep_rearranged(tensor, layout.strides, nbytes, rearrange)
@@ -249,11 +245,6 @@ def _input(tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor]) -> 
     return storage or (address(tensor), nbytes)
 
 
-def _lies_alike(tensor: torch.Tensor, layout: Layout) -> bool:
-    pairs = zip(layout.shape, tensor.stride(), layout.strides, strict=True)
-    return all(size == 1 or have == want for size, have, want in pairs)
-
-
 def _output(layout: Layout, buffers: list[Buffer]) -> torch.Tensor:
     """A fresh tensor, whose buffer is added to `buffers`."""
     if layout.home is _DEVICE:
@@ -264,10 +255,6 @@ def _output(layout: Layout, buffers: list[Buffer]) -> torch.Tensor:
         storage = _native.allocate(layout.nbytes)
         buffers.append(storage)
         return handles.stand_in(storage, layout.shape, layout.dtype)
-    try:
-        tensor = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device="cpu")
-    except RuntimeError as error:
-        message = f"An output of shape {layout.shape} does not fit in host memory."
-        raise MemoryError(f"{message} Fix: use a smaller batch.") from error
+    tensor = new_on_host(layout.shape, layout.strides, layout.dtype)
     buffers.append((tensor.data_ptr(), layout.nbytes))
     return tensor

@@ -63,3 +63,8 @@ def restrided(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     """A copy with these strides. A dimension that they expand holds one element."""
     source = unexpanded(tensor.detach(), strides)
     return source.new_empty_strided(source.shape, strides).copy_(source)
+
+
+def lies_as(tensor: torch.Tensor, strides: Sequence[int]) -> bool:
+    pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    return all(size <= 1 or have == want for size, have, want in pairs)

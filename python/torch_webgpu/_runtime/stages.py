@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,15 +24,20 @@ class StagedGraph:
     def __init__(
         self,
         bind_symbols: Callable[[Sequence[Any]], dict[str, int]],
-        steps: Sequence[Step],
+        steps: Sequence[tuple[Step, Collection[Hashable]]],
         results: Sequence[Callable[[Frame], Any]],
     ) -> None:
-        """The arguments start out in the frame, each under its position."""
+        """The arguments start out in the frame, each under its position.
+
+        A step comes with the keys that it is the last to read.
+        """
         self._bind_symbols, self._steps, self._results = bind_symbols, steps, results
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         frame = Frame(dict(enumerate(arguments)), self._bind_symbols(arguments))
-        for step in self._steps:
+        for step, spent in self._steps:
             step(frame)
+            for key in spent:
+                frame.values.pop(key, None)
         return [result(frame) for result in self._results]

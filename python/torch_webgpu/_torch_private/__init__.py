@@ -18,9 +18,11 @@ from torch._inductor.inductor_prims import fma
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.printers import PythonPrinter
+from torch.utils.checkpoint import CheckpointPolicy
 
 __all__ = [
     "OpOverload",
@@ -44,7 +46,12 @@ is_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor
 
 from_dlpack: Callable[[Any], torch.Tensor] = torch._C._from_dlpack
 
-assert_async: Callable[[torch.Tensor, str], None] = torch.ops.aten._assert_async.msg
+VALUE_CHECKS = frozenset({torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg})
+
+
+def check_value(holds: torch.Tensor, cause: str, fix: str) -> None:
+    """Traces a check of a tensor's value."""
+    torch.ops.aten._assert_async.msg(holds, f"{cause}. Fix: {fix}.")
 
 
 @contextlib.contextmanager
@@ -237,7 +244,7 @@ def symbol_lower_bound(value: torch.SymInt, symbol: sympy.Symbol) -> int | None:
     return int(known.lower) if known and isinstance(known.lower, sympy.Integer) else None
 
 
-def expression_of(value: torch.SymInt) -> sympy.Expr:
+def expression_of(value: torch.SymInt | torch.SymFloat | torch.SymBool) -> sympy.Expr:
     return value.node.expr
 
 
@@ -245,3 +252,31 @@ def evaluator(expression: sympy.Expr) -> Callable[[Mapping[str, int]], Any]:
     """A fast function from the values of an expression's symbols to its value."""
     code = compile(PythonPrinter().doprint(expression), "<size>", "eval")
     return lambda symbols: eval(code, {"math": math, "torch": torch}, symbols)
+
+
+def traced_empty_like(like: Any) -> torch.Tensor:
+    with like.fake_mode:
+        return torch.empty_like(like)
+
+
+def decompose(op: OpOverload, *args: Any) -> Any:
+    """Runs the op's composite kernel."""
+    return op.decompose(*args)
+
+
+def intercepts_ops(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_incoming_gradient(placeholder: torch.fx.Node) -> bool:
+    """For an input of a joint graph."""
+    return placeholder.name.startswith("tangents")
+
+
+def recompute_in_backward(node: torch.fx.Node) -> None:
+    node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+
+
+def keep_outcome(condition: bool | torch.SymBool) -> None:
+    """Guards that a condition on sizes stays as it is in the example, if there is one."""
+    guard_or_false(condition)

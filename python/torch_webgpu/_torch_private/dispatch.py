@@ -134,7 +134,7 @@ _hook_error: ContextVar[BaseException | None] = ContextVar("hook error", default
 class _Guard(torch._C._acc.DeviceGuard):
     #: Autograd asks this where any exception would abort the process, and its binding runs signal
     #: handlers between looking the method up and calling it. So the lookup settles both.
-    type_ = property(  # type: ignore[assignment]
+    type_ = property(
         functools.partial(_native.settle, itertools.repeat(_DEVICE_TYPE).__next__, _hook_error.set)
     )
 

@@ -1,7 +1,10 @@
 """What `torch.export` knows and does not make public."""
 
+import contextlib
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -31,3 +34,22 @@ def assumptions(size: torch.SymInt) -> Iterator[sympy.Basic]:
     deferred = [each for found in environment.deferred_runtime_asserts.values() for each in found]
     for each in (*environment.guards, *deferred):
         yield environment.replace(each.expr)
+
+
+@contextlib.contextmanager
+def branches_on_sizes() -> Iterator[list[sympy.Basic]]:
+    """Collects what code outside PyTorch tests of a size, also where that makes no guard."""
+    found: list[sympy.Basic] = []
+    decide = torch.SymBool.__bool__
+
+    def noting(condition: torch.SymBool) -> bool:
+        outcome, frame = decide(condition), inspect.currentframe()
+        # The truth of a `SymInt` passes through the module `torch`.
+        while frame and frame.f_globals.get("__name__") in (__name__, "torch"):
+            frame = frame.f_back
+        if frame and not frame.f_globals.get("__name__", "").startswith("torch."):
+            found.append(condition.node.expr if outcome else sympy.Not(condition.node.expr))
+        return bool(outcome)
+
+    with mock.patch.object(torch.SymBool, "__bool__", noting):
+        yield found

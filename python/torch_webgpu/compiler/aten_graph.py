@@ -10,8 +10,9 @@ from torch.fx import GraphModule
 
 from .. import _native
 from .._runtime import nibbles
+from .._runtime.call_values import CallValues
 from .._runtime.device import open_device
-from .._runtime.graph import CallValues, CompiledGraph, Signature
+from .._runtime.graph import CompiledGraph, Signature
 from .._runtime.layout import Home, Layout
 from . import lowering, program_cache, scalar, sizes
 from .cutting import cut
@@ -21,7 +22,7 @@ from .high_ir import Source, Tensor
 from .host_steps import Boxed
 from .importer import Importer
 from .log import last_log
-from .low_ir import Role, bits_of
+from .low_ir import MOST_SCALARS, Role, bits_of
 from .mutations import expose_mutations, with_write_backs
 from .passes import Budget
 from .quantized import Nibbles
@@ -82,6 +83,11 @@ def _compile_program(
     importer: Importer, results: Results, tune_thoroughly: bool
 ) -> tuple[Boxed, set[str]]:
     lowered = program_cache.lower(results.outputs, Budget(*_native.limits()))
+    if len(lowered.scalars) > MOST_SCALARS:
+        raise ValueError(
+            f"The graph takes {len(lowered.scalars):,} dynamic numbers and random draws, and the "
+            f"most is {MOST_SCALARS:,}. Fix: compile the model in parts, such as layer by layer."
+        )
     last_log.update(lowered.counts)
     program = _native.Program(lowered.encoded, tune_thoroughly)
     if lowering.is_debugging():

@@ -45,7 +45,8 @@ class _Cutter:
         self._symbols: dict[sympy.Symbol, tuple[int, torch.SymInt]] = {}
         self._on_host: set[Node] = set()
         self._views: set[Node] = set()
-        self._steps: defaultdict[int, list[Step]] = defaultdict(list)
+        #: Each with the keys that it reads from the frame.
+        self._steps: defaultdict[int, list[tuple[Step, list[Hashable]]]] = defaultdict(list)
         #: What each segment must download, and what it must leave on the GPU.
         self._downloads: defaultdict[int, dict[Node, None]] = defaultdict(dict)
         self._kept: defaultdict[int, dict[Node, None]] = defaultdict(dict)
@@ -64,16 +65,23 @@ class _Cutter:
             if self._downloads[stage] or self._kept[stage]:
                 self._add_segment(stage)
 
+        needed: set[Hashable] = set()
+
         def result(node: Any, key_of: Callable[[Node], Hashable]) -> Callable[[Frame], Any]:
             if not isinstance(node, Node):
                 return lambda frame: node
             key = self._key(node) if node in self._on_host else key_of(node)
+            needed.add(key)
             return lambda frame: frame.values[key]
 
         results = [result(node, self._key) for node in shown]
         results += [result(node, self._kept_key) for node in saved]
-        steps = [step for stage in sorted(self._steps) for step in self._steps[stage]]
-        graph = StagedGraph(self._importer.bind_arguments, steps, results)
+        steps = []
+        for stage in sorted(self._steps, reverse=True):
+            for step, keys in reversed(self._steps[stage]):
+                steps.append((step, set(keys) - needed))
+                needed.update(keys)
+        graph = StagedGraph(self._importer.bind_arguments, steps[::-1], results)
         return graph, {node.name for node in self._from_gpu(saved) if node in self._resident}
 
     def _key(self, node: Node) -> Hashable:
@@ -142,7 +150,7 @@ class _Cutter:
 
     def _add_step(self, node: Node, stage: int, step: Step) -> None:
         self._on_host.add(node)
-        self._steps[stage].append(step)
+        self._steps[stage].append((step, list(map(self._key, node.all_input_nodes))))
 
     def _attribute(self, node: Node) -> Any:
         value = operator.attrgetter(str(node.target))(self._importer.module)
@@ -203,7 +211,7 @@ class _Cutter:
             arguments = [*map(frame.symbols.get, names), *map(frame.values.__getitem__, sources)]
             frame.values.update(zip(targets, program(arguments), strict=True))
 
-        self._steps[stage].append(step)
+        self._steps[stage].append((step, sources))
         self._resident.update(node for node in kept if copies[node].name in on_gpu)
 
     def _reach(self, stage: int, results: Sequence[Node]) -> tuple[list[Node], list[Node]]:

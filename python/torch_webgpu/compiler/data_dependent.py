@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from .. import _torch_private as private
+from .._dtypes import is_supported
+from .arguments import map_nodes
 from .decompositions import decompositions
-from .host import map_nodes
-from .low_ir import DTYPE_NAMES
 from .view_bounds import VIEWS, define_bounds
 
 aten = torch.ops.aten
@@ -88,12 +88,12 @@ def _index_put(length: int, x: Tensor, indices: Indices, *rest: Any) -> Counted:
 
 
 def _repeat_interleave(length: int, repeats: Tensor, output_size: Any = None) -> Counted:
-    private.assert_async((repeats >= 0).all(), "repeats can not be negative")
+    private.check_value((repeats >= 0).all(), "repeats can not be negative", "clamp them to 0")
     return [repeats.sum()], aten.repeat_interleave.Tensor(repeats, output_size=length)
 
 
 def _bincount(length: int, x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Counted:
-    private.assert_async((x >= 0).all(), "bincount only supports non-negative inputs")
+    private.check_value((x >= 0).all(), "bincount only supports non-negative inputs", "shift them")
     x = x.long().clamp(min=0)
     count = F.pad(x + 1, (0, 1), value=minlength).amax()
     if weights is None:
@@ -222,9 +222,7 @@ _RULES: dict[Any, tuple[Callable[..., Counted], Callable[..., Any]]] = {
 
 def _can_hold(node: Node) -> bool:
     value = node.meta.get("val")
-    return not isinstance(value, Tensor) or (
-        value.dtype in DTYPE_NAMES and value.layout == torch.strided
-    )
+    return not isinstance(value, Tensor) or is_supported(value)
 
 
 def _inline(rule: Callable[..., Counted], length: Any, node: Node) -> None:

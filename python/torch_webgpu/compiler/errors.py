@@ -31,16 +31,20 @@ class Unsupported(NotImplementedError):
         self.reason, self.fix = reason, fix
 
 
-def unsupported_ops(problems: Sequence[tuple[Node, Unsupported]]) -> NotImplementedError:
-    """One error for all of a graph's problems."""
-    entries = {
+def listed(problems: Iterable[tuple[Node, Unsupported]]) -> list[str]:
+    entries = (
         f"Unsupported FX op: {node.target}"
         + (f" ({problem.reason})" if problem.reason else "")
-        + source_line(node): None
+        + source_line(node)
         for node, problem in problems
-    }
+    )
+    return list(dict.fromkeys(entries))
+
+
+def unsupported_ops(problems: Sequence[tuple[Node, Unsupported]]) -> NotImplementedError:
+    """One error for all of a graph's problems."""
     fixes = dict.fromkeys(f"Fix: {problem.fix}." for _, problem in problems)
-    return NotImplementedError("\n".join([*entries, *fixes]) + " " + _WAY_OUT)
+    return NotImplementedError("\n".join([*listed(problems), *fixes]) + " " + _WAY_OUT)
 
 
 def warn_of_fallbacks(ops: Iterable[object]) -> None:

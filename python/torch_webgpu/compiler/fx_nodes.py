@@ -14,6 +14,8 @@ from torch import nn
 from torch.fx import GraphModule, Node
 
 from .. import _torch_private as private
+from .._dtypes import is_supported
+from .._runtime.layout import is_on_device
 
 #: By the names that functions, methods, operators and ATen ops share. The compiler has them all.
 _POINTWISE = frozenset({
@@ -114,7 +116,7 @@ def _is_pointwise(gm: GraphModule, node: Node) -> bool:
 
 
 def _can_hold(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_complex()
+    return is_supported(tensor) and (tensor.is_cpu or is_on_device(tensor))
 
 
 def _traced_value(node: Node) -> Any:

@@ -251,10 +251,14 @@ def write(
     indices, value, *mask = element(index.axes(domain))
     position = scalar.Position(torch.int32, index.flatten(indices, target))
     # A write at a bad index is skipped, since it may go to a tensor that outlives the error.
-    found = scalar.indirect_values(position.index)
-    conditions = [*mask, *(each >= 0 for each in found if isinstance(each, scalar.Checked))]
+    conditions = [*mask, *checks_of(position.index)]
     is_live = functools.reduce(operator.and_, conditions) if conditions else scalar.TRUE
     return Write(tuple(domain), position, value, is_live, combine)
+
+
+def checks_of(at: Index) -> list[Scalar]:
+    """Whether each index from the user in it is in range."""
+    return [each >= 0 for each in scalar.indirect_values(at) if isinstance(each, scalar.Checked)]
 
 
 def updated(base: Tensor, *writes: Write) -> Tensor:

@@ -6,11 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch.fx import Node
-from torch.fx.node import map_aggregate, map_arg
-
 from .._runtime import seeds
-from .._runtime.graph import CallValues
+from .._runtime.call_values import CallValues
 from . import sizes
 
 
@@ -21,15 +18,6 @@ class HostValue:
     compute: Callable[[CallValues], Any]
     #: `float`, `int` or `bool`: how it takes part in type promotion.
     kind: type
-
-
-def map_nodes(arguments: Any, function: Callable[[Node], Any]) -> Any:
-    """FX's `map_arg`, for a function that may give any value."""
-    return map_arg(arguments, function)
-
-
-def map_leaves(arguments: Any, function: Callable[[Any], Any]) -> Any:
-    return map_aggregate(arguments, function)
 
 
 def of_size(size: sizes.Size) -> HostValue:

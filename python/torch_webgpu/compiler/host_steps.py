@@ -13,21 +13,19 @@ from torch.fx import Node
 
 from .. import _torch_private as private
 from .._runtime.device import counters
-from .._runtime.layout import DEVICE_TYPE, is_on_device
+from .._runtime.layout import DEVICE_TYPE, is_on_device, lies_as
 from .._runtime.stages import Frame, Step
+from .arguments import map_leaves, map_nodes
 from .errors import source_line
-from .host import map_leaves, map_nodes
 
 aten = torch.ops.aten
 
 #: These give nothing, so no work waits for them.
-CHECKS = frozenset({
-    aten._assert_async.default,
-    aten._assert_async.msg,
+CHECKS = private.VALUE_CHECKS | {
     aten._assert_scalar.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
-})  # fmt: skip
+}
 READ = aten._local_scalar_dense.default
 
 Boxed = Callable[[list[Any]], list[Any]]
@@ -173,7 +171,6 @@ def _settler(node: Node) -> Callable[[Any, dict[str, int]], Any]:
 
 
 def _laid_out(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
-    pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
-    if 0 in strides or all(size <= 1 or have == want for size, have, want in pairs):
+    if 0 in strides or lies_as(tensor, strides):
         return tensor
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)

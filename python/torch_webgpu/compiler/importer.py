@@ -10,13 +10,15 @@ import torch
 from torch.fx import GraphModule, Node
 
 from .. import _torch_private as private
-from .._runtime.graph import CallValues
+from .._dtypes import is_supported
+from .._runtime.call_values import CallValues
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from . import high_ir, host_steps, lowering, ops, quantized, sizes
+from .arguments import map_leaves, map_nodes
 from .errors import Unsupported, check_size
 from .high_ir import Origin, Source
-from .host import HostValue, map_leaves, map_nodes
-from .low_ir import DTYPE_NAMES, Role
+from .host import HostValue
+from .low_ir import Role
 from .symbols import Symbols
 
 aten = torch.ops.aten
@@ -115,7 +117,7 @@ class Importer:
                 f"a tensor is on {example.device}",
                 "keep the model and its inputs on the CPU or on the webgpu device",
             )
-        if example.dtype not in DTYPE_NAMES or example.layout != torch.strided:
+        if not is_supported(example):
             kind = example.dtype if example.layout == torch.strided else example.layout
             raise Unsupported(f"a tensor is {kind}", "use dense tensors of a real dtype")
         shape = self.symbols.shape(example)
@@ -192,10 +194,12 @@ class Importer:
 
     def _storage(self, node: Node, view: torch.Tensor) -> ops.StorageView:
         base = self.base_of(node)
-        start = self.symbols.size(view.storage_offset()) - self.symbols.size(
-            base.meta["val"].storage_offset()
-        )
-        return ops.StorageView(self.values[base], self.symbols.strides(base.meta["val"]), start)
+        whole = base.meta["val"]
+        start = self.symbols.size(view.storage_offset()) - self.symbols.size(whole.storage_offset())
+        # The op checks its bounds at the example's sizes.
+        private.keep_outcome(view.storage_offset() >= whole.storage_offset())
+        private.keep_outcome(_last_place(view) <= _last_place(whole))
+        return ops.StorageView(self.values[base], self.symbols.strides(whole), start)
 
     def _host_value(self, node: Node, example: Any) -> HostValue | None:
         """The node as a function of the call, if it is arithmetic on Python numbers.
@@ -271,6 +275,11 @@ class Importer:
             return like(example) if kind is int else self.host[node]
         except Unsupported:
             return _UNKNOWN
+
+
+def _last_place(tensor: torch.Tensor) -> Any:
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
 
 
 def _is_strided(value: Any) -> TypeGuard[torch.Tensor]:

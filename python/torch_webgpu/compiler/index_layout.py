@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
 from .. import _torch_private as private
-from .host import map_leaves, map_nodes
+from .arguments import map_leaves, map_nodes
 
 aten = torch.ops.aten
 _INDEXING = (operator.getitem, aten.index, aten.index.Tensor)

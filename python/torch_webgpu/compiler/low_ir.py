@@ -13,25 +13,14 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 
+from .._dtypes import DTYPE_NAMES
 from . import index as indexing
 from . import sizes
 from .index import Index
 from .sizes import Size
 
 VERSION = 1
-
-DTYPE_NAMES = {
-    torch.bool: "bool",
-    torch.uint8: "u8",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float32: "f32",
-    torch.float64: "f64",
-}
+MOST_SCALARS = 1024
 
 # The scalar ops. `rust/src/ir/op.rs` holds the matching table, and says what each does.
 Op = Literal[

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from .._dtypes import DTYPE_NAMES
 from . import high_ir, index, low_ir, scalar, settings, sizes
 from .high_ir import Attention, LogTotal, Matmul, Output, Rank, Reduce, Scan, Source, Tensor
 from .index import Index
@@ -179,7 +180,7 @@ class _Lowering:
         return index.strided(at, self.strides[tensor])
 
     def _value(self, kernel: low_ir.Kernel, value: Scalar) -> int:
-        dtype = low_ir.DTYPE_NAMES[value.exact]
+        dtype = DTYPE_NAMES[value.exact]
         arguments = [kernel.numbers[argument] for argument in value.arguments]
         match value:
             case scalar.Const():

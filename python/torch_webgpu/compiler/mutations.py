@@ -59,8 +59,7 @@ def _save_old_values(graph: Graph, visible: int, targets: Sequence[Any]) -> None
         ):
             with graph.inserting_before(output):
                 copy = returned[place] = graph.call_function(aten.clone.default, (node,))
-            with example.fake_mode:
-                copy.meta.update(node.meta, val=torch.empty_like(example), **{SNAPSHOT: True})
+            copy.meta.update(node.meta, val=private.traced_empty_like(example), **{SNAPSHOT: True})
     output.args = (tuple(returned),)
 
 

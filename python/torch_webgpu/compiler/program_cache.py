@@ -15,7 +15,7 @@ from typing import Any
 
 from .. import _native
 from .._runtime.device import counters
-from . import index, lowering, scalar
+from . import index, lowering, scalar, sizes
 from .high_ir import Origin, Output, Tensor, Write
 from .host import HostValue
 from .lowering import Lowered
@@ -71,6 +71,13 @@ class _Description:
     def _part(self, part: Any) -> Any:
         if isinstance(part, tuple):
             return tuple(map(self._part, part))
+        # A size's text leaves out the bounds of its symbols, on which the passes rest.
+        if isinstance(part, sizes.Polynomial):
+            return self._part(part.terms)
+        if isinstance(part, sizes.Function):
+            return part.name, self._part((part.left, part.right))
+        if isinstance(part, sizes.Symbol):
+            return part.name, part.low
         if not isinstance(part, _NODES):
             return part
         if part not in self.numbers:

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.utils.checkpoint import CheckpointPolicy
 
 from .._runtime import nibbles
 from .._runtime.layout import is_on_device
+from .._torch_private import is_incoming_gradient, recompute_in_backward
 from .._torch_private.subclasses import owner_of
 from . import high_ir, index, scalar, sizes
 from .high_ir import Source, Tensor
@@ -78,7 +78,7 @@ def dequantize_again_in_backward(joint: GraphModule) -> None:
     """Or else the forward graph would store each weight in floats, to save it."""
     inputs = joint.graph.find_nodes(op="placeholder")
     # What depends on an incoming gradient is no work of the forward graph.
-    from_inputs = {node for node in inputs if not node.name.startswith("tangents")}
+    from_inputs = {node for node in inputs if not is_incoming_gradient(node)}
     from_bytes = {node for node in from_inputs if _dtype(node) in (torch.int8, torch.uint8)}
     for node in joint.graph.nodes:
         sources = node.all_input_nodes
@@ -86,7 +86,7 @@ def dequantize_again_in_backward(joint: GraphModule) -> None:
             from_inputs.add(node)
             if not from_bytes.isdisjoint(sources):
                 from_bytes.add(node)
-                node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+                recompute_in_backward(node)
 
 
 def _dtype(node: Node) -> torch.dtype | None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._runtime.graph import CallValues
+from .._runtime.call_values import CallValues
 from .._runtime.layout import Home
 from . import high_ir, sizes
 from .high_ir import Output, Source

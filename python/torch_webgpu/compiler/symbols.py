@@ -11,7 +11,7 @@ import sympy
 import torch
 
 from .. import _torch_private as private
-from .._runtime.graph import CallValues
+from .._runtime.call_values import CallValues
 from . import sizes
 from .errors import Unsupported
 from .sizes import Shape, Size

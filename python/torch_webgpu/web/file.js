@@ -35,6 +35,8 @@ export class ModelFile {
   constructor(stream, options) {
     this.#reader = stream.getReader();
     this.#options = options;
+    // A stream that the caller fetched knows nothing of the signal, and may have stalled.
+    options.signal?.addEventListener("abort", () => this.cancel(), { once: true });
   }
 
   cancel() {
@@ -120,6 +122,7 @@ export class ModelFile {
         const cause = `The model file is truncated: its download broke off after ${this.#received} bytes`;
         throw new ModelError("truncated", `${cause} (${error.message})`, "download it again");
       });
+      signal?.throwIfAborted();
       if (done) return false;
       this.#chunk = value;
       this.#received += value.length;

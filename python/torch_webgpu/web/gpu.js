@@ -21,7 +21,10 @@ export class Gpu {
     const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
     if (!adapter) throw unsupported(" adapter", upgrade);
     const requiredFeatures = OPTIONAL_FEATURES.filter((name) => !baseline && adapter.features.has(name));
-    return new Gpu(await adapter.requestDevice({ requiredFeatures }), true, baseline);
+    const device = await adapter.requestDevice({ requiredFeatures }).catch(({ message }) => {
+      throw gpuFailure(message);
+    });
+    return new Gpu(device, true, baseline);
   }
 
   constructor(device, isOwned, baseline) {

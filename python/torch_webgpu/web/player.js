@@ -60,9 +60,8 @@ export class Player {
     await this.#plan.compile(this.#plan.variantsFor(this.#leastSizes()));
   }
 
+  // It holds the device only between reads, so that other models on it run during a download.
   async upload(file) {
-    const { UNIFORM, COPY_DST } = GPUBufferUsage;
-    this.#scalars = this.#gpu.buffer(SCALAR_BYTES, UNIFORM | COPY_DST);
     this.#faults = this.#storage(4);
     const stored = this.#signature.stored.filter(({ tensor }) => tensor !== null);
     const buffers = new Map(stored.map(({ buffer, tensor }) => [tensor, buffer]));
@@ -71,7 +70,7 @@ export class Player {
     for (const name of file.unread()) {
       const id = buffers.get(name);
       await file.read(name, async (block, offset) => {
-        (this.#states.get(id) ?? this.#resident.get(id))?.write(block, offset);
+        await this.#gpu.guarded(() => (this.#states.get(id) ?? this.#resident.get(id))?.write(block, offset));
         queued += block.length;
         if (queued < QUEUED_BYTES) return;
         queued = 0;
@@ -79,7 +78,10 @@ export class Player {
       });
     }
     await file.finish();
-    this.reset();
+    await this.#gpu.guarded(() => {
+      this.#scalars = this.#gpu.buffer(SCALAR_BYTES, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST);
+      this.reset();
+    });
   }
 
   reset() {

@@ -22,7 +22,7 @@ export async function load(source, { onProgress, signal, device, baseline = fals
     const player = trusting(() => new Player(gpu, signature, lowIr, plan, file.entries));
     // Shaders compile while the weights arrive. A failure shows in the run that needs them.
     player.warmUp().catch(() => {});
-    await gpu.guarded(() => player.upload(file));
+    await player.upload(file);
     return new Model(gpu, signature, player);
   } catch (error) {
     file?.cancel();

@@ -6,11 +6,11 @@
 
 use std::collections::BTreeSet;
 
-use super::Capabilities;
 use super::lanes::WIDTH;
 use super::range::reached;
 use super::scalar::can_fault;
 use super::task::{Span, Task, Window};
+use super::{Capabilities, MAX_ELEMENTS};
 use crate::ir::{DEPTH, Dim, Family, Term, Value};
 
 /// The parts multiply with each window, so an operand that is gathered from more often than this,
@@ -30,6 +30,10 @@ pub fn pages(task: &Task, capabilities: &Capabilities) -> Vec<BTreeSet<u32>> {
 
 /// At most `most_parts` tasks that together do the work of `task`, each within the limit.
 pub fn fit(task: Task, capabilities: &Capabilities, most_parts: usize) -> Option<Vec<Task>> {
+    // Scratch of any size can be asked for, and even listing its pages would not end.
+    if task.operands.iter().any(|operand| operand.len.value > MAX_ELEMENTS) {
+        return None;
+    }
     let limit = capabilities.bindings - usize::from(can_fault(&task));
     let (mut open, mut parts) = (vec![task], Vec::new());
     while let Some(task) = open.pop() {

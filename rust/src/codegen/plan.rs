@@ -161,7 +161,11 @@ impl Planner<'_> {
         let what = || format!("Kernel {}", kernel.name);
         let (mut scratch, mut stages) = (Vec::new(), Vec::<Vec<_>>::new());
         let (mut plan, mut most_points) = (KernelPlan::default(), 0);
+        plan.is_fixed = operands.iter().all(|operand| operand.len.is_fixed());
         for body in kernel.bodies() {
+            body.convert(&mut |size| {
+                plan.is_fixed &= size.over(self.symbols).is_some_and(|dim| dim.is_fixed());
+            });
             // Earlier scratch is listed too, so that no two bodies give a buffer the same number.
             let task = Task::new(self.sized(body, what)?, [&operands[..], &scratch].concat());
             if count(Some(task.rows()), what)?.value == 0 || task.stores.is_empty() {
@@ -177,7 +181,7 @@ impl Planner<'_> {
             {
                 plan.alternatives =
                     alternatives::of(&task, self.scheduler.pick(&task)?, self.capabilities);
-                (plan.is_fixed, most_points) = (points.is_fixed(), points.value);
+                most_points = points.value;
             }
             let tasks = self.parts(task, &mut scratch);
             let tasks = tasks.ok_or_else(|| Error::TooManyBindings(kernel.name.clone()))?;

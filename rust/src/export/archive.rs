@@ -3,7 +3,7 @@
 use std::io::{Read, Seek};
 
 use super::container::Container;
-use super::{Error, Manifest, ensure, resize};
+use super::{Error, Manifest, ensure};
 use crate::codegen::MAX_ELEMENTS;
 use crate::ir::{self, Program};
 
@@ -64,12 +64,9 @@ impl<R: Read + Seek> Archive<R> {
         self.stored_bytes[number]
     }
 
-    /// Replaces `bytes` with the first contents of that buffer.
-    pub fn read_stored(&mut self, number: usize, bytes: &mut Vec<u8>) -> Result<(), Error> {
-        if let Some(name) = &self.manifest.stored[number].tensor {
-            return self.container.read(name, bytes);
-        }
-        bytes.clear();
-        resize(bytes, self.stored_bytes[number])
+    /// Replaces `bytes` with the first contents of that buffer, or says `false` if they are zeros.
+    pub fn read_stored(&mut self, number: usize, bytes: &mut Vec<u8>) -> Result<bool, Error> {
+        let Some(name) = &self.manifest.stored[number].tensor else { return Ok(false) };
+        self.container.read(name, bytes).map(|()| true)
     }
 }

@@ -49,11 +49,14 @@ impl Model {
         let executable = Executable::decode(&archive.low_ir)?;
         let (mut storages, mut states, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
         for number in 0..archive.manifest.stored.len() {
-            archive.read_stored(number, &mut bytes)?;
-            storages.push(runtime.upload(&bytes)?);
-            let stored = &archive.manifest.stored[number];
-            if archive.program.buffers[stored.buffer].role == Role::State {
-                states.push((number, stored.tensor.is_some().then(|| bytes.clone())));
+            let has_contents = archive.read_stored(number, &mut bytes)?;
+            storages.push(if has_contents {
+                runtime.upload(&bytes)?
+            } else {
+                runtime.zeros(archive.stored_bytes(number))?
+            });
+            if archive.program.buffers[archive.manifest.stored[number].buffer].role == Role::State {
+                states.push((number, has_contents.then(|| bytes.clone())));
             }
         }
         Ok(Self { manifest: archive.manifest, executable, storages, states })
@@ -65,11 +68,11 @@ impl Model {
 
     /// Gives every state, such as a KV cache, the contents that it was exported with.
     pub fn reset(&self, runtime: &mut Runtime) -> Result<(), Error> {
-        let mut zeros = Vec::new();
         for (number, first) in &self.states {
-            let storage = &self.storages[*number];
-            resize(&mut zeros, if first.is_some() { 0 } else { storage.bytes() })?;
-            runtime.write(storage, first.as_ref().unwrap_or(&zeros))?;
+            match first {
+                Some(bytes) => runtime.write(&self.storages[*number], bytes)?,
+                None => runtime.clear(&self.storages[*number])?,
+            }
         }
         Ok(())
     }

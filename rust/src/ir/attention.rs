@@ -98,19 +98,20 @@ pub(super) fn is_well_formed<S>(body: &Body<S>) -> bool {
         stages[id] <= stage && fixed.iter().all(|axis| !varies[*axis][id])
     };
     let mut stored: Vec<ValueId> = body.stores.iter().flat_map(|s| s.arguments()).collect();
-    let mut seen = vec![false; stages.len()];
+    let (mut seen, mut stores_a_sum) = (vec![false; stages.len()], false);
     while let Some(id) = stored.pop() {
         match &body.values[id] {
             Value::Attend(Attend::Dot, _) => return false,
-            Value::Attend(..) => {}
+            Value::Attend(..) => stores_a_sum = true,
             value if !std::mem::replace(&mut seen[id], true) => stored.extend(value.arguments()),
             _ => {}
         }
     }
-    attention
-        .dots
-        .iter()
-        .all(|(_, [a, b])| fits(*a, 0, [COLUMN, KEY]) && fits(*b, 0, [ROW, COLUMN]))
+    stores_a_sum
+        && attention
+            .dots
+            .iter()
+            .all(|(_, [a, b])| fits(*a, 0, [COLUMN, KEY]) && fits(*b, 0, [ROW, COLUMN]))
         && fits(attention.weight, 1, [COLUMN, DEPTH])
         && attention.value.is_none_or(|value| fits(value, 0, [ROW, DEPTH]))
         && body.stores.iter().all(|s| [DEPTH, KEY].iter().all(|a| !s.depends_on(*a, &varies[*a])))

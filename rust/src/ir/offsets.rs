@@ -1,6 +1,6 @@
 //! Lets a program's arguments start anywhere in their memory, as views of a tensor do.
 
-use super::{Program, Role, Size, Value};
+use super::{Program, Size, Value};
 
 impl Program {
     /// This program and its symbols, for arguments that start at `offsets`, in elements.
@@ -9,13 +9,11 @@ impl Program {
     pub fn shifted(&self, symbols: &[i64], offsets: &[i64]) -> (Self, Vec<i64>) {
         let (mut program, mut symbols) = (self.clone(), symbols.to_vec());
         let mut starts = vec![None; self.buffers.len()];
-        let buffers = program.buffers.iter_mut().zip(&mut starts);
-        let arguments = buffers.filter(|(buffer, _)| buffer.role != Role::Temporary);
-        for ((buffer, start), &offset) in arguments.zip(offsets).filter(|pair| *pair.1 != 0) {
-            *start = Some(symbols.len());
+        for ((id, buffer), &offset) in self.arguments().zip(offsets).filter(|pair| *pair.1 != 0) {
+            starts[id] = Some(symbols.len());
             symbols.push(offset);
             program.symbols.push(format!("start of {}", buffer.name));
-            shift(&mut buffer.len, *start);
+            shift(&mut program.buffers[id].len, starts[id]);
         }
         for kernel in &mut program.kernels {
             let start = |operand: usize| starts[kernel.operands[operand]];

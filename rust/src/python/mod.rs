@@ -9,8 +9,7 @@ mod settle;
 mod tensors;
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -103,19 +102,11 @@ fn translate_new_shaders(py: Python, folder: Option<PathBuf>) -> PyResult<usize>
             .try_for_each(|wgsl| codegen::translate(wgsl).map(drop))
             .map_err(Error::Device)?;
         if let Some(folder) = &folder {
-            save_for_browsers(&shaders, folder).map_err(|e| Error::Device(e.to_string()))?;
+            export::browser::save_all(&shaders, folder)
+                .map_err(|e| Error::Device(e.to_string()))?;
         }
         Ok(shaders.len())
     })
-}
-
-fn save_for_browsers(shaders: &[String], folder: &Path) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    for wgsl in shaders.iter().filter_map(|wgsl| export::browser::for_browsers(wgsl)) {
-        let name = BuildHasherDefault::<DefaultHasher>::default().hash_one(&wgsl);
-        std::fs::write(folder.join(format!("{name:016x}.wgsl")), wgsl)?;
-    }
-    Ok(())
 }
 
 #[pymodule]

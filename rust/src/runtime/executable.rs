@@ -10,6 +10,7 @@ use super::memory::{MemoryPlan, Place};
 use super::pipelines::Pipeline;
 use super::queue::UNIFORM_ALIGNMENT;
 use super::setup::Setup;
+use super::tuner::Decisions;
 use super::{Effort, Error, Runtime};
 use crate::codegen::{Binding, Overrides, Plan, Work};
 use crate::ir::Program;
@@ -22,6 +23,7 @@ pub struct Executable {
     pub program: Program,
     pub effort: Effort,
     ready: Mutex<Kept>,
+    decisions: Mutex<Decisions>,
     pub(super) setup: Mutex<Setup>,
 }
 
@@ -71,7 +73,13 @@ impl Executable {
     pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
         let program = Program::decode(bytes)?;
         let setup = Mutex::new(Setup::new(&program));
-        Ok(Self { program, effort: Effort::default(), ready: Mutex::default(), setup })
+        Ok(Self {
+            program,
+            effort: Effort::default(),
+            ready: Mutex::default(),
+            decisions: Mutex::default(),
+            setup,
+        })
     }
 
     /// Plans, tunes unless schedules are `forced`, and compiles.
@@ -92,7 +100,12 @@ impl Executable {
         let mut plan = Plan::new(&program, &symbols, runtime.capabilities(), &overrides)?;
         // Every offset would be tuned anew, since each is a parameter of its own.
         if forced.is_none() && sizes.offsets.is_empty() {
-            runtime.tune(&mut plan, (&program, &symbols), self.effort)?;
+            runtime.tune(
+                &mut plan,
+                (&program, &symbols),
+                self.effort,
+                &mut lock(&self.decisions),
+            )?;
         }
         Ready::new(runtime, &program, plan)
     }

@@ -127,9 +127,25 @@ impl Runtime {
 
     /// A copy of `bytes` that stays on the GPU, and is freed when dropped.
     pub fn upload(&mut self, bytes: &[u8]) -> Result<Storage, Error> {
-        let storage = self.with_room(|pool| pool.dedicated(bytes.len() as u64))?;
+        let storage = self.zeros(bytes.len() as u64)?;
         self.write(&storage, bytes)?;
         Ok(storage)
+    }
+
+    /// Likewise for zeros, which is what a new buffer holds.
+    pub fn zeros(&mut self, bytes: u64) -> Result<Storage, Error> {
+        self.with_room(|pool| pool.dedicated(bytes))
+    }
+
+    /// Queues the zeroing of `storage`.
+    pub fn clear(&mut self, storage: &Storage) -> Result<(), Error> {
+        self.gpu.check_owner(storage.owner)?;
+        storage.note_write();
+        for page in &storage.pages {
+            self.queue.encoder().clear_buffer(&page.buffer, 0, None);
+        }
+        self.queue.hold(&storage.pages);
+        Ok(())
     }
 
     /// Queues a copy of `bytes` into the start of `storage`.

@@ -90,12 +90,17 @@ impl Runtime {
         let rounds = |times: usize| {
             steps.iter().zip(&groups).cycle().take(steps.len() * times).collect::<Vec<_>>()
         };
-        let started = Instant::now();
-        while started.elapsed() < warm_up && !steps.is_empty() {
-            self.time(&rounds(repeats.clamp(1, 4)), scalars)?;
-        }
-        let seconds = self.time(&rounds(repeats.max(1)), scalars)?;
+        let mut measure = || {
+            let started = Instant::now();
+            while started.elapsed() < warm_up && !steps.is_empty() {
+                self.time(&rounds(repeats.clamp(1, 4)), scalars)?;
+            }
+            self.time(&rounds(repeats.max(1)), scalars)
+        };
+        let seconds = measure();
+        // Also after Ctrl-C, or a later call would get the blame.
         self.queue.encoder().clear_buffer(&self.faults, 0, None);
+        let seconds = seconds?;
         let median = |number: usize| {
             let mut samples: Vec<f64> =
                 seconds.iter().copied().skip(number).step_by(steps.len()).collect();
@@ -121,7 +126,7 @@ impl Runtime {
             let resolved = self
                 .gpu
                 .create_buffer(8 * u64::from(count), Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
-            let encoder = self.queue.encoder();
+            let mut cost = 0;
             for (number, (step, group)) in (0..).zip(steps) {
                 let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
                     query_set,
@@ -129,9 +134,18 @@ impl Runtime {
                     end_of_pass_write_index: Some(2 * number + 1),
                 });
                 let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-                step.encode(&mut encoder.begin_compute_pass(&descriptor), group, scalars);
+                step.encode(
+                    &mut self.queue.encoder().begin_compute_pass(&descriptor),
+                    group,
+                    scalars,
+                );
+                cost += step.work.cost();
+                if cost >= self.gpu.capabilities.longest_work {
+                    self.queue.submit()?;
+                    cost = 0;
+                }
             }
-            encoder.resolve_query_set(query_set, 0..count, &resolved, 0);
+            self.queue.encoder().resolve_query_set(query_set, 0..count, &resolved, 0);
             let mut ticks = vec![[0u64; 2]; steps.len()];
             self.finish(vec![Download {
                 source: &resolved,

@@ -1,5 +1,6 @@
 //! Picks a kernel's schedule by timing its alternatives, and remembers the winner on disk.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,8 +43,12 @@ impl Effort {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Decision {
+/// A program's decisions for its fixed kernels, by file. They spare each new size the disk, and
+/// the timing where the disk takes no writes.
+pub(super) type Decisions = HashMap<String, Decision>;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Decision {
     effort: Effort,
     /// `None` if the usual schedule won, or the time ran out.
     choice: Option<Overrides>,
@@ -63,6 +68,7 @@ impl Runtime {
         plan: &mut Plan,
         (program, symbols): (&Program, &[i64]),
         effort: Effort,
+        decisions: &mut Decisions,
     ) -> Result<(), Error> {
         let effort = self.effort(effort);
         let (count, time) = effort.budget();
@@ -75,24 +81,33 @@ impl Runtime {
         });
         let progress = Progress::new("tuning", subjects.len(), self.waiting_since);
         for subject in subjects {
-            let known = self.disk_cache.read(&subject.file);
-            let known = known.and_then(|bytes| serde_json::from_slice::<Decision>(&bytes).ok());
-            let choice = match known {
-                Some(decision) if decision.effort >= effort => decision.choice,
+            let known = decisions.get(&subject.file).copied().or_else(|| {
+                serde_json::from_slice::<Decision>(&self.disk_cache.read(&subject.file)?).ok()
+            });
+            let decision = match known {
+                Some(decision) if decision.effort >= effort => decision,
                 known => {
                     let choice = if started.elapsed() < time {
-                        self.race(&subject, symbols, count)?
+                        self.race(&subject, symbols, count)
                     } else {
-                        known.and_then(|decision| decision.choice)
+                        Ok(known.and_then(|decision| decision.choice))
                     };
-                    let decision = Decision { effort, choice };
-                    let bytes = serde_json::to_vec(&decision).unwrap_or_default();
-                    self.disk_cache.write(&subject.file, &bytes);
-                    decision.choice
+                    // A later process may have the room to time it.
+                    let lacks_room = matches!(choice, Err(Error::OutOfMemory { .. }));
+                    let decision =
+                        Decision { effort, choice: if lacks_room { None } else { choice? } };
+                    if !lacks_room {
+                        let bytes = serde_json::to_vec(&decision).unwrap_or_default();
+                        self.disk_cache.write(&subject.file, &bytes);
+                    }
+                    decision
                 }
             };
+            if subject.usual.is_fixed {
+                decisions.insert(subject.file, decision);
+            }
             let replan = |choice| Plan::new(&subject.alone, symbols, self.capabilities(), &choice);
-            if let Some(Ok(best)) = choice.map(replan) {
+            if let Some(Ok(best)) = decision.choice.map(replan) {
                 let copies =
                     plan.kernels.iter_mut().filter(|each| Arc::ptr_eq(each, &subject.usual));
                 copies.for_each(|kernel| *kernel = Arc::clone(&best.kernels[0]));
@@ -140,7 +155,9 @@ impl Runtime {
             match self.trial(&subject.alone, plan, warm_up) {
                 Ok(seconds) if number == 0 => best.0 = seconds * MARGIN,
                 Ok(seconds) if seconds < best.0 => best = (seconds, Some(*choice)),
-                Err(Error::OutOfMemory { .. }) => return Ok(None),
+                Err(error @ (Error::OutOfMemory { .. } | Error::Interrupted | Error::Lost)) => {
+                    return Err(error);
+                }
                 Err(error) if number == 0 => return Err(error),
                 _ => {}
             }

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..._torch_private import check_value
 from .registry import aten, decomposes
 
 
 def _even_edges(values: Tensor, bins: int, bounds: Sequence[float] | None) -> Tensor:
     if bounds is None and values.numel():
         low, high = values.amin(), values.amax()
-        aten._assert_async.msg(low.isfinite() & high.isfinite(), "the range is not finite")
+        check_value(low.isfinite() & high.isfinite(), "the range is not finite", "pass a range")
     else:
         low, high = (values.new_full((), bound) for bound in bounds or (0, 1))
     margin = (low == high) * 0.5

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._torch_private import check_value
 from .registry import aten, decomposes
 
 
@@ -138,7 +139,11 @@ def cauchy(x: Tensor, median: float = 0.0, sigma: float = 1.0) -> Tensor:
 def multinomial(weights: Tensor, count: int, replacement: bool = False) -> Tensor:
     wide = weights.to(_wide(weights.dtype))
     is_valid = ((wide >= 0) & (wide < math.inf)).all() & (wide.sum(-1) > 0).all()
-    aten._assert_async.msg(is_valid, "probabilities must be finite, not negative and not all zero")
+    check_value(
+        is_valid,
+        "probabilities must be finite, not negative and not all zero",
+        "look for NaN or infinity in what they come from",
+    )
     if count == 1 or not replacement:
         # Each category arrives after an exponential wait at its own rate, and the first ones win.
         speed = wide / standard_exponential(wide)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..._torch_private import check_value
 from .random import draws, standard_exponential, standard_normal, standard_uniform
 from .registry import aten, widened
 
@@ -94,7 +95,7 @@ def _large_poisson(rate: Tensor) -> Tensor:
 
 @draws(aten.poisson.default)
 def poisson(rate: Tensor) -> Tensor:
-    aten._assert_async.msg((rate >= 0).all(), "a Poisson rate must not be negative")
+    check_value((rate >= 0).all(), "a Poisson rate must not be negative", "clamp it to 0")
     wide = widened(rate)
     drawn = torch.where(wide < _SMALL_RATE, _small_poisson(wide), _large_poisson(wide))
     return drawn.to(rate.dtype)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..._torch_private import check_value
 from .registry import aten, decomposes, widened
 
 #: Each reduction's name as a scatter, and where it starts.
@@ -65,7 +66,11 @@ def segment_reduce(
 ) -> Tensor:
     if offsets is None and lengths is not None and not unsafe:
         is_valid = (lengths >= 0).all() & (lengths.sum(-1) == data.shape[axis]).all()
-        aten._assert_async.msg(is_valid, "lengths must not be negative, and must sum to the size")
+        check_value(
+            is_valid,
+            "lengths must not be negative, and must sum to the size",
+            "count each element once",
+        )
     segments, (how, start) = Segments(data, lengths, offsets), _REDUCTIONS[reduce]
     result = segments.reduce(widened(data), how, start if initial is None else initial)
     if reduce == "mean":

@@ -133,11 +133,20 @@ def sub(x: Scalar, y: Scalar, alpha: Any = 1) -> Scalar:
     return x - scaled(y, alpha)
 
 
-@elementwise(aten.div, aten.true_divide, arity=2)
-def div(x: Scalar, y: Scalar, rounding_mode: str | None = None) -> Scalar:
-    if rounding_mode == "floor":
-        return floor_divide(x, y)
-    return _rounded("trunc", (x / y).to(x.exact)) if rounding_mode else x / y
+@lowers(aten.div, aten.true_divide)
+def div(out: Meta, left: Any, right: Any, rounding_mode: str | None = None) -> Tensor:
+    # Eager rounds a half quotient before it truncates, unless the divisor is one number.
+    is_rounded = isinstance(right, Tensor) and right.numel != 1
+
+    def element(at: Indices) -> Scalar:
+        x, y = (operand(side, at, out.dtype) for side in (left, right))
+        if rounding_mode == "floor":
+            return floor_divide(x, y)
+        if rounding_mode is None:
+            return x / y
+        return _rounded("trunc", (x / y).to(out.dtype) if is_rounded else x / y)
+
+    return out.of(element)
 
 
 def _opposes(rest: Scalar, divisor: Scalar) -> Scalar:

@@ -72,7 +72,11 @@ def _combined_by_sorting(
     targets = high_ir.compute(flat, torch.int32, lambda at: order.value((), at[0]))
 
     def sorted_value(at: Indices) -> Scalar:
-        return value(index.unflatten(indirect(order.source((), at[0]), flat[0]), domain))
+        point = index.unflatten(indirect(order.source((), at[0]), flat[0]), domain)
+        written = value(point)
+        for is_good in high_ir.checks_of(index.flatten(locate(point), base.shape)):
+            written = where(is_good, written, identity(combine, base.dtype))
+        return written
 
     def carry(partial: Scalar, source: Indices, at: Indices) -> Scalar:
         return where(targets[source].eq(targets[at]), partial, identity(combine, base.dtype))

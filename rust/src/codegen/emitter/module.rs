@@ -24,12 +24,11 @@ pub(super) struct Part {
 impl Emitter<'_> {
     /// Opens `main` for `groups` workgroups, numbered by `group`, of `threads` each, numbered by
     /// `thread`. With `subgroups`, the threads of a subgroup have neighbouring numbers.
-    /// Returns the grid.
-    pub fn open_main(&mut self, groups: Dim, threads: u32, subgroups: bool) -> [u32; 2] {
+    pub fn open_main(&mut self, groups: Dim, threads: u32, subgroups: bool) {
         if let Some(parts) = &mut self.parts {
             self.code.open(format!("fn part{}(group: u32, thread: u32)", parts.len()));
             parts.push(Part { groups, subgroups });
-            return [0, 0];
+            return;
         }
         let bursts = self.work.cost().div_ceil(self.capabilities.longest_work) as i64;
         let bursts = bursts.min(groups.value).clamp(1, GRID_LIMIT.into());
@@ -55,12 +54,11 @@ impl Emitter<'_> {
             self.code.line(format!("if group >= {groups} {{ return; }}"));
         }
         self.grid = [width, height];
-        [width.value as u32, height.value as u32]
     }
 
-    /// Writes a `main` that gives each part a range of workgroups. Returns the grid, or `None` if
-    /// the parts do not go together after all.
-    pub fn call_parts(&mut self, threads: u32) -> Option<[u32; 2]> {
+    /// Writes a `main` that gives each part a range of workgroups. Returns `None` if the parts do
+    /// not go together after all.
+    pub fn call_parts(&mut self, threads: u32) -> Option<()> {
         let parts = self.parts.take()?;
         let groups = parts.iter().fold(Dim::ZERO, |all, part| all + part.groups);
         let names = self.globals.iter().map(|global| global.split(':').next());
@@ -68,7 +66,7 @@ impl Emitter<'_> {
         {
             return None;
         }
-        let grid = self.open_main(groups, threads, parts.iter().any(|part| part.subgroups));
+        self.open_main(groups, threads, parts.iter().any(|part| part.subgroups));
         let mut first = Dim::ZERO;
         for (number, part) in parts.iter().enumerate() {
             let (start, count) = (self.size(first), self.size(part.groups));
@@ -78,10 +76,10 @@ impl Emitter<'_> {
             first = first + part.groups;
         }
         self.code.close();
-        Some(grid)
+        Some(())
     }
 
-    pub fn finish(mut self, schedule: String, grid: [u32; 2]) -> Dispatch {
+    pub fn finish(mut self, schedule: String) -> Dispatch {
         let mut declared =
             vec![(Binding::Parameters, "var<uniform> parameters: Parameters;".to_owned())];
         if self.code.text.contains("scalars[") {
@@ -149,7 +147,7 @@ impl Emitter<'_> {
             shader,
             pages,
             parameters: [0].into_iter().chain(sizes).collect(),
-            grid,
+            grid: self.grid.map(|side| side.value as u32),
             first_row: self.parameters.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
             dims: (self.parameters, self.grid),
             work: self.work,

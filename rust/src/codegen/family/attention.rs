@@ -20,7 +20,7 @@ use crate::codegen::lanes::{Lanes, WIDTH};
 use crate::codegen::scalar;
 use crate::ir::{Attend, Attention, COLUMN, DEPTH, DType, KEY, ROW, Value, ValueId};
 
-const NO_LOGIT: u64 = f32::NEG_INFINITY.to_bits() as u64;
+pub const NO_LOGIT: u64 = f32::NEG_INFINITY.to_bits() as u64;
 
 /// As [`Tiles::fits`], with the workgroup memory that rows need to combine their threads.
 pub fn fits(tiles: &Tiles, workgroup_bytes: u32) -> bool {
@@ -31,13 +31,12 @@ pub fn fits(tiles: &Tiles, workgroup_bytes: u32) -> bool {
         && (tiles.doubled, tiles.teams) == (false, 1)
 }
 
-pub fn emit(emitter: &mut Emitter, tiles: &Tiles, component_stores: bool) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter, tiles: &Tiles) {
     let attention = Attention::of(&emitter.task.values).expect("validation found its sums");
-    let (grid, point) = open(emitter, tiles);
-    let mut kernel = Kernel { emitter, tiles, point, attention: &attention, component_stores };
+    let point = open(emitter, tiles);
+    let mut kernel = Kernel { emitter, tiles, point, attention: &attention };
     kernel.walk_keys();
     kernel.finish();
-    grid
 }
 
 struct Kernel<'a, 'b> {
@@ -45,13 +44,13 @@ struct Kernel<'a, 'b> {
     tiles: &'a Tiles,
     point: Point<'static>,
     attention: &'a Attention,
-    component_stores: bool,
 }
 
 impl<'a> Kernel<'a, '_> {
     /// The factors share two arrays, so all must agree on their type.
     fn factor(&self, side: usize, value: ValueId, axes: [usize; 2]) -> Factor<'a> {
-        Factor::new(self.emitter.task, self.tiles, side, value, axes).held_as(self.component_stores)
+        Factor::new(self.emitter.task, self.tiles, side, value, axes)
+            .held_as(self.emitter.capabilities.component_stores)
     }
 
     fn rows(&self) -> std::ops::Range<u32> {

@@ -88,13 +88,13 @@ pub fn multiply(emitter: &mut Emitter, sums: &str, left: &[String], right: &[Str
     }
 }
 
-pub fn emit(emitter: &mut Emitter, fragments: &Fragments, units: MatrixUnits) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter, fragments: &Fragments, units: MatrixUnits) {
     let product = Product::of(emitter.task).expect("the scheduler tiles products only");
     let (tile, size, threads) = (fragments.tile(units), units.fragment, fragments.threads(units));
     let (depth, doubled, [down, across]) =
         (fragments.depth * size, fragments.doubled, fragments.block);
     emitter.uses_matrix_units = true;
-    let (grid, point) = open_tile(emitter, tile, threads, true);
+    let point = open_tile(emitter, tile, threads, true);
     let slices = [0, 1].map(|side| {
         let place = (["left", "right"][side], side, [tile[side], depth]);
         let factor = (product.factors[side], [ROW + side, INNER]);
@@ -134,7 +134,6 @@ pub fn emit(emitter: &mut Emitter, fragments: &Fragments, units: MatrixUnits) ->
         );
         emitter.code.line("workgroupBarrier();");
     }
-    grid
 }
 
 /// Runs the stores for the fragment in `spill`, which starts at `corner` of the subgroup's block.

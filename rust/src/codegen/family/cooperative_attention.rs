@@ -12,6 +12,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::attention::NO_LOGIT;
 use super::cooperative::{declare_sums, multiply, places};
 use super::factor::{COMPONENTS, coordinate};
 use super::halves::{Halves, Layout, PACKED, exact_values, pack, slice_bytes};
@@ -24,7 +25,6 @@ use crate::codegen::task::Task;
 use crate::codegen::{MatrixUnits, scalar};
 use crate::ir::{Attend, Attention, COLUMN, DEPTH, DType, Dim, KEY, Op, ROW, Term, Value, ValueId};
 
-const NO_LOGIT: u64 = f32::NEG_INFINITY.to_bits() as u64;
 /// The queries' fragments and the sums stay in registers, which bounds both.
 const DEEPEST: i64 = 128;
 const WIDEST: u32 = 64;
@@ -89,26 +89,25 @@ pub fn suits(task: &Task, units: MatrixUnits) -> bool {
         && units.subgroup.is_multiple_of(units.fragment)
 }
 
-pub fn emit(emitter: &mut Emitter, bands: &Bands, units: MatrixUnits) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter, bands: &Bands, units: MatrixUnits) {
     let attention = Attention::of(&emitter.task.values).expect("validation found its sums");
     let sizes = bands.sizes(emitter.task, units);
     emitter.uses_matrix_units = true;
-    let (grid, point) = open(emitter, sizes, units);
+    let point = open(emitter, sizes, units);
     let mut kernel = Kernel { emitter, attention, point, sizes, units };
     kernel.walk_keys();
     kernel.finish();
-    grid
 }
 
 /// Opens the entry point. The last rows go first: under a causal mask they take longest.
-fn open(emitter: &mut Emitter, sizes: Sizes, units: MatrixUnits) -> ([u32; 2], Point<'static>) {
+fn open(emitter: &mut Emitter, sizes: Sizes, units: MatrixUnits) -> Point<'static> {
     let task = emitter.task;
     let mut batch_axes = task.outer_axes();
     batch_axes.retain(|axis| ![ROW, COLUMN].contains(axis));
     let batches = batch_axes.iter().fold(Dim::ONE, |all, axis| all * task.axes[*axis].len);
     let down = task.axes[ROW].len.div_ceil(sizes.rows);
     let across = task.axes[COLUMN].len.div_ceil(sizes.columns);
-    let grid = emitter.open_main(batches * across * down, sizes.rows, true);
+    emitter.open_main(batches * across * down, sizes.rows, true);
 
     let [last, level, across] =
         [down - Dim::ONE, batches * across, across].map(|d| emitter.size(d));
@@ -122,7 +121,7 @@ fn open(emitter: &mut Emitter, sizes: Sizes, units: MatrixUnits) -> ([u32; 2], P
     bounds(emitter, &point);
     point.coordinates[ROW] =
         coordinate(emitter, ROW, "left_first + thread".to_owned(), sizes.rows, 1).0;
-    (grid, point)
+    point
 }
 
 struct Kernel<'a, 'b> {

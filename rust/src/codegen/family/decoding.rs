@@ -8,6 +8,7 @@
 //! Tiles of rows would leave such a kernel a few threads that wait for one slice after another.
 //! Here all of a step's keys and values are in flight at once.
 
+use super::attention::NO_LOGIT;
 use super::factor::{COMPONENTS, coordinate};
 use super::matmul::{TileStores, open_tile};
 use super::reduce::share;
@@ -33,16 +34,17 @@ pub fn suits(task: &Task) -> bool {
     Attention::of(&task.values).is_some_and(is_plain)
 }
 
-pub fn emit(emitter: &mut Emitter, subgroup_size: Option<u32>) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter) {
+    let subgroup_size = emitter.capabilities.subgroup_size;
     let attention = Attention::of(&emitter.task.values).expect("validation found its sums");
-    let (grid, mut point) = open_tile(emitter, [1, COLUMNS], THREADS, subgroup_size.is_some());
+    let mut point = open_tile(emitter, [1, COLUMNS], THREADS, subgroup_size.is_some());
     point.coordinates[ROW] = coordinate(emitter, ROW, "left_first".to_owned(), 1, 1).0;
     let workgroup = Rows { team: THREADS, rows: 1, across: false, steps: 1, resident: false };
     let combined = |emitter: &mut Emitter, combine, name: &str| {
         let combiner = Combiner { combine, of: Type::F32 };
         share(emitter, &workgroup, subgroup_size.unwrap_or(1), combiner, name);
     };
-    let hidden = scalar::constant(Type::F32.dtype(), f32::NEG_INFINITY.to_bits().into());
+    let hidden = scalar::constant(Type::F32.dtype(), NO_LOGIT);
     emitter.global(format!("var<workgroup> weights: array<f32, {THREADS}>;"));
     emitter.global(format!("var<workgroup> parts: array<vec4<f32>, {THREADS}>;"));
     let code = &mut emitter.code;
@@ -73,7 +75,6 @@ pub fn emit(emitter: &mut Emitter, subgroup_size: Option<u32>) -> [u32; 2] {
     code.line("workgroupBarrier();");
     combined(emitter, Combine::Add, "total");
     store(emitter, &attention, &point);
-    grid
 }
 
 /// The thread's four columns at each of its keys in this step, which are zero past the end.

@@ -16,14 +16,14 @@ pub struct Map {
     pub steps: u32,
 }
 
-pub fn emit(emitter: &mut Emitter, map: &Map) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter, map: &Map) {
     let task = emitter.task;
     let axes = task.outer_axes();
     let indices = task.accesses().map(|(_, index)| index);
     let lanes = axes.last().and_then(|axis| Lanes::useful(*axis, task, indices));
     let width = if lanes.is_some() { WIDTH } else { 1 };
     let (points, per_group) = (task.rows(), map.threads * map.steps * width);
-    let grid = emitter.open_main(points.div_ceil(per_group), map.threads, false);
+    emitter.open_main(points.div_ceil(per_group), map.threads, false);
     emitter.code.line(format!("let first = group * {per_group}u + thread * {width}u;"));
 
     let stores: Vec<_> = task.stores.iter().collect();
@@ -43,5 +43,4 @@ pub fn emit(emitter: &mut Emitter, map: &Map) -> [u32; 2] {
         writes.extend(emitter.stores(&stores, &point, live.as_deref()));
     }
     emitter.commit(writes);
-    grid
 }

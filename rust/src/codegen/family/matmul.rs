@@ -110,13 +110,13 @@ impl Product {
     }
 }
 
-pub fn emit(emitter: &mut Emitter, tiles: &Tiles, component_stores: bool) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter, tiles: &Tiles) {
     let task = emitter.task;
     let product = Product::of(task).expect("the scheduler tiles products only");
-    let (grid, point) = open(emitter, tiles);
+    let point = open(emitter, tiles);
     let factors = [0, 1].map(|side| {
         let factor = Factor::new(task, tiles, side, product.factors[side], [ROW + side, INNER]);
-        let vectors = component_stores || factor.suits_vectors();
+        let vectors = emitter.capabilities.component_stores || factor.suits_vectors();
         factor.held_as(vectors)
     });
     declare_sums(emitter, tiles, "sum");
@@ -124,11 +124,10 @@ pub fn emit(emitter: &mut Emitter, tiles: &Tiles, component_stores: bool) -> [u3
         accumulate(emitter, tiles, &factors, &point, "sum");
     }
     epilogue(emitter, tiles, &point, |_, sums| vec![(product.fold, sums.to_vec())]);
-    grid
 }
 
 /// As [`open_tile`], and finds the thread's place in the tile.
-pub fn open(emitter: &mut Emitter, tiles: &Tiles) -> ([u32; 2], Point<'static>) {
+pub fn open(emitter: &mut Emitter, tiles: &Tiles) -> Point<'static> {
     let opened = open_tile(emitter, tiles.tile, tiles.threads(), false);
     let [thread_rows, thread_columns] = tiles.thread_grid();
     let block = BLOCK_COLUMNS.min(thread_columns);
@@ -152,13 +151,13 @@ pub fn open_tile(
     tile: [u32; 2],
     threads: u32,
     subgroups: bool,
-) -> ([u32; 2], Point<'static>) {
+) -> Point<'static> {
     let task = emitter.task;
     let counts = [0, 1].map(|side| task.axes[ROW + side].len.div_ceil(tile[side]));
     let batch_axes: Vec<usize> =
         task.outer_axes().into_iter().filter(|a| ![ROW, COLUMN].contains(a)).collect();
     let batches = batch_axes.iter().fold(Dim::ONE, |all, axis| all * task.axes[*axis].len);
-    let grid = emitter.open_main(batches * counts[0] * counts[1], threads, subgroups);
+    emitter.open_main(batches * counts[0] * counts[1], threads, subgroups);
 
     let (down, across) = (emitter.size(counts[0]), emitter.size(counts[1]));
     let per_batch = emitter.size(counts[0] * counts[1]);
@@ -174,7 +173,7 @@ pub fn open_tile(
     let mut point = emitter.origin();
     emitter.unflatten(&batch, &batch_axes, &mut point);
     bounds(emitter, &point);
-    (grid, point)
+    point
 }
 
 /// Where in the tile a thread's output row (side 0) or column (side 1) with this number lies.

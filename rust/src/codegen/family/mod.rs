@@ -25,8 +25,8 @@ use super::{Binding, Capabilities, Dispatch};
 pub fn emit(task: &Task, schedule: Schedule, capabilities: &Capabilities) -> Dispatch {
     let laid_out = as_laid_out(task, &schedule);
     let mut emitter = Emitter::new(&[&laid_out], capabilities);
-    let grid = lay_out(&mut emitter, &laid_out, &schedule, capabilities);
-    emitter.finish(schedule.to_string(), grid)
+    lay_out(&mut emitter, &laid_out, &schedule);
+    emitter.finish(schedule.to_string())
 }
 
 /// One dispatch for several independent tasks, if their workgroups are alike and the bindings
@@ -49,10 +49,10 @@ pub fn emit_together(tasks: &[(Task, Schedule)], capabilities: &Capabilities) ->
             Schedule::Map(map) => Schedule::Map(map::Map { threads, ..map }),
             other => other,
         };
-        lay_out(&mut emitter, task, &schedule, capabilities);
+        lay_out(&mut emitter, task, &schedule);
     }
-    let grid = emitter.call_parts(threads)?;
-    let dispatch = emitter.finish(format!("{lead}, in {} parts", tasks.len()), grid);
+    emitter.call_parts(threads)?;
+    let dispatch = emitter.finish(format!("{lead}, in {} parts", tasks.len()));
     let faults = usize::from(dispatch.shader.bindings.contains(&Binding::Faults));
     (dispatch.pages.len() + faults <= capabilities.bindings).then_some(dispatch)
 }
@@ -64,29 +64,21 @@ fn as_laid_out<'a>(task: &'a Task, schedule: &Schedule) -> Cow<'a, Task> {
     }
 }
 
-fn lay_out<'a>(
-    emitter: &mut Emitter<'a>,
-    task: &'a Task,
-    schedule: &Schedule,
-    capabilities: &Capabilities,
-) -> [u32; 2] {
+fn lay_out<'a>(emitter: &mut Emitter<'a>, task: &'a Task, schedule: &Schedule) {
     emitter.begin(task);
-    let grid = match schedule {
+    match schedule {
         Schedule::Map(map) => map::emit(emitter, map),
         Schedule::Reduce(rows) | Schedule::FewRows(rows) | Schedule::Depthwise(rows) => {
-            reduce::emit(emitter, rows, capabilities.subgroup_size)
+            reduce::emit(emitter, rows);
         }
         Schedule::Scan(rows) => scan::emit(emitter, rows),
-        Schedule::Matmul(tiles) => matmul::emit(emitter, tiles, capabilities.component_stores),
+        Schedule::Matmul(tiles) => matmul::emit(emitter, tiles),
         Schedule::Cooperative(fragments, units) => cooperative::emit(emitter, fragments, *units),
         Schedule::CooperativeAttention(bands, units) => {
-            cooperative_attention::emit(emitter, bands, *units)
+            cooperative_attention::emit(emitter, bands, *units);
         }
-        Schedule::Decoding => decoding::emit(emitter, capabilities.subgroup_size),
-        Schedule::Attention(tiles) => {
-            attention::emit(emitter, tiles, capabilities.component_stores)
-        }
-    };
+        Schedule::Decoding => decoding::emit(emitter),
+        Schedule::Attention(tiles) => attention::emit(emitter, tiles),
+    }
     emitter.code.close();
-    grid
 }

@@ -13,10 +13,11 @@ use crate::ir::{BATCH, COLUMN, Dim, Family, ROW, Store, Type, Value, ValueId};
 /// The most partial results that a thread reads at once from workgroup memory.
 const FAN_IN: u32 = 16;
 
-pub fn emit(emitter: &mut Emitter, layout: &Rows, subgroup_size: Option<u32>) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter, layout: &Rows) {
     let task = emitter.task;
     // Shuffles need a team's threads side by side in whole subgroups.
-    let shuffles = subgroup_size.filter(|_| !layout.across && layout.threads() >= 128);
+    let shuffles =
+        emitter.capabilities.subgroup_size.filter(|_| !layout.across && layout.threads() >= 128);
     let shuffled = shuffles.map_or(1, |size| size.min(layout.team));
     let row = Row::open(emitter, layout, shuffled > 1);
     let lanes = inner_lanes(task).filter(|_| !layout.across);
@@ -31,7 +32,6 @@ pub fn emit(emitter: &mut Emitter, layout: &Rows, subgroup_size: Option<u32>) ->
     }
     fold(emitter, &mut walk, passes, shuffled);
     store(emitter, &walk);
-    walk.row.grid
 }
 
 /// A factor that is the same for all of a workgroup's rows, and that takes folds of its own: the

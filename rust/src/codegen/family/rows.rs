@@ -47,7 +47,6 @@ impl Rows {
 pub struct Row {
     pub point: Point<'static>,
     pub inner: usize,
-    pub grid: [u32; 2],
 }
 
 impl Row {
@@ -55,7 +54,7 @@ impl Row {
         let task = emitter.task;
         let Rows { team, rows, .. } = *layout;
         let inner = task.inner.expect("only a map has no inner axis");
-        let grid = emitter.open_main(task.rows().div_ceil(rows), layout.threads(), subgroups);
+        emitter.open_main(task.rows().div_ceil(rows), layout.threads(), subgroups);
         let (seat, row) = if layout.across {
             (format!("thread / {rows}u"), format!("thread % {rows}u"))
         } else {
@@ -68,7 +67,7 @@ impl Row {
         let mut point = emitter.origin();
         emitter.unflatten("row", &task.outer_axes(), &mut point);
         bounds(emitter, &point);
-        Self { point, inner, grid }
+        Self { point, inner }
     }
 
     /// The point at `position` on the row, or a valid one with the condition that it is real.

@@ -9,7 +9,7 @@ use crate::codegen::emitter::Emitter;
 use crate::codegen::lanes::WIDTH;
 use crate::ir::{Dim, Value};
 
-pub fn emit(emitter: &mut Emitter, layout: &Rows) -> [u32; 2] {
+pub fn emit(emitter: &mut Emitter, layout: &Rows) {
     let task = emitter.task;
     let row = Row::open(emitter, layout, false);
     let lanes = inner_lanes(task).filter(|_| !layout.across);
@@ -57,7 +57,6 @@ pub fn emit(emitter: &mut Emitter, layout: &Rows) -> [u32; 2] {
     emitter.code.close();
     let writes = emitter.stores(&per_row, &row.point, Some("live && begin + seat == 0u"));
     emitter.commit(writes);
-    row.grid
 }
 
 /// Returns the total of all that precedes this thread's points, and moves `carry` past the round.

@@ -1,5 +1,8 @@
 //! Where a browser's WGSL differs from wgpu's.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
+
 /// The shader as a browser takes it, or `None` if it uses one of wgpu's own extensions.
 pub fn for_browsers(wgsl: &str) -> Option<String> {
     if wgsl.contains("enable wgpu_") || wgsl.contains("atomic<f32>") {
@@ -7,6 +10,16 @@ pub fn for_browsers(wgsl: &str) -> Option<String> {
     }
     let directives = if wgsl.contains("subgroup_") { "enable subgroups;\n" } else { "" };
     Some(format!("{directives}{wgsl}"))
+}
+
+/// Writes each shader that a browser could get into `folder`, for its compiler to check.
+pub fn save_all(shaders: &[String], folder: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    for wgsl in shaders.iter().filter_map(|wgsl| for_browsers(wgsl)) {
+        let name = BuildHasherDefault::<DefaultHasher>::default().hash_one(&wgsl);
+        std::fs::write(folder.join(format!("{name:016x}.wgsl")), wgsl)?;
+    }
+    Ok(())
 }
 
 /// The same shader with float16 widened by the hardware, if it widens any.

@@ -7,7 +7,7 @@ mod dialect;
 mod document;
 mod ranges;
 
-pub use dialect::for_browsers;
+pub use dialect::{for_browsers, save_all};
 
 use super::Manifest;
 use crate::codegen::{Capabilities, Error, Overrides, Plan};

@@ -2,7 +2,7 @@
 
 import torch
 
-NAMES = {
+DTYPE_NAMES = {
     torch.bool: "bool",
     torch.uint8: "u8",
     torch.int8: "i8",
@@ -14,3 +14,7 @@ NAMES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
+
+
+def is_supported(tensor: torch.Tensor) -> bool:
+    return tensor.dtype in DTYPE_NAMES and tensor.layout == torch.strided
