@@ -80,12 +80,13 @@ fn bodies_share_a_dispatch_and_a_setup_writes_no_argument() {
 }
 
 #[test]
-fn scratch_that_no_buffer_could_hold_is_refused_at_once() {
-    for mut program in [support::ranks(2, 5), support::softmax(2, 5)] {
-        program["kernels"][0]["body"]["axes"] = json!([i32::MAX, i32::MAX]);
+fn a_sort_too_large_to_page_is_refused() {
+    for axes in [[i32::MAX, i32::MAX], [5, 1 << 28]] {
+        let mut program = support::ranks(2, 5);
+        program["kernels"][0]["body"]["axes"] = json!(axes);
         let valid = Program::decode(&bytes(&program)).unwrap();
         let plan = Plan::new(&valid, &[], &Capabilities::BASELINE, &Overrides::default());
-        assert!(plan.unwrap_err().to_string().contains("Fix:"));
+        assert!(plan.err().is_some_and(|error| error.to_string().contains("Fix:")));
     }
 }
 

@@ -1,5 +1,6 @@
 //! The result of codegen, and the walk that takes each kernel through its steps.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
 
 /// Cutting a task into more parts than this for paging suggests cutting its inner axis instead.
 const FEW_PARTS: usize = 256;
-const MOST_PARTS: usize = 1 << 17;
+/// For all the tasks of a kernel, so that planning ends within seconds whatever the sizes.
+const MOST_PARTS: usize = 1 << 14;
 
 /// Everything needed to run a program at one set of sizes.
 #[derive(Debug)]
@@ -103,8 +105,8 @@ impl Plan {
         for buffer in &program.buffers {
             lens.push(count(buffer.len.over(symbols), || format!("Tensor {}", buffer.name))?);
         }
-        let planner =
-            Planner { symbols, capabilities, scheduler: Scheduler { capabilities, overrides } };
+        let scheduler = Scheduler { capabilities, overrides };
+        let planner = Planner { symbols, capabilities, scheduler, parts_left: Cell::default() };
         let mut seen: HashMap<(Vec<_>, Vec<Operand>), Arc<KernelPlan>> = HashMap::new();
         let mut kernels = Vec::with_capacity(program.kernels.len());
         for kernel in &program.kernels {
@@ -154,6 +156,7 @@ struct Planner<'a> {
     symbols: &'a [Dim],
     capabilities: &'a Capabilities,
     scheduler: Scheduler<'a>,
+    parts_left: Cell<usize>,
 }
 
 impl Planner<'_> {
@@ -162,6 +165,7 @@ impl Planner<'_> {
         let (mut scratch, mut stages) = (Vec::new(), Vec::<Vec<_>>::new());
         let (mut plan, mut most_points) = (KernelPlan::default(), 0);
         plan.is_fixed = operands.iter().all(|operand| operand.len.is_fixed());
+        self.parts_left.set(MOST_PARTS);
         for body in kernel.bodies() {
             body.convert(&mut |size| {
                 plan.is_fixed &= size.over(self.symbols).is_some_and(|dim| dim.is_fixed());
@@ -242,7 +246,7 @@ impl Planner<'_> {
             if let Some(parts) = self.segmented(&task, len, scratch) {
                 return Some(parts);
             }
-        } else if let Some(parts) = paging::fit(task.clone(), self.capabilities, FEW_PARTS) {
+        } else if let Some(parts) = self.fit(task.clone(), FEW_PARTS) {
             return Some(parts);
         }
         // One row reaches too many pages, so try ever shorter segments of it.
@@ -253,7 +257,15 @@ impl Planner<'_> {
                 return Some(parts);
             }
         }
-        paging::fit(task, self.capabilities, self.most_parts())
+        self.fit(task, self.most_parts())
+    }
+
+    fn fit(&self, task: Task, most_parts: usize) -> Option<Vec<Task>> {
+        // A long body takes as much planning as several short ones.
+        let (left, weight) = (self.parts_left.get(), task.values.len().div_ceil(32).max(1));
+        let parts = paging::fit(task, self.capabilities, most_parts.min(left / weight))?;
+        self.parts_left.set(left.saturating_sub(weight * parts.len()));
+        Some(parts)
     }
 
     /// A plan for a range of sizes goes into a file, where every part takes room.
@@ -269,7 +281,7 @@ impl Planner<'_> {
             parts.extend(if is_merge && step.row_len().value < task.row_len().value {
                 self.parts(step, &mut grown)?
             } else {
-                paging::fit(step, self.capabilities, self.most_parts())?
+                self.fit(step, self.most_parts())?
             });
         }
         *scratch = grown;
