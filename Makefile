@@ -40,11 +40,18 @@ test-python: driver
 	rm -rf target/shaders
 	$(BIN)/pytest -n 2 --ignore tests/export
 	$(BIN)/pytest -n 2 tests/device
-	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops
+	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops --cases 2
 
 test-browser: driver
 	@scripts/ensure-chromium.sh
 	$(BIN)/pytest -n 2 --dist loadfile tests/export
+
+test-baseline: driver
+	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops
+
+# Needs EGL and Mesa's OpenGL driver.
+test-opengl: build
+	TORCH_WEBGPU_ADAPTER=gl $(BIN)/pytest -n 2 tests/ops
 
 soak: driver
 	$(BIN)/python tests/soak.py calls 100000

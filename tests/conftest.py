@@ -1,11 +1,33 @@
 """What every test gets: a clean Dynamo and cache, a fixed seed and the portability check."""
 
 import os
+import random
+from collections import defaultdict
 
 import pytest
 import torch
 
 from torch_webgpu import _native
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cases", type=int, metavar="N", help="run a seeded sample of N cases of each test"
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (most := config.getoption("cases")) is None:
+        return
+    tests = defaultdict(list)
+    for item in items:
+        tests[item.nodeid.partition("[")[0]].append(item)
+    kept = set()
+    for name, cases in tests.items():
+        kept.update(random.Random(name).sample(cases, min(most, len(cases))))
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,73 @@
+"""Times `load` to its first result, beside the first call of `torch.compile`, on warm caches.
+
+Each runs in a process of its own. Neither clock counts imports, nor building the model.
+"""
+
+import multiprocessing
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+
+import torch_webgpu
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+
+TARGET = 3
+Timed = tuple[float, torch.Tensor]
+
+
+def timed(run: Callable[[], torch.Tensor]) -> Timed:
+    start = time.perf_counter()
+    with torch.no_grad():
+        result = run()
+    return time.perf_counter() - start, result
+
+
+def loading(path: Path, inputs: tuple[torch.Tensor, ...]) -> Timed:
+    return timed(lambda: torch_webgpu.load(path)(*inputs))
+
+
+def compiling(name: str) -> Timed:
+    from export_models import MODELS
+
+    model, inputs, _ = MODELS[name]()
+    compiled = torch.compile(model, backend=torch_webgpu.webgpu_backend, fullgraph=True)
+    return timed(lambda: compiled(*inputs))
+
+
+def in_second_process(expected: torch.Tensor, trial: Callable[..., Timed], *args: object) -> float:
+    """The first one fills the caches."""
+    for _ in range(2):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds, result = pool.submit(trial, *args).result()
+    if not (result - expected).norm() < 1e-4 * expected.norm():
+        raise ValueError(f"{trial.__name__} gave a wrong result")
+    return seconds
+
+
+def main() -> None:
+    # Imported late, so that the process that loads a file has none of the models' libraries.
+    from export_models import MODELS
+
+    print(next(adapter["name"] for adapter in torch_webgpu.adapters() if adapter["selected"]))
+    for name, build in MODELS.items():
+        model, inputs, sizes = build()
+        with torch.no_grad():
+            expected = model(*inputs)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.safetensors")
+            torch_webgpu.export(model, inputs, path, sizes)
+            load = in_second_process(expected, loading, path, inputs)
+        first_call = in_second_process(expected, compiling, name)
+        ratio = first_call / load
+        verdict = f"{ratio:.1f}× of {TARGET}×, {'met' if ratio >= TARGET else 'MISSED'}"
+        print(f"{name:<10} load {load:.2f} s, compile {first_call:.2f} s: {verdict}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
