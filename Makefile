@@ -55,7 +55,7 @@ test-opengl: build
 
 soak: driver
 	$(BIN)/python tests/soak.py calls 100000
-	$(BIN)/python tests/soak.py models 200
+	$(BIN)/python tests/soak.py models 600
 
 # Needs cargo-fuzz. The golden files are the seeds.
 FUZZ_SECONDS ?= 300

@@ -139,6 +139,25 @@ def test_what_the_trace_assumed_is_checked(path):
         model(whole(7))
 
 
+def test_a_named_size_must_hold_over_its_whole_range(path):
+    def function(x):
+        return x + 1 if x.shape[0] % 3 == 0 else x - 1
+
+    with pytest.raises(Exception, match="Constraints violated"):
+        round_trip(path, function, [whole(6)], {0: Dim("n", max=30)})
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.select_scatter(x[0] * 2, 0, 3), lambda x: x.select(0, -4) * 2],
+    ids=["select_scatter", "select"],
+)
+def test_a_size_that_an_index_exceeds_is_refused(path, function):
+    model = round_trip(path, function, [whole(6, 3), whole(4, 3)], {0: Dim.AUTO})
+    with pytest.raises(ValueError, match="Fix:"):
+        model(whole(3, 3))
+
+
 @pytest.mark.parametrize(
     "function",
     [lambda x: x[1] + x, lambda x: x[:2].sum(0), lambda x: x + 1 if x.shape[0] > 1 else x - 1],
@@ -173,7 +192,9 @@ def test_an_image_may_have_any_size(path):
     def function(x, weight):
         return F.interpolate(F.max_pool2d(F.conv2d(x, weight, padding=1), 2), scale_factor=2)
 
-    inputs = [whole(2, 2, 8, 10), whole(1, 2, 13, 7)]
+    # torch 2.11 traces a pooling for the example's remainders only.
+    sides = (14, 6) if torch.__version__ < "2.12" else (13, 7)
+    inputs = [whole(2, 2, 8, 10), whole(1, 2, *sides)]
     round_trip(path, function, inputs, dict.fromkeys((0, 2, 3), Dim.AUTO), w=whole(3, 2, 3, 3))
 
 

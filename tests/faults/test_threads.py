@@ -23,6 +23,10 @@ def test_eight_threads_share_one_model_and_have_their_own():
 
     # Dynamo would compile once for each thread that arrives first, and reach its limit.
     compiled[0](torch.arange(5))
+    if torch.__version__ < "2.12":
+        # There a trace in one thread makes Dynamo refuse the calls of all others.
+        for each in compiled:
+            each(torch.arange(5))
 
     def work(seed):
         generator = torch.Generator().manual_seed(seed)

@@ -191,3 +191,35 @@ def test_an_index_out_of_range_raises(fn, nearest):
 def test_writes_that_eager_refuses(fn):
     with pytest.raises(IndexError, match="Fix:"):
         torch.compile(fn, backend="webgpu", fullgraph=True)(torch.ones(3), torch.tensor([-1]))
+
+
+SELECTS = {
+    "select": lambda x, at: x.select(0, at) + 1,
+    "select_scatter": lambda x, at: x.select_scatter(x[0] * 2, 0, at),
+    "write through select": lambda x, at: (y := x + 1, y.select(0, at).zero_())[0],
+}
+
+
+@pytest.mark.parametrize("position", [3, -4])
+@pytest.mark.parametrize("fn", SELECTS.values(), ids=SELECTS)
+def test_a_position_that_a_smaller_tensor_lacks_raises(fn, position):
+    def at_position(x):
+        return fn(x, position)
+
+    compiled = compile_whole(at_position, dynamic=True)
+    check_call(compiled, at_position, whole(7, 5), ulps=0)
+    with pytest.raises((IndexError, RuntimeError), match=r"out of range|invalid storage offset"):
+        compiled(whole(3, 5))
+
+
+@pytest.mark.parametrize("fn", SELECTS.values(), ids=SELECTS)
+def test_a_position_read_from_a_tensor_is_checked(fn):
+    def at_item(x, at):
+        return fn(x, at.sum().item())
+
+    compiled, x = compile_whole(at_item), whole(3, 5)
+    for good in 2, -3:
+        check_call(compiled, at_item, x, torch.tensor([good, 0]), ulps=0)
+    for bad in 3, -4:
+        with pytest.raises(IndexError, match="Fix:"):
+            compiled(x, torch.tensor([bad, 0]))

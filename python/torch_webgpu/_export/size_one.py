@@ -14,6 +14,7 @@ from torch.fx import Node
 
 from .. import _torch_private as private
 from ..compiler.arguments import map_leaves, map_nodes
+from ..compiler.decompositions.indices import CHECKS
 from .tracing import Trace
 
 Symbols = Collection[sympy.Symbol]
@@ -64,6 +65,8 @@ def _has_traced_shape(node: Node, values: Values, ones: Symbols) -> bool:
             args, kwargs = map_nodes(
                 (node.args, node.kwargs), lambda each: map_leaves(each.meta.get("val"), real)
             )
+            if op in CHECKS:
+                CHECKS[op](*args, **kwargs)
             return shapes(op(*args, **kwargs)) == shapes(traced)
         except (AssertionError, IndexError, RuntimeError, ValueError):
             return False

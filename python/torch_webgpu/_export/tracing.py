@@ -50,7 +50,7 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
 
     with torch.no_grad():
         with exported.branches_on_sizes() as branches:
-            program = torch.export.export(model, *call, dynamic_shapes=dynamic_shapes, strict=False)
+            program = exported.export(model, *call, dynamic_shapes=dynamic_shapes)
         try:
             program = program.run_decompositions(exported.composite_rules() | decompositions())
         except (AssertionError, RuntimeError):

@@ -277,6 +277,6 @@ def recompute_in_backward(node: torch.fx.Node) -> None:
     node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
 
 
-def keep_outcome(condition: bool | torch.SymBool) -> None:
-    """Guards that a condition on sizes stays as it is in the example, if there is one."""
-    guard_or_false(condition)
+def keep_outcome(condition: bool | torch.SymBool) -> bool:
+    """Guards that a condition on sizes stays as it is in the example. False if there is none."""
+    return guard_or_false(condition)

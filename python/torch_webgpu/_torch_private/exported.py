@@ -1,6 +1,7 @@
 """What `torch.export` knows and does not make public."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,11 +9,43 @@ from unittest import mock
 
 import sympy
 import torch
+from torch._dynamo.exc import UserError
 from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_unflatten
+from torch.utils._sympy.functions import Max, Min
 
-from . import _shape_env
+from . import _shape_env, symbolic_integers
+
+
+def export(model: torch.nn.Module, *call: Any, dynamic_shapes: Any) -> ExportedProgram:
+    """`torch.export.export`, which in torch 2.11 also refuses guards such as min(n, 2n) == n."""
+    run = functools.partial(
+        torch.export.export, model, *call, dynamic_shapes=dynamic_shapes, strict=False
+    )
+    try:
+        return run()
+    except UserError as refusal:
+        with contextlib.suppress(UserError):
+            program = run(prefer_deferred_runtime_asserts_over_guards=True)
+            examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+            sizes = [size for example in examples for size in symbolic_integers(example)]
+            if sizes and _defers_only_truths(sizes[0]):
+                return program
+        raise refusal
+
+
+def _defers_only_truths(size: torch.SymInt) -> bool:
+    """sympy's own `Min` and `Max` know that sizes are positive."""
+    return all(
+        each.replace(Min, sympy.Min).replace(Max, sympy.Max) is sympy.true
+        for each in _deferred(_shape_env(size))
+    )
+
+
+def _deferred(environment: Any) -> list[sympy.Basic]:
+    groups = environment.deferred_runtime_asserts.values()
+    return [environment.replace(each.expr) for group in groups for each in group]
 
 
 def composite_rules() -> dict[Any, Callable[..., Any]]:
@@ -31,9 +64,8 @@ def example_of(size: torch.SymInt, symbol: sympy.Symbol) -> int:
 def assumptions(size: torch.SymInt) -> Iterator[sympy.Basic]:
     """What the trace that `size` belongs to took for true of its sizes."""
     environment = _shape_env(size)
-    deferred = [each for found in environment.deferred_runtime_asserts.values() for each in found]
-    for each in (*environment.guards, *deferred):
-        yield environment.replace(each.expr)
+    yield from (environment.replace(each.expr) for each in environment.guards)
+    yield from _deferred(environment)
 
 
 @contextlib.contextmanager

@@ -81,4 +81,4 @@ _BORROWED = [
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """An op that we lower ourselves stays whole, since its structure is its speed."""
     table = {**private.core_aten_decompositions(), **private.get_decompositions(_BORROWED), **RULES}
-    return {op: rule for op, rule in table.items() if ops.find(op) is None}
+    return {op: rule for op, rule in table.items() if ops.find(op) is None} | indices.CHECKS

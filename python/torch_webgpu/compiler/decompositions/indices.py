@@ -1,4 +1,4 @@
-"""Ops that take no negative index. PyTorch's rules for them would count it from the end."""
+"""Indices that eager refuses, and that PyTorch's tracing or its rules would let through."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,37 @@ from ... import _torch_private as private
 from .registry import aten, decomposes
 
 
+def _select(x: Tensor, dim: int, position: int) -> Any:
+    size = x.shape[dim]
+    if private.keep_outcome(position < -size) or private.keep_outcome(position >= size):
+        raise IndexError(
+            f"Index {private.estimate(position)} is out of range for dimension {dim}, of size "
+            f"{private.estimate(size)}. Fix: pass a smaller index, or a larger tensor."
+        )
+    return NotImplemented
+
+
+def _select_scatter(base: Tensor, source: Tensor, dim: int, position: int) -> Any:
+    size = base.shape[dim]
+    if private.keep_outcome(position >= -size) and private.keep_outcome(position < size):
+        return NotImplemented
+    _select(base, dim, position)
+    # The answer depends on the data, so the GPU checks the index.
+    ids = torch.full((1,), position, dtype=torch.int64, device=base.device)
+    source = source.to(base.dtype).unsqueeze(dim)
+    return aten.index_put(base, [*[None] * (dim % base.dim()), ids], source)
+
+
+#: Rules for ops that we lower ourselves, and that stay whole once their index is known to fit.
+CHECKS: dict[Any, Callable[..., Any]] = {
+    aten.select.int: _select,
+    aten.select_scatter.default: _select_scatter,
+}
+
+
 def _without_wrapping(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """These ops take no negative index, and PyTorch's rules would count it from the end."""
+
     def checked(x: Tensor, dim: int, ids: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return rule(x, dim, torch.where(ids < 0, torch.iinfo(ids.dtype).max, ids), *args, **kwargs)
 
