@@ -186,7 +186,15 @@ def test_backward_sees_an_input_as_it_was_before_its_update(device):
     assert scale.tolist() == [2, 2, 2]
 
 
-def test_an_interrupt_waits_for_the_backward_pass():
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_waits_for_the_backward_pass(interruptible):
     x = torch.ones(2, device=DEVICE, requires_grad=True)
     y = x * 2
     y.register_hook(lambda _: signal.raise_signal(signal.SIGINT))
@@ -195,7 +203,7 @@ def test_an_interrupt_waits_for_the_backward_pass():
     assert x.grad.tolist() == [2, 2]
 
 
-def test_an_interrupt_while_autograd_records_is_only_an_exception():
+def test_an_interrupt_while_autograd_records_is_only_an_exception(interruptible):
     x = torch.ones(2, device=DEVICE, requires_grad=True)
     # With no bytecode between the two, the signal is still pending when autograd asks the device.
     steps = [_thread.interrupt_main, functools.partial(x.__getitem__, ...)]

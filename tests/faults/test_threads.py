@@ -17,16 +17,20 @@ class Scaled(torch.nn.Module):
         return (self.table[ids] @ self.weight.t()).relu().sum(0)
 
 
+class Shifted(Scaled):
+    def forward(self, ids):
+        return super().forward(ids) + 1
+
+
 def test_eight_threads_share_one_model_and_have_their_own():
-    models = [Scaled(width) for width in (8, 8, 8, 24)]
+    models = [Scaled(8), Scaled(8), Scaled(8), Shifted(24)]
     compiled = [compile_whole(model, dynamic=True) for model in models]
 
     # Dynamo would compile once for each thread that arrives first, and reach its limit.
     compiled[0](torch.arange(5))
     if torch.__version__ < "2.12":
         # There a trace in one thread makes Dynamo refuse the calls of all others.
-        for each in compiled:
-            each(torch.arange(5))
+        compiled[-1](torch.arange(5))
 
     def work(seed):
         generator = torch.Generator().manual_seed(seed)

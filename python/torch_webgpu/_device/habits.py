@@ -33,8 +33,7 @@ def install() -> None:
     torch.Generator = Generator  # type: ignore[misc]
     for name in _ACCELERATOR_FUNCTIONS:
         setattr(torch.accelerator, name, getattr(module, name))
-    if not torch.cuda.is_available():
-        _pin_nothing()
+    _pin_nothing()
     private.print_from_cpu(is_on_device)
 
 
@@ -114,7 +113,10 @@ def _generator_in_state(state: torch.Tensor) -> Any:
 
 
 def _pin_nothing() -> None:
-    """Uploads go through the runtime's own staging memory, so pinning would gain nothing."""
+    """Uploads go through the runtime's own staging memory, so pinning would gain nothing.
+
+    PyTorch pins for the accelerator, so it would raise even where CUDA is there.
+    """
 
     def unpinned(factory: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(factory)
