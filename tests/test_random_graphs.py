@@ -5,7 +5,8 @@ import pytest
 from random_graphs import check_graph, generate
 
 
-@pytest.mark.parametrize("seed", range(60))
+# In the last two, the traced strides are not those of eager.
+@pytest.mark.parametrize("seed", [*range(60), 3417, 3585])
 def test_matches_eager(seed):
     graph = generate(seed)
     print(graph.script())

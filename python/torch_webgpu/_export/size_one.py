@@ -37,6 +37,12 @@ def fit(
     return found if len(found) < 2 or holds(found) else []
 
 
+def _run_checked(op: Any, *args: Any, **kwargs: Any) -> Any:
+    if op in CHECKS:
+        CHECKS[op](*args, **kwargs)
+    return op(*args, **kwargs)
+
+
 def _has_traced_shape(node: Node, values: Values, ones: Symbols) -> bool:
     """Whether the op accepts its arguments at these sizes, and gives the shape that was traced."""
     op: Any = node.target
@@ -60,13 +66,11 @@ def _has_traced_shape(node: Node, values: Values, ones: Symbols) -> bool:
         each = results if isinstance(results, tuple | list) else [results]
         return [list(map(real, getattr(result, "shape", ()))) for result in each]
 
-    with private.dry_run({}):
+    with private.dry_run(_run_checked):
         try:
             args, kwargs = map_nodes(
                 (node.args, node.kwargs), lambda each: map_leaves(each.meta.get("val"), real)
             )
-            if op in CHECKS:
-                CHECKS[op](*args, **kwargs)
             return shapes(op(*args, **kwargs)) == shapes(traced)
         except (AssertionError, IndexError, RuntimeError, ValueError):
             return False

@@ -19,7 +19,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import guard_or_false
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils.checkpoint import CheckpointPolicy
@@ -55,15 +55,22 @@ def check_value(holds: torch.Tensor, cause: str, fix: str) -> None:
 
 
 @contextlib.contextmanager
-def dry_run(replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
-    """New tensors have no data and belong to no trace, and some ATen ops are replaced."""
+def dry_run(run: Callable[..., Any]) -> Iterator[None]:
+    """New tensors have no data and belong to no trace, and `run(op, *args)` runs each ATen op."""
 
     class Replacing(TorchDispatchMode):
         def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return replacements.get(op, op)(*args, **(kwargs or {}))
+            return run(op, *args, **(kwargs or {}))
 
     with FakeTensorMode(), Replacing():  # type: ignore[no-untyped-call]
         yield
+
+
+def reshaped_strides(tensor: torch.Tensor, shape: Sequence[int]) -> tuple[int, ...]:
+    """As eager gives them, also for dimensions of one element, where a trace has others."""
+    with _disable_current_modes():
+        bare = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
+        return bare.reshape(shape).stride()
 
 
 def address(tensor: torch.Tensor) -> int:

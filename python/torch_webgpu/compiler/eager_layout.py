@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from .. import _torch_private as private
 from . import sizes
-from .index_layout import follow_eager_indexing
+from .mistraced import follow_eager
 
 
 def fresh_results(module: GraphModule) -> list[torch.Tensor | None]:
@@ -17,7 +17,7 @@ def fresh_results(module: GraphModule) -> list[torch.Tensor | None]:
 
     This also mends the graph where its trace departs from eager.
     """
-    mended = follow_eager_indexing(module)
+    mended = follow_eager(module)
     returned: Any = module.graph.output_node().args[0]
     if not isinstance(returned, list | tuple):
         return []

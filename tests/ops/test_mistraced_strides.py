@@ -1,4 +1,4 @@
-"""The strides of advanced indexing, which PyTorch's trace gets wrong for a permuted index."""
+"""Strides that PyTorch's trace gets wrong: a permuted index, and a broadcast to a higher rank."""
 
 import itertools
 
@@ -71,3 +71,24 @@ def test_a_view_that_rests_on_the_traced_strides_still_runs():
         return (y if y.is_contiguous() else y.contiguous()).view(-1)
 
     check_exact(fn, whole(4, 5), transposed_ids())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_every_order_of_an_operand_of_higher_rank(dynamic):
+    def fn(x, others):
+        results = [op(x, y) for y in others for op in (torch.mul, lambda a, b: b - a)]
+        return results, [torch.minimum(others[0], each).permute(3, 1, 2, 0) + 1 for each in results]
+
+    column = permuted(whole(1, 1, 1, 4), (1, 2, 0, 3)).as_strided((3, 1, 1, 4), (0, 1, 1, 1))
+    orders = list(itertools.permutations(range(4)))
+    others = [column, *(permuted(whole(3, 1, 1, 4), order) for order in orders[::3])]
+    check_exact(fn, whole(5, 4), others, dynamic=dynamic)
+
+
+def test_an_index_of_one_dimension_beside_a_dimension_of_one_element():
+    def fn(sources, ids):
+        return [each for x in sources for each in (x[:, ids], x[:, :, ids])]
+
+    orders = itertools.permutations(range(3))
+    sources = [whole(4, 5).t()[None], *(permuted(whole(1, 4, 5), order) for order in orders)]
+    check_exact(fn, sources, torch.tensor([3, 0, 1]))
