@@ -11,7 +11,7 @@ use super::progress::Progress;
 use super::{DiskCache, Error, Gpu, STATS};
 use crate::codegen::{Binding, Shader};
 
-/// Past this many that no program holds, the older half of them is dropped.
+/// Past this many that no program holds, the oldest go. Dropping many at once fragments the heap.
 const MOST_KEPT: usize = 128;
 
 pub(super) struct Pipeline {
@@ -67,12 +67,13 @@ impl Pipelines {
 
     fn shrink(&mut self) {
         let is_idle = |pipeline: &&Arc<Pipeline>| Arc::strong_count(pipeline) == 1;
-        if self.compiled.len() > MOST_KEPT
-            && self.compiled.values().filter(is_idle).count() > MOST_KEPT
-        {
-            let mut idle: Vec<_> =
-                self.compiled.values().filter(is_idle).map(|p| p.number).collect();
-            let oldest_kept = *idle.select_nth_unstable(MOST_KEPT / 2).1;
+        if self.compiled.len() <= MOST_KEPT {
+            return;
+        }
+        let mut idle: Vec<_> = self.compiled.values().filter(is_idle).map(|p| p.number).collect();
+        if idle.len() > MOST_KEPT {
+            let surplus = idle.len() - MOST_KEPT;
+            let oldest_kept = *idle.select_nth_unstable(surplus).1;
             self.compiled.retain(|_, each| !is_idle(&&*each) || each.number >= oldest_kept);
         }
     }
