@@ -25,7 +25,7 @@ await open(async (model, tables) => {
       start += tokens.length;
       tokens = [sample(output.data, element("temperature").valueAsNumber)];
       first ??= performance.now();
-      const rate = made ? `, then ${(1000 * made / (performance.now() - first)).toFixed(1)} tokens a second` : "";
+      const rate = made ? `, then ${(1000 * made / (performance.now() - first)).toPrecision(3)} tokens a second` : "";
       element("speed").textContent = `First token after ${(first - began).toFixed(0)} ms${rate}`;
       if (tokens[0] === tokenizer.end) break;
       element("continuation").append(decoder.decode(tokenizer.bytes(tokens[0]), { stream: true }));
