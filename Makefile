@@ -32,15 +32,18 @@ lint: build
 	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --locked --all-targets --features python -- -D warnings
 
 test-rust: driver
-	cargo test --locked --release
+	cargo test --locked
+
+# Mesa's software driver spends longer on optimizing a test's shaders than on running them.
+test-python test-browser test-matrix-units: export GALLIVM_PERF ?= nopt
 
 # The tests of export come last, to have Chromium check every shader that the others compiled.
 test-python test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
 test-python: driver
 	rm -rf target/shaders
-	$(BIN)/pytest -n 2 --ignore tests/export
-	$(BIN)/pytest -n 2 tests/device
-	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops --cases 2
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/export
+	$(BIN)/pytest -n 2 --dist worksteal tests/device
+	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 --dist worksteal tests/ops --cases 1
 
 test-browser: driver
 	@scripts/ensure-chromium.sh

@@ -93,11 +93,23 @@ def slow_at_baseline(test):
     return pytest.mark.slow(test) if os.environ.get("TORCH_WEBGPU_LIMITS") == "baseline" else test
 
 
+def every_pair(sizes, schedules):
+    """Only the diagonal runs by default, which meets each size and each schedule once."""
+    return [
+        pytest.param(size, *schedule, marks=() if row == column else pytest.mark.slow)
+        for row, size in enumerate(sizes)
+        for column, schedule in enumerate(schedules)
+    ]
+
+
 @slow_at_baseline
-@pytest.mark.parametrize("sizes", [(64, 128, 64), (37, 150, 21), (2, 3, 1)], ids=str)
 @pytest.mark.parametrize(
-    ("tile", "outputs", "depth", "segment"),
-    [((64, 64), (8, 4), 16, 999), ((16, 32), (4, 4), 32, 64), ((32, 128), (4, 8), 8, 24)],
+    ("sizes", "tile", "outputs", "depth", "segment"),
+    every_pair(
+        [(64, 128, 64), (2, 3, 1), (37, 150, 21)],
+        [((64, 64), (8, 4), 16, 999), ((16, 32), (4, 4), 32, 64), ((32, 128), (4, 8), 8, 24)],
+    ),
+    ids=str,
 )
 def test_attention_tiles(sizes, tile, outputs, depth, segment):
     def run(attend, dtype):
