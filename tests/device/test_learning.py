@@ -1,10 +1,6 @@
 """Autograd, optimizers and autocast on the device, eagerly and compiled."""
 
-import _thread
 import copy
-import functools
-import operator
-import signal
 
 import pytest
 import torch
@@ -184,29 +180,3 @@ def test_backward_sees_an_input_as_it_was_before_its_update(device):
     compile_whole(run)(x, scale).sum().backward()
     assert_same(x.grad, 2 * torch.full((2,), 2.0).cos())
     assert scale.tolist() == [2, 2, 2]
-
-
-@pytest.fixture
-def interruptible():
-    """A shell starts its background jobs with the signal ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-def test_an_interrupt_waits_for_the_backward_pass(interruptible):
-    x = torch.ones(2, device=DEVICE, requires_grad=True)
-    y = x * 2
-    y.register_hook(lambda _: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt):
-        y.sum().backward()
-    assert x.grad.tolist() == [2, 2]
-
-
-def test_an_interrupt_while_autograd_records_is_only_an_exception(interruptible):
-    x = torch.ones(2, device=DEVICE, requires_grad=True)
-    # With no bytecode between the two, the signal is still pending when autograd asks the device.
-    steps = [_thread.interrupt_main, functools.partial(x.__getitem__, ...)]
-    with pytest.raises(KeyboardInterrupt):
-        list(map(operator.methodcaller("__call__"), steps))
-        x.sum()

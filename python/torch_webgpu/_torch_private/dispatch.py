@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -134,38 +131,15 @@ _hook_error: ContextVar[BaseException | None] = ContextVar("hook error", default
 class _Guard(torch._C._acc.DeviceGuard):
     #: Autograd asks this where any exception would abort the process, and its binding runs signal
     #: handlers between looking the method up and calling it. So the lookup settles both.
-    type_ = property(
-        functools.partial(_native.settle, itertools.repeat(_DEVICE_TYPE).__next__, _hook_error.set)
-    )
+    type_ = property(functools.partial(_native.settle, _DEVICE_TYPE, _hook_error.set))
 
 
-@contextlib.contextmanager
-def _interrupt_deferred() -> Iterator[None]:
-    """Ctrl-C takes effect afterwards, since an exception in the guard would abort the process."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *details: received.append(details))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
-
-
-def _run_backward(t_outputs: Any, *args: Any, **kwargs: Any) -> Any:
+def _run_backward(*args: Any, **kwargs: Any) -> Any:
     """Autograd has no thread for a device that came after its first pass, and one gains nothing."""
-    is_on_cpu = all(getattr(root, "is_cpu", False) for root in t_outputs)
     _hook_error.set(None)
     try:
-        with (
-            contextlib.nullcontext() if is_on_cpu else _interrupt_deferred(),
-            torch.autograd.set_multithreading_enabled(False),
-        ):
-            return _engine_run_backward(t_outputs, *args, **kwargs)
+        with torch.autograd.set_multithreading_enabled(False):
+            return _engine_run_backward(*args, **kwargs)
     except (SystemError, RuntimeError):
         taken = _hook_error.get()
         if taken is None:
