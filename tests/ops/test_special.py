@@ -113,3 +113,16 @@ def test_evenly_spaced(dtype):
         return x + spaced, torch.logspace(0, 3, 4, dtype=dtype), torch.linspace(3, 4, 1)
 
     check(fn, torch.zeros(11, dtype=dtype), dynamic=True, ulps=8)
+
+
+@each_dtype(WIDE)
+def test_a_kernel_that_branches_on_constants_alone_still_rounds(dtype):
+    """A driver that knew every value in it would cancel the sums that do the rounding."""
+
+    def fn():
+        x = torch.linspace(2, -3, 4, dtype=dtype)
+        return 3.0**x, (x + 2.0**60 - 2.0**60) * x.sin(), x.round() * x.exp()
+
+    skip_unless_computed(dtype)
+    # An error in the exponent grows by its size times log 3.
+    check(fn, ulps=8 + 3 * 3 * math.log(3))

@@ -21,6 +21,8 @@ pub struct Capabilities {
     /// So does the one that narrows to float16, and it rounds to nearest even.
     pub packs_halves: bool,
     pub matrix_units: Option<MatrixUnits>,
+    /// The driver may recompile a shader with the values of the uniforms that it branches on.
+    pub inlines_uniforms: bool,
     /// About how many threads it takes to keep the adapter busy.
     pub busy_threads: i64,
     /// The [`Work::cost`](super::Work::cost) past which a dispatch runs in bursts. A slow GPU does
@@ -50,6 +52,7 @@ impl Capabilities {
         unpacks_halves: false,
         packs_halves: false,
         matrix_units: None,
+        inlines_uniforms: false,
         busy_threads: 1 << 16,
         longest_work: 1 << 38,
     };

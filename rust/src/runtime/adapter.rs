@@ -166,6 +166,7 @@ pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
         float_atomics: features.contains(Features::SHADER_FLOAT32_ATOMIC),
         // Only Vulkan rounds and takes roots in float64.
         float64: features.contains(float64) && info.backend == wgpu::Backend::Vulkan,
+        inlines_uniforms: info.device_type == wgpu::DeviceType::Cpu,
         longest_work: settings.longest_work.unwrap_or(Capabilities::BASELINE.longest_work).max(4),
         ..Capabilities::BASELINE
     };

@@ -45,6 +45,10 @@ impl Emitter<'_> {
         if subgroups {
             self.code.line("let thread = subgroup * subgroup_size + member;");
         }
+        if self.capabilities.inlines_uniforms {
+            // `opaque` rests on a zero that no compiler knows, and a grid has only one layer.
+            self.code.line("zero = parameters.zero | workgroup.z;");
+        }
         if height.is(1) {
             self.code.line("let group = workgroup.x;");
         } else {
@@ -89,8 +93,7 @@ impl Emitter<'_> {
                 format!("var<uniform> scalars: array<vec4<u32>, {vectors}>;"),
             ));
         }
-        let library = prelude::reached_from(&self.code.text);
-        if library.contains("&faults") {
+        if prelude::reached_from(&self.code.text).contains("&faults") {
             declared.push((
                 Binding::Faults,
                 "var<storage, read_write> faults: atomic<u32>;".to_owned(),
@@ -137,8 +140,13 @@ impl Emitter<'_> {
         }
         self.globals.iter().for_each(|global| head.line(global));
         let body = functions.text + &self.code.text;
+        let mut library = prelude::reached_from(&body);
+        if self.capabilities.inlines_uniforms {
+            head.line("var<private> zero: u32;");
+            library = library.replace("parameters.zero", "zero");
+        }
         let shader = Shader {
-            wgsl: format!("{}\n{}{body}", head.text, prelude::reached_from(&body)),
+            wgsl: format!("{}\n{library}{body}", head.text),
             bindings: declared.into_iter().map(|(binding, _)| binding).collect(),
         };
         let sizes: Vec<u32> = self.parameters.iter().map(|dim| dim.value as u32).collect();
