@@ -11,6 +11,7 @@ from ... import _torch_private as private
 from .. import ops
 from . import (
     area,
+    arguments,
     bags,
     ctc,
     distances,
@@ -81,4 +82,6 @@ _BORROWED = [
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """An op that we lower ourselves stays whole, since its structure is its speed."""
     table = {**private.core_aten_decompositions(), **private.get_decompositions(_BORROWED), **RULES}
-    return {op: rule for op, rule in table.items() if ops.find(op) is None} | indices.CHECKS
+    table = {op: rule for op, rule in table.items() if ops.find(op) is None} | indices.CHECKS
+    checks = arguments.CHECKS.items()
+    return table | {op: arguments.checked(check, table.get(op)) for op, check in checks}

@@ -117,9 +117,17 @@ def scaled(x: Scalar, factor: Any) -> Scalar:
     return x if factor == 1 else x * factor
 
 
+def _times_alpha(x: Scalar, alpha: Any) -> Scalar:
+    # Tracing does not check this where sizes are dynamic.
+    kind = alpha.kind if isinstance(alpha, HostValue) else type(alpha)
+    if kind is float and not x.dtype.is_floating_point:
+        raise RuntimeError("alpha is a float, but the tensors are integers. Fix: convert them.")
+    return scaled(x, alpha)
+
+
 @elementwise(aten.add, arity=2)
 def add(x: Scalar, y: Scalar, alpha: Any = 1) -> Scalar:
-    return x + scaled(y, alpha)
+    return x + _times_alpha(y, alpha)
 
 
 @elementwise(private.fma, arity=3)
@@ -130,7 +138,7 @@ def multiply_add(x: Scalar, y: Scalar, z: Scalar) -> Scalar:
 
 @elementwise(aten.sub, arity=2)
 def sub(x: Scalar, y: Scalar, alpha: Any = 1) -> Scalar:
-    return x - scaled(y, alpha)
+    return x - _times_alpha(y, alpha)
 
 
 @lowers(aten.div, aten.true_divide)
@@ -172,6 +180,11 @@ def remainder(x: Scalar, y: Scalar) -> Scalar:
 
 @lowers(aten.pow)
 def power(out: Meta, base: Any, exponent: Any) -> Tensor:
+    if isinstance(exponent, int) and exponent < 0 and not out.dtype.is_floating_point:
+        raise RuntimeError(
+            "Integers to negative integer powers are not allowed. Fix: convert the base to a float."
+        )
+
     def element(at: Indices) -> Scalar:
         x = operand(base, at, out.dtype)
         if not isinstance(exponent, int | float):
