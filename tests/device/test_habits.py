@@ -58,8 +58,12 @@ def test_copies_keep_views_together(duplicate):
 def test_safetensors(tmp_path):
     state = nn.Linear(3, 2).state_dict()
     safetensors.torch.save_file({k: v.to(DEVICE) for k, v in state.items()}, tmp_path / "file")
-    loaded = safetensors.torch.load_file(tmp_path / "file")
-    assert_same({name: loaded[name].to(DEVICE) for name in state}, dict(state))
+    assert safetensors.torch.load_file(tmp_path / "file")["bias"].is_cpu
+    loaded = safetensors.torch.load_file(tmp_path / "file", device=DEVICE)
+    assert_same({name: loaded[name] for name in state}, dict(state))
+    model = nn.Linear(3, 2).to(DEVICE)
+    safetensors.torch.load_model(model, tmp_path / "file", device=f"{DEVICE}:0")
+    assert_same(model.state_dict(), state)
 
 
 def test_storages():
@@ -79,6 +83,8 @@ def test_pinned_and_non_blocking_transfers():
     host.copy_(data.pin_memory().to(DEVICE), non_blocking=True)
     assert torch.equal(host, data)
     assert torch.equal(data.to(DEVICE).to("cpu", non_blocking=True), data)
+    assert torch.equal(torch.linspace(0, 7, 8, pin_memory=True), data)
+    assert torch.equal(torch.zeros_like(data.to(DEVICE), device="cpu", pin_memory=True), data * 0)
 
 
 def make(x):

@@ -14,8 +14,8 @@ import torch
 
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch_private import dispatch as private
-from . import module
-from .storage import check_device, new_storage, resize_storage
+from . import module, safetensors_files
+from .storage import check_device, names_device, new_storage, resize_storage
 
 _ACCELERATOR_FUNCTIONS = (
     "empty_cache",
@@ -25,7 +25,23 @@ _ACCELERATOR_FUNCTIONS = (
     "reset_peak_memory_stats",
     "synchronize",
 )
-_FACTORIES = ("arange", "empty", "full", "ones", "rand", "randint", "randn", "tensor", "zeros")
+#: Not those that take a tensor: a subclass's `__torch_function__` knows them by their identity.
+_FACTORIES = (
+    "arange",
+    "empty",
+    "empty_strided",
+    "eye",
+    "full",
+    "linspace",
+    "logspace",
+    "ones",
+    "rand",
+    "randint",
+    "randn",
+    "randperm",
+    "tensor",
+    "zeros",
+)
 
 
 def install() -> None:
@@ -34,11 +50,8 @@ def install() -> None:
     for name in _ACCELERATOR_FUNCTIONS:
         setattr(torch.accelerator, name, getattr(module, name))
     _pin_nothing()
+    safetensors_files.install()
     private.print_from_cpu(is_on_device)
-
-
-def _names_device(device: Any) -> bool:
-    return isinstance(device, str | torch.device) and torch.device(device).type == DEVICE_TYPE
 
 
 def _allocate_storages() -> None:
@@ -46,7 +59,7 @@ def _allocate_storages() -> None:
     create, empty, resize, swap = kind.__new__, kind.new, kind.resize_, kind.byteswap
 
     def create_anywhere(cls: type, *args: Any, **options: Any) -> Any:
-        if not _names_device(options.get("device")):
+        if not names_device(options.get("device")):
             return create(cls, *args, **options)
         check_device(torch.device(options.pop("device")))
         if args and not isinstance(args[0], int):
@@ -54,7 +67,7 @@ def _allocate_storages() -> None:
         return new_storage(args[0] if args else 0)
 
     def resize_anywhere(storage: torch.UntypedStorage, nbytes: int) -> Any:
-        if not _names_device(storage.device):
+        if not names_device(storage.device):
             return resize(storage, nbytes)
         if resize_storage(storage, nbytes) is not storage:
             raise RuntimeError(
@@ -63,13 +76,13 @@ def _allocate_storages() -> None:
         return storage
 
     def swap_anywhere(storage: Any, dtype: torch.dtype) -> None:
-        on_host = storage.cpu() if _names_device(storage.device) else storage
+        on_host = storage.cpu() if names_device(storage.device) else storage
         swap(on_host, dtype)
         if on_host is not storage:
             storage.copy_(on_host)
 
     kind.__new__ = staticmethod(create_anywhere)
-    kind.new = lambda storage: new_storage(0) if _names_device(storage.device) else empty(storage)
+    kind.new = lambda storage: new_storage(0) if names_device(storage.device) else empty(storage)
     kind.resize_ = resize_anywhere
     kind.byteswap = swap_anywhere
 
@@ -88,7 +101,7 @@ class _AnyGenerator(type(_CpuGenerator)):  # type: ignore[misc]
     def __call__(cls, *args: Any, **options: Any) -> Any:
         if cls is not Generator:
             return super().__call__(*args, **options)
-        if any(map(_names_device, (*args, *options.values()))):
+        if any(map(names_device, (*args, *options.values()))):
             return _DeviceGenerator()
         return _CpuGenerator(*args, **options)
 

@@ -50,6 +50,10 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
     return Layout(dtype, shape, strides, length * dtype.itemsize, Home.DEVICE)
 
 
+def names_device(device: Any) -> bool:
+    return isinstance(device, str | torch.device) and str(device).partition(":")[0] == DEVICE_TYPE
+
+
 def check_device(device: torch.device | None) -> None:
     if device is not None and device.index:
         raise RuntimeError(
@@ -80,6 +84,15 @@ def empty(
     shape: Sequence[int], memory_format: torch.memory_format | None = None, **options: Any
 ) -> Tensor:
     return empty_strided(shape, _strides(tuple(shape), memory_format), **options)
+
+
+_empty_like = cpu_kernel(aten.empty_like.default)
+
+
+@implements(aten.empty_like.default)
+def empty_like(x: Tensor, pin_memory: bool | None = None, **options: Any) -> Any:
+    """Every `*_like` comes this way, and may ask for pinned memory, which uploads do not need."""
+    return _empty_like(x, **options)
 
 
 def new_storage(nbytes: int) -> torch.UntypedStorage:
