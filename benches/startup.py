@@ -4,6 +4,7 @@ Each runs in a process of its own. Neither clock counts imports, nor building th
 """
 
 import multiprocessing
+import statistics
 import sys
 import tempfile
 import time
@@ -18,6 +19,7 @@ import torch_webgpu
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
 TARGET = 3
+TRIALS = 3
 Timed = tuple[float, torch.Tensor]
 
 
@@ -40,14 +42,17 @@ def compiling(name: str) -> Timed:
     return timed(lambda: compiled(*inputs))
 
 
-def in_second_process(expected: torch.Tensor, trial: Callable[..., Timed], *args: object) -> float:
-    """The first one fills the caches."""
-    for _ in range(2):
+def warm_seconds(expected: torch.Tensor, trial: Callable[..., Timed], *args: object) -> float:
+    """The median of several processes, after one that fills the caches."""
+    times = []
+    for _ in range(1 + TRIALS):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             seconds, result = pool.submit(trial, *args).result()
-    if not (result - expected).norm() < 1e-4 * expected.norm():
-        raise ValueError(f"{trial.__name__} gave a wrong result")
-    return seconds
+        if not (result - expected).norm() < 1e-4 * expected.norm():
+            raise ValueError(f"{trial.__name__} gave a wrong result")
+        times.append(seconds)
+    print(f"  {trial.__name__}:", *(f"{seconds:.2f}" for seconds in times[1:]))
+    return statistics.median(times[1:])
 
 
 def main() -> None:
@@ -62,8 +67,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.safetensors")
             torch_webgpu.export(model, inputs, path, sizes)
-            load = in_second_process(expected, loading, path, inputs)
-        first_call = in_second_process(expected, compiling, name)
+            load = warm_seconds(expected, loading, path, inputs)
+        first_call = warm_seconds(expected, compiling, name)
         ratio = first_call / load
         verdict = f"{ratio:.1f}× of {TARGET}×, {'met' if ratio >= TARGET else 'MISSED'}"
         print(f"{name:<10} load {load:.2f} s, compile {first_call:.2f} s: {verdict}", flush=True)
