@@ -10,7 +10,7 @@ use torch_webgpu::export::{Archive, Description};
 fn load(file: &[u8]) -> Option<Plan> {
     let mut archive = Archive::open(Cursor::new(file)).ok()?;
     for number in 0..archive.manifest.stored.len() {
-        archive.read_stored(number, &mut Vec::new()).ok()?;
+        archive.stream_stored(number, |_, _| Ok(())).ok()?;
     }
     let Archive { manifest, program, .. } = archive;
     let shapes: Vec<_> = manifest.inputs.iter().map(|port| manifest.smallest_shape(port)).collect();

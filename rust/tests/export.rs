@@ -17,7 +17,7 @@ const GOLDEN: &[u8] = include_bytes!("../../tests/export/version_1.safetensors")
 fn read(file: &[u8]) -> Result<Archive<Cursor<&[u8]>>, Error> {
     let mut archive = Archive::open(Cursor::new(file))?;
     for number in 0..archive.manifest.stored.len() {
-        archive.read_stored(number, &mut Vec::new())?;
+        archive.stream_stored(number, |_, _| Ok(()))?;
     }
     Ok(archive)
 }

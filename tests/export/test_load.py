@@ -109,3 +109,28 @@ def test_a_bad_call_is_refused_and_leaves_the_model_usable():
     model.reset()
     strided = golden.CALLS[0]["ids"].repeat_interleave(2)[::2]
     assert_matches(model(strided), golden.expected()[0], "golden")
+
+
+class Table(torch.nn.Module):
+    """A weight and a state of several blocks, which end inside a word."""
+
+    def __init__(self):
+        super().__init__()
+        for name in "weight", "state":
+            self.register_buffer(name, torch.randint(99, (5 * 2**19 + 3,), dtype=torch.uint8))
+
+    def forward(self, x):
+        return self.state.add_(x) ^ self.weight
+
+
+def test_a_large_tensor_arrives_whole_and_is_checked_to_its_end(tmp_path):
+    model, x, path = Table(), torch.ones(1, dtype=torch.uint8), tmp_path / "model"
+    expected = (model.state + x) ^ model.weight
+    torch_webgpu.export(model, (x,), path)
+    loaded = torch_webgpu.load(path)
+    for _ in range(2):
+        assert torch.equal(loaded(x), expected)
+        loaded.reset()
+    path.write_bytes(path.read_bytes()[:-1] + b"\xff")
+    with pytest.raises(ValueError, match="checksum"):
+        torch_webgpu.load(path)

@@ -25,11 +25,9 @@ pub struct Archive<R> {
 impl<R: Read + Seek> Archive<R> {
     pub fn open(reader: R) -> Result<Self, Error> {
         let mut container = Container::open(reader)?;
-        let (mut low_ir, mut manifest_text) = (Vec::new(), Vec::new());
         // Only for its checksum: a file that loads here should load in a browser too.
-        container.read(PLAN, &mut Vec::new())?;
-        container.read(LOW_IR, &mut low_ir)?;
-        container.read(MANIFEST, &mut manifest_text)?;
+        container.stream(PLAN, |_, _| Ok(()))?;
+        let (low_ir, manifest_text) = (container.read(LOW_IR)?, container.read(MANIFEST)?);
         let program = Program::decode(&low_ir).map_err(|error| {
             Error::Corrupted(match error {
                 ir::Error::Version(version) => format!("its Low IR has version {version}"),
@@ -64,9 +62,13 @@ impl<R: Read + Seek> Archive<R> {
         self.stored_bytes[number]
     }
 
-    /// Replaces `bytes` with the first contents of that buffer, or says `false` if they are zeros.
-    pub fn read_stored(&mut self, number: usize, bytes: &mut Vec<u8>) -> Result<bool, Error> {
-        let Some(name) = &self.manifest.stored[number].tensor else { return Ok(false) };
-        self.container.read(name, bytes).map(|()| true)
+    /// Hands `take` that buffer's first contents, as blocks with their offsets. Zeros have none.
+    pub fn stream_stored(
+        &mut self,
+        number: usize,
+        take: impl FnMut(u64, &[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let name = self.manifest.stored[number].tensor.as_ref();
+        name.map_or(Ok(()), |name| self.container.stream(name, take))
     }
 }

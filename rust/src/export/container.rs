@@ -13,6 +13,8 @@ use crate::ir::DType;
 
 /// The most that safetensors allows.
 const LONGEST_HEADER: u64 = 100_000_000;
+/// Small enough to stay in the cache from the read to the upload.
+const BLOCK_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Deserialize)]
 struct Listed {
@@ -32,6 +34,7 @@ pub struct Entry {
 pub struct Container<R> {
     reader: R,
     entries: HashMap<String, Entry>,
+    block: Vec<u8>,
 }
 
 impl<R: Read + Seek> Container<R> {
@@ -58,21 +61,40 @@ impl<R: Read + Seek> Container<R> {
             return Err(Error::Truncated { found, needed });
         }
         ensure(found == needed, || format!("{} bytes follow its last tensor", found - needed))?;
-        Ok(Self { reader, entries })
+        Ok(Self { reader, entries, block: vec![0; found.min(BLOCK_BYTES as u64) as usize] })
     }
 
     pub fn entry(&self, name: &str) -> Result<&Entry, Error> {
         self.entries.get(name).ok_or_else(|| Error::Corrupted(format!("it lacks tensor {name:?}")))
     }
 
-    /// Replaces `bytes` with a tensor's.
-    pub fn read(&mut self, name: &str, bytes: &mut Vec<u8>) -> Result<(), Error> {
+    pub fn read(&mut self, name: &str) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        resize(&mut bytes, self.entry(name)?.bytes)?;
+        self.stream(name, |at, block| {
+            bytes[at as usize..][..block.len()].copy_from_slice(block);
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
+    /// Hands `take` each block of a tensor, with its offset. Damage shows only after the last.
+    pub fn stream(
+        &mut self,
+        name: &str,
+        mut take: impl FnMut(u64, &[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let &Entry { start, bytes: len, checksum, .. } = self.entry(name)?;
-        resize(bytes, len)?;
         self.reader.seek(SeekFrom::Start(start))?;
-        self.reader.read_exact(bytes)?;
+        let mut hasher = crc32fast::Hasher::new();
+        for at in (0..len).step_by(BLOCK_BYTES) {
+            let block = &mut self.block[..(len - at).min(BLOCK_BYTES as u64) as usize];
+            self.reader.read_exact(block)?;
+            hasher.update(block);
+            take(at, block)?;
+        }
         // A fuzzer cannot guess checksums, and would never get past them.
-        ensure(crc32fast::hash(bytes) == checksum || cfg!(fuzzing), || {
+        ensure(hasher.finalize() == checksum || cfg!(fuzzing), || {
             format!("the checksum of tensor {name:?} does not match")
         })
     }

@@ -32,8 +32,8 @@ pub struct Model {
     executable: Executable,
     /// One for each of the manifest's stored buffers.
     storages: Vec<Storage>,
-    /// The first contents of each state, by its place among those, unless they are zeros.
-    states: Vec<(usize, Option<Vec<u8>>)>,
+    /// The first contents of each state, by its place among those. Empty stands for zeros.
+    states: Vec<(usize, Vec<u8>)>,
 }
 
 impl Model {
@@ -41,23 +41,25 @@ impl Model {
         Self::new(runtime, Archive::open(File::open(path)?)?)
     }
 
-    /// Uploads the weights one at a time, so the host never holds them all.
+    /// Uploads the weights block by block, so the host never holds a whole one.
     pub fn new(
         runtime: &mut Runtime,
         mut archive: Archive<impl Read + Seek>,
     ) -> Result<Self, Error> {
         let executable = Executable::decode(&archive.low_ir)?;
-        let (mut storages, mut states, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut storages, mut states) = (Vec::new(), Vec::new());
         for number in 0..archive.manifest.stored.len() {
-            let has_contents = archive.read_stored(number, &mut bytes)?;
-            storages.push(if has_contents {
-                runtime.upload(&bytes)?
-            } else {
-                runtime.zeros(archive.stored_bytes(number))?
-            });
-            if archive.program.buffers[archive.manifest.stored[number].buffer].role == Role::State {
-                states.push((number, has_contents.then(|| bytes.clone())));
-            }
+            let buffer = archive.manifest.stored[number].buffer;
+            let is_state = archive.program.buffers[buffer].role == Role::State;
+            let (storage, mut first) = (runtime.zeros(archive.stored_bytes(number))?, Vec::new());
+            archive.stream_stored(number, |at, block| {
+                if is_state {
+                    first.extend_from_slice(block);
+                }
+                Ok(runtime.write_at(&storage, at, block)?)
+            })?;
+            storages.push(storage);
+            states.extend(is_state.then_some((number, first)));
         }
         Ok(Self { manifest: archive.manifest, executable, storages, states })
     }
@@ -69,9 +71,9 @@ impl Model {
     /// Gives every state, such as a KV cache, the contents that it was exported with.
     pub fn reset(&self, runtime: &mut Runtime) -> Result<(), Error> {
         for (number, first) in &self.states {
-            match first {
-                Some(bytes) => runtime.write(&self.storages[*number], bytes)?,
-                None => runtime.clear(&self.storages[*number])?,
+            match first.as_slice() {
+                [] => runtime.clear(&self.storages[*number])?,
+                bytes => runtime.write(&self.storages[*number], bytes)?,
             }
         }
         Ok(())

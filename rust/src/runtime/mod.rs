@@ -150,14 +150,25 @@ impl Runtime {
 
     /// Queues a copy of `bytes` into the start of `storage`.
     pub fn write(&mut self, storage: &Storage, bytes: &[u8]) -> Result<(), Error> {
+        self.write_at(storage, 0, bytes)
+    }
+
+    /// Likewise from the byte `start` on.
+    pub(crate) fn write_at(
+        &mut self,
+        storage: &Storage,
+        start: u64,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
         self.gpu.check_owner(storage.owner)?;
-        let len = bytes.len() as u64;
-        // A copy moves whole words, so it must not end inside one that holds other data.
-        if len != storage.bytes() && (len > storage.bytes() || !len.is_multiple_of(4)) {
+        let (len, end) = (bytes.len(), start + bytes.len() as u64);
+        // A copy moves whole words, so it must not start or end inside one that holds other data.
+        let ends_well = end == storage.bytes() || (end < storage.bytes() && end.is_multiple_of(4));
+        if !(start.is_multiple_of(4) && ends_well) {
             return Err(Error::Arguments(format!("{len} bytes cannot be written there")));
         }
         storage.note_write();
-        self.transfers.upload(&mut self.queue, storage, bytes)
+        self.transfers.upload(&mut self.queue, storage, start, bytes)
     }
 
     /// Waits, and fills `bytes` from the start of `storage`.

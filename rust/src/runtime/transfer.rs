@@ -62,26 +62,28 @@ struct InFlight<'a> {
 }
 
 impl Transfers {
-    /// Queues a copy of `bytes` into the start of `storage`, in whole words.
+    /// Queues a copy of `bytes` into `storage` from the byte `at` on, in whole words.
     pub fn upload(
         &mut self,
         queue: &mut Queue,
         storage: &Storage,
-        bytes: &[u8],
+        mut at: u64,
+        mut bytes: &[u8],
     ) -> Result<(), Error> {
         STATS.bytes_uploaded.add(bytes.len() as u64);
-        let parts = bytes.chunks(queue.gpu.capabilities.page_bytes as usize);
-        for (page, part) in storage.pages.iter().zip(parts) {
-            for (at, chunk) in (0..).step_by(CHUNK_BYTES).zip(part.chunks(CHUNK_BYTES)) {
-                let padded = chunk.len().next_multiple_of(4);
-                let (staging, start) = self.reserve(queue, padded)?;
-                let range = start..start + padded as u64;
-                let mut view = staging.get_mapped_range_mut(range).map_err(Error::device)?;
-                view.slice(..chunk.len()).copy_from_slice(chunk);
-                let encoder = queue.encoder();
-                encoder.copy_buffer_to_buffer(&staging, start, &page.buffer, at, padded as u64);
-                queue.hold([page]);
-            }
+        let page_bytes = queue.gpu.capabilities.page_bytes;
+        while !bytes.is_empty() {
+            let (page, within) = (&storage.pages[(at / page_bytes) as usize], at % page_bytes);
+            let len = bytes.len().min(CHUNK_BYTES).min((page_bytes - within) as usize);
+            let padded = len.next_multiple_of(4);
+            let (staging, start) = self.reserve(queue, padded)?;
+            let range = start..start + padded as u64;
+            let mut view = staging.get_mapped_range_mut(range).map_err(Error::device)?;
+            view.slice(..len).copy_from_slice(&bytes[..len]);
+            let encoder = queue.encoder();
+            encoder.copy_buffer_to_buffer(&staging, start, &page.buffer, within, padded as u64);
+            queue.hold([page]);
+            (at, bytes) = (at + len as u64, &bytes[len..]);
         }
         Ok(())
     }
