@@ -3,6 +3,7 @@
 Each runs in a process of its own. Neither clock counts imports, nor building the model.
 """
 
+import argparse
 import multiprocessing
 import statistics
 import sys
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,6 +20,7 @@ import torch_webgpu
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
+MODELS = ("minilm", "resnet18", "gpt2")
 TARGET = 3
 TRIALS = 3
 Timed = tuple[float, torch.Tensor]
@@ -34,10 +37,21 @@ def loading(path: Path, inputs: tuple[torch.Tensor, ...]) -> Timed:
     return timed(lambda: torch_webgpu.load(path)(*inputs))
 
 
-def compiling(name: str) -> Timed:
-    from export_models import MODELS
+def build(name: str, is_random: bool) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...], Any]:
+    """The model, an example call, and the dynamic sizes."""
+    # Imported late, so that the process that loads a file has none of the models' libraries.
+    import export_models
 
-    model, inputs, _ = MODELS[name]()
+    if not is_random:
+        return export_models.MODELS[name]()
+    from comparison.unpretrained import random_weights
+
+    with random_weights():
+        return export_models.MODELS[name]()
+
+
+def compiling(name: str, is_random: bool) -> Timed:
+    model, inputs, _ = build(name, is_random)
     compiled = torch.compile(model, backend=torch_webgpu.webgpu_backend, fullgraph=True)
     return timed(lambda: compiled(*inputs))
 
@@ -56,19 +70,21 @@ def warm_seconds(expected: torch.Tensor, trial: Callable[..., Timed], *args: obj
 
 
 def main() -> None:
-    # Imported late, so that the process that loads a file has none of the models' libraries.
-    from export_models import MODELS
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    args = parser.parse_args()
 
     print(next(adapter["name"] for adapter in torch_webgpu.adapters() if adapter["selected"]))
-    for name, build in MODELS.items():
-        model, inputs, sizes = build()
+    for name in args.only:
+        model, inputs, sizes = build(name, args.random_weights)
         with torch.no_grad():
             expected = model(*inputs)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.safetensors")
             torch_webgpu.export(model, inputs, path, sizes)
             load = warm_seconds(expected, loading, path, inputs)
-        first_call = warm_seconds(expected, compiling, name)
+        first_call = warm_seconds(expected, compiling, name, args.random_weights)
         ratio = first_call / load
         verdict = f"{ratio:.1f}× of {TARGET}×, {'met' if ratio >= TARGET else 'MISSED'}"
         print(f"{name:<10} load {load:.2f} s, compile {first_call:.2f} s: {verdict}", flush=True)
