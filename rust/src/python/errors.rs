@@ -1,22 +1,12 @@
-//! Turns errors, and panics in wgpu, into Python exceptions.
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
+//! Turns errors, and panics, into Python exceptions.
 
 use pyo3::exceptions::{PyIndexError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::runtime::Error;
+use crate::runtime::{Error, without_panics};
 
 pyo3::import_exception!(torch, OutOfMemoryError);
 pyo3::create_exception!(torch_webgpu._native, DeviceLost, PyRuntimeError);
-
-pub fn without_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-        Err(Error::Device(cause.to_owned()))
-    })
-}
 
 /// Runs `work` with the GIL released.
 pub fn guarded<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {

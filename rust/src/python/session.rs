@@ -11,7 +11,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use super::errors;
-use crate::runtime::{Error, Runtime, Settings, lock};
+use crate::runtime::{Error, Runtime, Settings, lock, without_panics};
 
 static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
 /// The process that has loaded a driver, or zero.
@@ -47,6 +47,8 @@ pub fn with_driver<T: Send>(
     }
     if OWNER.load(Relaxed) == 0 {
         OWNER.store(std::process::id(), Relaxed);
+        // SAFETY: the thread holds the GIL, and the function uses nothing of Python.
+        unsafe { pyo3::ffi::Py_AtExit(Some(before_exit)) };
     }
     errors::guarded(py, work).map_err(|error| RAISED.take().unwrap_or(error))
 }
@@ -68,15 +70,24 @@ pub fn with_runtime<T: Send>(
                 })?)
             }
         };
-        let result = errors::without_panics(|| work(runtime));
+        let result = without_panics(|| work(runtime));
         let has_failed = matches!(result, Err(Error::Device(_) | Error::Lost));
-        if has_failed && errors::without_panics(|| Ok(runtime.is_lost())).unwrap_or(true) {
+        if has_failed && without_panics(|| Ok(runtime.is_lost())).unwrap_or(true) {
             // Tearing a lost device down may panic too.
-            drop(errors::without_panics(|| Ok(slot.take().map(drop))));
+            drop(without_panics(|| Ok(slot.take().map(drop))));
             return Err(Error::Lost);
         }
         result
     })
+}
+
+/// The driver is about to be unloaded, so no thread of ours may still be inside it.
+extern "C" fn before_exit() {
+    if !is_forked()
+        && let Ok(slot) = RUNTIME.try_lock()
+    {
+        slot.iter().for_each(Runtime::finish_submitting);
+    }
 }
 
 /// The shaders that were compiled since the last call. It opens nothing.

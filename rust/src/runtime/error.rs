@@ -1,5 +1,7 @@
 //! What can go wrong at run time. Each message gives the cause and a fix.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use crate::{codegen, ir};
 
 #[derive(Debug, thiserror::Error)]
@@ -55,4 +57,13 @@ impl Error {
     pub(super) fn device(cause: impl ToString) -> Self {
         Self::Device(cause.to_string())
     }
+}
+
+/// wgpu panics at some failures, such as a lost device.
+pub(crate) fn without_panics<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Err(Error::Device(cause.to_owned()))
+    })
 }

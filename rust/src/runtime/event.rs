@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use wgpu::BufferUsages as Usage;
 
+use super::submitter::Submission;
 use super::transfer::Download;
 use super::{Error, Runtime};
 
 pub struct Event {
     /// The id of its device.
     owner: u64,
-    submission: Option<wgpu::SubmissionIndex>,
+    submission: Submission,
     passed: Arc<AtomicBool>,
     ticks: Option<wgpu::Buffer>,
 }

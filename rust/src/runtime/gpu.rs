@@ -63,6 +63,11 @@ impl Gpu {
         if owner == self.id { Ok(()) } else { Err(Error::Lost) }
     }
 
+    /// Has the next [`Gpu::check`] fail.
+    pub fn report(&self, cause: String) {
+        lock(&self.error).get_or_insert(cause);
+    }
+
     pub fn check(&self) -> Result<(), Error> {
         if self.is_lost.load(Relaxed) {
             return Err(Error::Lost);

@@ -17,6 +17,7 @@ mod queue;
 mod settings;
 mod setup;
 mod stats;
+mod submitter;
 mod transfer;
 mod tuner;
 
@@ -37,12 +38,12 @@ pub use tuner::Effort;
 
 use crate::codegen::{Capabilities, DIVISION_FAULT, INDEX_FAULT, Shader};
 use gpu::Gpu;
-#[cfg(feature = "python")]
-pub(crate) use gpu::lock;
 use pipelines::{Pipeline, Pipelines};
 use pool::Pool;
 use queue::Queue;
 use transfer::{Download, Transfers};
+#[cfg(feature = "python")]
+pub(crate) use {error::without_panics, gpu::lock};
 
 /// One device, and all that is kept on it between calls.
 pub struct Runtime {
@@ -183,6 +184,11 @@ impl Runtime {
     /// Waits for all queued work, and reports its faults.
     pub fn synchronize(&mut self) -> Result<(), Error> {
         self.finish(Vec::new())
+    }
+
+    /// Returns once the runtime's own thread has nothing left to give the driver.
+    pub fn finish_submitting(&self) {
+        self.queue.submitter.flush();
     }
 
     /// Frees the pool's idle memory.

@@ -1,12 +1,12 @@
 //! Work on its way to the GPU, in order. It is submitted in batches, and only a read waits.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use wgpu::BufferUsages as Usage;
 
 use super::pool::Page;
-use super::{Error, Gpu, STATS};
+use super::submitter::{Batch, Submission, Submitter};
+use super::{Error, Gpu};
 use crate::codegen::Work;
 use crate::ir::Program;
 
@@ -17,7 +17,7 @@ const LARGEST_SUBMIT: usize = 64;
 /// Likewise for a submit's [`Work::cost`], from each wait on, up to a part of the longest work.
 const FIRST_COST: u64 = 1 << 31;
 /// How many submits the host may be ahead, which bounds the memory that they hold.
-const MOST_IN_FLIGHT: usize = 32;
+const MOST_IN_FLIGHT: u64 = 32;
 
 /// What one binding of scalars spans.
 pub(super) const SCALAR_BYTES: u64 = 8 * Program::MAX_SCALARS as u64;
@@ -34,14 +34,17 @@ pub(super) struct Queue {
     batch_size: usize,
     cost: u64,
     batch_cost: u64,
-    /// What the unsubmitted commands use. wgpu refuses a command on a buffer that was destroyed.
+    /// What the open batch uses.
     held: Vec<Arc<Page>>,
-    in_flight: VecDeque<wgpu::SubmissionIndex>,
+    pub submitter: Submitter,
+    /// How many batches were closed, and how many of them the GPU is known to have run.
+    pub closed: u64,
+    finished: u64,
     /// A ring that holds the scalars of many calls, so that no copy comes between their dispatches.
     pub scalars: wgpu::Buffer,
     scalar_bytes: Vec<u8>,
     scalars_sent: usize,
-    /// The upload buffer that the commands read. It must be unmapped for the submit.
+    /// The upload buffer that the open batch reads.
     pub staging: Option<wgpu::Buffer>,
 }
 
@@ -50,6 +53,7 @@ impl Queue {
         let ring = SCALAR_RING_BYTES as u64 + SCALAR_BYTES;
         Ok(Self {
             scalars: gpu.create_buffer(ring, Usage::UNIFORM | Usage::COPY_DST)?,
+            submitter: Submitter::new(Arc::clone(&gpu)),
             gpu,
             pass: None,
             encoder: None,
@@ -58,7 +62,8 @@ impl Queue {
             cost: 0,
             batch_cost: FIRST_COST,
             held: Vec::new(),
-            in_flight: VecDeque::new(),
+            closed: 0,
+            finished: 0,
             scalar_bytes: Vec::new(),
             scalars_sent: 0,
             staging: None,
@@ -79,7 +84,7 @@ impl Queue {
     pub fn push_scalars(&mut self, scalars: &[u64]) -> Result<u32, Error> {
         let bytes: &[u8] = bytemuck::cast_slice(scalars);
         if self.scalar_bytes.len() + bytes.len() > SCALAR_RING_BYTES {
-            self.submit()?;
+            self.hand_over()?;
             self.scalar_bytes.clear();
             self.scalars_sent = 0;
         }
@@ -93,6 +98,7 @@ impl Queue {
     pub fn expect(&mut self, dispatches: usize) {
         if dispatches > 2 * FIRST_SUBMIT {
             (self.dispatches, self.batch_size) = (0, FIRST_SUBMIT);
+            self.submitter.wake();
         }
     }
 
@@ -101,7 +107,7 @@ impl Queue {
         (self.dispatches, self.cost) = (self.dispatches + 1, self.cost + work.cost());
         let most = self.batch_cost.min(self.gpu.capabilities.longest_work / 4);
         if self.dispatches >= self.batch_size || self.cost >= most {
-            self.submit()?;
+            self.hand_over()?;
             self.batch_size = LARGEST_SUBMIT.min(2 * self.batch_size);
             self.batch_cost = 2 * most;
         }
@@ -115,35 +121,52 @@ impl Queue {
         self.pass.insert(pass)
     }
 
-    /// Returns what to wait for.
-    pub fn submit(&mut self) -> Result<Option<wgpu::SubmissionIndex>, Error> {
-        (self.pass, self.dispatches, self.cost) = (None, 0, 0);
-        let sent = std::mem::replace(&mut self.scalars_sent, self.scalar_bytes.len());
-        if sent < self.scalar_bytes.len() {
-            self.gpu.queue.write_buffer(&self.scalars, sent as u64, &self.scalar_bytes[sent..]);
-        }
-        let staging = self.staging.take();
-        staging.iter().for_each(wgpu::Buffer::unmap);
-        let submission =
-            self.gpu.queue.submit(self.encoder.take().map(wgpu::CommandEncoder::finish));
-        STATS.submits.add(1);
-        // A failure to map shows when the range is asked for.
-        staging.iter().for_each(|buffer| buffer.map_async(wgpu::MapMode::Write, .., |_| {}));
-        self.held.clear();
-        self.in_flight.extend(submission.clone());
-        if self.in_flight.len() > MOST_IN_FLIGHT {
-            self.gpu.wait(self.in_flight.pop_front())?;
-        }
-        self.gpu.check().map(|()| submission)
+    /// Puts all that is queued on the GPU now.
+    pub fn submit(&mut self) -> Result<Submission, Error> {
+        let batch = self.close();
+        let submission = self.submitter.submit(batch);
+        self.keep_pace().map(|()| submission)
     }
 
-    pub fn last_submission(&self) -> Option<wgpu::SubmissionIndex> {
-        self.in_flight.back().cloned()
+    fn hand_over(&mut self) -> Result<(), Error> {
+        let batch = self.close();
+        self.submitter.hand_over(batch);
+        self.keep_pace()
+    }
+
+    fn close(&mut self) -> Batch {
+        (self.pass, self.dispatches, self.cost) = (None, 0, 0);
+        self.closed += 1;
+        let sent = std::mem::replace(&mut self.scalars_sent, self.scalar_bytes.len());
+        let unsent = &self.scalar_bytes[sent..];
+        Batch {
+            encoder: self.encoder.take(),
+            write: (!unsent.is_empty())
+                .then(|| (self.scalars.clone(), sent as u64, unsent.to_vec())),
+            staging: self.staging.take(),
+            held: std::mem::take(&mut self.held),
+        }
+    }
+
+    fn keep_pace(&mut self) -> Result<(), Error> {
+        if self.closed - self.finished > MOST_IN_FLIGHT {
+            // For half of them at once, since every wait also waits for the submitter.
+            self.wait_for(self.closed - MOST_IN_FLIGHT / 2)?;
+        }
+        self.gpu.check()
+    }
+
+    /// Waits until the GPU has run the first `count` batches.
+    pub fn wait_for(&mut self, count: u64) -> Result<(), Error> {
+        if count > self.finished {
+            self.gpu.wait(self.submitter.recent((self.closed - count) as usize))?;
+            self.finished = count;
+        }
+        Ok(())
     }
 
     /// Notes that the GPU has caught up.
     pub fn drained(&mut self) {
-        self.in_flight.clear();
-        self.batch_cost = FIRST_COST;
+        (self.finished, self.batch_cost) = (self.closed, FIRST_COST);
     }
 }

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use rayon::prelude::*;
 use wgpu::{BufferUsages as Usage, MapMode};
 
+use super::submitter::Submission;
 use super::{Error, Gpu, Queue, STATS, Storage};
 
 const CHUNK_BYTES: usize = 4 << 20;
@@ -16,8 +17,8 @@ const HOST_PAGE_BYTES: usize = 4096;
 const PARALLEL_BYTES: usize = 512 << 10;
 
 pub(super) struct Transfers {
-    /// Each with the submission after which it is mapped again. The first is being filled.
-    uploads: VecDeque<(wgpu::Buffer, Option<wgpu::SubmissionIndex>)>,
+    /// Each with the count of batches after which it is mapped again. The first is being filled.
+    uploads: VecDeque<(wgpu::Buffer, u64)>,
     /// Bytes used in the first upload buffer.
     staged: usize,
     downloads: Vec<wgpu::Buffer>,
@@ -28,7 +29,7 @@ impl Transfers {
         let ring = |usage| (0..RING_LEN).map(move |_| gpu.create_buffer(CHUNK_BYTES as u64, usage));
         Ok(Self {
             uploads: ring(Usage::MAP_WRITE | Usage::COPY_SRC)
-                .map(|b| Ok((b?, None)))
+                .map(|b| Ok((b?, 0)))
                 .collect::<Result<_, Error>>()?,
             staged: 0,
             downloads: ring(Usage::MAP_READ | Usage::COPY_DST).collect::<Result<_, _>>()?,
@@ -57,7 +58,7 @@ impl<'a> Download<'a> {
 /// A download buffer that is being filled, and where each part of it goes.
 struct InFlight<'a> {
     buffer: wgpu::Buffer,
-    submission: Option<wgpu::SubmissionIndex>,
+    submission: Submission,
     parts: Vec<(usize, &'a mut [u8])>,
 }
 
@@ -95,13 +96,10 @@ impl Transfers {
         }
         if queue.staging.is_none() {
             if std::mem::take(&mut self.staged) > 0 {
-                self.uploads[0].1 = queue.last_submission();
+                self.uploads[0].1 = queue.closed;
                 self.uploads.rotate_left(1);
             }
-            if let Some(submission) = self.uploads[0].1.clone() {
-                queue.gpu.wait(Some(submission))?;
-                self.uploads[0].1 = None;
-            }
+            queue.wait_for(self.uploads[0].1)?;
             queue.staging = Some(self.uploads[0].0.clone());
         }
         let start = self.staged;

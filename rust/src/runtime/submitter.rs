@@ -1,0 +1,157 @@
+//! Turns recorded commands into submits, on a thread of its own while the caller carries on.
+//!
+//! wgpu validates and encodes only when an encoder is finished, which is most of what a dispatch
+//! costs the host. A caller that needs a batch to be on the GPU sends what is left itself.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::error::without_panics;
+use super::gpu::lock;
+use super::pool::Page;
+use super::{Error, Gpu, STATS};
+
+/// How long the thread looks for more work before it sleeps, since it wakes late.
+const LINGER: Duration = Duration::from_micros(200);
+/// Past this many waiting batches the caller helps.
+const MOST_WAITING: usize = 8;
+/// How many of the latest submits [`Submitter::recent`] knows.
+const REMEMBERED: usize = 64;
+
+/// What to wait for. `None` stands for all work.
+pub(super) type Submission = Option<wgpu::SubmissionIndex>;
+
+/// What one submit does.
+pub(super) struct Batch {
+    pub encoder: Option<wgpu::CommandEncoder>,
+    /// Bytes that go into a buffer first, and where.
+    pub write: Option<(wgpu::Buffer, u64, Vec<u8>)>,
+    /// The upload buffer that the commands read. It is unmapped for the submit.
+    pub staging: Option<wgpu::Buffer>,
+    /// What the commands use. wgpu refuses a command on a buffer that was destroyed.
+    pub held: Vec<Arc<Page>>,
+}
+
+pub(super) struct Submitter {
+    shared: Arc<Shared>,
+    /// It starts with the first batch that is handed over.
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    gpu: Arc<Gpu>,
+    waiting: Mutex<VecDeque<Batch>>,
+    /// The latest submits. Whoever takes a waiting batch holds this lock, which keeps the order.
+    sent: Mutex<VecDeque<Submission>>,
+    is_closed: AtomicBool,
+}
+
+impl Submitter {
+    pub fn new(gpu: Arc<Gpu>) -> Self {
+        let (waiting, sent, is_closed) = Default::default();
+        Self { shared: Arc::new(Shared { gpu, waiting, sent, is_closed }), thread: None }
+    }
+
+    /// Lets the thread get ready for batches that are about to come.
+    pub fn wake(&self) {
+        self.thread.iter().for_each(|handle| handle.thread().unpark());
+    }
+
+    /// Has the batch submitted soon.
+    pub fn hand_over(&mut self, batch: Batch) {
+        STATS.submits.add(1);
+        let mut waiting = lock(&self.shared.waiting);
+        waiting.push_back(batch);
+        let is_behind = waiting.len() > MOST_WAITING;
+        drop(waiting);
+        // OpenGL has one context, and wgpu panics if another thread holds it for long.
+        if self.thread.is_none() && self.shared.gpu.summary.backend != wgpu::Backend::Gl.to_str() {
+            let shared = Arc::clone(&self.shared);
+            let builder = thread::Builder::new().name("webgpu-submit".to_owned());
+            self.thread = builder.spawn(move || shared.serve()).ok();
+        }
+        if is_behind || self.thread.is_none() { self.flush() } else { self.wake() }
+    }
+
+    /// Submits the batch after all that wait.
+    pub fn submit(&self, mut batch: Batch) -> Submission {
+        STATS.submits.add(1);
+        let commands = batch.encoder.take().map(wgpu::CommandEncoder::finish);
+        self.flush();
+        self.shared.send(batch, commands, &mut lock(&self.shared.sent))
+    }
+
+    /// Returns once every batch is submitted.
+    pub fn flush(&self) {
+        self.shared.send_waiting();
+    }
+
+    /// The submit of the batch that came `age` batches before the last, or else a later one.
+    pub fn recent(&self, age: usize) -> Submission {
+        self.flush();
+        let sent = lock(&self.shared.sent);
+        sent.get(sent.len().saturating_sub(age + 1)).cloned().flatten()
+    }
+}
+
+impl Drop for Submitter {
+    fn drop(&mut self) {
+        self.shared.is_closed.store(true, Relaxed);
+        self.wake();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Shared {
+    fn serve(&self) {
+        let linger = if self.gpu.summary.software { Duration::ZERO } else { LINGER };
+        while !self.is_closed.load(Relaxed) {
+            self.send_waiting();
+            let (since, is_idle) = (Instant::now(), || lock(&self.waiting).is_empty());
+            while is_idle() && since.elapsed() < linger {
+                thread::yield_now();
+            }
+            if is_idle() {
+                thread::park();
+            }
+        }
+    }
+
+    fn send_waiting(&self) {
+        let mut sent = lock(&self.sent);
+        let next = || lock(&self.waiting).pop_front();
+        while let Some(mut batch) = next() {
+            let outcome = without_panics(|| {
+                let commands = batch.encoder.take().map(wgpu::CommandEncoder::finish);
+                Ok(self.send(batch, commands, &mut sent))
+            });
+            if let Err(Error::Device(cause)) = outcome {
+                self.gpu.report(cause);
+            }
+        }
+    }
+
+    fn send(
+        &self,
+        batch: Batch,
+        commands: Option<wgpu::CommandBuffer>,
+        sent: &mut VecDeque<Submission>,
+    ) -> Submission {
+        if let Some((buffer, start, bytes)) = &batch.write {
+            self.gpu.queue.write_buffer(buffer, *start, bytes);
+        }
+        batch.staging.iter().for_each(wgpu::Buffer::unmap);
+        let submission = self.gpu.queue.submit(commands);
+        drop(batch.held);
+        // A failure to map shows when the range is asked for.
+        batch.staging.iter().for_each(|buffer| buffer.map_async(wgpu::MapMode::Write, .., |_| {}));
+        if sent.len() == REMEMBERED {
+            sent.pop_front();
+        }
+        sent.push_back(submission.clone());
+        submission
+    }
+}
