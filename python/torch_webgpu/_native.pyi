@@ -1,10 +1,15 @@
 from collections.abc import Callable, Sequence
-from typing import TypedDict, TypeVar, final, type_check_only
+from typing import Any, TypedDict, TypeVar, final, type_check_only
+
+import torch
 
 __all__ = [
     "Allocator",
+    "CallCache",
     "DeviceLost",
     "Event",
+    "Launch",
+    "Layouts",
     "Model",
     "Program",
     "Storage",
@@ -54,7 +59,33 @@ class Allocator:
     def __new__(
         cls, shape: Sequence[int], strides: Sequence[int], dtype: tuple[int, int], nbytes: int
     ) -> Allocator: ...
-    def allocate(self) -> object: ...
+    def __call__(self) -> torch.Tensor: ...
+
+@final
+class Layouts:
+    def __new__(cls, tensors: list[torch.Tensor], written: Sequence[int]) -> Layouts: ...
+    def addresses(self, tensors: list[torch.Tensor]) -> list[int] | None: ...
+
+@final
+class CallCache:
+    def __new__(
+        cls, resolve: Callable[..., Callable[[list[Any]], Any]], open_floats: set[int | str]
+    ) -> CallCache: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+@final
+class Launch:
+    def __new__(
+        cls,
+        program: Program,
+        symbols: Sequence[int],
+        scalars: Callable[[list[Any]], Sequence[int]] | None,
+        inputs: tuple[Sequence[int], Sequence[int]],
+        outputs: Sequence[Allocator],
+        returned: int | Sequence[int],
+        general: tuple[Callable[[list[Any]], Any], Callable[[], object]],
+    ) -> Launch: ...
+    def __call__(self, leaves: list[Any]) -> Any: ...
 
 @final
 class Event:

@@ -6,7 +6,6 @@ guards of the op's variants are tried, and only then is a new one compiled.
 
 from __future__ import annotations
 
-import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -15,27 +14,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._runtime.seeds import chosen_generator
 from .._torch_private import OpOverload
 from .._torch_private.dispatch import arguments_of, hide_from_dynamo
 from ..compiler.errors import warn_of_fallbacks
-from ..compiler.mutations import shortcut
 from ..compiler.settings import allows_fallback
 from .fallback import run_on_cpu
+from .launching import Runner, runner_for
 from .schemas import functional_twin
 from .tracing import Call, Variant, compile_variant, describe, takes_floats
 
-#: Exact layouts that an op remembers. Past this it starts again, which costs one lookup each.
-MOST_LAYOUTS = 1024
-#: Likewise for the kinds of call that it has compiled, such as a power for each exponent, and
-#: for the variants of one kind.
+#: The kinds of call that an op keeps compiled, such as a power for each exponent, and likewise the
+#: variants of one kind.
 MOST_KINDS = 256
 
 Kernel = Callable[..., Any]
-#: Takes a call's leaves. It returns `_STALE` if a float has left the range that it serves.
-Runner = Callable[[list[Any]], Any]
-_STALE = object()
 
 _kernels: dict[OpOverload, Kernel] = {}
 _compiling = threading.RLock()
@@ -48,50 +43,23 @@ def kernel(op: OpOverload) -> Kernel:
         made = _writing_out(op) if any(each.is_out for each in schema) else _cached(op)
         if any(each.name == "generator" for each in schema):
             made = _with_generator(made)
-        hide_from_dynamo(made)
-        _kernels[op] = made
+        _kernels[op] = hide_from_dynamo(made)
     return _kernels[op]
 
 
 def _cached(op: OpOverload) -> Kernel:
-    runners: dict[Hashable, Runner] = {}
     variants: dict[Hashable, list[Variant]] = defaultdict(list)
-    open_floats = takes_floats(op)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        key: list[Any] = [torch.get_default_dtype(), *kwargs]
-        leaves: list[Any] = []
-        names = (*range(len(args)), *kwargs) if kwargs else range(len(args))
-        for name, value in zip(names, (*args, *kwargs.values()) if kwargs else args):  # noqa: B905
-            kind = type(value)
-            if kind is list or kind is tuple:
-                key.append(len(value))
-            else:
-                value = (value,)
-            leaves += value
-            for leaf in value:
-                if isinstance(leaf, Tensor):
-                    key += (leaf.dtype, leaf.shape, leaf.stride(), leaf.is_cpu)
-                elif type(leaf) is not float:
-                    key += (type(leaf), leaf)
-                elif name in open_floats and 0 < abs(leaf) < math.inf:
-                    key.append(float)
-                else:
-                    key.append(leaf.hex())
-        runner = runners.get(exact := tuple(key))
-        if runner is None or (result := runner(leaves)) is _STALE:
-            if len(runners) >= MOST_LAYOUTS:
-                runners.clear()
-            try:
-                runner = runners[exact] = _runner(Call(op, args, kwargs), variants)
-            except NotImplementedError:
-                if not allows_fallback({}):
-                    raise
-                runner = runners[exact] = _on_cpu(Call(op, args, kwargs))
-            result = runner(leaves)
-        return result
+    @hide_from_dynamo
+    def resolve(*args: Any, **kwargs: Any) -> Runner:
+        try:
+            return hide_from_dynamo(_runner(Call(op, args, kwargs), variants))
+        except NotImplementedError:
+            if not allows_fallback({}):
+                raise
+            return hide_from_dynamo(_on_cpu(Call(op, args, kwargs)))
 
-    return run
+    return _native.CallCache(resolve, takes_floats(op))
 
 
 def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
@@ -108,13 +76,7 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
         if variant is None:
             variants[kind].append(variant := compile_variant(call))
             del variants[kind][:-MOST_KINDS]
-    taken, assemble = variant.taken, variant.assemble
-    program = shortcut(variant.program, [leaves[number] for number in taken])
-
-    def run(leaves: list[Any]) -> Any:
-        arguments = [leaves[number] for number in taken]
-        return assemble(program(arguments), arguments)
-
+    run = runner_for(variant, leaves)
     if not variant.depends_on_floats:
         return run
     places = [place for place, number in enumerate(numbers) if isinstance(number, float)]
@@ -124,7 +86,7 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
         now = numbers.copy()
         for place, source in zip(places, sources, strict=True):
             now[place] = leaves[source]
-        return run(leaves) if variant.holds(now) else _STALE
+        return run(leaves) if variant.holds(now) else NotImplemented
 
     return guarded
 

@@ -1,16 +1,14 @@
 """The table of the device's kernels that are written by hand, and their registration."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from .._torch_private import OpOverload
-from .._torch_private.dispatch import BACKEND_KEY
+from .._torch_private.dispatch import BACKEND_KEY, Function
 
 aten = torch.ops.aten
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 KERNELS: dict[tuple[OpOverload, str], Callable[..., Any]] = {}
 

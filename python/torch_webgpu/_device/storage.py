@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._dtypes import DTYPE_NAMES
 from .._runtime.device import open_device
 from .._runtime.layout import DEVICE_TYPE, Home, Layout
 from .._torch_private import adopt_memory, intercepts_ops
-from .._torch_private.dispatch import cpu_kernel
+from .._torch_private.dispatch import cpu_kernel, hide_from_dynamo
 from ..compiler import sizes
 from ..compiler.errors import check_size
 from .library import aten, implements
@@ -31,7 +32,6 @@ for _op in (
     implements(_op)(cpu_kernel(_op))
 
 
-@functools.lru_cache(4096)
 def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Layout:
     if dtype not in DTYPE_NAMES:
         raise TypeError(
@@ -62,28 +62,29 @@ def check_device(device: torch.device | None) -> None:
         )
 
 
-@implements(aten.empty_strided.default)
-def empty_strided(
+@hide_from_dynamo
+def _maker(
     shape: Sequence[int],
-    strides: Sequence[int],
+    strides: Sequence[int] | None = None,
     dtype: torch.dtype | None = None,
     device: torch.device | None = None,
+    memory_format: torch.memory_format | None = None,
     **options: Any,
-) -> Tensor:
+) -> Callable[[list[Any]], Tensor]:
     check_device(device)
-    return _layout(tuple(shape), tuple(strides), dtype or torch.get_default_dtype()).new_on_device()
+    strides = _strides(tuple(shape), memory_format) if strides is None else strides
+    new = _layout(tuple(shape), tuple(strides), dtype or torch.get_default_dtype()).new_on_device
+    return hide_from_dynamo(lambda leaves: new())
+
+
+#: It takes the arguments of `empty` or of `empty_strided`.
+empty = _native.CallCache(_maker, set())
+implements(aten.empty.memory_format, aten.empty_strided.default)(empty)
 
 
 @functools.lru_cache(4096)
 def _strides(shape: tuple[int, ...], memory_format: torch.memory_format | None) -> tuple[int, ...]:
     return torch.empty(shape, device="meta", memory_format=memory_format).stride()
-
-
-@implements(aten.empty.memory_format)
-def empty(
-    shape: Sequence[int], memory_format: torch.memory_format | None = None, **options: Any
-) -> Tensor:
-    return empty_strided(shape, _strides(tuple(shape), memory_format), **options)
 
 
 _empty_like = cpu_kernel(aten.empty_like.default)
@@ -96,7 +97,7 @@ def empty_like(x: Tensor, pin_memory: bool | None = None, **options: Any) -> Any
 
 
 def new_storage(nbytes: int) -> torch.UntypedStorage:
-    return empty_strided((nbytes,), (1,), torch.uint8).untyped_storage()
+    return _layout((nbytes,), (1,), torch.uint8).new_on_device().untyped_storage()
 
 
 def _bytes(storage: torch.UntypedStorage, count: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a graph's numbers are worked out from in each call."""
+"""What a graph's numbers and results are worked out from in each call."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,3 +9,23 @@ from typing import Any
 class CallValues:
     arguments: Sequence[Any]
     symbols: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Passed:
+    """A result that is one of the arguments."""
+
+    position: int
+
+    def __call__(self, call: CallValues, outputs: Sequence[Any]) -> Any:
+        return call.arguments[self.position]
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A result that is one of the program's outputs, as it is."""
+
+    number: int
+
+    def __call__(self, call: CallValues, outputs: Sequence[Any]) -> Any:
+        return outputs[self.number]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,8 +18,8 @@ from .call_values import CallValues
 from .layout import Home, Layout, lies_as, restrided
 from .outputs import new_on_host
 
-#: What runs a program. The profiler swaps it.
-launcher: ContextVar[Callable[..., None]] = ContextVar("launcher", default=_native.Program.run)
+#: What takes the place of `Program.run` while the profiler is at work.
+launcher: ContextVar[Callable[..., None] | None] = ContextVar("launcher", default=None)
 
 #: GPU memory, the address of a tensor on the device, or a host address and a length.
 Buffer = _native.Storage | int | tuple[int, int]
@@ -51,40 +50,47 @@ class Signature:
     results: Sequence[Callable[[CallValues, Sequence[torch.Tensor]], Any]]
 
 
-class _Sized:
+class Sized:
     """A graph's buffers at one call's sizes."""
 
-    def __init__(self, inputs: list[Layout], outputs: list[Layout]) -> None:
+    def __init__(self, inputs: list[Layout], outputs: list[Layout], written: Sequence[int]) -> None:
         self.inputs, self.outputs = inputs, outputs
         homes = [layout.home if layout.nbytes else None for layout in inputs]
         #: The numbers of the many inputs that are bound together, and those of the others.
         self.home = _DEVICE if _DEVICE in homes else _WEIGHT
         self.many = [number for number, home in enumerate(homes) if home is self.home]
         self.others = [number for number, home in enumerate(homes) if home is not self.home]
-        self._kinds = tuple((inputs[n].dtype, inputs[n].nbytes) for n in self.many)
-        self._are_as_before: Callable[..., bool] = lambda *tensors: False
+        self._written = [self.many.index(n) for n in written if homes[n] is self.home]
+        #: The buffers of those inputs, if they lie as in the call that was remembered.
+        self.bind_together: Callable[[list[torch.Tensor]], Sequence[Buffer] | None] = lambda _: None
 
-    def remember(self, many: Sequence[torch.Tensor]) -> None:
+    def remember(self, many: list[torch.Tensor]) -> None:
         """Notes how those inputs were laid out in a call that had to copy none."""
-        strides = (self.inputs[number].strides for number in self.many)
-        if self.home is _DEVICE or all(map(operator.eq, map(torch.Tensor.stride, many), strides)):
-            self._are_as_before = alike(many)
-
-    def bind_together(self, many: Sequence[torch.Tensor]) -> Sequence[Buffer] | None:
-        if not self._are_as_before(*many):
-            return None
+        layouts = [self.inputs[number] for number in self.many]
         if self.home is _DEVICE:
-            return list(map(torch.Tensor.data_ptr, many))
-        return weights.find_all(many, self._kinds)
+            self.bind_together = _native.Layouts(many, self._written).addresses
+        elif all(
+            each.stride() == as_traced.strides
+            for each, as_traced in zip(many, layouts, strict=True)
+        ):
+            are_alike, kinds = alike(many), tuple((each.dtype, each.nbytes) for each in layouts)
+            self.bind_together = lambda now: (
+                weights.find_all(now, kinds) if are_alike(*now) else None
+            )
 
 
 class CompiledGraph:
     def __init__(self, program: _native.Program | None, signature: Signature) -> None:
         """`program` is `None` if there is nothing to compute."""
-        self._program, self._signature = program, signature
-        self._sized = functools.lru_cache(32)(lambda items: _Sized(*signature.layouts(dict(items))))
+        self.program, self.signature = program, signature
         numbered = enumerate(signature.inputs)
-        self._written = [n for n, at in numbered if isinstance(at, int) and at in signature.updated]
+        #: The numbers of the input buffers that the program writes to.
+        self.written = written = [
+            n for n, at in numbered if isinstance(at, int) and at in signature.updated
+        ]
+        self.sized = functools.lru_cache(32)(
+            lambda symbols: Sized(*signature.layouts(dict(symbols)), written)
+        )
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -96,62 +102,32 @@ class CompiledGraph:
             return self._run(arguments)
 
     def _run(self, arguments: list[Any]) -> list[Any]:
-        signature = self._signature
+        signature = self.signature
         call = CallValues(arguments, signature.bind_symbols(arguments))
-        sized = self._sized(tuple(call.symbols.items()))
+        sized = self.sized(tuple(call.symbols.items()))
         inputs = [arguments[at] if isinstance(at, int) else at for at in signature.inputs]
         copies: list[torch.Tensor] = []
         buffers, write_backs = self._bind(inputs, sized, copies)
         outputs = [_output(layout, buffers) for layout in sized.outputs]
-        if self._program is not None:
+        if self.program is not None:
             symbols = [call.symbols[name] for name in signature.symbols]
             scalars = [bits(call) for bits in signature.scalars]
-            launcher.get()(self._program, symbols, scalars, buffers)
+            (launcher.get() or _native.Program.run)(self.program, symbols, scalars, buffers)
         for target, copy in write_backs:
             target.detach().copy_(copy)
         return [result(call, outputs) for result in signature.results]
 
-    def shortcut(self, like: list[Any]) -> Callable[[list[Any]], list[Any]]:
-        """A faster way to call it, for arguments that have the layouts and integers of `like`."""
-        signature, program = self._signature, self._program
-        bound = signature.bind_symbols(like)
-        sized = self._sized(tuple(bound.items()))
-        positions = [at for at in signature.inputs if isinstance(at, int)]
-        layouts = (*sized.inputs, *sized.outputs)
-        if (
-            program is None
-            or len(positions) < len(sized.inputs)
-            or not all(layout.home is _DEVICE and layout.nbytes for layout in layouts)
-        ):
-            return self
-        symbols = [bound[name] for name in signature.symbols]
-        makers = [layout.new_on_device for layout in sized.outputs]
-        scalars, results = signature.scalars, signature.results
-        written = self._written if len(positions) > 1 else ()
-
-        def run(arguments: list[Any]) -> list[Any]:
-            tensors = [arguments[at] for at in positions]
-            if written and _are_shared(written, tensors):
-                return self(arguments)
-            call, outputs = CallValues(arguments, bound), [make() for make in makers]
-            buffers = [tensor.data_ptr() for tensor in tensors + outputs]
-            launcher.get()(program, symbols, [bits(call) for bits in scalars], buffers)
-            return [result(call, outputs) for result in results]
-
-        return run
-
     def _bind(
-        self, inputs: list[torch.Tensor], sized: _Sized, copies: list[torch.Tensor]
+        self, inputs: list[torch.Tensor], sized: Sized, copies: list[torch.Tensor]
     ) -> tuple[list[Buffer], Sequence[tuple[torch.Tensor, torch.Tensor]]]:
         """The buffer of each input, and what `_separate` returns."""
-        many, written = [inputs[number] for number in sized.many], self._written
-        together = sized.bind_together(many)
-        if together is not None and not (written and _are_shared(written, inputs)):
+        many = [inputs[number] for number in sized.many]
+        if (together := sized.bind_together(many)) is not None:
             buffers = list(together)
             for number in sized.others:
                 buffers.insert(number, _input(inputs[number], sized.inputs[number], copies))
             return buffers, ()
-        write_backs = self._separate(inputs, sized.inputs) if written else ()
+        write_backs = self._separate(inputs, sized.inputs) if self.written else ()
         buffers = [_input(*pair, copies) for pair in zip(inputs, sized.inputs, strict=True)]
         if many and not (copies or write_backs):
             sized.remember(many)
@@ -166,7 +142,7 @@ class CompiledGraph:
         """
         written: dict[int, int] = {}
         write_backs = []
-        for number in self._written:
+        for number in self.written:
             tensor, layout = inputs[number], layouts[number]
             is_first = written.setdefault(storage_identity(tensor), number) == number
             if tensor.is_neg() or not (is_first and lies_as(tensor, layout.strides)):
@@ -176,13 +152,6 @@ class CompiledGraph:
             if written.get(storage_identity(tensor), number) != number:
                 inputs[number] = _relocated(tensor)
         return write_backs
-
-
-def _are_shared(written: Sequence[int], tensors: Sequence[torch.Tensor]) -> bool:
-    """Whether one of the tensors with these numbers has the same storage as another."""
-    storages = list(map(storage_identity, tensors))
-    has_twins = len(set(storages)) < len(storages)
-    return has_twins and any(storages.count(storages[number]) > 1 for number in written)
 
 
 def _relocated(tensor: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -10,7 +10,6 @@ from functools import cached_property
 import torch
 
 from .. import _native
-from .._torch_private import from_dlpack
 
 #: The type of `torch.device` whose tensors live on the GPU.
 DEVICE_TYPE = "webgpu"
@@ -43,11 +42,10 @@ class Layout:
     home: Home
 
     @cached_property
-    def new_on_device(self) -> Callable[[], torch.Tensor]:
+    def new_on_device(self) -> _native.Allocator:
         code = _DLPACK_CODES.get(self.dtype, 2 if self.dtype.is_floating_point else 0)
         element = (code, 8 * self.dtype.itemsize)
-        allocate = _native.Allocator(self.shape, self.strides, element, self.nbytes).allocate
-        return lambda: from_dlpack(allocate())
+        return _native.Allocator(self.shape, self.strides, element, self.nbytes)
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:

@@ -44,7 +44,6 @@ _storage_start: Callable[[torch.Tensor], int] = torch._C._data_address  # type: 
 #: Whether nothing has written to the tensor's storage since `watch_for_writes`.
 is_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor
 
-from_dlpack: Callable[[Any], torch.Tensor] = torch._C._from_dlpack
 
 VALUE_CHECKS = frozenset({torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg})
 

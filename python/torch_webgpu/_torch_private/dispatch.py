@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch._C import DispatchKey, DispatchKeySet
@@ -16,6 +16,8 @@ from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
 from .. import _native
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 BACKEND_KEY, AUTOGRAD_KEY, AUTOCAST_KEY = (
     prefix + "PrivateUse1" for prefix in ("", "Autograd", "Autocast")
@@ -90,15 +92,16 @@ def runs_on_any_device(op: OpOverload) -> bool:
 
 def cpu_kernel(op: OpOverload) -> Callable[..., Any]:
     """The op as the CPU runs it. Safe for a device's tensors only if it touches no element."""
-    redispatch = op._handle.redispatch_boxed
-    return lambda *args, **kwargs: redispatch(_CPU, *args, **kwargs)
+    return functools.partial(op._handle.redispatch_boxed, _CPU)
 
 
-def hide_from_dynamo(function: Callable[..., Any]) -> None:
+def hide_from_dynamo(function: Function) -> Function:
     """Past a graph break Dynamo would try to compile a kernel's own Python frames."""
-    assert isinstance(function, FunctionType)
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    if isinstance(function, FunctionType):
+        skip = eval_frame._FrameAction.SKIP
+        strategy = eval_frame._FrameExecStrategy(skip, skip)
+        eval_frame.set_code_exec_strategy(function.__code__, strategy)
+    return function
 
 
 def without_autocast() -> contextlib.AbstractContextManager[Any]:

@@ -8,7 +8,6 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from .. import _torch_private as private
-from .._runtime.graph import CompiledGraph
 from .host_steps import Boxed
 
 aten = torch.ops.aten
@@ -83,10 +82,3 @@ class Updating:
             if value is not arguments[position]:
                 arguments[position].detach().copy_(value)
         return results[len(self.updated) :]
-
-
-def shortcut(compiled: Boxed, like: list[Any]) -> Boxed:
-    """As `CompiledGraph.shortcut`, for whatever `compile_graph` returns."""
-    if isinstance(compiled, Updating):
-        return Updating(shortcut(compiled.compiled, like), compiled.updated)
-    return compiled.shortcut(like) if isinstance(compiled, CompiledGraph) else compiled

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._runtime.call_values import CallValues
+from .._runtime.call_values import CallValues, Passed, Stored
 from .._runtime.layout import Home
 from . import high_ir, sizes
 from .high_ir import Output, Source
@@ -53,7 +53,7 @@ class Results:
             self.updated.append(position)
             self.outputs.append(Output(importer.values[node], target.strides, target))
             self.homes.append(Home.DEVICE)
-        return lambda call, outputs: call.arguments[position]
+        return Passed(position)
 
     def _shown(self, node: Any) -> Result:
         importer = self._importer
@@ -64,8 +64,7 @@ class Results:
             return lambda call, outputs: host and host.compute(call)
         base = importer.base_of(node)
         if node is base and self._is_argument(base):
-            place = importer.positions[base]
-            return lambda call, outputs: call.arguments[place]
+            return Passed(importer.positions[base])
         shape, strides, offset = self._view(node)
         if self._is_argument(base):
             position, start = importer.positions[base], offset - self._view(base)[2]
@@ -79,7 +78,7 @@ class Results:
             return lambda call, outputs: _as_strided(outputs[whole], shape, strides, start, call)
         number = self._store(node)
         if self._is_dense(node) or overlaps or importer.is_on_device(node):
-            return lambda call, outputs: outputs[number]
+            return Stored(number)
         # Only the elements of a slice are computed and downloaded, and then spread out.
         return lambda call, outputs: _spread(outputs[number], strides, call)
 

@@ -1,6 +1,8 @@
 //! The `torch_webgpu._native` module. It converts, and does nothing else.
 
+mod calls;
 mod device;
+mod dlpack;
 mod errors;
 mod model;
 mod program;
@@ -112,6 +114,8 @@ fn translate_new_shaders(py: Python, folder: Option<PathBuf>) -> PyResult<usize>
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::calls::{CallCache, Launch};
+    #[pymodule_export]
     use super::device::{
         Event, empty_cache, has_timestamps, lose_device, memory_in_use, read, synchronize, write,
     };
@@ -124,7 +128,7 @@ mod _native {
     #[pymodule_export]
     use super::settle::settle;
     #[pymodule_export]
-    use super::tensors::Allocator;
+    use super::tensors::{Allocator, Layouts};
     #[pymodule_export]
     use super::{
         adapters, buffers_created, kernels_tuned, limits, open_adapter, read_cache, scalar_ops,

@@ -144,6 +144,10 @@ impl FromPyObject<'_, '_> for Buffer {
 }
 
 impl Program {
+    pub fn executable(&self) -> &Executable {
+        &self.0
+    }
+
     fn arguments<'a>(&self, buffers: &'a [Buffer]) -> Vec<Argument<'a>> {
         let roles = self.0.program.arguments().map(|(_, buffer)| buffer.role);
         // The runtime reports a surplus, so it must see one.

@@ -1,16 +1,16 @@
-//! GPU memory as DLPack tensors, which is how PyTorch comes to own it.
+//! GPU memory as PyTorch's tensors.
 //!
 //! Each allocation gets a range of addresses that no real memory has. A view's address then says
 //! both which storage it lies in and where, and PyTorch frees the storage with its last view.
 
-use std::ffi::{CStr, c_void};
-use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::PyList;
 
+use super::dlpack::{DataType, Exchange, Memory};
 use super::session::{is_forked, with_runtime};
 use crate::runtime::{Storage, lock};
 
@@ -18,10 +18,6 @@ use crate::runtime::{Storage, lock};
 const FIRST_ADDRESS: u64 = 1 << 62;
 /// Room for the largest storage.
 const RANGE_BITS: u32 = 36;
-/// DLPack's `kDLExtDev`, which PyTorch takes as its PrivateUse1 device.
-const EXTENSION_DEVICE: i32 = 12;
-/// A consumer renames the capsule when it takes the tensor over.
-const UNUSED: &CStr = c"dltensor";
 
 static STORAGES: Mutex<Table> = Mutex::new(Table { slots: Vec::new(), free: Vec::new() });
 
@@ -56,50 +52,40 @@ pub fn find(address: u64) -> PyResult<(Arc<Storage>, u64)> {
     Ok((storage, address % (1 << RANGE_BITS)))
 }
 
-/// `DLManagedTensor`, and then what it points to.
-#[repr(C)]
-struct Managed {
-    data: *mut c_void,
-    device: [i32; 2],
-    rank: i32,
-    dtype: DataType,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
-    context: *mut c_void,
-    deleter: unsafe extern "C" fn(*mut Managed),
+/// Whether one of the addresses at the positions `written` lies in the same storage as another.
+pub fn are_shared(addresses: &[u64], written: &[usize]) -> bool {
+    written.iter().filter_map(|position| addresses.get(*position)).any(|address| {
+        addresses.iter().filter(|other| *other >> RANGE_BITS == address >> RANGE_BITS).count() > 1
+    })
+}
+
+/// A storage's place in the table, for as long as PyTorch has it.
+struct Lent {
     slot: usize,
+    dtype: DataType,
     dimensions: Arc<[i64]>,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct DataType {
-    code: u8,
-    bits: u8,
-    lanes: u16,
-}
-
-/// # Safety
-/// `managed` comes from [`Allocator::allocate`], and is not used again.
-unsafe extern "C" fn delete(managed: *mut Managed) {
-    // SAFETY: as required above.
-    let managed = unsafe { Box::from_raw(managed) };
-    if is_forked() {
-        return;
+impl Memory for Lent {
+    fn address(&self) -> u64 {
+        FIRST_ADDRESS + ((self.slot as u64) << RANGE_BITS)
     }
-    // The table's lock is released before the storage takes the pool's.
-    let storage = lock(&STORAGES).remove(managed.slot);
-    drop(storage);
+
+    fn dtype(&self) -> DataType {
+        self.dtype
+    }
+
+    fn dimensions(&self) -> &[i64] {
+        &self.dimensions
+    }
 }
 
-/// # Safety
-/// `capsule` is being destroyed, and was made by [`Allocator::allocate`].
-unsafe extern "C" fn delete_if_unused(capsule: *mut pyo3::ffi::PyObject) {
-    // SAFETY: under its first name the capsule still owns its pointer.
-    unsafe {
-        if pyo3::ffi::PyCapsule_IsValid(capsule, UNUSED.as_ptr()) == 1 {
-            delete(pyo3::ffi::PyCapsule_GetPointer(capsule, UNUSED.as_ptr()).cast());
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if !is_forked() {
+            // The table's lock is released before the storage takes the pool's.
+            let storage = lock(&STORAGES).remove(self.slot);
+            drop(storage);
         }
     }
 }
@@ -110,7 +96,7 @@ pub struct Allocator {
     /// The shape, then the strides.
     dimensions: Arc<[i64]>,
     dtype: DataType,
-    nbytes: u64,
+    pub nbytes: u64,
 }
 
 #[pymethods]
@@ -125,27 +111,49 @@ impl Allocator {
         Ok(Self { dimensions: [shape, strides].concat().into(), dtype, nbytes })
     }
 
-    fn allocate<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
-        let storage = with_runtime(py, |runtime| runtime.allocate(self.nbytes))?;
-        let (slot, rank) = (lock(&STORAGES).insert(storage), self.dimensions.len() / 2);
-        let address = FIRST_ADDRESS + ((slot as u64) << RANGE_BITS);
-        let managed = Box::leak(Box::new(Managed {
-            data: std::ptr::without_provenance_mut(address as usize),
-            device: [EXTENSION_DEVICE, 0],
-            rank: rank as i32,
-            dtype: self.dtype,
-            shape: self.dimensions.as_ptr(),
-            strides: self.dimensions[rank..].as_ptr(),
-            byte_offset: 0,
-            context: std::ptr::null_mut(),
-            deleter: delete,
-            slot,
-            dimensions: Arc::clone(&self.dimensions),
-        }));
-        let pointer = NonNull::from(managed).cast();
-        // SAFETY: the pointer lives until the capsule's destructor or its consumer deletes it.
-        unsafe {
-            PyCapsule::new_with_pointer_and_destructor(py, pointer, UNUSED, Some(delete_if_unused))
-        }
+    fn __call__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.tensor(py, with_runtime(py, |runtime| runtime.allocate(self.nbytes))?)
     }
+}
+
+impl Allocator {
+    pub fn tensor<'py>(&self, py: Python<'py>, storage: Storage) -> PyResult<Bound<'py, PyAny>> {
+        let slot = lock(&STORAGES).insert(storage);
+        let lent = Lent { slot, dtype: self.dtype, dimensions: Arc::clone(&self.dimensions) };
+        Exchange::get(py)?.adopt(py, lent)
+    }
+}
+
+/// How some device tensors lie, to tell quickly that others lie the same way.
+#[pyclass(frozen, module = "torch_webgpu._native")]
+pub struct Layouts {
+    numbers: Vec<i64>,
+    written: Vec<usize>,
+}
+
+#[pymethods]
+impl Layouts {
+    /// `written` are the positions of those that need a storage to themselves.
+    #[new]
+    fn new(tensors: &Bound<PyList>, written: Vec<usize>) -> PyResult<Self> {
+        let mut numbers = Vec::new();
+        describe_all(tensors, &mut numbers).map(|_| Self { numbers, written })
+    }
+
+    /// The address of each, if all lie that way.
+    fn addresses(&self, tensors: &Bound<PyList>) -> PyResult<Option<Vec<u64>>> {
+        let mut numbers = Vec::with_capacity(self.numbers.len());
+        let addresses = describe_all(tensors, &mut numbers)?;
+        Ok(addresses.filter(|found| numbers == self.numbers && !are_shared(found, &self.written)))
+    }
+}
+
+/// It is `None` unless the memory of each holds just what it seems to.
+fn describe_all(tensors: &Bound<PyList>, layouts: &mut Vec<i64>) -> PyResult<Option<Vec<u64>>> {
+    let (exchange, is_neg) = (Exchange::get(tensors.py())?, intern!(tensors.py(), "is_neg"));
+    let describe = |tensor: Bound<PyAny>| {
+        let is_negated = tensor.call_method0(is_neg)?.is_truthy()?;
+        Ok(exchange.describe(&tensor, layouts).filter(|_| !is_negated))
+    };
+    tensors.iter().map(describe).collect()
 }

@@ -1,0 +1,69 @@
+"""Turns a variant of an op into the runner for one exact layout of its arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import _native
+from .._runtime.call_values import CallValues, Passed, Stored
+from .._runtime.graph import CompiledGraph, launcher
+from .._runtime.layout import Home
+from .._torch_private.dispatch import hide_from_dynamo
+from ..compiler.mutations import Updating
+from .tracing import Variant
+
+#: Takes a call's leaves. It returns `NotImplemented` if a float has left the range that it serves.
+Runner = Callable[[list[Any]], Any]
+
+
+def runner_for(variant: Variant, leaves: list[Any]) -> Runner:
+    taken, program, assemble = variant.taken, variant.program, variant.assemble
+
+    @hide_from_dynamo
+    def general(leaves: list[Any]) -> Any:
+        arguments = [leaves[number] for number in taken]
+        return assemble(program(arguments), arguments)
+
+    return _native_runner(variant, leaves, general) or general
+
+
+def _native_runner(variant: Variant, leaves: list[Any], general: Runner) -> Runner | None:
+    """There is one if the op is one program on device tensors, whose results need no more work."""
+    graph, taken = variant.program, list(variant.taken)
+    updated: list[Passed] = []
+    if isinstance(graph, Updating):
+        graph, updated = graph.compiled, list(map(Passed, graph.updated))
+    if not isinstance(graph, CompiledGraph) or graph.program is None:
+        return None
+    signature = graph.signature
+    symbols = signature.bind_symbols([leaves[number] for number in taken])
+    sized = graph.sized(tuple(symbols.items()))
+    inputs = [taken[at] for at in signature.inputs if isinstance(at, int)]
+    if not (
+        len(inputs) == len(sized.inputs)
+        and all(each.home is Home.DEVICE and each.nbytes for each in sized.inputs + sized.outputs)
+        and all(isinstance(result, Passed | Stored) for result in signature.results)
+        and list(signature.results[: len(updated)]) == updated
+    ):
+        return None
+
+    # Assembling the numbers of the tensors shows which of them the op returns.
+    fresh: Any = range(len(leaves), len(leaves) + len(sized.outputs))
+    results = [result(CallValues(taken, symbols), fresh) for result in signature.results]
+    returned = variant.assemble(results[len(updated) :], taken)
+    if not all(type(each) is int for each in (returned if type(returned) is tuple else [returned])):
+        return None
+
+    @hide_from_dynamo
+    def scalars(leaves: list[Any]) -> list[int]:
+        call = CallValues([leaves[number] for number in taken], symbols)
+        return [bits(call) for bits in signature.scalars]
+
+    return _native.Launch(
+        graph.program,
+        [symbols[name] for name in signature.symbols],
+        scalars if signature.scalars else None,
+        (inputs, graph.written),
+        [layout.new_on_device for layout in sized.outputs],
+        returned,
+        (general, launcher.get),
+    )
