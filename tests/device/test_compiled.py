@@ -62,6 +62,9 @@ UPDATES = [
     lambda x, y: x[1:].copy_(x[:-1].clone()),
     lambda x, y: x.index_put_((y[0].long().abs(),), x.roll(1, 0), True),
     lambda x, y: x.index_put_((y[0, :1].long().abs(),), x[-1:] + 1),
+    lambda x, y: x.index_put_(
+        (y[0, :1].long().abs(),), x[-1:].relu() * y[:1] - x[:1] * y[1:2].abs()
+    ),
 ]
 
 

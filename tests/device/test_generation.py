@@ -64,14 +64,14 @@ def test_generate_gives_the_tokens_of_the_cpu():
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen2"])
-def test_a_decoder_layer_takes_at_most_seven_kernels_a_token(kind):
+def test_a_decoder_layer_takes_at_most_six_kernels_a_token(kind):
     def dispatches(layers):
         torch.compiler.reset()
         model, prompt = tiny_decoder(kind, layers), torch.tensor([[3, 9, 27]])
         expected = greedy(model, prompt, 4)
         return compiled_steps(model.to(DEVICE), prompt.to(DEVICE), expected)
 
-    assert dispatches(3) - dispatches(2) <= 7
+    assert dispatches(3) - dispatches(2) <= 6
 
 
 @pytest.mark.slow

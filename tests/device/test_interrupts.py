@@ -65,7 +65,7 @@ def test_another_thread_leaves_the_handler_alone():
 def test_a_thousand_at_random_moments():
     succeeds(
         """
-        import os, signal, subprocess, sys, pytest, torch, torch_webgpu
+        import gc, os, signal, subprocess, sys, pytest, torch, torch_webgpu
         torch_webgpu.enable_device()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # A thread could send only when it has the GIL, and so would miss the moments that matter.
@@ -82,6 +82,9 @@ def test_a_thousand_at_random_moments():
         def gradient():
             return torch.autograd.grad((x[1:].t() * 3).sum(), x)[0]
 
+        # Python drops what is raised in a finalizer, and tracing leaves many of them.
+        gradient()
+        gc.collect()
         for _ in range(1000):
             assert gradient().tolist() == [[0, 0]] + [[3, 3]] * 3
             with pytest.raises(KeyboardInterrupt):

@@ -164,8 +164,19 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]]) -> bool:
         return True
     if len(own) > 1 or isinstance(own[0], Matmul):
         return False
-    repeats = sizes.example(sizes.product(own[0].domain)) > sizes.example(step.tensor.numel)
+    repeats = _points(own[0], step) > sizes.example(step.tensor.numel)
     return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK
+
+
+def _points(reader: Tensor, step: Step) -> int:
+    """At how many points `reader` would compute the map."""
+    domains = [reader.domain]
+    if isinstance(reader, Scatter):
+        writes = _plain_steps(reader)
+        # A write that reads what the scatter starts from could no longer happen in place.
+        if set(writes[0].inputs).isdisjoint(step.inputs):
+            domains = [w.write.domain for w in writes if w.write and step.tensor in w.inputs]
+    return max(sizes.example(sizes.product(domain)) for domain in domains)
 
 
 def _rounds_a_product(step: Step) -> bool:

@@ -1,0 +1,91 @@
+"""A repeated call takes a short path, which must still tell all calls apart."""
+
+import random
+import sys
+
+import pytest
+import torch
+from on_device import DEVICE, check_on_device
+
+from helpers import compile_whole, succeeds, whole
+
+
+def test_a_warm_op_runs_no_python():
+    x, frames = torch.ones(3, device=DEVICE), []
+
+    def work():
+        return torch.cat([x + x, x.mul_(x.neg())]).max(0)
+
+    work()
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
+    try:
+        value, _ = work()
+    finally:
+        sys.setprofile(None)
+    assert frames == [work.__code__]
+    assert value.item() == -1
+
+
+def test_calls_that_differ_in_one_thing_get_their_own_answers():
+    def run(x):
+        flags, results = x > 0, []
+        for _ in range(2):
+            results += [flags + other for other in (True, 1, 1.0)]
+            results += [1 / (x.abs() * zero) for zero in (0.0, -0.0)]
+            results += [x + x[:1], x + x.t(), x + x.half(), x + x.bfloat16(), x + x[0, 0].cpu()]
+            results += [x.sum(dims) for dims in ([0], [1], [0, 1])]
+            results += [x.sum(0, dtype=dtype) for dtype in (None, torch.int32, torch.int64)]
+            results += [x.div(2, rounding_mode=mode) for mode in (None, "floor", "trunc")]
+            results += [x.roll((1,), (0,)), x.roll((1, 0), (1, 0))]
+        return results
+
+    check_on_device(run, whole(3, 3), ulps=0)
+
+
+def test_a_new_default_dtype_is_noticed():
+    counts = torch.arange(3, device=DEVICE)
+    for dtype in torch.float16, torch.float32:
+        torch.set_default_dtype(dtype)
+        assert (counts / 2).dtype == torch.empty(2, device=DEVICE).dtype == dtype
+
+
+def test_more_layouts_than_an_op_remembers():
+    x = torch.ones(1100, device=DEVICE)
+    for length in *range(2, 1100), 2, 1099:
+        assert x.new_empty(length, dtype=torch.int32).shape == (length,)
+
+
+@pytest.mark.parametrize("change", [torch.t, torch._neg_view, lambda g: g[:1].expand(4, 4)])
+def test_a_gradient_that_lies_otherwise_than_the_last(change):
+    x, gradient = whole(4, 4).to(DEVICE).requires_grad_(), whole(4, 4).to(DEVICE)
+    compiled = compile_whole(lambda x: x * x)
+    for each in gradient, gradient, change(gradient):
+        (result,) = torch.autograd.grad(compiled(x), x, each)
+        assert torch.equal(result, 2 * x * each)
+
+
+def test_uploads_and_ops_keep_their_order_over_many_submits():
+    def run(x):
+        steps, seen = random.Random(0), []
+        step = torch.empty_like(x)
+        for number in range(3000):
+            if steps.random() < 0.05:
+                step.copy_(torch.full(x.shape, float(number % 7)))
+                x.add_(step)
+            x.neg_().add_(steps.randint(2, 4) / 2)
+            if steps.random() < 0.01:
+                seen.append(x.clone())
+        return seen
+
+    check_on_device(run, whole(5), ulps=0)
+
+
+def test_a_process_ends_well_with_work_still_queued():
+    succeeds(
+        """
+        import atexit, torch, torch_webgpu
+        torch_webgpu.enable_device()
+        x = torch.ones(9, device="webgpu")
+        atexit.register(lambda: [x.neg_() for _ in range(2000)])
+        """
+    )
