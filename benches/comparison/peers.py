@@ -211,7 +211,7 @@ class WebGpu(Eager):
 class Previous(WebGpu):
     """Another build of torch-webgpu, to see that nothing got slower."""
 
-    kinds = frozenset({Kind.KERNEL, Kind.HOST_MODEL, Kind.MODEL, Kind.EAGER_OP})
+    kinds = frozenset(Kind) - {Kind.FIRST_CALL}
 
     def __init__(self) -> None:
         sys.path.insert(0, os.environ[PREVIOUS_FOLDER])
