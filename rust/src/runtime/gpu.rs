@@ -8,7 +8,7 @@ use super::{AdapterSummary, Error, STATS};
 use crate::codegen::Capabilities;
 
 /// How long a wait polls before it sleeps. Waking up takes a good part of a small model's time.
-const SPIN: Duration = Duration::from_millis(10);
+pub(super) const SPIN: Duration = Duration::from_millis(10);
 /// How long it then sleeps before it asks whether it was interrupted.
 const NAP: Duration = Duration::from_millis(50);
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
@@ -13,6 +13,7 @@ use crate::codegen::{Binding, Shader};
 
 /// Past this many that no program holds, the oldest go. Dropping many at once fragments the heap.
 const MOST_KEPT: usize = 128;
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
@@ -27,11 +28,12 @@ pub(super) struct Pipelines {
     count: usize,
     reported: usize,
     checked: bool,
+    trimmed: Instant,
 }
 
 impl Pipelines {
     pub fn new(checked: bool) -> Self {
-        Self { compiled: HashMap::new(), count: 0, reported: 0, checked }
+        Self { compiled: HashMap::new(), count: 0, reported: 0, checked, trimmed: Instant::now() }
     }
 
     /// The pipeline of each shader.
@@ -59,6 +61,10 @@ impl Pipelines {
                     .insert(shader.clone(), Arc::new(Pipeline { pipeline, layout, number }));
                 STATS.pipelines_compiled.add(1);
             }
+            if self.trimmed.elapsed() > TRIM_INTERVAL {
+                trim_heap();
+                self.trimmed = Instant::now();
+            }
         }
         let found: HashMap<_, _> =
             distinct.into_iter().map(|(address, s)| (address, &self.compiled[s])).collect();
@@ -82,6 +88,17 @@ impl Pipelines {
         let reported = std::mem::replace(&mut self.reported, self.count);
         let new = self.compiled.iter().filter(|(_, pipeline)| pipeline.number >= reported);
         new.map(|(shader, _)| shader.wgsl.clone()).collect()
+    }
+}
+
+/// Compiling leaves each thread's heap full of holes, which glibc keeps unless it is asked.
+fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(spared_bytes: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }
 

@@ -84,7 +84,7 @@ impl Queue {
     pub fn push_scalars(&mut self, scalars: &[u64]) -> Result<u32, Error> {
         let bytes: &[u8] = bytemuck::cast_slice(scalars);
         if self.scalar_bytes.len() + bytes.len() > SCALAR_RING_BYTES {
-            self.hand_over()?;
+            self.hand_over(false)?;
             self.scalar_bytes.clear();
             self.scalars_sent = 0;
         }
@@ -107,7 +107,8 @@ impl Queue {
         (self.dispatches, self.cost) = (self.dispatches + 1, self.cost + work.cost());
         let most = self.batch_cost.min(self.gpu.capabilities.longest_work / 4);
         if self.dispatches >= self.batch_size || self.cost >= most {
-            self.hand_over()?;
+            // A batch is cut short only so that the GPU need not wait for it.
+            self.hand_over(self.dispatches < LARGEST_SUBMIT)?;
             self.batch_size = LARGEST_SUBMIT.min(2 * self.batch_size);
             self.batch_cost = 2 * most;
         }
@@ -128,9 +129,9 @@ impl Queue {
         self.keep_pace().map(|()| submission)
     }
 
-    fn hand_over(&mut self) -> Result<(), Error> {
+    fn hand_over(&mut self, is_urgent: bool) -> Result<(), Error> {
         let batch = self.close();
-        self.submitter.hand_over(batch);
+        self.submitter.hand_over(batch, is_urgent);
         self.keep_pace()
     }
 

@@ -5,12 +5,12 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::error::without_panics;
-use super::gpu::lock;
+use super::gpu::{SPIN, lock};
 use super::pool::Page;
 use super::{Error, Gpu, STATS};
 
@@ -46,13 +46,14 @@ struct Shared {
     waiting: Mutex<VecDeque<Batch>>,
     /// The latest submits. Whoever takes a waiting batch holds this lock, which keeps the order.
     sent: Mutex<VecDeque<Submission>>,
+    is_awake: AtomicBool,
     is_closed: AtomicBool,
 }
 
 impl Submitter {
     pub fn new(gpu: Arc<Gpu>) -> Self {
-        let (waiting, sent, is_closed) = Default::default();
-        Self { shared: Arc::new(Shared { gpu, waiting, sent, is_closed }), thread: None }
+        let (waiting, sent, is_awake, is_closed) = Default::default();
+        Self { shared: Arc::new(Shared { gpu, waiting, sent, is_awake, is_closed }), thread: None }
     }
 
     /// Lets the thread get ready for batches that are about to come.
@@ -60,8 +61,8 @@ impl Submitter {
         self.thread.iter().for_each(|handle| handle.thread().unpark());
     }
 
-    /// Has the batch submitted soon.
-    pub fn hand_over(&mut self, batch: Batch) {
+    /// Has the batch submitted soon, and without the wait for a sleeping thread if it `is_urgent`.
+    pub fn hand_over(&mut self, batch: Batch, is_urgent: bool) {
         STATS.submits.add(1);
         let mut waiting = lock(&self.shared.waiting);
         waiting.push_back(batch);
@@ -73,15 +74,22 @@ impl Submitter {
             let builder = thread::Builder::new().name("webgpu-submit".to_owned());
             self.thread = builder.spawn(move || shared.serve()).ok();
         }
-        if is_behind || self.thread.is_none() { self.flush() } else { self.wake() }
+        let is_late = is_urgent && !self.shared.is_awake.load(Relaxed);
+        self.wake();
+        if is_late || is_behind || self.thread.is_none() {
+            self.flush();
+        }
     }
 
     /// Submits the batch after all that wait.
     pub fn submit(&self, mut batch: Batch) -> Submission {
         STATS.submits.add(1);
+        if !self.shared.is_awake.load(Relaxed) {
+            self.flush();
+        }
         let commands = batch.encoder.take().map(wgpu::CommandEncoder::finish);
         self.flush();
-        self.shared.send(batch, commands, &mut lock(&self.shared.sent))
+        self.shared.send(batch, commands, &mut self.shared.take_turn())
     }
 
     /// Returns once every batch is submitted.
@@ -109,19 +117,33 @@ impl Shared {
     fn serve(&self) {
         let linger = if self.gpu.summary.software { Duration::ZERO } else { LINGER };
         while !self.is_closed.load(Relaxed) {
+            self.is_awake.store(true, Relaxed);
             self.send_waiting();
             let (since, is_idle) = (Instant::now(), || lock(&self.waiting).is_empty());
             while is_idle() && since.elapsed() < linger {
                 thread::yield_now();
             }
             if is_idle() {
+                self.is_awake.store(false, Relaxed);
                 thread::park();
             }
         }
     }
 
+    /// Spins, since the other thread is soon done and sleeping would take longer.
+    fn take_turn(&self) -> MutexGuard<'_, VecDeque<Submission>> {
+        let since = Instant::now();
+        while !self.gpu.summary.software && since.elapsed() < SPIN {
+            match self.sent.try_lock() {
+                Ok(sent) => return sent,
+                Err(_) => thread::yield_now(),
+            }
+        }
+        lock(&self.sent)
+    }
+
     fn send_waiting(&self) {
-        let mut sent = lock(&self.sent);
+        let mut sent = self.take_turn();
         let next = || lock(&self.waiting).pop_front();
         while let Some(mut batch) = next() {
             let outcome = without_panics(|| {
