@@ -6,8 +6,8 @@
 
 use super::family::cooperative::Fragments;
 use super::family::cooperative_attention::Bands;
-use super::family::matmul::Tiles;
-use super::family::{attention, decoding};
+use super::family::matmul::{INNER, Product, Tiles};
+use super::family::{attention, decoding, slices};
 use super::schedule::ceil_div;
 use super::task::Task;
 use super::{Capabilities, MatrixUnits};
@@ -121,8 +121,13 @@ pub fn for_matrix_units(
         fits(each) && groups(each) >= if *each == middling { cores / 2 } else { cores }
     };
     let fragments = FRAGMENTS.into_iter().find(fills).unwrap_or(smallest);
-    let may_split = groups(&fragments) < cores / 2 && task.segments.is_none();
-    let parts = (2 * cores / groups(&fragments).max(1)).min(task.row_len().value / 512);
+    // A gather waits for each step's loads, so shorter walks pay even if most cores have work.
+    let gathers = Product::of(task).is_some_and(|product| {
+        (0..2).any(|side| slices::is_gathered(task, product.factors[side], [ROW + side, INNER]))
+    });
+    let (wanted, shortest) = if gathers { (4 * cores, 256) } else { (2 * cores, 512) };
+    let may_split = groups(&fragments) < wanted / 4 && task.segments.is_none();
+    let parts = (wanted / groups(&fragments).max(1)).min(task.row_len().value / shortest);
     (fragments, if may_split { parts.max(1) } else { 1 })
 }
 

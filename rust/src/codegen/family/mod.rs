@@ -12,7 +12,7 @@ pub mod matmul;
 pub mod reduce;
 pub mod rows;
 pub mod scan;
-mod slices;
+pub mod slices;
 
 use std::borrow::Cow;
 use std::mem::discriminant;

@@ -4,7 +4,7 @@
 //! for two slices of each factor, the steps use them in turn and need one barrier instead of two.
 
 use crate::codegen::emitter::{Emitter, Point};
-use crate::codegen::lanes::distance;
+use crate::codegen::lanes::{Lanes, distance};
 use crate::codegen::task::Task;
 use crate::ir::ValueId;
 
@@ -22,6 +22,12 @@ pub trait Sliced {
 pub fn runs_along_inner(task: &Task, value: ValueId, [own, inner]: [usize; 2]) -> bool {
     let indices = task.loads_behind(value);
     distance(task, &indices, inner) <= distance(task, &indices, own)
+}
+
+/// Whether a factor's elements are loaded one by one, as a convolution's patches are.
+pub fn is_gathered(task: &Task, value: ValueId, axes: [usize; 2]) -> bool {
+    let axis = axes[usize::from(runs_along_inner(task, value, axes))];
+    Lanes::useful(axis, task, task.loads_behind(value).into_iter()).is_none()
 }
 
 /// The first coordinate and the end of an axis that a product sums over.
