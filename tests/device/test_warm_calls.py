@@ -7,7 +7,9 @@ import pytest
 import torch
 from on_device import DEVICE, check_on_device
 
+import torch_webgpu
 from helpers import compile_whole, succeeds, whole
+from torch_webgpu._profiling import profile
 
 
 def test_a_warm_op_runs_no_python():
@@ -42,6 +44,25 @@ def test_calls_that_differ_in_one_thing_get_their_own_answers():
     check_on_device(run, whole(3, 3), ulps=0)
 
 
+def test_a_dtype_that_is_stored_like_another_is_still_refused():
+    x = torch.ones(4, dtype=torch.uint8, device=DEVICE)
+    assert (x + x).tolist() == [2] * 4
+    with pytest.raises(ValueError):
+        x.view(torch.uint4) + x.view(torch.uint4)
+
+
+@torch.no_grad()
+def test_reading_a_number_of_a_cpu_weight_leaves_it_on_the_gpu():
+    model, x = torch.nn.Linear(64, 64), torch.ones(1, 64)
+    compiled, on_device = compile_whole(model), x.to(DEVICE)
+    compiled(x)
+    for _ in range(2):
+        on_device * model.weight[0, 0]
+    before = torch_webgpu.stats()["bytes_uploaded"]
+    compiled(x)
+    assert torch_webgpu.stats()["bytes_uploaded"] - before == x.nbytes
+
+
 def test_a_new_default_dtype_is_noticed():
     counts = torch.arange(3, device=DEVICE)
     for dtype in torch.float16, torch.float32:
@@ -62,6 +83,12 @@ def test_a_gradient_that_lies_otherwise_than_the_last(change):
     for each in gradient, gradient, change(gradient):
         (result,) = torch.autograd.grad(compiled(x), x, each)
         assert torch.equal(result, 2 * x * each)
+
+
+def test_the_profiler_sees_a_warm_op():
+    x = torch.ones(3, device=DEVICE)
+    x.neg()
+    assert [each.kernel for each in profile(x.neg, repeats=1, warm_up=0)] == ["neg"]
 
 
 def test_uploads_and_ops_keep_their_order_over_many_submits():

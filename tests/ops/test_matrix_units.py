@@ -68,6 +68,13 @@ def test_a_convolution_and_a_batch():
     check_on_matrix_units(fn, [halves(2, 5, 9, 11), halves(7, 5, 3, 3)], 45, None)
 
 
+def test_a_deep_convolution_of_a_small_image():
+    def fn(images, weight):
+        return (F.conv2d(images, weight, padding=1),)
+
+    check_on_matrix_units(fn, [halves(1, 61, 5, 7), halves(9, 61, 3, 3)], 549, None)
+
+
 def test_sums_do_not_overflow_or_lose_small_factors():
     big = torch.tensor([300.0] * 16 + [-300.0] * 16).half().expand(8, 32).contiguous()
     tiny = torch.full((32, 8), 2.0**-24).half()

@@ -31,7 +31,8 @@ def _native_runner(variant: Variant, leaves: list[Any], general: Runner) -> Runn
     graph, taken = variant.program, list(variant.taken)
     updated: list[Passed] = []
     if isinstance(graph, Updating):
-        graph, updated = graph.compiled, list(map(Passed, graph.updated))
+        updated = list(map(Passed, graph.updated))
+        graph = graph.compiled
     if not isinstance(graph, CompiledGraph) or graph.program is None:
         return None
     signature = graph.signature

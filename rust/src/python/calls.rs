@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PySet, PyTuple};
@@ -22,6 +23,7 @@ const MOST_LAYOUTS: usize = 1024;
 enum Tag {
     List,
     Tensor,
+    Described,
     Nothing,
     Bool,
     Int,
@@ -126,8 +128,7 @@ impl Key<'_> {
     fn add_leaf(&mut self, name: &Bound<PyAny>, leaf: &Bound<PyAny>) -> PyResult<()> {
         let exchange = Exchange::get(leaf.py())?;
         if exchange.is_tensor(leaf) {
-            self.numbers.push(Tag::Tensor as i64);
-            self.is_whole &= exchange.describe(leaf, &mut self.numbers).is_some();
+            self.add_tensor(exchange, leaf)?;
         } else if leaf.is_none() {
             self.numbers.push(Tag::Nothing as i64);
         } else if let Ok(flag) = leaf.cast_exact::<PyBool>() {
@@ -144,6 +145,21 @@ impl Key<'_> {
         } else {
             self.add_object(leaf)?;
         }
+        Ok(())
+    }
+
+    fn add_tensor(&mut self, exchange: &Exchange, tensor: &Bound<PyAny>) -> PyResult<()> {
+        let py = tensor.py();
+        // DLPack cannot tell all dtypes apart. Each is one object that lives for good.
+        let dtype = tensor.getattr(intern!(py, "dtype"))?.as_ptr().addr();
+        self.numbers.extend([Tag::Tensor as i64, dtype as i64]);
+        // Describing a weight on the CPU would count as a write, and have it uploaded again.
+        if tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
+            self.add_object(&tensor.getattr(intern!(py, "shape"))?)?;
+            return self.add_object(&tensor.call_method0(intern!(py, "stride"))?);
+        }
+        self.numbers.push(Tag::Described as i64);
+        self.is_whole &= exchange.describe(tensor, &mut self.numbers).is_some();
         Ok(())
     }
 

@@ -35,6 +35,26 @@ pub(super) struct Batch {
     pub held: Vec<Arc<Page>>,
 }
 
+type Commands = Result<Option<wgpu::CommandBuffer>, Error>;
+
+impl Batch {
+    fn finish(&mut self) -> Commands {
+        without_panics(|| Ok(self.encoder.take().map(wgpu::CommandEncoder::finish)))
+    }
+
+    fn submit(self, queue: &wgpu::Queue, commands: Option<wgpu::CommandBuffer>) -> Submission {
+        if let Some((buffer, start, bytes)) = &self.write {
+            queue.write_buffer(buffer, *start, bytes);
+        }
+        self.staging.iter().for_each(wgpu::Buffer::unmap);
+        let submission = queue.submit(commands);
+        drop(self.held);
+        // A failure to map shows when the range is asked for.
+        self.staging.iter().for_each(|buffer| buffer.map_async(wgpu::MapMode::Write, .., |_| {}));
+        submission
+    }
+}
+
 pub(super) struct Submitter {
     shared: Arc<Shared>,
     /// It starts with the first batch that is handed over.
@@ -87,7 +107,7 @@ impl Submitter {
         if !self.shared.is_awake.load(Relaxed) {
             self.flush();
         }
-        let commands = batch.encoder.take().map(wgpu::CommandEncoder::finish);
+        let commands = batch.finish();
         self.flush();
         self.shared.send(batch, commands, &mut self.shared.take_turn())
     }
@@ -146,30 +166,23 @@ impl Shared {
         let mut sent = self.take_turn();
         let next = || lock(&self.waiting).pop_front();
         while let Some(mut batch) = next() {
-            let outcome = without_panics(|| {
-                let commands = batch.encoder.take().map(wgpu::CommandEncoder::finish);
-                Ok(self.send(batch, commands, &mut sent))
-            });
-            if let Err(Error::Device(cause)) = outcome {
-                self.gpu.report(cause);
-            }
+            let commands = batch.finish();
+            self.send(batch, commands, &mut sent);
         }
     }
 
+    /// A failure shows at the device's next check. The batch is counted all the same.
     fn send(
         &self,
         batch: Batch,
-        commands: Option<wgpu::CommandBuffer>,
+        commands: Commands,
         sent: &mut VecDeque<Submission>,
     ) -> Submission {
-        if let Some((buffer, start, bytes)) = &batch.write {
-            self.gpu.queue.write_buffer(buffer, *start, bytes);
+        let outcome = without_panics(|| Ok(batch.submit(&self.gpu.queue, commands?)));
+        if let Err(Error::Device(cause)) = &outcome {
+            self.gpu.report(cause.clone());
         }
-        batch.staging.iter().for_each(wgpu::Buffer::unmap);
-        let submission = self.gpu.queue.submit(commands);
-        drop(batch.held);
-        // A failure to map shows when the range is asked for.
-        batch.staging.iter().for_each(|buffer| buffer.map_async(wgpu::MapMode::Write, .., |_| {}));
+        let submission = outcome.ok().flatten();
         if sent.len() == REMEMBERED {
             sent.pop_front();
         }
