@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, TypeVar, final, type_check_only
+from typing import Any, NoReturn, TypedDict, TypeVar, final, type_check_only
 
 import torch
 
@@ -59,7 +59,7 @@ class Allocator:
     def __new__(
         cls, shape: Sequence[int], strides: Sequence[int], dtype: tuple[int, int], nbytes: int
     ) -> Allocator: ...
-    def __call__(self) -> torch.Tensor: ...
+    def __call__(self, *args: NoReturn, **kwargs: NoReturn) -> torch.Tensor: ...
 
 @final
 class Layouts:
