@@ -1,4 +1,4 @@
-//! The `torch_webgpu._native` module. It converts, and does nothing else.
+//! The `torch_webgpu._native` module. It converts between Python's objects and the runtime's.
 
 mod calls;
 mod device;
