@@ -32,7 +32,7 @@ mod work;
 
 pub use capabilities::{Capabilities, MatrixUnits};
 pub use plan::{Dispatch, KernelPlan, MAX_ELEMENTS, Plan, Slot};
-pub use scalar::{DIVISION_FAULT, INDEX_FAULT};
+pub use scalar::{BOUNDS_FAULT, DIVISION_FAULT, INDEX_FAULT};
 pub use schedule::Overrides;
 pub use shader::{Binding, Shader};
 #[cfg(feature = "runtime")]

@@ -9,6 +9,8 @@ use crate::ir::{DType, Op, Type, Value};
 pub const INDEX_FAULT: u32 = 1;
 /// The fault bit for an integer division by zero.
 pub const DIVISION_FAULT: u32 = 2;
+/// A shader went past the end of a buffer or array. Only shaders built for tests look.
+pub const BOUNDS_FAULT: u32 = 4;
 
 /// Whether the task's shader takes a binding to report faults.
 pub fn can_fault(task: &Task) -> bool {

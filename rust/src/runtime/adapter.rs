@@ -2,7 +2,8 @@
 
 use wgpu::{Backends, DeviceType, Features};
 
-use super::{Error, Gpu, Settings, halves};
+use super::probes::halves;
+use super::{Error, Gpu, Settings};
 use crate::codegen::{Capabilities, MatrixUnits};
 
 /// Pages stay below 2 GiB, where drivers' own address arithmetic ends.

@@ -7,10 +7,10 @@ mod error;
 mod event;
 mod executable;
 mod gpu;
-mod halves;
 mod memory;
 mod pipelines;
 mod pool;
+mod probes;
 mod profile;
 mod progress;
 mod queue;
@@ -36,7 +36,7 @@ pub use settings::Settings;
 pub use stats::{Counter, STATS};
 pub use tuner::Effort;
 
-use crate::codegen::{Capabilities, DIVISION_FAULT, INDEX_FAULT, Shader};
+use crate::codegen::{BOUNDS_FAULT, Capabilities, DIVISION_FAULT, INDEX_FAULT, Shader};
 use gpu::Gpu;
 use pipelines::{Pipeline, Pipelines};
 use pool::Pool;
@@ -220,6 +220,9 @@ impl Runtime {
             self.queue.encoder().clear_buffer(&self.faults, 0, None);
         }
         match faults {
+            faults if faults & BOUNDS_FAULT != 0 => {
+                Err(Error::device("a shader went out of bounds"))
+            }
             faults if faults & INDEX_FAULT != 0 => Err(Error::IndexOutOfRange),
             faults if faults & DIVISION_FAULT != 0 => Err(Error::DivisionByZero),
             _ => Ok(()),

@@ -24,6 +24,8 @@ pub struct Settings {
     pub page_bytes: Option<u64>,
     /// Likewise for the work that is split across submits.
     pub longest_work: Option<u64>,
+    /// The faults of other platforms that tests have this one show.
+    pub injected: Vec<String>,
 }
 
 impl Settings {
@@ -41,7 +43,13 @@ impl Settings {
             longest_work: read("_TORCH_WEBGPU_LONGEST_WORK").and_then(|value| value.parse().ok()),
             checked: read("_TORCH_WEBGPU_CHECKED").is_some(),
             page_bytes: read("_TORCH_WEBGPU_PAGE_BYTES").and_then(|value| value.parse().ok()),
+            injected: read("_TORCH_WEBGPU_INJECT")
+                .map_or(Vec::new(), |names| names.split(',').map(str::to_owned).collect()),
         })
+    }
+
+    pub(super) fn injects(&self, fault: &str) -> bool {
+        self.injected.iter().any(|name| name == fault)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use wgpu::BufferUsages as Usage;
 
-use super::{Error, Gpu};
 use crate::codegen::Capabilities;
+use crate::runtime::{Error, Gpu};
 
 /// Whether widening is exact, and whether narrowing is.
-pub(super) fn probe(gpu: &Gpu) -> Result<[bool; 2], Error> {
+pub(in crate::runtime) fn probe(gpu: &Gpu) -> Result<[bool; 2], Error> {
     let device = &gpu.device;
     let source = wgpu::ShaderSource::Wgsl(Capabilities::half_probe().into());
     let module = device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source });
