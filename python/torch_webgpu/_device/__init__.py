@@ -16,6 +16,7 @@ def enable_device() -> None:
 
     It makes webgpu the process's accelerator.
     """
+    from .. import _integrations
     from . import habits, module, registration
 
     with _enabling:
@@ -31,3 +32,4 @@ def enable_device() -> None:
         registration.register_kernels()
         habits.install()
         device_generator.manual_seed(torch.initial_seed())
+        _integrations.install()
