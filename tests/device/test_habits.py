@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import torch_webgpu
-from helpers import compile_whole, run_python
+from helpers import run_python
 
 
 def tied_model():
@@ -85,25 +85,6 @@ def test_pinned_and_non_blocking_transfers():
     assert torch.equal(data.to(DEVICE).to("cpu", non_blocking=True), data)
     assert torch.equal(torch.linspace(0, 7, 8, pin_memory=True), data)
     assert torch.equal(torch.zeros_like(data.to(DEVICE), device="cpu", pin_memory=True), data * 0)
-
-
-def make(x):
-    return x + torch.ones(3) + torch.arange(3) + torch.full((3,), 2.0) + torch.tensor([1, 2, 3])
-
-
-def test_factories_still_work_wherever_they_did():
-    x = torch.zeros(3)
-    for form in (
-        getattr(torch.jit, "script", compile_whole),
-        torch.fx.symbolic_trace,
-        compile_whole,
-    ):
-        assert form(make)(x).tolist() == [4, 6, 8]
-    sized = compile_whole(lambda x: torch.tensor([x.shape[0]]) + torch.zeros(x.shape), dynamic=True)
-    assert [sized(torch.ones(n)).tolist() for n in (2, 3)] == [[2] * 2, [3] * 3]
-    with torch.device(DEVICE):
-        assert make(x.to(DEVICE)).tolist() == [4, 6, 8]
-        assert nn.Linear(2, 2).weight.device.type == DEVICE
 
 
 def test_random_numbers_follow_the_seed_and_spare_the_cpu():

@@ -4,23 +4,98 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import time
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from .. import _native
 from .._runtime.device import open_device
-from .._runtime.layout import DEVICE_TYPE
 from .._runtime.seeds import device_generator
-from .storage import check_device
+from .memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    memory_stats_as_nested_dict,
+    memory_summary,
+    reset_accumulated_memory_stats,
+    reset_peak_memory_stats,
+    total_memory,
+)
+from .naming import Device, check_device
+from .streams import Event, Stream
 
-Device = torch.device | str | int | None
+__all__ = [
+    "Event",
+    "Stream",
+    "current_device",
+    "current_stream",
+    "default_generators",
+    "default_stream",
+    "device",
+    "device_count",
+    "device_of",
+    "empty_cache",
+    "get_amp_supported_dtype",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "get_rng_state_all",
+    "init",
+    "initial_seed",
+    "ipc_collect",
+    "is_available",
+    "is_bf16_supported",
+    "is_current_stream_capturing",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "memory_stats_as_nested_dict",
+    "memory_summary",
+    "reset_accumulated_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
+    "seed",
+    "seed_all",
+    "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
+    "set_stream",
+    "stream",
+    "synchronize",
+]
+
+default_generators = (device_generator,)
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    total_memory: int
+    backend: str
+    driver: str
+    is_integrated: bool
 
 
 @functools.cache
 def is_available() -> bool:
     return any(adapter["selected"] for adapter in _native.adapters())
+
+
+def init() -> None:
+    open_device()
 
 
 def is_initialized() -> bool:
@@ -36,24 +111,58 @@ def current_device() -> int:
 
 
 def set_device(device: Device) -> None:
-    if isinstance(device, int):
-        device = torch.device(DEVICE_TYPE, max(device, 0))
-    check_device(None if device is None else torch.device(device))
+    check_device(device)
 
 
 def device(device: Device) -> contextlib.AbstractContextManager[None]:
-    set_device(device)
+    check_device(device)
+    return contextlib.nullcontext()
+
+
+def device_of(tensor: torch.Tensor) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
 def get_device_name(device: Device = None) -> str:
-    set_device(device)
-    return open_device()["name"]
+    return get_device_properties(device).name
+
+
+def get_device_properties(device: Device = None) -> DeviceProperties:
+    check_device(device)
+    adapter = open_device()
+    is_integrated = "discrete" not in adapter["device_type"].lower()
+    return DeviceProperties(
+        adapter["name"], total_memory(), adapter["backend"], adapter["driver"], is_integrated
+    )
 
 
 def synchronize(device: Device = None) -> None:
     """Waits for all queued work. A bad index in it raises `IndexError` here."""
     _native.synchronize()
+
+
+def current_stream(device: Device = None) -> Stream:
+    return Stream(device)
+
+
+def default_stream(device: Device = None) -> Stream:
+    return Stream(device)
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Every stream is the one queue."""
+
+
+def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext()
+
+
+def is_current_stream_capturing() -> bool:
+    return False
+
+
+def ipc_collect() -> None:
+    """Another process gets a copy of a tensor, so nothing is held for it."""
 
 
 def manual_seed(seed: int) -> None:
@@ -64,6 +173,14 @@ def manual_seed_all(seed: int) -> None:
     manual_seed(seed)
 
 
+def seed() -> None:
+    device_generator.seed()
+
+
+def seed_all() -> None:
+    seed()
+
+
 def initial_seed() -> int:
     return device_generator.initial_seed()
 
@@ -72,77 +189,27 @@ def get_rng_state(device: Device = None) -> torch.Tensor:
     return device_generator.get_state()
 
 
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state()]
+
+
 def set_rng_state(new_state: torch.Tensor, device: Device = None) -> None:
     device_generator.set_state(new_state.cpu())
 
 
-def memory_allocated(device: Device = None) -> int:
-    """The bytes that tensors hold."""
-    return _native.memory_in_use(False)[0]
-
-
-def max_memory_allocated(device: Device = None) -> int:
-    """The most bytes that tensors and the temporaries of a call have held at once."""
-    return _native.memory_in_use(False)[1]
-
-
-def reset_peak_memory_stats(device: Device = None) -> None:
-    _native.memory_in_use(True)
-
-
-def memory_reserved(device: Device = None) -> int:
-    """All GPU memory that is held, the idle pool included."""
-    return _native.stats()["bytes_allocated"]
-
-
-def empty_cache() -> None:
-    """Gives the idle pool back to the driver."""
-    _native.empty_cache()
+def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        check_device(index)
+        set_rng_state(state)
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
     return [torch.float16, torch.bfloat16]
 
 
-def is_bf16_supported() -> bool:
+def is_bf16_supported(including_emulation: bool = True) -> bool:
     return True
 
 
 def _is_in_bad_fork() -> bool:
     return False
-
-
-class Event:
-    """A point in the queue of work, as `torch.cuda.Event` is."""
-
-    def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
-        self._is_timed = enable_timing
-        self._mark: _native.Event | None = None
-        self._host_time: float | None = None
-
-    def record(self, stream: Any = None) -> None:
-        """On an adapter without timestamps, a timed event waits and reads the host's clock."""
-        on_gpu = self._is_timed and _native.has_timestamps()
-        self._mark = _native.Event(on_gpu)
-        if self._is_timed and not on_gpu:
-            self.synchronize()
-            self._host_time = time.perf_counter()
-
-    def query(self) -> bool:
-        return self._mark is None or self._mark.has_passed(False)
-
-    def synchronize(self) -> None:
-        if self._mark is not None:
-            self._mark.has_passed(True)
-
-    def elapsed_time(self, end_event: Event) -> float:
-        """In milliseconds. It waits for both events."""
-        start, end = self._mark, end_event._mark
-        if start is None or end is None or not (self._is_timed and end_event._is_timed):
-            raise ValueError(
-                "Both events must be timed and recorded. "
-                "Fix: create them with enable_timing=True, and call record() on each."
-            )
-        if self._host_time is not None and end_event._host_time is not None:
-            return 1e3 * (end_event._host_time - self._host_time)
-        return 1e3 * start.seconds_until(end)

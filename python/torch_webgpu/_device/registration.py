@@ -7,14 +7,15 @@ from torch.library import Library
 
 from .._torch_private import OpOverload
 from .._torch_private import dispatch as private
+from .._torch_private.patching import keep_for_good
 from ..compiler import ops
 from ..compiler.decompositions import decompositions
-from . import autocast, composites, storage, transfers
+from . import autocast, composites, pinning, storage, transfers
 from .eager import kernel
 from .fallback import unsupported
 from .library import KERNELS, aten
 
-__all__ = ["autocast", "composites", "register_kernels", "storage", "transfers"]
+__all__ = ["autocast", "composites", "pinning", "register_kernels", "storage", "transfers"]
 
 #: These are views though their schemas do not say so, or see the storage round their argument.
 _VIEWS = (
@@ -25,13 +26,11 @@ _VIEWS = (
     aten.unsafe_split_with_sizes,
 )
 
-#: A registration lasts as long as its library.
-_libraries: list[Library] = []
-
 
 def register_kernels() -> None:
     own, others = Library("aten", "IMPL"), Library("_", "IMPL")
-    _libraries.extend((own, others))
+    keep_for_good(own)
+    keep_for_good(others)
     for (op, key), function in KERNELS.items():
         private.hide_from_dynamo(function)
         own.impl(op, function, key)

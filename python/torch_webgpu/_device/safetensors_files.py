@@ -1,47 +1,31 @@
-"""Lets `safetensors.torch.load_file` take the device, though the library has a fixed list."""
+"""Lets safetensors read onto the device, though the library has a fixed list of names."""
 
-import contextlib
-from collections.abc import Iterator
+import functools
+import sys
+from types import ModuleType
 from typing import Any
 
-import torch
-
-from .storage import names_device
-
-
-class _Moving:
-    """An open file whose tensors go from the CPU to `device` as they are read."""
-
-    def __init__(self, file: Any, device: Any) -> None:
-        self._file, self._device = file, device
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def get_tensor(self, name: str) -> torch.Tensor:
-        tensor: torch.Tensor = self._file.get_tensor(name)
-        return tensor.to(self._device)
-
-    def get_tensors(self) -> dict[str, torch.Tensor]:
-        return {name: self.get_tensor(name) for name in self._file.offset_keys()}
+from .._integrations.importing import when_imported
+from .naming import check_device, names_device
 
 
 def install() -> None:
-    try:
-        import safetensors.torch
-    except ImportError:
-        return
-    library: Any = safetensors.torch
+    when_imported("safetensors", _teach)
+
+
+def _teach(library: Any) -> None:
     open_file = library.safe_open
 
-    @contextlib.contextmanager
-    def open_moving(device: Any, *args: Any, **options: Any) -> Iterator[_Moving]:
-        with open_file(*args, **options) as file:
-            yield _Moving(file, device)
+    @functools.wraps(open_file, updated=())
+    def safe_open(filename: Any, framework: str, device: Any = "cpu", *args: Any, **kw: Any) -> Any:
+        if names_device(device):
+            check_device(device)
+            # The library passes a bare index on, and PyTorch takes that for the accelerator.
+            device = 0
+        return open_file(filename, framework, device, *args, **kw)
 
-    def open_anywhere(*args: Any, **options: Any) -> Any:
-        if names_device(options.get("device")):
-            return open_moving(options.pop("device"), *args, **options)
-        return open_file(*args, **options)
-
-    library.safe_open = open_anywhere
+    safe_open.__module__ = library.__name__
+    # Modules that were imported earlier hold it under their own names.
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and vars(module).get("safe_open") is open_file:
+            vars(module)["safe_open"] = safe_open

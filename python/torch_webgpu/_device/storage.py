@@ -13,11 +13,13 @@ from .. import _native
 from .._dtypes import DTYPE_NAMES
 from .._runtime.device import open_device
 from .._runtime.layout import DEVICE_TYPE, Home, Layout
-from .._torch_private import adopt_memory, intercepts_ops
+from .._torch_private import intercepts_ops
 from .._torch_private.dispatch import cpu_kernel, hide_from_dynamo
+from .._torch_private.storages import swap_memory
 from ..compiler import sizes
 from ..compiler.errors import check_size
 from .library import aten, implements
+from .naming import check_device
 
 _set_storage = cpu_kernel(aten.set_.source_Storage_storage_offset)
 
@@ -48,18 +50,6 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
     # Bytes may stand for a whole storage, whose elements are wider.
     check_size(shape if dtype != torch.uint8 else (), length // (8 if dtype == torch.uint8 else 1))
     return Layout(dtype, shape, strides, length * dtype.itemsize, Home.DEVICE)
-
-
-def names_device(device: Any) -> bool:
-    return isinstance(device, str | torch.device) and str(device).partition(":")[0] == DEVICE_TYPE
-
-
-def check_device(device: torch.device | None) -> None:
-    if device is not None and device.index:
-        raise RuntimeError(
-            f"There is no {device}: a process uses one GPU. Fix: use {DEVICE_TYPE}:0, and choose "
-            "the GPU with TORCH_WEBGPU_ADAPTER."
-        )
 
 
 @hide_from_dynamo
@@ -105,11 +95,14 @@ def _bytes(storage: torch.UntypedStorage, count: int) -> Tensor:
     return view
 
 
-def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> torch.UntypedStorage:
-    """The storage with another size and its contents. It is the same object if PyTorch allows."""
+def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:
+    """Gives it another size, and keeps its contents and its views."""
+    if nbytes == storage.nbytes():
+        return
     resized, kept = new_storage(nbytes), min(nbytes, storage.nbytes())
-    _bytes(resized, kept).copy_(_bytes(storage, kept))
-    return storage if adopt_memory(storage, resized) else resized
+    if kept:
+        _bytes(resized, kept).copy_(_bytes(storage, kept))
+    swap_memory(storage, resized)
 
 
 @implements(aten.set_.source_Storage_storage_offset)
@@ -121,7 +114,7 @@ def set_(
     length = sizes.example(sizes.span(shape, strides))
     nbytes = (offset + length) * x.element_size()
     if length and nbytes > storage.nbytes() and storage.device == x.device:
-        storage = resize_storage(storage, nbytes)
+        resize_storage(storage, nbytes)
     _set_storage(x, storage, offset, shape, strides)
     return x
 

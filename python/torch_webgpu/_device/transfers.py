@@ -13,7 +13,8 @@ from .._torch_private import address, flip_sign_bit
 from ..compiler import sizes
 from .eager import kernel
 from .library import aten, implements
-from .storage import check_device
+from .naming import check_device
+from .pinning import pinned
 
 _copy, _clone, _convert = map(
     kernel, (aten.copy_.default, aten.clone.default, aten._to_copy.default)
@@ -105,7 +106,8 @@ def to_copy(
         check_device(device)
         result: Tensor = _convert(_resolved(x), **options)
         return result
-    return copy_(torch.empty_like(x, device=device, **options), x)
+    result = copy_(aten.empty_like.default(x, device=device, **options), x)
+    return pinned(result) if pin_memory else result
 
 
 @implements(aten._local_scalar_dense.default)

@@ -1,0 +1,21 @@
+"""`torch.accelerator`, which would ask the device for a C++ allocator and generator."""
+
+from .._dtypes import DTYPE_NAMES
+from .._runtime.seeds import device_generator
+from .._torch_private.patching import answer_for_accelerator
+from . import module
+
+
+def install() -> None:
+    answer_for_accelerator(
+        emptyCache=module.empty_cache,
+        getDefaultGenerator=lambda index: device_generator,
+        getDeviceCapability=lambda index: {"supported_dtypes": set(DTYPE_NAMES)},
+        getDeviceStats=module.memory_stats_as_nested_dict,
+        getMemoryInfo=module.mem_get_info,
+        isAllocatorInitialized=module.is_initialized,
+        resetAccumulatedStats=module.reset_accumulated_memory_stats,
+        resetPeakStats=module.reset_peak_memory_stats,
+        setDeviceIndex=module.set_device,
+        synchronizeDevice=module.synchronize,
+    )

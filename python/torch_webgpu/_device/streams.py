@@ -1,0 +1,113 @@
+"""Streams and events. The GPU has one queue, so every stream is a name for it."""
+
+from __future__ import annotations
+
+import functools
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._runtime.layout import DEVICE_TYPE
+from .._torch_private.patching import is_timed, set_method
+from .naming import Device, check_device, names_device
+
+
+class Stream(torch.Stream):
+    """As `torch.cuda.Stream`. Work on all streams runs in the order in which it was queued."""
+
+    def __new__(cls, device: Device = None, priority: int = 0) -> Stream:
+        check_device(device)
+        return super().__new__(cls, DEVICE_TYPE, priority=priority)
+
+
+class Event(torch.Event):
+    """A point in the queue of work, as `torch.cuda.Event` is."""
+
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, **options: Any) -> Event:
+        return super().__new__(
+            cls, DEVICE_TYPE, enable_timing=enable_timing, blocking=blocking, **options
+        )
+
+
+@dataclass(frozen=True)
+class _Mark:
+    point: _native.Event
+    #: On an adapter without timestamps, a timed event waits and reads the host's clock.
+    host_time: float | None
+
+
+_marks: weakref.WeakKeyDictionary[torch.Event, _Mark] = weakref.WeakKeyDictionary()
+
+
+def _record(event: torch.Event, stream: torch.Stream | None = None) -> None:
+    on_gpu = is_timed(event) and _native.has_timestamps()
+    point, host_time = _native.Event(on_gpu), None
+    if is_timed(event) and not on_gpu:
+        point.has_passed(True)
+        host_time = time.perf_counter()
+    _marks[event] = _Mark(point, host_time)
+
+
+def _has_passed(event: torch.Event, wait: bool = False) -> bool:
+    return event not in _marks or _marks[event].point.has_passed(wait)
+
+
+def _wait_for(event: torch.Event) -> None:
+    _has_passed(event, wait=True)
+
+
+def _elapsed_time(event: torch.Event, end_event: torch.Event) -> float:
+    """In milliseconds. It waits for both events."""
+    if not all(each in _marks and is_timed(each) for each in (event, end_event)):
+        raise ValueError(
+            "Both events must be timed and recorded. "
+            "Fix: create them with enable_timing=True, and call record() on each."
+        )
+    start, end = _marks[event], _marks[end_event]
+    if start.host_time is not None and end.host_time is not None:
+        return 1e3 * (end.host_time - start.host_time)
+    return 1e3 * start.point.seconds_until(end.point)
+
+
+def _record_event(stream: torch.Stream, event: torch.Event | None = None) -> torch.Event:
+    event = Event() if event is None else event
+    event.record(stream)
+    return event
+
+
+def _is_idle(stream: torch.Stream) -> bool:
+    return _native.Event(False).has_passed(False)
+
+
+def _drain(stream: torch.Stream) -> None:
+    _native.synchronize()
+
+
+def install() -> None:
+    """PyTorch's own classes would ask the device's C++ guard, which neither waits nor times."""
+    methods: dict[type, dict[str, Callable[..., Any]]] = {
+        torch.Event: {
+            "record": _record,
+            "query": _has_passed,
+            "synchronize": _wait_for,
+            "elapsed_time": _elapsed_time,
+        },
+        torch.Stream: {"record_event": _record_event, "query": _is_idle, "synchronize": _drain},
+    }
+    for kind, own in methods.items():
+        for name, method in own.items():
+            set_method(kind, name, _on_device(method, getattr(kind, name)))
+
+
+def _on_device(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(theirs)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return (ours if names_device(self.device) else theirs)(self, *args, **kwargs)
+
+    method.__module__ = "torch"
+    return method

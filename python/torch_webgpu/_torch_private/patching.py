@@ -1,0 +1,112 @@
+"""Changes parts of PyTorch that have no hook, so that code which holds them notices nothing."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import gc
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import handle_torch_function, has_torch_function
+
+
+def set_method(kind: type, name: str, method: Callable[..., Any]) -> None:
+    """Also for a type that is written in C, which stays the same type for all who hold it."""
+    (attributes,) = gc.get_referents(kind.__dict__)
+    attributes[name] = method
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+
+class Builtin:
+    """Stands in for one of PyTorch's C functions, and takes over the calls that pass `keyword`.
+
+    It equals the function, hashes as it does, and pickles to whatever has its name.
+    """
+
+    __wrapped__: Any
+    __qualname__: str
+
+    def __init__(self, original: Any, keyword: str, handler: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, original)
+        self.__module__, self.__qualname__ = "torch", original.__name__
+        self._keyword, self._handler = keyword, handler
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # A mode or a subclass may know the function by its identity, so it must be given this one.
+        if has_torch_function(args[:1] or (None,)):
+            return handle_torch_function(self, args[:1], *args, **kwargs)
+        if self._keyword in kwargs:
+            return self._handler(self.__wrapped__, *args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce_ex__(self, protocol: object) -> str:
+        return self.__qualname__
+
+
+class _Method(Builtin):
+    def __get__(self, tensor: torch.Tensor | None, kind: type | None = None) -> Any:
+        return self if tensor is None else types.MethodType(self, tensor)
+
+
+def intercept_keyword(name: str, keyword: str, handler: Callable[..., Any]) -> None:
+    """`name` is a function of `torch`, or else a method of tensors. `handler` gets it first."""
+    if hasattr(torch, name):
+        function = Builtin(getattr(torch, name), keyword, handler)
+        torch.jit._builtins._register_builtin(function, f"aten::{name}")
+        setattr(torch, name, function)
+    else:
+        method = _Method(getattr(torch.Tensor, name), keyword, handler)
+        method.__qualname__ = f"Tensor.{name}"
+        setattr(torch.Tensor, name, method)
+
+
+def answer_for_accelerator(**answers: Callable[..., Any]) -> None:
+    """Replaces the C functions behind `torch.accelerator`, whose own functions stay as they are."""
+    for name, answer in answers.items():
+        setattr(torch._C, f"_accelerator_{name}", answer)
+
+
+def is_timed(event: torch.Event) -> bool:
+    """Only its text tells whether an event was made with `enable_timing`."""
+    return "event_flag=1" in torch.Event.__repr__(event)
+
+
+def divert_from_inductor(choose: Callable[[Any, Any, bool], Callable[..., Any] | None]) -> None:
+    """`choose(graph, inputs, tunes)` compiles a graph in Inductor's place, or returns `None`."""
+    wrapper: Any = torch._TorchCompileInductorWrapper
+    inductor = wrapper.__call__
+
+    @functools.wraps(inductor)
+    def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        compiled = choose(graph, inputs, bool(self.config.get("max_autotune")))
+        return inductor(self, graph, inputs, **options) if compiled is None else compiled
+
+    wrapper.__call__ = compile_graph
+
+
+def keep_for_good(library: torch.library.Library) -> None:
+    """PyTorch would take its kernels away at exit, before the last `__del__` has run."""
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        if (held := finalizer.peek()) is not None and held[0] is library:
+            finalizer.detach()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library.m))
