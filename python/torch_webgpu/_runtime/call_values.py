@@ -9,6 +9,8 @@ from typing import Any
 class CallValues:
     arguments: Sequence[Any]
     symbols: Mapping[str, int]
+    #: Those drawn so far, for a graph whose arguments hold none.
+    keys: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

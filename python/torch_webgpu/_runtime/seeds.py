@@ -1,5 +1,6 @@
 """The keys of random draws. The GPU's generator is counter-based, so a draw needs only a key."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 
 import torch
@@ -10,7 +11,14 @@ device_generator = torch.Generator()
 chosen_generator: ContextVar[torch.Generator] = ContextVar("generator", default=device_generator)
 
 
-def draw(on_device: bool) -> torch.Tensor:
+def draw(on_device: bool, shape: tuple[int, ...] = ()) -> torch.Tensor:
     """Ops on CPU tensors follow the CPU's generator, and those on the device leave it alone."""
     generator = chosen_generator.get() if on_device else None
-    return torch.randint(-(2**63), 2**63 - 1, (), device="cpu", generator=generator)
+    return torch.randint(-(2**63), 2**63 - 1, shape, device="cpu", generator=generator)
+
+
+def draw_many(on_device: Sequence[bool]) -> torch.Tensor:
+    """The keys that as many calls of `draw` would give."""
+    if len(set(on_device)) == 1:
+        return draw(on_device[0], (len(on_device),))
+    return torch.stack(list(map(draw, on_device)))

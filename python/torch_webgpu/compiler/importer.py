@@ -17,7 +17,7 @@ from . import high_ir, host_steps, lowering, ops, quantized, sizes
 from .arguments import map_leaves, map_nodes
 from .errors import Unsupported, check_size
 from .high_ir import Origin, Source
-from .host import HostValue
+from .host import KEY_ARGUMENT, HostValue, Keys, current_keys
 from .low_ir import Role
 from .symbols import Symbols
 
@@ -56,6 +56,7 @@ class Importer:
         #: of no use: the graph must be cut at these, and each part imported.
         self.needs_host: set[Node] = set()
         self._bases: dict[Node, Node] = {}
+        self._keys = Keys()
 
     def run(self) -> None:
         for node in self.module.graph.nodes:
@@ -176,7 +177,10 @@ class Importer:
             return args[0][args[1]]
         name = str(node.target).split(".")[1]
         is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        kwargs = dict(kwargs)
+        self._keys.start_op(kwargs.pop(KEY_ARGUMENT, None))
         token = high_ir.current_origin.set(Origin(name, is_pointwise))
+        keys_token = current_keys.set(self._keys)
         try:
             if ops.reads_storage(node.target):
                 args = (self._storage(node.all_input_nodes[0], example), *args[1:])
@@ -187,6 +191,7 @@ class Importer:
             result = lower(self.meta(example), *args, **kwargs)
         finally:
             high_ir.current_origin.reset(token)
+            current_keys.reset(keys_token)
         if lowering.is_debugging():
             shown = [*map(str, args), *(f"{key}={value}" for key, value in kwargs.items())]
             print(f"{node.name} = {node.target}({', '.join(shown)}) -> {result}")

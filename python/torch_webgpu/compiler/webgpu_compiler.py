@@ -9,9 +9,11 @@ from torch.fx import GraphModule
 
 from .. import _torch_private as private
 from .._runtime.layout import is_on_device
+from .._torch_private.partitioning import keeping_unused_draws
 from . import quantized
 from .aten_graph import compile_graph
 from .decompositions import decompositions
+from .draws import Draws
 from .eager_layout import fresh_results, restore_layouts
 from .settings import allows_fallback, tunes_thoroughly
 from .spelled_attention import fuse_attention
@@ -34,29 +36,35 @@ def webgpu_backend(
     fuse_attention(graph_module)
     nibble_owners = quantized.nibble_owners(example_inputs)
     saved_on_gpu: set[str] = set()
+    draws = Draws()
 
     def inference(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         restore_layouts(module, fresh, private.user_output_positions())
         quantized.mark_packed(module, nibble_owners)
-        return compile_(module, private.static_input_positions())[0]
+        draws.number(module)
+        with_keys = draws.feed_forward(module)
+        return with_keys(compile_(module, private.static_input_positions())[0])
 
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> Any:
         quantized.mark_packed(joint, nibble_owners)
         quantized.dequantize_again_in_backward(joint)
-        return private.min_cut_rematerialization_partition(joint, inputs, **settings)
+        draws.number(joint)
+        return draws.partition(joint, inputs, **settings)
 
     def forward(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         weights, visible = private.static_input_positions(), private.visible_output_count()
         restore_layouts(module, fresh, private.user_output_positions())
+        with_keys = draws.feed_forward(module)
         compiled, saved = compile_(module, weights, visible_outputs=visible)
         saved_on_gpu.update(saved)
         private.donate_no_buffers()
-        return compiled
+        return with_keys(compiled)
 
     def backward(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         names = {node.name for node in module.graph.find_nodes(op="placeholder")}
         assert saved_on_gpu <= names, "backward would take a stand-in for the real tensor"
-        return compile_(module, inputs_on_gpu=saved_on_gpu)[0]
+        with_keys = draws.feed_backward(module)
+        return with_keys(compile_(module, inputs_on_gpu=saved_on_gpu)[0])
 
     backend = private.aot_autograd(
         inference_compiler=inference,
@@ -69,5 +77,6 @@ def webgpu_backend(
             isinstance(each, torch.Tensor) and is_on_device(each) for each in example_inputs
         ),
     )
-    compiled: Callable[..., Any] = backend(graph_module, example_inputs)
+    with keeping_unused_draws(True):
+        compiled: Callable[..., Any] = backend(graph_module, example_inputs)
     return compiled

@@ -1,0 +1,32 @@
+"""Checkpoints replay the device's draws, compiled or eager."""
+
+from functools import partial
+
+import pytest
+import torch
+from on_device import DEVICE
+from torch.utils.checkpoint import checkpoint
+
+from checkpointed import SHAPE, WAYS, attention, by_rejection, check_replay, out_of_order
+from helpers import compile_whole
+
+
+@pytest.mark.parametrize("way", ["outside", "outside, reentrant", "inside", "no memory"])
+def test_backward_sees_the_same_draws(way):
+    check_replay(WAYS[way](out_of_order), DEVICE)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("block", [out_of_order, attention])
+def test_eager_checkpoint(block, reentrant):
+    check_replay(partial(checkpoint, block, use_reentrant=reentrant), DEVICE)
+
+
+@pytest.mark.parametrize("block", [out_of_order, by_rejection, attention])
+def test_compiled_draws_are_the_eager_ones(block):
+    """Dynamo may leave a recomputation to eager, as at its recompile limit."""
+    x, results = torch.ones(SHAPE, device=DEVICE), []
+    for each in (block, compile_whole(block)):
+        torch.manual_seed(5)
+        results.append((each(x).cpu(), torch.rand(3, device=DEVICE).cpu(), torch.rand(3)))
+    torch.testing.assert_close(*results)
