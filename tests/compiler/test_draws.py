@@ -5,7 +5,6 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-import transformers
 
 from checkpointed import CASES, WAYS, again, check_replay, out_of_order
 from helpers import compile_whole
@@ -105,6 +104,7 @@ def test_a_branch_that_draws_is_not_run_again():
 
 @pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
 def test_gpt2_has_the_same_gradients_with_checkpointing():
+    transformers = pytest.importorskip("transformers")
     config = transformers.GPT2Config(
         n_layer=2, n_embd=16, n_head=2, vocab_size=32, bos_token_id=0, eos_token_id=0
     )

@@ -9,6 +9,7 @@ from torch.fx import GraphModule
 
 from .. import _torch_private as private
 from .._runtime.layout import is_on_device
+from .._torch_private.frames import watch_frames
 from .._torch_private.partitioning import keeping_unused_draws
 from . import quantized
 from .aten_graph import compile_graph
@@ -16,6 +17,7 @@ from .decompositions import decompositions
 from .draws import Draws
 from .eager_layout import fresh_results, restore_layouts
 from .settings import allows_fallback, tunes_thoroughly
+from .skipped_frames import warn_if_on_cpu
 from .spelled_attention import fuse_attention
 
 
@@ -80,3 +82,6 @@ def webgpu_backend(
     with keeping_unused_draws(True):
         compiled: Callable[..., Any] = backend(graph_module, example_inputs)
     return compiled
+
+
+watch_frames(webgpu_backend, warn_if_on_cpu)
