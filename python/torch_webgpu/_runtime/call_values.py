@@ -11,6 +11,8 @@ class CallValues:
     symbols: Mapping[str, int]
     #: Those drawn so far, for a graph whose arguments hold none.
     keys: tuple[Any, ...] = ()
+    #: The arithmetic on Python numbers that is done so far.
+    numbers: dict[Any, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)

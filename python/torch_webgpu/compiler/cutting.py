@@ -184,7 +184,7 @@ class _Cutter:
             if node.op != "placeholder":
                 self._kept[self._stages[node]][node] = None
         used = private.symbols_in([node.meta.get("val") for node in (*members, *inputs)])
-        symbols = [symbol for symbol in self._symbols if symbol in used]
+        symbols = sorted((symbol for symbol in used if symbol in self._symbols), key=str)
 
         graph, copies = Graph(), {}
         for symbol in symbols:
@@ -224,5 +224,5 @@ class _Cutter:
                 is_work = node.op == "call_function" and node not in self._on_host
                 is_member[node] = is_work and (node in self._views or self._stages[node] == stage)
                 stack += node.all_input_nodes if is_member[node] else []
-        ordered = [node for node in self._stages if node in is_member]
+        ordered = sorted(is_member)
         return [n for n in ordered if is_member[n]], [n for n in ordered if not is_member[n]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +23,27 @@ class HostValue:
 
 def of_size(size: sizes.Size) -> HostValue:
     return HostValue(lambda call: sizes.evaluate(size, call.symbols), int)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """The `compute` of a value that is a function of others. A call works each out once."""
+
+    function: Callable[[list[Any]], Any]
+    operands: Sequence[HostValue]
+
+    def __call__(self, call: CallValues) -> Any:
+        if call.numbers is None:
+            call.numbers = {}
+        known, stack = call.numbers, [self]
+        while self not in known:
+            parts = [operand.compute for operand in stack[-1].operands]
+            if waiting := [p for p in parts if isinstance(p, Formula) and p not in known]:
+                stack.append(waiting[0])
+            else:
+                ready = stack.pop()
+                known[ready] = ready.function([part(call) for part in parts])
+        return known[self]
 
 
 #: The keyword under which a random op's node may name its key.

@@ -11,13 +11,12 @@ from torch.fx import GraphModule, Node
 
 from .. import _torch_private as private
 from .._dtypes import is_supported
-from .._runtime.call_values import CallValues
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from . import high_ir, host_steps, lowering, ops, quantized, sizes
 from .arguments import map_leaves, map_nodes
 from .errors import Unsupported, check_size
 from .high_ir import Origin, Source
-from .host import KEY_ARGUMENT, HostValue, Keys, current_keys
+from .host import KEY_ARGUMENT, Formula, HostValue, Keys, current_keys
 from .low_ir import Role
 from .symbols import Symbols
 
@@ -248,13 +247,15 @@ class Importer:
             map_nodes((node.args, node.kwargs), self.host.__getitem__), host_steps.fetched
         )
 
-        def compute(call: CallValues) -> Any:
+        operands = [self.host[argument] for argument in node.all_input_nodes]
+
+        def compute(numbers: list[Any]) -> Any:
             args, kwargs = map_leaves(
-                arguments, lambda a: a.compute(call) if isinstance(a, HostValue) else a
+                arguments, lambda a: numbers[operands.index(a)] if isinstance(a, HostValue) else a
             )
             return function(*args, **kwargs)
 
-        return HostValue(compute, kind)
+        return HostValue(Formula(compute, operands), kind)
 
     def _stand_in(self, node: Node) -> Any:
         """Something like the result of a node for the host, so that the rest can be judged too."""

@@ -23,24 +23,26 @@ def expose_mutations(module: GraphModule, visible: int | None) -> list[int]:
     The results after the first `visible` are saved for backward.
     """
     graph = module.graph
-    inputs = graph.find_nodes(op="placeholder")
+    inputs = {node: n for n, node in enumerate(graph.find_nodes(op="placeholder"))}
     updates = graph.find_nodes(op="call_function", target=aten.copy_.default)
     if visible is not None:
         _save_old_values(graph, visible, [node.args[0] for node in updates])
-    positions = []
+    positions, values = [], []
     for node in updates:
         target = node.args[0]
-        positions.append(inputs.index(target))
+        positions.append(inputs[target])
         node.replace_all_uses_with(target)
         example = target.meta["val"]
         # `find_nodes` looks in a table of targets, which only a new node enters.
         with graph.inserting_before(node):
             value = graph.call_function(aten.copy.default, node.args)
         value.meta.update(node.meta, val=private.traced_empty(example, range(example.dim())))
+        values.append(value)
+        graph.erase_node(node)
+    if values:
         output = graph.output_node()
         returned: Any = output.args[0]
-        output.args = ((*returned[: len(positions) - 1], value, *returned[len(positions) - 1 :]),)
-        graph.erase_node(node)
+        output.args = ((*values, *returned),)
     return positions
 
 

@@ -27,6 +27,7 @@ class Results:
         Those after the first `visible` are only saved for backward.
         """
         self._importer = importer
+        self._arguments = list(importer.positions)
         returned = importer.returned
         shown, saved = returned[len(updated) : visible], returned[len(returned[:visible]) :]
         real = [*shown, *(n for n in saved if _is_tensor(n) and importer.is_on_device(n))]
@@ -46,7 +47,7 @@ class Results:
 
     def _update(self, node: Node, position: int) -> Result:
         importer = self._importer
-        target = importer.values[list(importer.positions)[position]]
+        target = importer.values[self._arguments[position]]
         if not (isinstance(target, Source) and target.on_device):
             return self._shown(node)
         if 0 not in target.shape:

@@ -1,5 +1,6 @@
 """Scaled dot-product attention and its gradients, none of which stores the scores."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -129,16 +130,17 @@ def _scale(query: Tensor, given: Any) -> Any:
     return apply("rsqrt", count(width, scalar.widened(query.dtype)))
 
 
-def _from_bools(read: Read) -> Scalar:
+def _from_bools(read: Read, depth: int = 8) -> Scalar:
     """Each layer turns the same bools into a mask of floats, which is not worth a kernel."""
     source = read.tensor
-    if not isinstance(source, Map):
+    if not (depth and isinstance(source, Map)):
         return read
     values = list(scalar.walk([source.body]))
     if not all(isinstance(v, Read | scalar.Const | scalar.Select | scalar.Cast) for v in values):
         return read
     is_cheap = sum(isinstance(value, Read) for value in values) == 1
-    return scalar.rewrite([source.body], read.indices, _from_bools)[0] if is_cheap else read
+    further = functools.partial(_from_bools, depth=depth - 1)
+    return scalar.rewrite([source.body], read.indices, further)[0] if is_cheap else read
 
 
 def _logit(at: Indices, score: Scalar, mask: Tensor | None, scale: Any) -> Scalar:

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 from .. import scalar, sizes
 from ..high_ir import Tensor
 
-#: Shader compilers take more than linear time, so a very long program is cut.
-MOST_VALUES = 2048
+#: Shader compilers take more than linear time, so a body whose `code_size` exceeds this is cut.
+MOST_CODE = 512
+#: How much these ops weigh, which each become a function that the driver inlines.
+_CODE_SIZES = {
+    **dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "erf", "erfc"), 6),
+    **dict.fromkeys(("sin", "cos", "pow", "atan2", "random"), 16),
+    **dict.fromkeys(("div", "rem"), 3),
+}
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,10 @@ class Budget:
     def cost(self, tensors: Iterable[Tensor]) -> int:
         """Bindings for the tensors. One larger than a binding is read across a seam."""
         return sum(1 + (example_bytes(tensor) > self.binding_bytes) for tensor in tensors)
+
+
+def code_size(values: Iterable[scalar.Scalar]) -> int:
+    return sum(_CODE_SIZES.get(v.op, 1) if isinstance(v, scalar.Apply) else 1 for v in values)
 
 
 def example_bytes(tensor: Tensor) -> int:

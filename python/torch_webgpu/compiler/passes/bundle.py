@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from .. import sizes
 from ..high_ir import Tensor
 from ..low_ir import Family
-from .budget import MOST_VALUES, Budget
+from .budget import MOST_CODE, Budget
 from .group import Group
 from .updates import Kernels
 
@@ -86,5 +86,5 @@ def _fits(both: _Bundle, budget: Budget) -> bool:
     return (
         len(both.groups) <= MOST_BODIES
         and bindings <= budget.bindings
-        and sum(len(step.values) for step in steps) <= MOST_VALUES
+        and sum(step.code_size for step in steps) <= MOST_BODIES // 2 * MOST_CODE
     )

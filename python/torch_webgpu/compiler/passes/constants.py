@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterable
 
 from .. import index, scalar, sizes
@@ -13,24 +14,27 @@ from .updates import Kernels
 
 #: A result may be kept if it is this small, or no larger than the weights that it came from.
 SMALL_BYTES = 2**20
+#: Only so many of those are counted, or a long chain would carry all that came before.
+MOST_WEIGHTS = 16
 
 
 def constant_groups(kernels: Kernels) -> set[Group]:
     updated = {target for target, _ in kernels.updates.values()}
-    # A scatter has a kernel for each write, and counts only if all of them do.
     refused: set[Tensor] = {*kernels.outputs, *kernels.updates, *updated}
-    while True:
-        found: set[Group] = set()
-        behind: dict[Tensor, set[Tensor]] = {}
-        for group in kernels.groups:
-            weights = _weights_behind(group, behind)
-            if weights is not None and not refused & (group.inputs | group.results):
-                found.add(group)
-                behind.update(dict.fromkeys(group.results, weights))
-        others = (group.results for group in kernels.groups if group not in found)
-        if not (torn := behind.keys() & set().union(*others)):
-            return found
-        refused |= torn
+    found = []
+    behind: dict[Tensor, set[Tensor]] = {}
+    for group in kernels.groups:
+        weights = _weights_behind(group, behind)
+        if weights is None or refused & (group.inputs | group.results):
+            refused |= group.results
+        else:
+            found.append(group)
+            largest = set(
+                heapq.nlargest(MOST_WEIGHTS, weights, lambda w: (example_bytes(w), w.serial))
+            )
+            behind.update(dict.fromkeys(group.results, largest))
+    # A scatter has a kernel for each write, and counts only if all of them do.
+    return {group for group in found if not refused & group.results}
 
 
 def _weights_behind(group: Group, behind: dict[Tensor, set[Tensor]]) -> set[Tensor] | None:

@@ -8,16 +8,20 @@ reductions with their consumers.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from .. import index, sizes
 from ..high_ir import LogTotal, Map, Matmul, Reduce, Source, Tensor
 from ..low_ir import Family
-from .budget import MOST_VALUES, Budget
+from .budget import MOST_CODE, Budget
 from .group import Group, Member
 from .inline import Step, expand
 from .outputs import Layouts
+
+#: Two kernels stay apart if it takes more edges than this to show that no cycle would arise.
+LONGEST_SEARCH = 512
 
 
 def fuse(steps: Sequence[Step], layouts: Layouts, budget: Budget) -> list[Group]:
@@ -168,23 +172,19 @@ class _Fuser:
         extra = any(step.can_fault for step in steps) + sum(step.folds for step in steps)
         return (
             self.budget.cost([*stored, *loaded]) + extra <= self.budget.bindings
-            and sum(len(step.values) for step in steps) <= MOST_VALUES
+            and sum(step.code_size for step in steps) <= MOST_CODE
             and not self._has_detour(one, other)
             and not self._has_detour(other, one)
         )
 
     def _has_detour(self, start: Group, end: Group) -> bool:
-        """Whether a path leads from `start` to `end` through some other kernel."""
-        stack = [user for user in self.users[start] if user is not end]
-        seen = set(stack)
-        while stack:
-            for user in self.users[stack.pop()]:
-                if user is end:
-                    return True
-                if user not in seen:
-                    seen.add(user)
-                    stack.append(user)
-        return False
+        """Whether a path may lead from `start` to `end` through some other kernel."""
+        if start in self.users[end]:
+            return False
+        # Either search alone would settle it, so the shorter one does.
+        searches = _search(self.users, start, end), _search(self.needs, end, start)
+        steps = zip(*searches, strict=False)
+        return any(map(any, itertools.islice(steps, LONGEST_SEARCH))) or bool(next(steps, None))
 
     def _merge(self, gone: Group, kept: Group, members: dict[Tensor, Member]) -> None:
         merged = {**kept.members, **members}
@@ -208,6 +208,18 @@ class _Fuser:
             else:
                 order[stack.pop()] = None
         return list(order)
+
+
+def _search(edges: Mapping[Group, dict[Group, None]], start: Group, end: Group) -> Iterator[bool]:
+    """For each edge that can be reached from `start`, whether it ends a detour to `end`."""
+    found = [start]
+    seen = {start, end}
+    for group in found:
+        for neighbour in edges[group]:
+            yield neighbour is end and group is not start
+            if neighbour not in seen:
+                seen.add(neighbour)
+                found.append(neighbour)
 
 
 def _broadcasts(step: Step, producer: Group) -> bool:

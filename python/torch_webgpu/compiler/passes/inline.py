@@ -13,7 +13,7 @@ from functools import cached_property
 
 import torch
 
-from .. import scalar, sizes
+from .. import index, scalar, sizes
 from ..high_ir import (
     Map,
     Matmul,
@@ -29,7 +29,7 @@ from ..high_ir import (
     reads,
 )
 from ..scalar import Read, Scalar
-from .budget import Budget, can_fault, example_bytes
+from .budget import MOST_CODE, Budget, can_fault, code_size, example_bytes
 
 #: Copying a body into its reader costs time by its length, so a long chain stops here and is
 #: joined again by fusion.
@@ -42,6 +42,9 @@ _HEAVY_OPS = frozenset(
     {"div", "rem", "pow", "exp", "expm1", "log", "log1p", "sin", "cos", "atan2", "tanh"}
     | {"erf", "erfc", "random"}
 )
+
+#: For a scatter and a tensor, the writes that read it.
+_Writes = dict[tuple[Tensor, Tensor], list[Write]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,10 @@ class Step:
     @cached_property
     def values(self) -> list[Scalar]:
         return list(scalar.walk(self.expressions))
+
+    @cached_property
+    def code_size(self) -> int:
+        return code_size(self.values)
 
     @cached_property
     def reads(self) -> list[Read]:
@@ -98,7 +105,13 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
     graph = ancestry(outputs)
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
     strayed: set[Tensor] = set()
+    plain = {tensor: _plain_steps(tensor) for tensor in graph}
+    writes: _Writes = defaultdict(list)
     for tensor in graph:
+        for step in plain[tensor]:
+            if step.write:
+                for source in step.inputs:
+                    writes[tensor, source].append(step.write)
         for read in reads(tensor.expressions()):
             readers[read.tensor].append(tensor)
             if any(at.can_stray for at in read.indices):
@@ -108,7 +121,7 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
     steps: list[Step] = []
     kept = set(outputs)
     for tensor in graph:
-        for step in _plain_steps(tensor):
+        for step in plain[tensor]:
             expanded = expand(step, inlined)
             while not _fits(expanded, budget) and (
                 found := [t for t in step.inputs if t in inlined]
@@ -116,7 +129,7 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
                 steps.append(inlined.pop(max(found, key=lambda t: len(inlined[t].inputs))))
                 expanded = expand(step, inlined)
             is_kept = tensor in kept or (tensor in strayed and expanded.needs_one_place)
-            if isinstance(tensor, Map) and not is_kept and _is_cheap(expanded, readers):
+            if isinstance(tensor, Map) and not is_kept and _is_cheap(expanded, readers, writes):
                 inlined[tensor] = expanded
             else:
                 steps.append(expanded)
@@ -131,7 +144,11 @@ def expand(step: Step, inlined: dict[Tensor, Step]) -> Step:
 
     def body(read: Read) -> Scalar:
         found = inlined.get(read.tensor)
-        return read if found is None else scalar.rewrite(found.expressions, read.indices)[0]
+        if found is None:
+            return read
+        if read.indices == index.axes(read.tensor.shape):
+            return found.expressions[0]
+        return scalar.rewrite(found.expressions, read.indices)[0]
 
     origins = dict.fromkeys(origin for each in (*used, step) for origin in each.origins)
     expressions = tuple(scalar.rewrite(step.expressions, read=body))
@@ -150,11 +167,11 @@ def _fits(step: Step, budget: Budget) -> bool:
     return budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.folds <= budget.bindings
 
 
-def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]]) -> bool:
+def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) -> bool:
     """Whether computing a map wherever it is read beats storing it."""
     own = readers[step.tensor]
     index_length = sum(len(at.key) for read in step.reads for at in read.indices)
-    if len(step.values) > LONGEST_BODY or index_length > 2000:
+    if len(step.values) > LONGEST_BODY or 2 * step.code_size > MOST_CODE or index_length > 2000:
         return False
     if _rounds_a_product(step) and any(isinstance(reader, Matmul) for reader in own):
         return False
@@ -164,18 +181,18 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]]) -> bool:
         return True
     if len(own) > 1 or isinstance(own[0], Matmul):
         return False
-    repeats = _points(own[0], step) > sizes.example(step.tensor.numel)
+    repeats = _points(own[0], step, writes) > sizes.example(step.tensor.numel)
     return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK
 
 
-def _points(reader: Tensor, step: Step) -> int:
+def _points(reader: Tensor, step: Step, writes: _Writes) -> int:
     """At how many points `reader` would compute the map."""
     domains = [reader.domain]
-    if isinstance(reader, Scatter):
-        writes = _plain_steps(reader)
-        # A write that reads what the scatter starts from could no longer happen in place.
-        if set(writes[0].inputs).isdisjoint(step.inputs):
-            domains = [w.write.domain for w in writes if w.write and step.tensor in w.inputs]
+    # A write that reads what the scatter starts from could no longer happen in place.
+    if isinstance(reader, Scatter) and not any(
+        reader.writes[0] in writes[reader, each][:1] for each in step.inputs
+    ):
+        domains = [write.domain for write in writes[reader, step.tensor]]
     return max(sizes.example(sizes.product(domain)) for domain in domains)
 
 

@@ -20,6 +20,8 @@ MOST_PRODUCTS = 2**24
 LONGEST_ROW = 3072
 #: A workgroup takes this many columns, which must all belong to one row.
 COLUMNS_A_WORKGROUP = 8
+#: A norm has a few statistics. Whatever lies further back is stored.
+MOST_STEPS = 8
 
 
 def fold_prologues(
@@ -63,7 +65,7 @@ def _norm_behind(
     """`result`, and the statistics that nothing else needs."""
     norm, size = {result.tensor: result}, sizes.example(result.tensor.numel)
     waiting = set(result.inputs)
-    while waiting:
+    while waiting and len(norm) < MOST_STEPS:
         waiting.remove(tensor := max(waiting, key=lambda each: each.serial))
         if (
             tensor in private

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ _VIEWS = ("getitem", "unsqueeze", "expand", "reshape")
 _OPERATOR_METHODS = [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "invert")]
 #: The position of the number that fills the new tensor.
 _FILLED = {"tensor": 0, "scalar_tensor": 0, "full": 1, "full_like": 1, "new_full": 2}
+_LONGEST_SEARCH = 64
 
 
 def traced(node: Any) -> Any:
@@ -96,9 +97,14 @@ class Effects:
         return private.storage_identity(traced(node)) not in self._written
 
     def constants_in(self, value: Any) -> set[float] | None:
-        """All the numbers that a value can hold, if the graph shows them."""
+        """All the numbers that a value can hold, if the last few nodes before it show them."""
+        return self._constants_in(value, iter(range(_LONGEST_SEARCH)))
+
+    def _constants_in(self, value: Any, visits: Iterator[int]) -> set[float] | None:
         if isinstance(value, int | float):
             return {value}
+        if next(visits, None) is None:
+            return None
         if not private.is_plain_traced_tensor(traced(value)) or not self.is_never_written(value):
             return None
         name = name_of(value)
@@ -115,7 +121,7 @@ class Effects:
             parts = found[1:]
         numbers: set[float] = set()
         for part in parts or [None]:
-            if (known := self.constants_in(part)) is None:
+            if (known := self._constants_in(part, visits)) is None:
                 return None
             numbers |= known
         return numbers if all(fits(number, traced(value).dtype) for number in numbers) else None

@@ -20,6 +20,7 @@ from .replacement import ABSORBING, MaskKind
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 #: Below this float32 cannot tell whole numbers apart, so no meaningful score lies there.
 _BELOW_ALL_SCORES = -(2.0**24)
+_MOST_NODES = 64
 
 
 @dataclass
@@ -59,6 +60,8 @@ class _Search:
         while users := {u for name in self._names for u in name.users} - set(found.nodes):
             node = min(users)
             if not _is_tensor(node) or (len(users) > 1 and not is_in_place(node)):
+                return None
+            if len(found.nodes) == _MOST_NODES:
                 return None
             found.nodes.append(node)
             if self._is_normalized and (factors := _factors(node)):
