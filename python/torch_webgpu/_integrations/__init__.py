@@ -2,15 +2,36 @@
 
 import functools
 
-from . import kernels
+import torch.distributed
+
+from . import (
+    accelerate,
+    diffusers,
+    kernels,
+    lightning,
+    sentence_transformers,
+    transformers,
+)
 from .importing import when_imported
 from .patching import PATCHES
 
-__all__ = ["install", "kernels"]
+__all__ = [
+    "accelerate",
+    "diffusers",
+    "install",
+    "kernels",
+    "lightning",
+    "sentence_transformers",
+    "transformers",
+]
 
 
 @functools.cache
 def install() -> None:
     """Patches the libraries that are imported, and each of the others when it is."""
+    if torch.distributed.is_available() and torch.distributed.is_gloo_available():
+        from . import distributed
+
+        distributed.register_backend()
     for patch in PATCHES:
         when_imported(patch.module, patch.apply)

@@ -1,5 +1,6 @@
 """What the patches of several libraries ask of the device."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,3 +22,17 @@ def is_ours(place: Any) -> bool:
     if isinstance(place, int):
         return place >= 0
     return str(place).partition(":")[0] == DEVICE_TYPE
+
+
+def save_random_state(folder: Any, process: int) -> None:
+    """In a file of its own, so that a checkpoint still opens where the device is unknown."""
+    torch.save(gpu().get_rng_state(), _random_state_file(folder, process))
+
+
+def load_random_state(folder: Any, process: int) -> None:
+    if (file := _random_state_file(folder, process)).is_file():
+        gpu().set_rng_state(torch.load(file, weights_only=True))
+
+
+def _random_state_file(folder: Any, process: int) -> Path:
+    return Path(folder, f"{DEVICE_TYPE}_rng_state_{process}.pth")

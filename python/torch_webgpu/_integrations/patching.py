@@ -27,7 +27,7 @@ class UnexpectedCode(Exception):
 @dataclass(frozen=True)
 class Patch:
     module: str
-    #: A function or `Class.method` of the module.
+    #: A function, `Class.method`, list or registry of the module.
     target: str
     #: It gets the class or module that holds the target, and the target's name there.
     change: Callable[[Any, str], None]
@@ -38,7 +38,8 @@ class Patch:
         try:
             *path, name = self.target.split(".")
             owner = functools.reduce(_member, path, module)
-            words = set(_words(_code(_member(owner, name))))
+            member = _member(owner, name)
+            words = set(_words(tuple(member) if isinstance(member, list | dict) else _code(member)))
             knows_us = any(DEVICE_TYPE in word.lower() for word in words)
             if knows_us or words & set(self.unless.split()):
                 return
@@ -70,9 +71,14 @@ def around(
 
 
 def add_to_list(module: str, target: str, *, beside: str, unless: str = "") -> None:
-    """Adds the device to the one literal list of devices in `target` that holds all of `beside`."""
+    """Adds the device to a list, or to the one literal list in a function that has all `beside`."""
     change = functools.partial(_extend, set(beside.split()))
     PATCHES.append(Patch(module, target, change, beside, unless))
+
+
+def add_to_registry(module: str, target: str, register: Callable[[Any], None]) -> None:
+    """Calls `register` with a library's dictionary of devices."""
+    PATCHES.append(Patch(module, target, lambda owner, name: register(vars(owner)[name]), "cpu"))
 
 
 def bound(function: Callable[..., Any], args: Any, options: Any) -> inspect.BoundArguments:
@@ -144,8 +150,12 @@ def _rebind(name: str, old: Any, new: Any) -> None:
 
 
 def _extend(beside: set[str], owner: Any, name: str) -> None:
-    """Python keeps a literal list or set of strings as one constant of the function's code."""
-    function = inspect.unwrap(_function(vars(owner)[name]))
+    member = vars(owner)[name]
+    if isinstance(member, list):
+        member.append(DEVICE_TYPE)
+        return
+    # Python keeps a literal list or set of strings as one constant of the function's code.
+    function = inspect.unwrap(_function(member))
     constants = list(function.__code__.co_consts)
     places = [
         place

@@ -1,0 +1,144 @@
+"""transformers: loading, pipelines, `generate` and `Trainer`."""
+
+from typing import Any
+
+import torch
+
+from .._runtime.layout import DEVICE_TYPE, is_on_device
+from .common import gpu, is_ours, load_random_state, save_random_state, the_device
+from .patching import add_to_list, around, bound
+
+add_to_list("transformers.utils.type_validators", "device_validator", beside="cpu cuda")
+add_to_list(
+    "transformers.generation.utils",
+    "GenerationMixin._valid_auto_compile_criteria",
+    beside="cuda xpu",
+)
+
+
+@around("transformers.modeling_utils", "caching_allocator_warmup", expects="expanded_device_map")
+def _skip_warmup(original: Any, *args: Any, **options: Any) -> Any:
+    """It takes one buffer of the whole model's size, which our pool could not share out."""
+    call = bound(original, args, options)
+    places = call.arguments["expanded_device_map"]
+    call.arguments["expanded_device_map"] = {
+        name: place for name, place in places.items() if not is_ours(place)
+    }
+    return original(*call.args, **call.kwargs)
+
+
+def _default_device_map(original: Any, quantizer: Any, device_map: Any) -> Any:
+    if device_map is None and gpu().is_available():
+        device_map = {"": the_device()}
+    return original(quantizer, device_map)
+
+
+for _bits in (4, 8):
+    around(
+        f"transformers.quantizers.quantizer_bnb_{_bits}bit",
+        f"Bnb{_bits}BitHfQuantizer.update_device_map",
+        expects="device_map cuda",
+        unless="current_accelerator",
+    )(_default_device_map)
+
+
+@around(
+    "transformers.quantizers.quantizer_gguf",
+    "GgufHfQuantizer.update_device_map",
+    expects="device_map quantization_config dequantize",
+)
+def _unpack_gguf(original: Any, quantizer: Any, device_map: Any) -> Any:
+    """Packed weights would be given to the kernel that fits PyTorch's build, such as CUDA's."""
+    places = device_map.values() if isinstance(device_map, dict) else [device_map]
+    is_automatic = device_map in ("auto", "balanced", "balanced_low_0", "sequential")
+    if any(map(is_ours, places)) or (is_automatic and gpu().is_available()):
+        quantizer.quantization_config.dequantize = True
+    return original(quantizer, device_map)
+
+
+@around(
+    "transformers.pipelines.base",
+    "Pipeline.__init__",
+    expects="self model device hf_device_map is_torch_cuda_available",
+    unless="current_accelerator",
+)
+def _place_pipeline(original: Any, *args: Any, **options: Any) -> None:
+    call = bound(original, args, options)
+    pipeline, model, device = (call.arguments[name] for name in ("self", "model", "device"))
+    if places := getattr(model, "hf_device_map", None):
+        original(*args, **options)
+        if is_ours(next(iter(places.values()))):
+            pipeline.device = the_device()
+        return
+    is_elsewhere = model.device.type not in ("cpu", DEVICE_TYPE)
+    if isinstance(device, int | None) and gpu().is_available() and not is_elsewhere:
+        index = device or 0
+        call.arguments["device"] = torch.device(DEVICE_TYPE, index) if index >= 0 else index
+    original(*call.args, **call.kwargs)
+
+
+@around(
+    "transformers.cache_utils",
+    "Cache.update",
+    expects="key_states value_states layer_idx offloading prefetch offload only_non_sliding",
+    unless="get_device_module accelerator",
+)
+def _offload_cache(
+    original: Any,
+    cache: Any,
+    key_states: torch.Tensor,
+    value_states: torch.Tensor,
+    layer_idx: int,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    """An offloading cache waits on CUDA's streams. One queue needs no waiting."""
+    if not (cache.offloading and is_on_device(key_states)):
+        return original(cache, key_states, value_states, layer_idx, *args, **options)
+    cache.offloading = False
+    try:
+        if layer_idx < len(cache.layers):
+            cache.layers[layer_idx].prefetch()
+        states = original(cache, key_states, value_states, layer_idx, *args, **options)
+    finally:
+        cache.offloading = True
+    cache.offload(layer_idx, cache.only_non_sliding)
+    return states
+
+
+@around(
+    "transformers.utils.import_utils",
+    "is_torch_bf16_gpu_available",
+    expects="is_bf16_supported",
+    unless="current_accelerator",
+)
+def _has_bfloat16(original: Any) -> Any:
+    return gpu().is_available() or original()
+
+
+@around(
+    "transformers.training_args",
+    "TrainingArguments._setup_devices",
+    expects="distributed_state _n_gpu cuda:0",
+)
+def _place_trainer(original: Any, arguments: Any) -> Any:
+    """The Trainer's batches must go where accelerate puts the model."""
+    device, state = original(arguments), arguments.distributed_state
+    if arguments.use_cpu or state is None or not is_ours(state.device):
+        return device
+    arguments._n_gpu = 1
+    return the_device()
+
+
+@around("transformers.trainer", "Trainer._save_rng_state", expects="output_dir process_index cuda")
+def _save_random_state(original: Any, trainer: Any, output_dir: Any) -> None:
+    original(trainer, output_dir)
+    if is_ours(trainer.args.device):
+        save_random_state(output_dir, trainer.args.process_index)
+
+
+@around("transformers.trainer", "Trainer._load_rng_state", expects="checkpoint process_index cuda")
+def _load_random_state(original: Any, trainer: Any, checkpoint: Any) -> None:
+    original(trainer, checkpoint)
+    if checkpoint is not None and is_ours(trainer.args.device):
+        load_random_state(checkpoint, trainer.args.process_index)
