@@ -122,3 +122,52 @@ fn aligned_accesses_are_vectors() {
     };
     assert!(uses_vectors(1000) && !uses_vectors(1001));
 }
+
+#[test]
+fn a_browser_hides_uniforms_in_long_expressions_only() {
+    let hides = |values: Json| {
+        let program = program("map", &[1], &[("i64", 1); 2], values, index(&[]));
+        let plan = plan(&program, &Capabilities::BASELINE);
+        plan.dispatches().any(|dispatch| dispatch.shader.wgsl.contains("workgroup.z"))
+    };
+    let (key, loaded) = (json!({"const": ["i64", 7]}), json!({"load": [0, index(&[])]}));
+    let chain = |first: &Json, len: usize| {
+        let steps = (0..len).map(|id| json!({"apply": ["mul", [id, id]]}));
+        Json::from_iter([first.clone()].into_iter().chain(steps))
+    };
+    assert!(hides(json!([key, {"apply": ["random", [0, 0]]}])) && hides(chain(&key, 9)));
+    assert!(!hides(chain(&key, 1)) && !hides(chain(&loaded, 9)));
+}
+
+#[test]
+fn heavy_ops_and_scattered_accesses_weigh_more_for_the_watchdog_alone() {
+    let work = |program: &Json| plan(program, &RICH).dispatches().next().unwrap().work;
+    let len = 1 << 24;
+    let of = |op: &str, dtype| {
+        let at = index(&[(1, 0)]);
+        let values = json!([{"load": [0, at]}, {"apply": [op, [0, 0]]}]);
+        work(&program("map", &[len], &[(dtype, len); 2], values, at))
+    };
+    for (op, dtype) in [("pow", "f32"), ("div", "i64"), ("atan2", "f64")] {
+        let (light, heavy) = (of("add", dtype), of(op, dtype));
+        assert!(heavy.worst_cost() > 3 * light.worst_cost(), "{op}");
+        assert_eq!((heavy.cost(), heavy.bytes), (light.cost(), light.bytes));
+    }
+
+    let mut scatter = support::scatter(len);
+    let plain = work(&scatter);
+    scatter["kernels"][0]["body"]["stores"][0]["combine"] = json!("max");
+    scatter["buffers"][2]["role"] = json!("state");
+    assert!(plain.worst_cost() > 4 * plain.cost());
+    assert!(work(&scatter).worst_cost() > 100 * plain.worst_cost());
+
+    let mut product = support::linear(1024, 1024, 1024);
+    let plain = work(&product);
+    assert!(plain.worst_cost() < 3 * plain.cost());
+    let values = product["kernels"][0]["body"]["values"].as_array_mut().unwrap();
+    values.insert(2, json!({"apply": ["pow", [0, 1]]}));
+    values[3]["apply"][1] = json!([2, 1]);
+    values[4]["fold"][1] = json!(3);
+    product["kernels"][0]["body"]["stores"][0]["value"] = json!(4);
+    assert!(work(&product).worst_cost() > 20 * plain.worst_cost());
+}

@@ -1,9 +1,12 @@
-//! The crate's tests, as one binary since linking wgpu is slow. `runtime` and `export` need an adapter.
+//! The crate's tests, as one binary since linking wgpu is slow. Most need an adapter.
 
+mod adapters;
 mod codegen;
 mod disk_cache;
 mod export;
 mod ir;
+mod overruns;
+mod running;
 mod runtime;
 mod support;
 

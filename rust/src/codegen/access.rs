@@ -49,6 +49,9 @@ pub struct Accessors<'a> {
     pages: Vec<String>,
     /// Elements in a page, if the buffer has several.
     page_len: Option<u64>,
+    /// If overruns are detected: expressions for the number of elements, and for that of the last
+    /// bound page if there are several.
+    pub limits: Option<(String, Option<String>)>,
 }
 
 impl<'a> Accessors<'a> {
@@ -77,7 +80,7 @@ impl<'a> Accessors<'a> {
         } else {
             Unit::Words(1)
         };
-        Self { name: format!("b{operand}"), dtype, usage, unit, pages, page_len }
+        Self { name: format!("b{operand}"), dtype, usage, unit, pages, page_len, limits: None }
     }
 
     /// The declaration of each page's binding, less its attributes.
@@ -149,7 +152,16 @@ impl<'a> Accessors<'a> {
 
     /// A function that runs `body` on the page that holds element `at`, which is its element `i`.
     fn function(&self, code: &mut Code, signature: &str, body: impl Fn(&str) -> Vec<String>) {
-        code.open(format!("fn {signature}"));
+        if let Some((len, _)) = &self.limits {
+            let width = [("load8", 8), ("load4", 4), ("store4", 4)].into_iter();
+            let width =
+                width.filter(|(name, _)| signature.starts_with(name)).fold(1, |_, pair| pair.1);
+            // Past its logical length, and not its buffer's, which is rounded up.
+            code.open(format!("fn {}", signature.replace("(at:", "(wanted:")));
+            code.line(format!("let at = inside(wanted, {len} / {width}u * {width}u);"));
+        } else {
+            code.open(format!("fn {signature}"));
+        }
         code.line(
             self.page_len.map_or("let i = at;".to_owned(), |len| format!("let i = at % {len}u;")),
         );
@@ -164,7 +176,12 @@ impl<'a> Accessors<'a> {
                     }
                     code.close();
                 }
-                _ => lines.iter().for_each(|line| code.line(line)),
+                page_len => {
+                    if let (Some(len), Some((_, Some(last)))) = (page_len, &self.limits) {
+                        code.line(format!("has_overrun |= at / {len}u != {last};"));
+                    }
+                    lines.iter().for_each(|line| code.line(line));
+                }
             }
         }
         code.close();

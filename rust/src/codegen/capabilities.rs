@@ -1,8 +1,10 @@
 //! What an adapter can do, as far as codegen cares.
 
-use super::prelude;
+use std::hash::{Hash, Hasher};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+use super::Defect;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capabilities {
     /// The size of one binding, a power of two. A larger buffer is held as several pages.
     pub page_bytes: u64,
@@ -20,14 +22,26 @@ pub struct Capabilities {
     pub unpacks_halves: bool,
     /// So does the one that narrows to float16, and it rounds to nearest even.
     pub packs_halves: bool,
+    /// The compiler leaves tests for NaN and infinity in place, even where it sees the floats.
+    pub keeps_special_values: bool,
+    /// The usual division gives the float32 nearest to the quotient.
+    pub divides_f32: bool,
+    /// Likewise for float64.
+    pub divides_f64: bool,
     pub matrix_units: Option<MatrixUnits>,
     /// The driver may recompile a shader with the values of the uniforms that it branches on.
     pub inlines_uniforms: bool,
+    /// It may be one of Mesa's that look for such uniforms, which can take for ever.
+    pub walks_uniforms: bool,
     /// About how many threads it takes to keep the adapter busy.
     pub busy_threads: i64,
-    /// The [`Work::cost`](super::Work::cost) past which a dispatch runs in bursts. A slow GPU does
-    /// that much well within the two seconds after which a desktop's watchdog resets it.
+    /// The [`Work::worst_cost`](super::Work::worst_cost) past which a dispatch runs in bursts. The
+    /// GPU does that much well within the two seconds after which a desktop's watchdog resets it.
     pub longest_work: u64,
+    /// For tests: shaders report each access out of bounds, through a binding beyond `bindings`.
+    pub detects_overruns: bool,
+    /// For tests: what shaders are made to get wrong.
+    pub defect: Option<Defect>,
 }
 
 /// Cooperative matrices that multiply float16 and sum in float32.
@@ -51,16 +65,22 @@ impl Capabilities {
         float64: false,
         unpacks_halves: false,
         packs_halves: false,
+        keeps_special_values: false,
+        divides_f32: false,
+        divides_f64: false,
         matrix_units: None,
         inlines_uniforms: false,
+        walks_uniforms: true,
         busy_threads: 1 << 16,
         longest_work: 1 << 38,
+        detects_overruns: false,
+        defect: None,
     };
+}
 
-    /// A shader for 256 workgroups that tries the built-in conversions on every float16. In its one
-    /// word it sets bit 0 if widening is inexact, and bit 1 if narrowing is.
-    pub fn half_probe() -> String {
-        let probe = include_str!("half_probe.wgsl");
-        prelude::reached_from(probe) + probe
+impl Hash for Capabilities {
+    /// Without the speed, whose measure varies, so that the disk cache's keys do not.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        format!("{:?}", Self { longest_work: 0, ..self.clone() }).hash(state);
     }
 }

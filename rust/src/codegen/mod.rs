@@ -12,12 +12,15 @@
 mod access;
 mod alternatives;
 mod capabilities;
+mod defects;
 mod emitter;
 mod family;
 mod lanes;
+mod overruns;
 mod paging;
 mod plan;
 mod prelude;
+pub mod probes;
 mod range;
 mod scalar;
 mod schedule;
@@ -28,9 +31,12 @@ mod task;
 mod tiling;
 #[cfg(feature = "runtime")]
 mod translate;
+mod uniforms;
 mod work;
+mod worst_case;
 
 pub use capabilities::{Capabilities, MatrixUnits};
+pub use defects::Defect;
 pub use plan::{Dispatch, KernelPlan, MAX_ELEMENTS, Plan, Slot};
 pub use scalar::{BOUNDS_FAULT, DIVISION_FAULT, INDEX_FAULT};
 pub use schedule::Overrides;

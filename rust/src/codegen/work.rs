@@ -1,7 +1,8 @@
-//! What a task must do at least, to set its time against.
+//! What a task must do at least, to set its time against, and what it may take at worst.
 
 use super::range::reached;
 use super::task::Task;
+use super::{Capabilities, worst_case};
 use crate::ir::{Attention, BATCH, COLUMN, DEPTH, Family, ROW, Value};
 
 /// No real work comes near this bound, which keeps sums of it from overflowing.
@@ -15,23 +16,37 @@ pub struct Work {
     pub flops: u64,
     /// The values that it computes, if it has no such products.
     values: u64,
+    /// All but its products, with each op and access at its full weight.
+    weighted: u64,
 }
 
 impl Work {
     /// In operations. A GPU does some ten of them in the time that it moves a byte.
     pub fn cost(self) -> u64 {
-        self.flops + self.values + 10 * self.bytes
+        self.flops + self.values + worst_case::BYTE as u64 * self.bytes
+    }
+
+    /// Likewise if its gathers miss every cache, its atomics all meet, and its loops run longest.
+    pub fn worst_cost(self) -> u64 {
+        self.cost().max(self.flops + self.weighted)
     }
 
     pub fn divided(self, parts: u64) -> Self {
-        Self { bytes: self.bytes / parts, flops: self.flops / parts, values: self.values / parts }
+        let [bytes, flops, values, weighted] =
+            [self.bytes, self.flops, self.values, self.weighted].map(|amount| amount / parts);
+        Self { bytes, flops, values, weighted }
     }
 
-    pub fn of<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Self {
+    pub(super) fn of<'a>(
+        tasks: impl IntoIterator<Item = &'a Task>,
+        capabilities: &Capabilities,
+    ) -> Self {
+        let weighted = |task| worst_case::at_worst(task, capabilities.float_atomics).min(MOST);
         let add = |all: Self, task| Self {
             bytes: all.bytes + bytes(task),
             flops: all.flops + flops(task),
             values: all.values + values(task),
+            weighted: all.weighted + weighted(task) as u64,
         };
         tasks.into_iter().fold(Self::default(), add)
     }

@@ -2,8 +2,7 @@
 
 use wgpu::{Backends, DeviceType, Features};
 
-use super::probes::halves;
-use super::{Error, Gpu, Settings};
+use super::{Error, Gpu, Settings, probes};
 use crate::codegen::{Capabilities, MatrixUnits};
 
 /// Pages stay below 2 GiB, where drivers' own address arithmetic ends.
@@ -40,6 +39,32 @@ impl AdapterSummary {
             name: info.name,
             selected,
         }
+    }
+
+    /// The position of the adapter to use among those `found`, which come best first.
+    pub fn choose(found: &[Self], settings: &Settings) -> Result<usize, Error> {
+        if found.is_empty() {
+            return Err(Error::NoAdapter);
+        }
+        let wanted = settings.adapter.as_deref().unwrap_or("");
+        if let Some(number) = wanted.parse().ok().filter(|number| *number < found.len()) {
+            return Ok(number);
+        }
+        let label = |number: usize| format!("{} ({})", found[number].name, found[number].backend);
+        // A short number is a position. A long one, such as 4090, is part of a name.
+        let is_position = wanted.len() == 1 && wanted.parse::<u8>().is_ok();
+        let matches =
+            |number: &usize| !is_position && label(*number).to_lowercase().contains(wanted);
+        let matching = (0..found.len()).filter(matches);
+        let Some(first) = matching.clone().next() else {
+            let numbered = (0..found.len()).map(|number| format!("{number}: {}", label(number)));
+            let found = numbered.collect::<Vec<_>>().join(", ");
+            return Err(Error::UnknownAdapter { wanted: wanted.to_owned(), found });
+        };
+        // A card that two back ends list counts once, and no process gets a lesser kind of adapter.
+        let kind = |number: usize| (&found[number].backend, &found[number].device_type);
+        let peers: Vec<usize> = matching.filter(|number| kind(*number) == kind(first)).collect();
+        Ok(peers[settings.local_rank % peers.len()])
     }
 }
 
@@ -80,26 +105,8 @@ fn enumerate(settings: &Settings) -> Vec<wgpu::Adapter> {
 }
 
 fn select(found: &[wgpu::Adapter], settings: &Settings) -> Result<usize, Error> {
-    if found.is_empty() {
-        return Err(Error::NoAdapter);
-    }
-    let Some(wanted) = &settings.adapter else { return Ok(0) };
-    let summaries = found.iter().map(|adapter| AdapterSummary::of(adapter, false));
-    let labels: Vec<String> =
-        summaries.map(|each| format!("{} ({})", each.name, each.backend)).collect();
-    let by_number = wanted.parse().ok().filter(|number| *number < found.len());
-    // A short number is a position. A long one, such as 4090, is part of a name.
-    let is_position = wanted.len() == 1 && wanted.parse::<u8>().is_ok();
-    let by_name =
-        || labels.iter().position(|label| !is_position && label.to_lowercase().contains(wanted));
-    by_number.or_else(by_name).ok_or_else(|| {
-        let numbered =
-            labels.iter().enumerate().map(|(number, label)| format!("{number}: {label}"));
-        Error::UnknownAdapter {
-            wanted: wanted.clone(),
-            found: numbered.collect::<Vec<_>>().join(", "),
-        }
-    })
+    let summaries: Vec<_> = found.iter().map(|each| AdapterSummary::of(each, false)).collect();
+    AdapterSummary::choose(&summaries, settings)
 }
 
 const MATRIX_FEATURES: Features =
@@ -127,8 +134,12 @@ pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
     let found = enumerate(settings);
     let adapter = &found[select(&found, settings)?];
     let float64 = Features::SHADER_F64 | Features::SHADER_INT64;
+    // Detecting overruns takes one more binding, for the faults.
+    let spare = u32::from(settings.detects_overruns);
     let (limits, optional) = if settings.baseline {
-        (wgpu::Limits::defaults().or_worse_values_from(&adapter.limits()), Features::empty())
+        let mut limits = wgpu::Limits::defaults();
+        limits.max_storage_buffers_per_shader_stage += spare;
+        (limits.or_worse_values_from(&adapter.limits()), Features::empty())
     } else {
         (adapter.limits(), Features::SUBGROUP | Features::SHADER_FLOAT32_ATOMIC | float64)
     };
@@ -157,7 +168,8 @@ pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
     let capabilities = Capabilities {
         page_bytes: 1 << settings.page_bytes.map_or(page, |bytes| bytes.clamp(256, page)).ilog2(),
         // Metal counts the two uniform buffers and a table of sizes against the same limit.
-        bindings: limits.max_storage_buffers_per_shader_stage.min(MOST_BINDINGS - 3) as usize,
+        bindings: (limits.max_storage_buffers_per_shader_stage - spare).min(MOST_BINDINGS - 3)
+            as usize,
         workgroup_bytes: limits.max_compute_workgroup_storage_size,
         subgroup_size: features
             .contains(Features::SUBGROUP)
@@ -168,16 +180,14 @@ pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
         // Only Vulkan rounds and takes roots in float64.
         float64: features.contains(float64) && info.backend == wgpu::Backend::Vulkan,
         inlines_uniforms: info.device_type == wgpu::DeviceType::Cpu,
-        longest_work: settings.longest_work.unwrap_or(Capabilities::BASELINE.longest_work).max(4),
+        walks_uniforms: info.backend == wgpu::Backend::Gl,
+        matrix_units,
+        detects_overruns: settings.detects_overruns,
+        defect: settings.defect(),
         ..Capabilities::BASELINE
     };
     let mut gpu = Gpu::new(device, queue, capabilities, AdapterSummary::of(adapter, true));
     gpu.is_interrupted = settings.is_interrupted;
-    if !settings.baseline {
-        let [unpacks_halves, packs_halves] = halves::probe(&gpu)?;
-        let matrix_units = matrix_units.filter(|_| unpacks_halves);
-        gpu.capabilities =
-            Capabilities { unpacks_halves, packs_halves, matrix_units, ..gpu.capabilities };
-    }
+    gpu.capabilities = probes::proven(&gpu, settings)?;
     Ok(gpu)
 }

@@ -2,13 +2,17 @@
 
 use std::env::var_os;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Error;
+use crate::codegen::Defect;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// The number of an adapter, or part of its name or back end.
     pub adapter: Option<String>,
+    /// The process's number on its machine, as `torchrun` gives it. Each takes a GPU of its own.
+    pub local_rank: usize,
     /// Keeps to what every WebGPU implementation offers.
     pub baseline: bool,
     /// `None` tunes on a real GPU only.
@@ -20,10 +24,14 @@ pub struct Settings {
     pub is_interrupted: Option<fn() -> bool>,
     /// Keeps wgpu's own bounds checks in shaders. For tests.
     pub checked: bool,
+    /// Has shaders report each access past the end of a tensor or a workgroup array. For tests.
+    pub detects_overruns: bool,
     /// Shrinks pages, so that tests reach paging with small buffers.
     pub page_bytes: Option<u64>,
     /// Likewise for the work that is split across submits.
     pub longest_work: Option<u64>,
+    /// Likewise for the autotuner's time.
+    pub tuning_time: Option<Duration>,
     /// The faults of other platforms that tests have this one show.
     pub injected: Vec<String>,
 }
@@ -34,6 +42,7 @@ impl Settings {
         let switch = [["1", "true", "yes", "on"].as_slice(), &["0", "false", "no", "off"]];
         Ok(Self {
             adapter: read("TORCH_WEBGPU_ADAPTER"),
+            local_rank: read("LOCAL_RANK").and_then(|value| value.parse().ok()).unwrap_or(0),
             baseline: choice("TORCH_WEBGPU_LIMITS", limits, "\"baseline\" or \"adapter\"")?
                 .unwrap_or(false),
             autotune: choice("TORCH_WEBGPU_AUTOTUNE", switch, "1 or 0")?,
@@ -42,6 +51,8 @@ impl Settings {
             is_interrupted: None,
             longest_work: read("_TORCH_WEBGPU_LONGEST_WORK").and_then(|value| value.parse().ok()),
             checked: read("_TORCH_WEBGPU_CHECKED").is_some(),
+            detects_overruns: read("_TORCH_WEBGPU_DETECT_OVERRUNS").is_some(),
+            tuning_time: None,
             page_bytes: read("_TORCH_WEBGPU_PAGE_BYTES").and_then(|value| value.parse().ok()),
             injected: read("_TORCH_WEBGPU_INJECT")
                 .map_or(Vec::new(), |names| names.split(',').map(str::to_owned).collect()),
@@ -50,6 +61,10 @@ impl Settings {
 
     pub(super) fn injects(&self, fault: &str) -> bool {
         self.injected.iter().any(|name| name == fault)
+    }
+
+    pub(super) fn defect(&self) -> Option<Defect> {
+        Defect::ALL.into_iter().find(|(name, _)| self.injects(name)).map(|(_, defect)| defect)
     }
 }
 

@@ -12,7 +12,7 @@ use super::access::Usage;
 use super::lanes::{Lanes, Pattern, WIDTH};
 use super::shader::Code;
 use super::task::{Operand, Task};
-use super::{Capabilities, Work, paging, scalar};
+use super::{Capabilities, Work, paging, scalar, uniforms};
 use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
 
 /// A place in the iteration space. Every coordinate is in range: a thread past the end works on
@@ -76,6 +76,8 @@ pub struct Emitter<'a> {
     /// Each operand that a task accesses, with the pages that it reaches.
     reached: Vec<Option<(Operand, BTreeSet<u32>)>>,
     has_float64: bool,
+    /// No value comes from uniforms alone, since `opaque` takes its zero from the grid too.
+    hides_uniforms: bool,
     pub uses_matrix_units: bool,
     /// If the module holds several tasks: those so far, each a function that `main` calls.
     parts: Option<Vec<module::Part>>,
@@ -93,10 +95,13 @@ impl<'a> Emitter<'a> {
             globals: Vec::new(),
             parameters: Vec::new(),
             grid: [Dim::ZERO; 2],
-            work: Work::of(tasks.iter().copied()),
+            work: Work::of(tasks.iter().copied(), capabilities),
             usage: vec![Usage::default(); operands],
             reached: vec![None; operands],
             has_float64: false,
+            hides_uniforms: capabilities.inlines_uniforms
+                || capabilities.walks_uniforms
+                    && tasks.iter().any(|task| uniforms::has_long_expression(task)),
             uses_matrix_units: false,
             parts: (tasks.len() > 1).then(Vec::new),
         }
@@ -217,15 +222,16 @@ impl<'a> Emitter<'a> {
         match &self.task.values[id] {
             Value::Const(dtype, bits) => scalar::constant(*dtype, *bits),
             Value::Scalar(dtype, slot) => {
-                let words = match (dtype.bytes(), slot % 2) {
-                    (8, 0) => "xy",
-                    (8, _) => "zw",
-                    (_, 0) => "x",
-                    _ => "z",
-                };
-                scalar::decode(*dtype, &format!("scalars[{}].{words}", slot / 2))
+                let words = [["x", "y"], ["z", "w"]][slot % 2];
+                let [low, high] =
+                    words.map(|word| self.hidden(format!("scalars[{}].{word}", slot / 2)));
+                let bits = if dtype.bytes() == 8 { format!("vec2({low}, {high})") } else { low };
+                scalar::decode(*dtype, &bits)
             }
-            Value::Index(index) => format!("signed_index({})", self.index(index, lane, false)),
+            Value::Index(index) => {
+                let index = self.index(index, lane, false);
+                format!("signed_index({})", self.hidden(index))
+            }
             Value::Load(operand, index) => self.load(*operand, index, lane),
             Value::Cast(DType::F16, from) => {
                 let wide = scalar::cast(self.types[*from], DType::F32, name(from));
@@ -263,6 +269,10 @@ impl<'a> Emitter<'a> {
                 unreachable!("the family gives these")
             }
         }
+    }
+
+    fn hidden(&self, word: String) -> String {
+        if self.hides_uniforms { format!("opaque({word})") } else { word }
     }
 
     fn load(&mut self, operand: usize, index: &Index<Dim>, lane: &Lane) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Emitter;
 use crate::codegen::access::{Accessors, bound_pages};
 use crate::codegen::shader::Code;
-use crate::codegen::{Binding, Dispatch, MAX_ELEMENTS, Shader, prelude};
+use crate::codegen::{Binding, Dispatch, MAX_ELEMENTS, Shader, overruns, prelude};
 use crate::ir::{Dim, Program};
 
 /// The most workgroups along one dimension of a grid.
@@ -23,14 +23,15 @@ pub(super) struct Part {
 
 impl Emitter<'_> {
     /// Opens `main` for `groups` workgroups, numbered by `group`, of `threads` each, numbered by
-    /// `thread`. With `subgroups`, the threads of a subgroup have neighbouring numbers.
+    /// `thread`. With `subgroups`, the threads of a subgroup have neighbouring numbers. That takes
+    /// full subgroups, which the adapter is probed for.
     pub fn open_main(&mut self, groups: Dim, threads: u32, subgroups: bool) {
         if let Some(parts) = &mut self.parts {
             self.code.open(format!("fn part{}(group: u32, thread: u32)", parts.len()));
             parts.push(Part { groups, subgroups });
             return;
         }
-        let bursts = self.work.cost().div_ceil(self.capabilities.longest_work) as i64;
+        let bursts = self.work.worst_cost().div_ceil(self.capabilities.longest_work) as i64;
         let bursts = bursts.min(groups.value).clamp(1, GRID_LIMIT.into());
         let height = groups.div_ceil(GRID_LIMIT).max(Dim::fixed(bursts));
         let width = (groups + height - Dim::ONE).div_floor(height).unwrap_or(Dim::ONE);
@@ -45,7 +46,7 @@ impl Emitter<'_> {
         if subgroups {
             self.code.line("let thread = subgroup * subgroup_size + member;");
         }
-        if self.capabilities.inlines_uniforms {
+        if self.hides_uniforms {
             // `opaque` rests on a zero that no compiler knows, and a grid has only one layer.
             self.code.line("zero = parameters.zero | workgroup.z;");
         }
@@ -84,6 +85,7 @@ impl Emitter<'_> {
     }
 
     pub fn finish(mut self, schedule: String) -> Dispatch {
+        let capabilities = self.capabilities;
         let mut declared =
             vec![(Binding::Parameters, "var<uniform> parameters: Parameters;".to_owned())];
         if self.code.text.contains("scalars[") {
@@ -93,7 +95,9 @@ impl Emitter<'_> {
                 format!("var<uniform> scalars: array<vec4<u32>, {vectors}>;"),
             ));
         }
-        if prelude::reached_from(&self.code.text).contains("&faults") {
+        if capabilities.detects_overruns
+            || prelude::reached_from(&self.code.text, capabilities).contains("&faults")
+        {
             declared.push((
                 Binding::Faults,
                 "var<storage, read_write> faults: atomic<u32>;".to_owned(),
@@ -117,8 +121,15 @@ impl Emitter<'_> {
                 })
             });
             let layout = (numbers.collect(), page_len);
-            let accessors =
-                Accessors::new(id, operand.dtype, usage, layout, self.capabilities.float_atomics);
+            let mut accessors =
+                Accessors::new(id, operand.dtype, usage, layout, capabilities.float_atomics);
+            if capabilities.detects_overruns {
+                let last = bound.last().filter(|_| page_len.is_some());
+                let last_page = last.map(|page| Dim::dynamic((*page).into(), (id, "last"), 1));
+                // An empty buffer has room for the one element that a discarded load reads.
+                let len = if usage.writes() { operand.len } else { operand.len.max(Dim::ONE) };
+                accessors.limits = Some((self.size(len), last_page.map(|page| self.size(page))));
+            }
             let binding = Binding::Storage { writable: usage.writes() };
             declared.extend(accessors.declarations().map(|declaration| (binding, declaration)));
             accessors.define(&mut functions);
@@ -140,15 +151,21 @@ impl Emitter<'_> {
         }
         self.globals.iter().for_each(|global| head.line(global));
         let body = functions.text + &self.code.text;
-        let mut library = prelude::reached_from(&body);
-        if self.capabilities.inlines_uniforms {
+        let mut library = prelude::reached_from(&body, capabilities);
+        if self.hides_uniforms {
             head.line("var<private> zero: u32;");
             library = library.replace("parameters.zero", "zero");
         }
-        let shader = Shader {
-            wgsl: format!("{}\n{library}{body}", head.text),
-            bindings: declared.into_iter().map(|(binding, _)| binding).collect(),
-        };
+        let mut wgsl = format!("{}\n{library}{body}", head.text);
+        if let Some(defect) = capabilities.defect {
+            wgsl = defect.injected_into(&wgsl);
+        }
+        if capabilities.detects_overruns {
+            let fragment = capabilities.matrix_units.map_or(0, |units| units.fragment);
+            wgsl = overruns::detected_in(&wgsl, fragment);
+        }
+        let shader =
+            Shader { wgsl, bindings: declared.into_iter().map(|(binding, _)| binding).collect() };
         let sizes: Vec<u32> = self.parameters.iter().map(|dim| dim.value as u32).collect();
         Dispatch {
             schedule,

@@ -306,7 +306,7 @@ impl Kernel<'_, '_> {
     /// A weight is rounded to float16, so the built-in exponential is good enough. A NaN may get
     /// past `max`, but not past the total.
     fn soften(&mut self, logits: &[String]) {
-        self.line(format!("let had_none = bitcast<u32>(peak) == {NO_LOGIT:#x}u;"));
+        self.line(format!("let had_none = bits_f32(peak) == {NO_LOGIT:#x}u;"));
         for logit in logits {
             self.line(format!("peak = max(peak, {logit});"));
         }

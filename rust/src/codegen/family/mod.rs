@@ -53,7 +53,8 @@ pub fn emit_together(tasks: &[(Task, Schedule)], capabilities: &Capabilities) ->
     }
     emitter.call_parts(threads)?;
     let dispatch = emitter.finish(format!("{lead}, in {} parts", tasks.len()));
-    let faults = usize::from(dispatch.shader.bindings.contains(&Binding::Faults));
+    let has_faults = dispatch.shader.bindings.contains(&Binding::Faults);
+    let faults = usize::from(has_faults && !capabilities.detects_overruns);
     (dispatch.pages.len() + faults <= capabilities.bindings).then_some(dispatch)
 }
 

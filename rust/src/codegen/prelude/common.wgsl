@@ -63,7 +63,7 @@ fn decode_f16(bits: u32) -> f32 {
 
 // Rounds to nearest even, which the built-in does not promise.
 fn encode_f16(x: f32) -> u32 {
-    let magnitude = bitcast<u32>(x) & 0x7fffffffu;
+    let magnitude = magnitude_f32(x);
     let normal = min((magnitude - 0x37fff001u + ((magnitude >> 13u) & 1u)) >> 13u, 0x7c00u);
     // Adding a half leaves just the bits that a subnormal keeps, rounded.
     let subnormal = bitcast<u32>(bitcast<f32>(magnitude) + 0.5) - 0x3f000000u;

@@ -1,7 +1,9 @@
 // float32 math that keeps IEEE's special values and is good to a few units in the last place.
 // A shader compiler may assume that there is no NaN or infinity, so tests for them use the bits.
 
-fn magnitude_f32(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
+fn bits_f32(x: f32) -> u32 { return bitcast<u32>(x); }
+
+fn magnitude_f32(x: f32) -> u32 { return bits_f32(x) & 0x7fffffffu; }
 
 fn is_nan_f32(x: f32) -> bool { return magnitude_f32(x) > 0x7f800000u; }
 
@@ -13,7 +15,7 @@ fn nan_f32() -> f32 { return bitcast<f32>(opaque(0x7fc00000u)); }
 
 fn infinity_f32() -> f32 { return bitcast<f32>(opaque(0x7f800000u)); }
 
-fn sign_bit_f32(x: f32) -> bool { return bitcast<u32>(x) >= 0x80000000u; }
+fn sign_bit_f32(x: f32) -> bool { return bits_f32(x) >= 0x80000000u; }
 
 // `x` with its sign flipped if `sign` is negative.
 fn times_sign_f32(x: f32, sign: f32) -> f32 {
@@ -35,7 +37,7 @@ fn min_f32(a: f32, b: f32) -> f32 { return select(min(a, b), nan_f32(), either_n
 fn max_f32(a: f32, b: f32) -> f32 { return select(max(a, b), nan_f32(), either_nan_f32(a, b)); }
 
 // What a softmax subtracts from its logits: their peak, unless all of them are masked.
-fn softmax_shift(peak: f32) -> f32 { return select(peak, 0.0, bitcast<u32>(peak) == 0xff800000u); }
+fn softmax_shift(peak: f32) -> f32 { return select(peak, 0.0, bits_f32(peak) == 0xff800000u); }
 
 fn bool_from_f32(x: f32) -> bool { return magnitude_f32(x) != 0u; }
 
@@ -44,13 +46,18 @@ fn i32_from_f32(x: f32) -> i32 {
     return select(bitcast<i32>(0x80000000u), i32(x), magnitude_f32(x) < 0x4f000000u);
 }
 
+fn rough_div_f32(a: f32, b: f32) -> f32 { return a / b; }
+
+fn residual_f32(a: f32, b: f32, quotient: f32) -> f32 { return fma(-quotient, b, a); }
+
 // GPUs multiply by an approximate reciprocal, so 6 / 3 may fall short of 2, and a huge divisor
-// gives zero. Scaling and one Newton step mend both.
+// gives zero. Scaling and one Newton step mend both. With a tiny divisor the step would underflow.
 fn div_f32(a: f32, b: f32) -> f32 {
-    let scale = select(1.0, 0.25, magnitude_f32(b) > 0x7e000000u);
+    let size = magnitude_f32(b);
+    let scale = select(select(1.0, 0.25, size > 0x7e000000u), 0x1p60f, size < 0x1f800000u);
     let divisor = opaque_f32(b * scale);
-    let rough = opaque_f32((a * scale) / divisor);
-    let better = rough + fma(-rough, divisor, a * scale) / divisor;
+    let rough = opaque_f32(rough_div_f32(a * scale, divisor));
+    let better = rough + rough_div_f32(residual_f32(a * scale, divisor, rough), divisor);
     return select(rough, better, is_finite_f32(better) & bool_from_f32(rough));
 }
 
@@ -88,7 +95,7 @@ fn sqrt_f32(x: f32) -> f32 {
 
 fn rsqrt_f32(x: f32) -> f32 { return select(inverseSqrt(x), nan_f32(), is_below_zero_f32(x)); }
 
-fn is_below_zero_f32(x: f32) -> bool { return bitcast<u32>(x) > 0x80000000u; }
+fn is_below_zero_f32(x: f32) -> bool { return bits_f32(x) > 0x80000000u; }
 
 // e^r - 1 for |r| up to ln(2) / 2, by its Taylor series.
 fn expm1_near_zero_f32(r: f32) -> f32 {

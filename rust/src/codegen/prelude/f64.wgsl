@@ -239,4 +239,6 @@ fn erfc_f64(x: f64) -> f64 {
 
 fn sub_f64(a: f64, b: f64) -> f64 { return a - opaque_f64(b); }
 
-fn div_f64(a: f64, b: f64) -> f64 { return a / opaque_f64(b); }
+fn rough_div_f64(a: f64, b: f64) -> f64 { return a / b; }
+
+fn div_f64(a: f64, b: f64) -> f64 { return rough_div_f64(a, opaque_f64(b)); }

@@ -106,7 +106,7 @@ fn f32_from_i64(a: vec2<u32>) -> f32 {
 
 // What does not fit becomes the smallest integer, as on x86.
 fn i64_from_f32(x: f32) -> vec2<u32> {
-    let bits = bitcast<u32>(x);
+    let bits = bits_f32(x);
     let exponent = (bits >> 23u) & 0xffu;
     if exponent >= 190u { return vec2(0u, 0x80000000u); }
     let top = vec2(0u, (bits << 8u) | 0x80000000u);

@@ -1,3 +1,129 @@
 //! Small jobs that a device runs when it opens, to show what it does where no specification says.
+//!
+//! Their findings are kept on disk for each driver, so that later processes start without them.
 
-pub(super) mod halves;
+mod division;
+mod halves;
+mod matrix_units;
+mod programs;
+mod special_values;
+mod speed;
+mod subgroups;
+mod trial;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DiskCache, Error, Gpu, Settings};
+use crate::codegen::Capabilities;
+use trial::all_pass;
+
+const FILE: &str = "probes";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Findings {
+    keeps_special_values: bool,
+    divides_f32: bool,
+    divides_f64: bool,
+    unpacks_halves: bool,
+    packs_halves: bool,
+    has_subgroups: bool,
+    has_matrix_units: bool,
+}
+
+/// The capabilities that the adapter claims, less what it gets wrong, and with what it gets right.
+pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Capabilities, Error> {
+    // Whatever tests have changed, a probe is one plain dispatch.
+    let Capabilities { page_bytes, longest_work, detects_overruns, .. } = Capabilities::BASELINE;
+    // An injected overrun is ours, not the adapter's, and nothing would catch it here.
+    let defect = gpu.capabilities.defect.filter(|_| !settings.detects_overruns);
+    let plain = Capabilities {
+        page_bytes,
+        longest_work,
+        detects_overruns,
+        defect,
+        ..gpu.capabilities.clone()
+    };
+    let disk = DiskCache::new(settings.cache_folder.as_deref(), (&gpu.summary, &plain));
+    let longest_work = speed::longest_work(gpu, settings, &disk)?;
+    let claimed = Capabilities { longest_work, ..gpu.capabilities.clone() };
+    if settings.baseline {
+        return Ok(claimed);
+    }
+    // Metal names no driver, so an update would go unnoticed. It keeps compiled shaders itself.
+    let disk = Some(disk).filter(|_| !gpu.summary.driver.is_empty());
+    let known = disk.as_ref().and_then(|disk| serde_json::from_slice(&disk.read(FILE)?).ok());
+    if let Some(findings) = known {
+        return Ok(Findings::applied_to(&findings, &claimed));
+    }
+    let findings = Findings::of(gpu, &plain)?;
+    if let Some(disk) = disk {
+        disk.write(FILE, &serde_json::to_vec(&findings).unwrap_or_default());
+    }
+    Ok(findings.applied_to(&claimed))
+}
+
+impl Findings {
+    fn of(gpu: &Gpu, claimed: &Capabilities) -> Result<Self, Error> {
+        // Each trial rests on nothing else that is still in doubt.
+        let plain = Capabilities { subgroup_size: None, matrix_units: None, ..claimed.clone() };
+        let trusting = Capabilities { divides_f32: true, divides_f64: true, ..plain.clone() };
+        let [special, divides_f32, divides_f64, unpacks_halves, packs_halves, has_subgroups] =
+            all_pass(
+                gpu,
+                [
+                    special_values::trials(&Capabilities { keeps_special_values: true, ..plain })?,
+                    vec![division::in_f32(&trusting)?],
+                    claimed
+                        .float64
+                        .then(|| division::in_f64(&trusting))
+                        .into_iter()
+                        .collect::<Result<_, _>>()?,
+                    vec![halves::widening()],
+                    vec![halves::narrowing()],
+                    subgroups::lanes(claimed),
+                ],
+            )?;
+        let mut findings = Self {
+            keeps_special_values: special,
+            divides_f32,
+            divides_f64,
+            unpacks_halves,
+            packs_halves,
+            has_subgroups,
+            has_matrix_units: true,
+        };
+        // Kernels with wrongly numbered threads would leave their arrays, so these come second.
+        let so_far = findings.applied_to(claimed);
+        let alone = Capabilities { subgroup_size: None, ..so_far.clone() };
+        let [is_usable, shuffles, multiplies] = all_pass(
+            gpu,
+            [
+                if special { Vec::new() } else { special_values::trials(&alone)? },
+                subgroups::sums(&so_far)?,
+                matrix_units::trials(&so_far)?,
+            ],
+        )?;
+        if !is_usable {
+            let name = &gpu.summary.name;
+            return Err(Error::device(format!("{name} gets NaN or infinity wrong.")));
+        }
+        findings.has_subgroups &= shuffles;
+        findings.has_matrix_units = multiplies;
+        Ok(findings)
+    }
+
+    fn applied_to(&self, claimed: &Capabilities) -> Capabilities {
+        let has_matrix_units = self.has_matrix_units && self.has_subgroups && self.unpacks_halves;
+        Capabilities {
+            keeps_special_values: self.keeps_special_values,
+            divides_f32: self.divides_f32,
+            divides_f64: self.divides_f64,
+            unpacks_halves: self.unpacks_halves,
+            packs_halves: self.packs_halves,
+            subgroup_size: claimed.subgroup_size.filter(|_| self.has_subgroups),
+            matrix_units: claimed.matrix_units.filter(|_| has_matrix_units),
+            ..claimed.clone()
+        }
+    }
+}

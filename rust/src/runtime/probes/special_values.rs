@@ -1,0 +1,67 @@
+//! Finds out whether NaN and infinity survive the shader compiler. Metal's assumes by default that
+//! there are none.
+
+use serde_json::json;
+
+use super::programs::{agree, bytes, index, program};
+use super::trial::Trial;
+use crate::codegen::Capabilities;
+use crate::runtime::Error;
+
+const INFINITY: f32 = f32::INFINITY;
+const NAN: f32 = f32::NAN;
+/// These trials are about the special values, so ordinary ones need only be near.
+const NEAR: f32 = 1e-2;
+
+pub fn trials(capabilities: &Capabilities) -> Result<Vec<Trial>, Error> {
+    Ok(vec![arithmetic(capabilities)?, masked_softmax(capabilities)?])
+}
+
+/// Its ops take a difference, since a compiler knows most about a float that it computed itself.
+fn arithmetic(capabilities: &Capabilities) -> Result<Trial, Error> {
+    const NUMBERS: [f32; 5] = [0.0, 2.0, INFINITY, -INFINITY, NAN];
+    let pairs = NUMBERS.iter().flat_map(|x| NUMBERS.map(|y| (*x, y)));
+    let (xs, ys): (Vec<_>, Vec<_>) = pairs.clone().unzip();
+    let (at, len) = (index(0, &[(1, 0)]), xs.len());
+    let values = json!([
+        {"load": [0, at]}, {"load": [1, at]}, {"apply": ["sub", [0, 1]]},
+        {"apply": ["is_nan", [2]]}, {"apply": ["eq", [2, 2]]}, {"apply": ["lt", [2, 1]]},
+        {"cast": ["f32", 3]}, {"cast": ["f32", 4]}, {"cast": ["f32", 5]},
+        {"apply": ["max", [2, 1]]}, {"apply": ["mul", [2, 1]]}, {"apply": ["div", [2, 1]]},
+        {"apply": ["exp", [2]]}, {"apply": ["log", [2]]}, {"cast": ["f16", 2]},
+    ]);
+    let results = |(x, y): (f32, f32)| {
+        let d = x - y;
+        let [is_nan, equals_itself, is_less] = [d.is_nan(), !d.is_nan(), d < y].map(f32::from);
+        let larger = if d.is_nan() { NAN } else { d.max(y) };
+        [is_nan, equals_itself, is_less, larger, d * y, d / y, d.exp(), d.ln(), d]
+    };
+    let expected: Vec<f32> = pairs.flat_map(results).collect();
+    let (first, count) = (6, expected.len() / len);
+    let stored = (0..count).map(|number| (first + number, index(number, &[(count, 0)])));
+    let buffers = [("f32", len), ("f32", len), ("f32", expected.len())];
+    let program = program(("map", &[len]), &buffers, values, stored);
+    let inputs = vec![bytes(&xs), bytes(&ys)];
+    Trial::of_program(&program, capabilities, inputs, move |got| agree(got, &expected, NEAR))
+}
+
+fn masked_softmax(capabilities: &Capabilities) -> Result<Trial, Error> {
+    let rows = [
+        ([1.0, -INFINITY, 1.0], [0.5, 0.0, 0.5]),
+        ([-INFINITY, -INFINITY, -90.0], [0.0, 0.0, 1.0]),
+        ([-INFINITY; 3], [NAN; 3]),
+        ([0.0, INFINITY, 1.0], [NAN; 3]),
+        ([0.0, NAN, 1.0], [NAN; 3]),
+    ];
+    let (logits, expected) = (rows.map(|row| row.0).concat(), rows.map(|row| row.1).concat());
+    let at = index(0, &[(3, 0), (1, 1)]);
+    let values = json!([
+        {"load": [0, at]}, {"fold": ["max", 0]}, {"apply": ["sub", [0, 1]]},
+        {"apply": ["exp", [2]]}, {"fold": ["add", 3]}, {"apply": ["div", [3, 4]]},
+    ]);
+    let program =
+        program(("reduce", &[rows.len(), 3]), &[("f32", logits.len()); 2], values, [(5, at)]);
+    Trial::of_program(&program, capabilities, vec![bytes(&logits)], move |got| {
+        agree(got, &expected, NEAR)
+    })
+}
