@@ -9,6 +9,7 @@ mod overruns;
 mod running;
 mod runtime;
 mod support;
+mod tuner;
 
 /// Seeded, so that a failure repeats.
 fn cases(cases: u32) -> proptest::test_runner::Config {
