@@ -136,16 +136,23 @@ impl Manifest {
         let values: Vec<i64> = values.into_iter().flatten().collect();
         for Condition { text, margin } in &self.conditions {
             if margin.evaluate(&values).is_none_or(|margin| margin.value < 0) {
-                let sizes = self.symbols.iter().zip(&values);
-                let sizes: Vec<_> =
-                    sizes.map(|(s, value)| format!("{} = {value}", s.name)).collect();
                 return Err(Error::Input(
-                    format!("The model was exported for {text}, but {}.", sizes.join(", ")),
+                    format!("The model was exported for {text}, but {}.", self.sizes(&values)),
                     "pass such sizes, or export it with an example like this call".to_owned(),
                 ));
             }
         }
+        if !self.scalars.iter().all(|scalar| scalar.fits(&values)) {
+            let problem = "The model computes an integer that overflows, or divides it by zero";
+            let problem = format!("{problem}, at {}.", self.sizes(&values));
+            return Err(Error::Input(problem, "pass other sizes".to_owned()));
+        }
         Ok(values)
+    }
+
+    fn sizes(&self, values: &[i64]) -> String {
+        let named = |(symbol, value): (&Symbol, &i64)| format!("{} = {value}", symbol.name);
+        self.symbols.iter().zip(values).map(named).collect::<Vec<_>>().join(", ")
     }
 
     fn bind_input(

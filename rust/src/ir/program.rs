@@ -95,6 +95,15 @@ impl Program {
         self.buffers.iter().enumerate().filter(|(_, buffer)| buffer.role != Role::Temporary)
     }
 
+    /// Whether threads combine floats in memory, so that their order may show in a result.
+    pub fn depends_on_order(&self) -> bool {
+        self.kernels.iter().any(|kernel| {
+            let stores = kernel.bodies().flat_map(|body| &body.stores);
+            let mut combined = stores.filter(|store| store.combine.is_some());
+            combined.any(|store| self.buffers[kernel.operands[store.operand]].dtype == DType::F32)
+        })
+    }
+
     /// One of its kernels as a program whose buffers are all temporaries. It is fit only to time.
     pub fn kernel_alone(&self, number: usize) -> Self {
         let mut kernel = self.kernels[number].clone();

@@ -6,6 +6,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from .indices import in_range
 from .registry import aten, decomposes, widened
 
 
@@ -19,6 +20,16 @@ def _least(like: Tensor, bags: Tensor, places: Tensor) -> Tensor:
     """The least place in each bag, or zero. In int32, for which the GPU has atomics."""
     start = torch.zeros_like(like, dtype=torch.int32)
     return start.scatter_reduce(0, bags, places.int(), "amin", include_self=False)
+
+
+def _checked_offsets(offsets: Tensor, count: int, length: int) -> Tensor:
+    """A zero for each bag, whose use raises unless the bags follow each other from the start."""
+    bags = torch.arange(count, device=offsets.device)
+    last = offsets.shape[0] - 1
+    starts = offsets[:count]
+    ends = torch.where(bags < last, offsets[(bags + 1).clamp_max(last)], length)
+    is_bad = (starts < 0) | (starts > ends) | (ends > length) | ((bags == 0) & (starts != 0))
+    return in_range(is_bad.int(), 1)
 
 
 @decomposes(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
@@ -61,7 +72,8 @@ def embedding_bag(
     if mode == Mode.MEAN:
         result = result / sizes.clamp_min(1)[:, None]
     extras = (each.to(indices.dtype) for each in (bags, sizes[:count], winners[:count]))
-    return result[:count].to(weight.dtype), *extras
+    is_good = _checked_offsets(offsets, count, indices.shape[0]) == 0
+    return torch.where(is_good[:, None], result[:count], 0).to(weight.dtype), *extras
 
 
 def _of_own_bag(by_bag: Tensor, bags: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Indices that eager refuses, and that PyTorch's tracing or its rules would let through."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -38,6 +39,12 @@ CHECKS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def in_range(ids: Tensor, size: int) -> Tensor:
+    """`ids`, whose every use raises IndexError unless it lies in `0..size`."""
+    zeros = ids.new_zeros(()).expand(size)
+    return ids + zeros.index_select(0, ids.flatten()).view(ids.shape)
+
+
 def _without_wrapping(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """These ops take no negative index, and PyTorch's rules would count it from the end."""
 
@@ -47,6 +54,29 @@ def _without_wrapping(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return checked
 
 
-_OPS = [aten.index_add.default, aten.index_copy.default]
-for _op, _rule in private.get_decompositions(_OPS).items():
-    decomposes(_op)(_without_wrapping(_rule))
+def _with_wrapping(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """These ops take a negative index, and PyTorch's rules pass it to one that does not."""
+
+    def wrapped(x: Tensor, dim: int, ids: Tensor, value: Any) -> Tensor:
+        size = x.shape[dim] if x.dim() else 1
+        return rule(x, dim, torch.where(ids < 0, ids + size, ids), value)
+
+    return wrapped
+
+
+def _within_planes(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """PyTorch's rules for unpooling would let an index reach into the next plane."""
+
+    def checked(x: Tensor, ids: Tensor, output_size: Sequence[int], *args: Any) -> Tensor:
+        return rule(x, in_range(ids, math.prod(output_size)), output_size, *args)
+
+    return checked
+
+
+for _amend, _ops in (
+    (_without_wrapping, [aten.index_add.default, aten.index_copy.default]),
+    (_with_wrapping, [aten.index_fill.int_Scalar, aten.index_fill.int_Tensor]),
+    (_within_planes, [aten.max_unpool2d.default, aten.max_unpool3d.default]),
+):
+    for _op, _rule in private.get_decompositions(_ops).items():
+        decomposes(_op)(_amend(_rule))

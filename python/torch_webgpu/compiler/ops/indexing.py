@@ -1,5 +1,7 @@
 """Reads and writes at indices that come from the data."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,10 +9,10 @@ import torch
 
 from .. import high_ir, index, scalar
 from ..errors import Unsupported
-from ..high_ir import Tensor
+from ..high_ir import Source, Tensor
 from ..index import Indices
 from ..low_ir import Combine
-from ..scalar import Scalar, checked, where
+from ..scalar import Read, Scalar, checked, where
 from ..sizes import Shape
 from .common import at_least_1d, broadcast, identity, operand, replaced, reshaped
 from .pointwise import floor_divide
@@ -18,9 +20,24 @@ from .registry import Meta, aten, lowers
 from .scattering import placed, scattered
 
 
+def fetched(x: Tensor, at: Indices) -> Scalar:
+    """`x[at]`, in a form that keeps the checks in `at` alive.
+
+    A check runs only if a result depends on it, and an element need not depend on its index: `x`
+    may be expanded, constant or empty, or be computed along a dimension of one element.
+    """
+    found = x[at]
+    checks = [check for each in at for check in high_ir.checks_of(each)]
+    if isinstance(found, Read) and isinstance(found.tensor, Source):
+        loaded = high_ir.checks_of(index.strided(found.indices, found.tensor.strides))
+        checks = [check for check in checks if check not in loaded]
+    is_good = functools.reduce(operator.and_, checks, scalar.TRUE)
+    return where(is_good, found, scalar.as_scalar(0, found.exact))
+
+
 @lowers(aten.embedding)
 def embedding(out: Meta, table: Tensor, ids: Tensor, *args: Any, **options: Any) -> Tensor:
-    return out.of(lambda at: table[checked(ids[at[:-1]], table.shape[0]), at[-1]])
+    return out.of(lambda at: fetched(table, (checked(ids[at[:-1]], table.shape[0]), at[-1])))
 
 
 @lowers(aten.index_select.default)
@@ -29,7 +46,7 @@ def index_select(out: Meta, x: Tensor, dim: int, ids: Tensor) -> Tensor:
 
     def element(at: Indices) -> Scalar:
         at = at or (index.ZERO,)
-        return source[replaced(at, dim, checked(chosen[at[dim],], source.shape[dim]))]
+        return fetched(source, replaced(at, dim, checked(chosen[at[dim],], source.shape[dim])))
 
     return out.of(element)
 
@@ -39,9 +56,12 @@ def gather(out: Meta, x: Tensor, dim: int, ids: Tensor, sparse_grad: bool = Fals
     source = at_least_1d(x)
     if 0 in out.shape:
         return out.of(lambda _: 0)
-    return out.of(
-        lambda at: source[replaced(at or (index.ZERO,), dim, checked(ids[at], source.shape[dim]))]
-    )
+
+    def element(at: Indices) -> Scalar:
+        place = checked(ids[at], source.shape[dim])
+        return fetched(source, replaced(at or (index.ZERO,), dim, place))
+
+    return out.of(element)
 
 
 def _advanced(
@@ -71,7 +91,7 @@ def _advanced(
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index_(out: Meta, x: Tensor, ids: Sequence[Tensor | None]) -> Tensor:
     _, locate = _advanced(x, ids)
-    return out.of(lambda at: x[locate(at)])
+    return out.of(lambda at: fetched(x, locate(at)))
 
 
 @lowers(aten.index_put.default, aten._unsafe_index_put.default)
@@ -170,17 +190,19 @@ def index_reduce(
 
 
 def _flat_place(x: Tensor, number: Scalar) -> Indices:
-    return index.unflatten(checked(number, x.numel, wrap=True), at_least_1d(x).shape)
+    return (checked(number, x.numel, wrap=True),)
 
 
 @lowers(aten.take.default)
 def take(out: Meta, x: Tensor, ids: Tensor) -> Tensor:
-    return out.of(lambda at: at_least_1d(x)[_flat_place(x, ids[at])])
+    flat = reshaped(x, (x.numel,))
+    return out.of(lambda at: fetched(flat, _flat_place(x, ids[at])))
 
 
 @lowers(aten.put.default)
 def put(out: Meta, x: Tensor, ids: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     value = reshaped(source, ids.shape).__getitem__
     combine: Combine | None = "add" if accumulate else None
-    found = scattered(at_least_1d(x), ids.shape, lambda at: _flat_place(x, ids[at]), value, combine)
+    flat = reshaped(x, (x.numel,))
+    found = scattered(flat, ids.shape, lambda at: _flat_place(x, ids[at]), value, combine)
     return reshaped(found, x.shape)

@@ -11,6 +11,7 @@ from ..index import Indices
 from ..scalar import Scalar, checked, indirect, position, where
 from ..sizes import Size
 from .common import Rows, broadcast, chosen, count, operand, reshaped
+from .indexing import fetched
 from .pointwise import common_dtype
 from .reductions import scan
 from .registry import Meta, aten, lowers
@@ -45,7 +46,7 @@ def searchsorted(
 
         def is_before(place: index.Index) -> Scalar:
             place = place if sorter is None else checked(sorter[(*row, place)], length)
-            found = sequence[(*row, place)].to(dtype)
+            found = fetched(sequence, (*row, place)).to(dtype)
             # Negated, so that a NaN goes to the end.
             return ~(found > value if right or side == "right" else found >= value)
 

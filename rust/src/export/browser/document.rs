@@ -89,7 +89,10 @@ impl<'a> Document<'a> {
             Slot::Scratch(number) => json!(["scratch", number, page]),
         };
         let (parameters, grid) = &dispatch.dims;
+        let workgroups = dispatch.grid.iter().map(|len| u64::from(*len)).product::<u64>();
         json!({
+            "cost": dispatch.work.cost().div_ceil(workgroups.max(1)).next_power_of_two(),
+            "first_row": dispatch.first_row,
             "shader": self.shaders.add(shader),
             "pages": dispatch.pages.iter().map(page).collect::<Vec<_>>(),
             "parameters": self.formulas(&[&[Dim::ZERO], &parameters[..]].concat()),
