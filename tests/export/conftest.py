@@ -32,3 +32,8 @@ def exported(site):
 def chromium(site):
     with Chromium(site) as browser:
         yield browser
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"

@@ -150,4 +150,25 @@ def paged():
     return of_function(function, inputs, {0: Dim("n", max=27)}, table=table)
 
 
+def integers():
+    """None of these fits a float64. The last overflows an int64 from a size of 9."""
+
+    def function(x, weight):
+        n = x.shape[0]
+        return (
+            x + n * (2**53 + 1),
+            x * weight - (2**62 + 1),
+            x + (n * 6364136223846793005 + 1) % (2**61 - 1),
+            x - (-(2**60 + 3) * n) // 7,
+            torch.full_like(x, (n + 1500) ** 5),
+            torch.arange(n) * (2**40 + 1) + n * 2**33,
+            torch.arange(n * 2**55, n * 2**55 + n),
+            x.clamp(max=n * 2**54 + 1),
+            x ^ (n**21 + 1),
+        )
+
+    inputs = [torch.randint(-(2**62), 2**62, (n,)) for n in (3, 7, 2)]
+    return of_function(function, inputs, {0: Dim("n", max=9)}, weight=torch.tensor(2**53 + 3))
+
+
 CASES = {case.__name__: case for case in (transformer, cnn, decoder, families, half, paged)}

@@ -9,7 +9,7 @@ import torch
 from chromium import encode
 from damage import BAD_SHAPES, DAMAGES, document, flipped, with_document
 from outcomes import assert_matches
-from small_models import CASES, of_function
+from small_models import CASES, integers, of_function
 from torch.export import Dim
 
 from helpers import whole
@@ -266,3 +266,53 @@ def test_the_example_in_the_manual_runs(chromium, site, monkeypatch):
     shown = chromium.evaluate("import('/example.js').then((module) => module.default)")
     expected = scope["model"](torch.zeros(5, 8)).detach().flatten()
     torch.testing.assert_close(torch.tensor(shown), expected)
+
+
+def test_integers_are_exact(chromium, site):
+    case = integers()
+    chromium.load(case.export(site / "integers").name)
+    for call, expected in zip(case.calls, case.expected(), strict=True):
+        actual = tuple(chromium.run(call).values())
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    for inputs, cause in ("new BigInt64Array(9)", "overflows"), ("[1, 2 ** 53]", "past 2"):
+        assert_failure(chromium.evaluate(f"failure(model.run({{x: {inputs}}}))"), "input", cause)
+
+
+def test_a_failed_run_leaves_a_small_state_as_it_was(with_golden):
+    for call, expected in zip(golden.CALLS, golden.expected(), strict=True):
+        assert_failure(with_golden.evaluate("failure(model.run({ids: [1, 4]}))"), "index", "range")
+        assert_matches(with_golden.run(call), expected, "golden")
+
+
+def test_after_a_failed_run_a_large_state_needs_a_reset(chromium, site):
+    def function(x, counts):
+        return counts.index_add_(0, x, torch.ones(2))[:2] * 1
+
+    case = of_function(function, [torch.tensor([0, 1])], counts=torch.zeros(300_000))
+    chromium.load(case.export(site / "large").name)
+    for ids, code, cause in ([0, -1], "index", "range"), ([0, 1], "state", "earlier run"):
+        assert_failure(chromium.evaluate(f"failure(model.run({{x: {ids}}}))"), code, cause)
+    chromium.evaluate("model.reset()")
+    assert_matches(chromium.run(case.calls[0]), case.expected()[0], "large")
+
+
+def test_a_costly_run_takes_several_submits(chromium, exported, site):
+    def inflate(plan):
+        for variant in plan["variants"]:
+            for dispatch in variant["dispatches"]:
+                assert dispatch["cost"] > 0
+                dispatch["cost"] = 2**40
+
+    case, path = exported("cnn")
+    (site / "costly").write_bytes(with_document("plan", inflate)(path.read_bytes()))
+    script = """async (inputs) => {
+      const submit = GPUQueue.prototype.submit;
+      let submits = 0;
+      GPUQueue.prototype.submit = function (all) { submits++; submit.call(this, all); };
+      await model.run(decode(inputs)).finally(() => { GPUQueue.prototype.submit = submit; });
+      return submits;
+    }"""
+    for name, is_costly in (path.name, False), ("costly", True):
+        chromium.load(name)
+        assert (chromium.evaluate(script, encode(case.calls[0])) > 1) == is_costly
+        assert_matches(chromium.run(case.calls[1]), case.expected()[1], "cnn")

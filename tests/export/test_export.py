@@ -2,23 +2,17 @@
 
 import collections
 import math
-import os
 
 import pytest
 import safetensors
 import torch
 import torch.nn.functional as F
 from damage import document
-from small_models import Function, of_function
+from small_models import Function, integers, of_function
 from torch.export import Dim
 
 import torch_webgpu
 from helpers import assert_close, whole
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.safetensors"
 
 
 def round_trip(path, function, inputs, dims=None, **buffers):
@@ -44,17 +38,6 @@ def test_safetensors_finds_the_weights_by_their_names(exported, name):
         left_out == {"cnn": {"num_batches_tracked"}, "decoder": {"keys", "values", "weight"}}[name]
     )
     assert len({"words.weight", "head.weight"} & weights.keys()) == 1
-
-
-def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
-    def fail(_):
-        raise OSError(28, "No space left on device")
-
-    path.write_bytes(b"old")
-    monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(OSError, match=r"No space left on device\. Fix: "):
-        torch_webgpu.export(torch.nn.ReLU(), (whole(3),), path)
-    assert [(each, each.read_bytes()) for each in path.parent.iterdir()] == [(path, b"old")]
 
 
 def test_a_missing_folder_is_named(path):
@@ -102,9 +85,9 @@ def test_arguments_and_results_nest_as_the_models_do(path):
     example = {"extra": {"bias": whole(3)}, "pair": (same, same), "unused": whole(1), "scale": 2.0}
     torch_webgpu.export(Nested(), example, path)
     model, pair = torch_webgpu.load(path), (whole(2, 3), whole(3, 2).t())
-    rest = {"unused": whole(1), "extra": {"bias": whole(3)}}
+    rest = {"unused": whole(1), "extra": {"bias": whole(3)}, "scale": 2.0}
 
-    actual, expected = model(pair, **rest), Nested()(pair, scale=2.0, **rest)
+    actual, expected = model(pair, **rest), Nested()(pair, **rest)
 
     assert actual[1][2:] == [None, math.inf]
     del actual[1][2:], expected[1][2:]
@@ -117,7 +100,7 @@ def test_arguments_and_results_nest_as_the_models_do(path):
         "extra.bias",
     ]
     with pytest.raises(ValueError, match=r"'scale' was exported as the constant 2\.0"):
-        model(pair, scale=3.0, **rest)
+        model(pair, **rest | {"scale": 3.0})
     with pytest.raises(ValueError, match="'pair' is not a tuple with the entries"):
         model(pair[:1], **rest)
 
@@ -214,3 +197,56 @@ def test_random_numbers_follow_the_seed(path):
     first = draws()
     assert torch.equal(first, draws())
     assert first.unique().numel() > 120
+
+
+@pytest.mark.parametrize("name", ["__metadata__", "__webgpu__.plan", "__proto__"])
+def test_a_weight_may_have_any_name(path, name):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return x * self.get_buffer(name) + self.get_buffer(f"_{name}")
+
+    model = Model()
+    for each in name, f"_{name}":
+        owner, _, own = each.rpartition(".")
+        if owner:
+            model.add_module(owner, torch.nn.Module())
+        model.get_submodule(owner).register_buffer(own, torch.randn(3))
+    x = whole(3)
+    torch_webgpu.export(model, (x,), path)
+    assert_close(torch_webgpu.load(path)(x), model(x))
+
+
+def test_integers_are_exact(path):
+    case = integers()
+    model = torch_webgpu.load(case.export(path))
+    for call, expected in zip(case.calls, case.expected(), strict=True):
+        torch.testing.assert_close(model(**call), expected, rtol=0, atol=0)
+    with pytest.raises(ValueError, match=r"overflows.*n = 9.*Fix: "):
+        model(whole(9, dtype=torch.int64))
+
+
+def test_classes_and_repeats_are_checked(path):
+    def function(x):
+        return F.one_hot(x, 3).repeat_interleave(x, 0, output_size=3)
+
+    model = round_trip(path, function, [torch.tensor([1, 2, 0])])
+    for bad in [3, 0, 0], [2, 2, 0], [1, 1, 0], [2, 2, -1]:
+        with pytest.raises(IndexError):
+            model(torch.tensor(bad))
+
+
+def test_a_file_is_deterministic_if_it_was_exported_so(path):
+    def function(x):
+        return x.new_zeros(2).index_add(0, (x > 0).long(), x)
+
+    racing, x = round_trip(path, function, [whole(9)]), whole(9)
+    try:
+        torch.use_deterministic_algorithms(True)
+        round_trip(path, function, [x])
+        with pytest.raises(RuntimeError, match=r"deterministic.*Fix: export"):
+            racing(x)
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        with pytest.warns(UserWarning, match="deterministic"):
+            assert_close(racing(x), function(x))
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -15,7 +15,6 @@ READS = {
     "cross_entropy": lambda x, ids: F.cross_entropy(x.t(), ids, reduction="sum").exp(),
     "ignore_index": lambda x, ids: F.nll_loss(x.t(), ids, ignore_index=-1),
     "multi_margin": lambda x, ids: F.multi_margin_loss(x.t(), ids),
-    "one_hot": lambda x, ids: F.one_hot(ids, num_classes=x.shape[0]),
     "bag": lambda x, ids: F.embedding_bag(ids[None], x + 1),
 }
 WRITES = {
@@ -74,3 +73,11 @@ def test_the_offsets_of_bags(has_last):
     for offsets in [0, 2, 5], [1, 2, 4], [-1, 2, 4], [0, -1, 4], [0, 3, 2], [0, 9, 4]:
         with pytest.raises(IndexError):
             compiled(*args, torch.tensor(offsets))
+
+
+def test_the_classes_of_one_hot():
+    compiled = compile_whole(lambda ids: F.one_hot(ids, num_classes=3))
+    check_call(compiled, lambda ids: F.one_hot(ids, 3), torch.tensor([0, 2]))
+    for bad in 3, -1:
+        with pytest.raises(RuntimeError, match="one_hot"):
+            compiled(torch.tensor([0, bad]))

@@ -1,15 +1,14 @@
 """Writes the safetensors container. The crate and the browser's player read it."""
 
 import json
-import os
-import secrets
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
 
 from .._dtypes import DTYPE_NAMES
+from .replacing import replacing
 
 VERSION = 1
 
@@ -27,25 +26,26 @@ def write(path: Path, documents: Mapping[str, bytes], tensors: Mapping[str, torc
     # Wider elements first, which leaves each tensor aligned.
     contents |= sorted(tensors.items(), key=lambda item: -item[1].element_size())
     header = _header(contents)
-    partial = path.with_name(f".{path.name[:64]}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("xb") as file:
+        with replacing(path) as file:
             file.write(len(header).to_bytes(8, "little") + header)
             for tensor in contents.values():
-                file.write(_bytes_of(tensor))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
+                file.write(bytes_of(tensor))
     except OSError as error:
         cause = f"{path} cannot be written: {error.strerror or error}"
-        raise type(error)(f"{cause}. Fix: pass a file's path in a folder with room.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+        fix = "pass the path of a file that you may write, in a folder with room"
+        raise type(error)(f"{cause}. Fix: {fix}.") from error
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """`name`, changed if the format has another use for it."""
+    while name in taken or name == "__metadata__" or name.startswith("__webgpu__."):
+        name = f"_{name}"
+    return name
 
 
 def _header(contents: Mapping[str, torch.Tensor]) -> bytes:
-    checksums = {name: zlib.crc32(_bytes_of(tensor)) for name, tensor in contents.items()}
+    checksums = {name: zlib.crc32(bytes_of(tensor)) for name, tensor in contents.items()}
     metadata = {
         "format": "torch-webgpu",
         "version": str(VERSION),
@@ -61,6 +61,6 @@ def _header(contents: Mapping[str, torch.Tensor]) -> bytes:
     return text + b" " * (-len(text) % 8)
 
 
-def _bytes_of(tensor: torch.Tensor) -> memoryview:
+def bytes_of(tensor: torch.Tensor) -> memoryview:
     flat = tensor.detach().cpu().resolve_neg().contiguous().view(-1)
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data

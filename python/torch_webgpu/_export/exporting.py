@@ -26,7 +26,7 @@ from ..compiler.low_ir import Json
 from ..compiler.passes import Budget
 from . import container, trees
 from .importing import FileImporter, user_inputs
-from .shapes import Shapes, declarations, unsupported
+from .shapes import Shapes, declarations, exact, unsupported
 from .tracing import trace
 
 #: What every WebGPU implementation binds, so that the one Low IR serves them all.
@@ -70,6 +70,12 @@ def export(
         for source, tensor in importer.stored.items()
         if source in buffers
     }
+    weights: dict[str, torch.Tensor] = {}
+    labels: dict[Source, str] = {}
+    for source, tensor in stored.items():
+        if tensor is not None:
+            labels[source] = container.free_name(source.name, weights)
+            weights[labels[source]] = tensor
     manifest = {
         "symbols": symbols,
         "conditions": shapes.conditions(),
@@ -81,12 +87,10 @@ def export(
             _port(name, output.tensor, shapes.size, buffer)
             for (name, output), buffer in zip(outputs.items(), written, strict=True)
         ],
-        "stored": [
-            {"buffer": buffers[source], "tensor": None if tensor is None else source.name}
-            for source, tensor in stored.items()
-        ],
+        "stored": [{"buffer": buffers[source], "tensor": labels.get(source)} for source in stored],
         "scalars": [_scalar(parameter, importer, shapes) for parameter in lowered.scalars],
         "parameters": traced.parameters,
+        "signature": traced.signature,
         "results": results,
     }
     documents = {"manifest": _encoded(manifest), "low_ir": _encoded(low_ir)}
@@ -99,7 +103,6 @@ def export(
             "will refuse those. Fix: give each Dim a smaller max.",
             stacklevel=2,
         )
-    weights = {source.name: tensor for source, tensor in stored.items() if tensor is not None}
     container.write(target, documents, weights)
 
 
@@ -176,7 +179,7 @@ def _scalar(parameter: scalar.Parameter, importer: FileImporter, shapes: Shapes)
             raise unsupported("the size of a tensor by rounding a float") from None
     if isinstance(found, torch.Tensor):
         return "seed"
-    return {"number": [dtype, {"size": shapes.size(found)}]}
+    return {"number": [dtype, exact(shapes.size(found))]}
 
 
 def _encoded(document: Json) -> bytes:

@@ -17,6 +17,7 @@ from ..compiler.high_ir import Source
 from ..compiler.host import HostValue
 from ..compiler.importer import Importer
 from ..compiler.low_ir import Role
+from ..compiler.ops.searching import with_repeats_checked
 from ..compiler.symbols import Symbols
 
 _ON_SIZES = host_steps.CHECKS - private.VALUE_CHECKS
@@ -62,6 +63,12 @@ class FileImporter(Importer):
                 "\n".join(entries) + "\nFix: rewrite those lines with other ops, or move them out "
                 "of the model. A file runs as one GPU program, with no fallback to the CPU."
             )
+
+    def _call(self, node: Node, example: Any) -> Any:
+        result = super()._call(node, example)
+        if node.target is not torch.ops.aten.repeat_interleave.Tensor:
+            return result
+        return with_repeats_checked(result, self.values[node.all_input_nodes[0]])
 
     def _host_value(self, node: Node, example: Any) -> HostValue | None:
         """Tensors are all computed on the GPU, since a loader has no PyTorch."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from .._dtypes import DTYPE_NAMES
 from .._runtime.device import open_device
 from .._runtime.outputs import new_on_host
 from . import trees
+from .signatures import Binder
 
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
@@ -34,12 +36,10 @@ class LoadedModel:
         self._outputs = [(port["name"], _DTYPES[port["dtype"]]) for port in manifest["outputs"]]
         self._is_random = "seed" in manifest["scalars"]
         try:
-            self._parameters, self._results = manifest["parameters"], manifest["results"]
-            # The crate has no use for these two, and so has not checked them.
-            self._defaults = trees.build(
-                self._parameters, {port["name"]: ... for port in manifest["inputs"]}
-            )
-            self._names = list(self._defaults.keys())
+            # The crate has no use for these fields, and so has not checked them.
+            parameters, self._results = manifest["parameters"], manifest["results"]
+            trees.build(parameters, {port["name"]: ... for port in manifest["inputs"]})
+            self._binder = Binder(parameters, manifest.get("signature"))
             trees.build(self._results, dict(self._outputs))
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
             raise ValueError(
@@ -48,10 +48,9 @@ class LoadedModel:
             ) from error
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tensors = {
-            name: _plain(name, tensor)
-            for name, tensor in trees.tensors(self._parameters, self._bind(args, kwargs))
-        }
+        if torch.are_deterministic_algorithms_enabled() and self._native.depends_on_order:
+            _alert_not_deterministic()
+        tensors = {name: _plain(name, t) for name, t in self._binder.tensors(args, kwargs).items()}
         inputs = [
             (n, DTYPE_NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()
         ]
@@ -69,18 +68,16 @@ class LoadedModel:
         """Gives every mutated buffer, such as a KV cache, the contents it was exported with."""
         self._native.reset()
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        given = dict(zip(self._names, args, strict=False))
-        # A constant may be left out.
-        constants = {n: v for n, v in self._defaults.items() if trees.is_constant(v)}
-        bound = constants | given | kwargs
-        problems = [f"The model got {len(args)} inputs"] * (len(args) > len(given))
-        problems += [f"The model has no input named {n!r}" for n in kwargs if n not in self._names]
-        problems += [f"Input {name!r} is given twice" for name in kwargs if name in given]
-        problems += [f"Input {name!r} is missing" for name in self._names if name not in bound]
-        if problems:
-            raise TypeError(f"{problems[0]}. Fix: pass each of {self._names} once.")
-        return bound
+
+def _alert_not_deterministic() -> None:
+    message = (
+        "This file combines floats in no fixed order, so it does not have a deterministic "
+        "implementation, but you set torch.use_deterministic_algorithms(True). "
+        "Fix: export the model again under that setting."
+    )
+    if not torch.is_deterministic_algorithms_warn_only_enabled():
+        raise RuntimeError(message)
+    warnings.warn(message, stacklevel=3)
 
 
 def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:

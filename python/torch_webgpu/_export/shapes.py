@@ -132,10 +132,12 @@ class Shapes:
     def number(self, expression: sympy.Expr) -> Json:
         """A Python number that depends on the sizes."""
         kind = type(expression).__name__
+        if expression.is_Integer:
+            return exact(int(expression))
         if expression.is_Number and expression.is_finite:
             return {"real": float(expression)}
         if expression.is_Symbol or kind in ("FloorDiv", "CleanDiv", "Mod", "PythonMod"):
-            return {"size": self.size(self.symbols.convert(expression))}
+            return exact(self.size(self.symbols.convert(expression)))
         if not (kind in _PAIRS | _ROUNDINGS or kind in ("ToFloat", "OpaqueUnaryFn_sqrt")):
             raise unsupported(self._text(expression))
         parts = list(map(self.number, expression.args))
@@ -150,6 +152,21 @@ class Shapes:
             return f"{self._text(expression.lhs)} {expression.rel_op} {self._text(expression.rhs)}"
         names = {s: sympy.Symbol(name, **s.assumptions0) for s, name in self._names.items()}
         return str(expression.xreplace(names))
+
+
+def exact(size: Json) -> Json:
+    """A size as a number, whose integers may be of any magnitude where a size's may not."""
+    if isinstance(size, int):
+        # JSON is read as float64 in a browser.
+        if abs(size) < 2**53:
+            return {"size": size}
+        high, low = divmod(size, 2**32)
+        return {"add": [{"mul": [exact(high), exact(2**32)]}, exact(low)]}
+    ((kind, parts),) = size.items()
+    if kind == "symbol":
+        return {"size": size}
+    name = "floor_div" if kind == "div" else kind
+    return functools.reduce(lambda left, right: {name: [left, right]}, map(exact, parts))
 
 
 def declarations(tree: Json, wishes: Any) -> Iterator[tuple[str, Any]]:

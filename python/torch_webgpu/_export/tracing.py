@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,10 @@ from torch.export import ExportedProgram
 
 from .._torch_private import exported, storage_identity
 from ..compiler.decompositions import decompositions
-from . import trees
+from ..compiler.one_hot import one_hot
+from . import rehearsal, signatures, state, trees
+
+_UNLIKELY_SEED = 0x7E57_AB1E_5EED
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Trace:
     program: ExportedProgram
     #: The arguments as a dict, in the order of `forward`.
     parameters: trees.Tree
+    #: How a call binds them.
+    signature: dict[str, Any]
     #: The name of each tensor among them, in the graph's order.
     input_names: list[str]
     #: The conditions on sizes under which the model's own code went the way that it did.
@@ -38,25 +43,73 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
         )
     args = (args,) if isinstance(args, torch.Tensor) else args
     positional, keywords = ((), dict(args)) if isinstance(args, Mapping) else (tuple(args), {})
-    named = _by_name(model, positional, keywords)
+    signature = inspect.signature(model.forward)
+    try:
+        named = signatures.by_name(signature.bind(*positional, **keywords))
+    except TypeError as error:
+        raise TypeError(f"args does not fit the model: {error}. Fix: pass {signature}.") from None
     parameters = trees.describe(named, "args", is_root=True)
+    names = [name for name, _ in trees.tensors(parameters, named)]
+    if len(set(names)) < len(names):
+        raise ValueError("Two of the model's inputs get one name. Fix: use keys with no dot.")
     # PyTorch would take a tensor that is passed twice for one input, and trace a view's strides.
-    fresh = {
-        name: tensor.detach().clone(memory_format=torch.contiguous_format)
-        for name, tensor in trees.tensors(parameters, named)
-    }
-    named = _with_named_tuples(trees.build(parameters, fresh), named)
-    call = ((), named) if keywords else (tuple(named.values()), {})
+    inputs = [
+        tensor.detach().clone(memory_format=torch.contiguous_format)
+        for _, tensor in trees.tensors(parameters, named)
+    ]
 
-    with torch.no_grad():
-        with exported.branches_on_sizes() as branches:
-            program = exported.export(model, *call, dynamic_shapes=dynamic_shapes)
-        try:
-            program = program.run_decompositions(exported.composite_rules() | decompositions())
-        except (AssertionError, RuntimeError):
-            _blame_shared_buffers(model)
+    def arguments(tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        plain = trees.build(parameters, dict(zip(names, tensors, strict=True)))
+        given = _with_named_tuples(plain, named)
+        return ((), given) if keywords else (tuple(given.values()), {})
+
+    def reordered(tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        positional, keywords = arguments(tensors)
+        own = {n: _rotated(keywords.pop(n)) for n in signature.parameters if n in keywords}
+        return _rotated(positional), own | _rotated(keywords)
+
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(_UNLIKELY_SEED)
+        with state.watched(model) as changes, exported.branches_on_sizes() as branches:
+            program = exported.export(model, *arguments(inputs), dynamic_shapes=dynamic_shapes)
+        draws = sum(map(rehearsal.is_draw, program.graph.nodes))
+        is_reseeded = torch.initial_seed() != _UNLIKELY_SEED
+        if changes.others and not rehearsal.forgets(model, inputs, arguments, changes.kept, draws):
+            raise state.lost_state(f"changes {', '.join(changes.others[:3])} from call to call")
+        _check_states_are_apart(program, changes.kept)
+        is_ordered = signatures.has_order(signature, parameters) and not rehearsal.means_the_same(
+            model, inputs, arguments, reordered, changes.kept
+        )
+        program = _decomposed(program)
+    if is_reseeded and any(map(rehearsal.is_draw, program.graph.nodes)):
+        raise NotImplementedError(
+            "The model sets the random seed, and a file draws new numbers in each run. "
+            "Fix: draw them once, and keep them in a buffer."
+        )
+    return Trace(program, parameters, signatures.describe(signature, is_ordered), names, branches)
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    if any(str(node.target).startswith("aten.set_.") for node in program.graph.nodes):
+        raise state.lost_state("calls set_ on a tensor")
+    rules = exported.composite_rules() | decompositions()
+    try:
+        return program.run_decompositions(rules | {torch.ops.aten.one_hot.default: one_hot})
+    except RuntimeError as error:
+        if "is mutated in the forward" not in str(error):
             raise
-    return Trace(program, parameters, list(fresh), branches)
+        what = "writes to a tensor that is neither a buffer nor a parameter"
+        raise state.lost_state(what) from error
+
+
+def _rotated(value: Any) -> Any:
+    """With every entry of each dict in another place."""
+    if isinstance(value, dict):
+        items = [(key, _rotated(item)) for key, item in value.items()]
+        return dict(items[1:] + items[:1])
+    if not isinstance(value, tuple | list):
+        return value
+    return _with_items(value, map(_rotated, value))
 
 
 def _with_named_tuples(plain: Any, original: Any) -> Any:
@@ -64,34 +117,26 @@ def _with_named_tuples(plain: Any, original: Any) -> Any:
         return {key: _with_named_tuples(item, original[key]) for key, item in plain.items()}
     if not isinstance(plain, tuple | list):
         return plain
-    items = map(_with_named_tuples, plain, original)
-    return type(original)(*items) if hasattr(original, "_fields") else type(plain)(items)
+    return _with_items(original, map(_with_named_tuples, plain, original))
 
 
-def _blame_shared_buffers(model: torch.nn.Module) -> None:
-    """PyTorch fails with a bare assertion where a mutated buffer overlaps another."""
+def _with_items(like: Any, items: Iterable[Any]) -> Any:
+    if hasattr(like, "_fields"):
+        return type(like)(*items)
+    return list(items) if isinstance(like, list) else tuple(items)
+
+
+def _check_states_are_apart(program: ExportedProgram, written: Collection[str]) -> None:
+    """Each has memory of its own in a file, so no other tensor would see a write to it."""
+    found = {**program.state_dict, **program.constants}
+    nodes = program.graph.find_nodes(op="placeholder")
     owners: dict[int, str] = {}
-    for name, buffer in model.named_buffers():
-        if buffer.numel() and (first := owners.setdefault(storage_identity(buffer), name)) != name:
-            raise NotImplementedError(
-                f"PyTorch cannot trace this model, in which {name} shares its memory with {first}. "
-                "Fix: register a clone of each."
-            )
-
-
-def _by_name(
-    model: torch.nn.Module, positional: tuple[Any, ...], keywords: Mapping[str, Any]
-) -> dict[str, Any]:
-    signature = inspect.signature(model.forward)
-    try:
-        bound = signature.bind(*positional, **keywords)
-    except TypeError as error:
-        raise TypeError(f"args does not fit the model: {error}. Fix: pass {signature}.") from None
-    named: dict[str, Any] = {}
-    for name, value in bound.arguments.items():
-        kind = signature.parameters[name].kind
-        if kind is inspect.Parameter.VAR_POSITIONAL:
-            named |= {f"{name}.{number}": item for number, item in enumerate(value)}
-        else:
-            named |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
-    return named
+    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+        name = spec.target or ""
+        if node.users and isinstance(tensor := found.get(name), torch.Tensor) and tensor.numel():
+            first = owners.setdefault(storage_identity(tensor), name)
+            if first != name and (first in written or name in written):
+                raise NotImplementedError(
+                    f"The model updates {name} or {first}, which shares its memory with the other. "
+                    "Fix: register a clone of each."
+                )

@@ -11,7 +11,10 @@ import sympy
 import torch
 from torch._dynamo.exc import UserError
 from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
+from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn.modules.module import _global_buffer_registration_hooks
 from torch.utils._pytree import tree_unflatten
 from torch.utils._sympy.functions import Max, Min
 
@@ -85,3 +88,31 @@ def branches_on_sizes() -> Iterator[list[sympy.Basic]]:
 
     with mock.patch.object(torch.SymBool, "__bool__", noting):
         yield found
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    return bool(is_fake(tensor))
+
+
+def version(tensor: torch.Tensor) -> int:
+    """It rises with each write in place."""
+    return tensor._version
+
+
+def are_known_equal(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
+    """Whether two lists of sizes are equal in every call. It adds no guard."""
+    pairs = zip(ours, theirs, strict=False)
+    return len(ours) == len(theirs) and all(statically_known_true(a == b) for a, b in pairs)
+
+
+def put(model: torch.nn.Module, name: str, tensor: torch.Tensor) -> None:
+    """Replaces a buffer or a parameter, with none of the checks and hooks of an assignment."""
+    owner, _, own = name.rpartition(".")
+    module = model.get_submodule(owner)
+    holder: Any = module._parameters if own in module._parameters else module._buffers
+    holder[own] = tensor
+
+
+def unnoticed_assignments() -> contextlib.AbstractContextManager[Any]:
+    """Keeps `torch.export` from following assignments to buffers, which it gets wrong for many."""
+    return mock.patch.dict(_global_buffer_registration_hooks, clear=True)

@@ -28,10 +28,12 @@ export class Plan {
     };
     const fits = (number, kernel) => {
       const variant = variants[number];
-      return areFormulas(variant.scratch) && variant.dispatches.every(({ shader, pages, parameters, grid }) => {
+      return areFormulas(variant.scratch) && variant.dispatches.every((dispatch) => {
+        const { shader, pages, parameters, grid, cost, first_row: firstRow } = dispatch;
         const bound = shaders[shader].bindings.filter((kind) => kind === "read" || kind === "write");
         return bound.length === pages.length && pages.every(isPage(kernel, variant))
-          && areFormulas(parameters) && areFormulas(grid) && grid.length === 2;
+          && areFormulas(parameters) && areFormulas(grid) && grid.length === 2
+          && (cost ?? 0) >= 0 && ((firstRow ?? null) === null || isIn(parameters)(firstRow));
       });
     };
     const isPlayable = ({ schedules }) => schedules.at(-1).subgroup_size === 0

@@ -5,6 +5,7 @@ import { ModelError, badInput, ensure, gpuLost } from "./errors.js";
 import { tableOf } from "./formulas.js";
 import { Pool, Storage, inWords } from "./memory.js";
 import { Plan } from "./plan.js";
+import { States } from "./states.js";
 
 const UNIFORM_ALIGNMENT = 256;
 const SCALAR_BYTES = 8 * 1024;
@@ -12,6 +13,11 @@ const SCALAR_BYTES = 8 * 1024;
 const KEPT_SIZES = 32;
 // How much may wait in the queue's own memory during a load.
 const QUEUED_BYTES = 32 << 20;
+// The estimated operations in one submit. A GPU's watchdog ends one that takes a few seconds.
+const SUBMIT_COST = 2 ** 35;
+// For a file that gives no costs.
+const DISPATCH_COST = SUBMIT_COST / 64;
+const MOST_ROWS = 65535;
 const [INDEX_FAULT, DIVISION_FAULT] = [1, 2];
 
 export class Player {
@@ -24,8 +30,7 @@ export class Player {
   #faults;
   // The weights, the states and what the setup kernels leave, by buffer.
   #resident = new Map();
-  // For each state, a copy of its first contents unless they are zeros.
-  #states = new Map();
+  #states;
   #prepared = new Map();
   #staging = [];
   #isSetUp = false;
@@ -39,13 +44,15 @@ export class Player {
     this.#pool = new Pool(gpu, this.#plan.pageBytes);
     const values = tableOf(this.#plan.formulas, this.#leastSizes());
     const keep = (id) => this.#resident.set(id, this.#storage(this.#bytesOf(id, values)));
+    const storedBytes = signature.stored.reduce((all, { buffer }) => all + this.#bytesOf(buffer, values), 0);
+    this.#states = new States(gpu, this.#plan.pageBytes, storedBytes);
     for (const { buffer, tensor } of signature.stored) {
       const [{ role, dtype }, entry] = [this.#buffers[buffer], entries.get(tensor)];
       const bytes = this.#bytesOf(buffer, values);
       const fits = tensor === null ? role === "state" : entry?.dtype === dtype && entry.bytes === bytes;
       ensure(fits, `tensor "${tensor}" does not fit its buffer`);
       keep(buffer);
-      if (role === "state") this.#states.set(buffer, tensor === null ? null : this.#storage(bytes));
+      if (role === "state") this.#states.add(buffer, this.#resident.get(buffer), tensor !== null);
     }
     const later = new Set(this.#plan.kernels.slice(this.#plan.setup).flat());
     const early = this.#plan.kernels.slice(0, this.#plan.setup).flat();
@@ -70,7 +77,7 @@ export class Player {
     for (const name of file.unread()) {
       const id = buffers.get(name);
       await file.read(name, async (block, offset) => {
-        await this.#gpu.guarded(() => (this.#states.get(id) ?? this.#resident.get(id))?.write(block, offset));
+        await this.#gpu.guarded(() => (this.#states.first(id) ?? this.#resident.get(id))?.write(block, offset));
         queued += block.length;
         if (queued < QUEUED_BYTES) return;
         queued = 0;
@@ -85,19 +92,12 @@ export class Player {
   }
 
   reset() {
-    const encoder = this.#gpu.device.createCommandEncoder();
-    for (const [id, first] of this.#states) {
-      const state = this.#resident.get(id);
-      for (const { buffer, done, size } of state.parts(0, inWords(state.bytes))) {
-        if (first) encoder.copyBufferToBuffer(first.page(done / this.#plan.pageBytes), 0, buffer, 0, size);
-        else encoder.clearBuffer(buffer);
-      }
-    }
-    this.#gpu.device.queue.submit([encoder.finish()]);
+    this.#states.reset();
   }
 
   async run({ symbols, scalars, inputs, outputs }) {
     const { device } = this.#gpu;
+    this.#states.check();
     const { steps, storages, bytes } = await this.#preparedFor(symbols);
     for (const { buffer, bytes: contents } of inputs.filter(({ buffer }) => buffer !== null)) {
       ensure(contents.length === bytes[buffer], "an input does not fit its buffer");
@@ -108,24 +108,42 @@ export class Player {
     }
     device.queue.writeBuffer(this.#scalars, 0, scalars);
 
-    const encoder = device.createCommandEncoder();
-    encoder.clearBuffer(this.#faults.page(0));
-    const pass = encoder.beginComputePass();
-    for (const { pipeline, group, grid, isSetup } of steps) {
-      if (isSetup && this.#isSetUp) continue;
-      pass.setPipeline(pipeline);
-      pass.setBindGroup(0, group);
-      pass.dispatchWorkgroups(...grid);
-    }
-    pass.end();
     const wanted = outputs.map(({ buffer }) => [storages.get(buffer), bytes[buffer]]);
-    const [faults, ...contents] = await this.#finish(encoder, [[this.#faults, 4], ...wanted]);
-    raiseFaults(faults[0]);
+    const first = device.createCommandEncoder();
+    first.clearBuffer(this.#faults.page(0));
+    if (steps.some(({ canFault }) => canFault)) this.#states.save(first);
+    const last = this.#dispatch(first, steps.filter(({ isSetup }) => !(isSetup && this.#isSetUp)));
+    const [faults, ...contents] = await this.#finish(last, [[this.#faults, 4], ...wanted]);
+    const fault = faultOf(faults[0]);
+    if (fault) {
+      this.#states.rollBack(fault);
+      throw fault;
+    }
     this.#isSetUp = true;
     return Object.fromEntries(outputs.map(({ name, dtype, shape }, number) => {
       const type = DTYPES.get(dtype);
       return [name, { data: new type.array(contents[number].buffer), shape, dtype: type.name }];
     }));
+  }
+
+  // Submits the steps in batches of bounded cost, but for the last, whose encoder it returns.
+  #dispatch(first, steps) {
+    const { device } = this.#gpu;
+    let [encoder, pass, spent] = [first, first.beginComputePass(), 0];
+    for (const { pipeline, group, grid, cost } of steps) {
+      if (spent > 0 && spent + cost > SUBMIT_COST) {
+        pass.end();
+        device.queue.submit([encoder.finish()]);
+        encoder = device.createCommandEncoder();
+        [pass, spent] = [encoder.beginComputePass(), 0];
+      }
+      pass.setPipeline(pipeline);
+      pass.setBindGroup(0, group);
+      pass.dispatchWorkgroups(...grid);
+      spent += cost;
+    }
+    pass.end();
+    return encoder;
   }
 
   // Submits the work, and downloads so many bytes of each storage.
@@ -178,7 +196,7 @@ export class Player {
     const values = tableOf(this.#plan.formulas, symbols);
     const bytes = this.#buffers.map((_, id) => this.#bytesOf(id, values));
     const { storages, dispatches } = this.#place(variants, values, bytes);
-    const launched = dispatches.filter(({ grid }) => grid.every((formula) => values[formula] > 0));
+    const launched = dispatches.flatMap((dispatch) => burstsOf(dispatch, values));
 
     const { device } = this.#gpu;
     const sizeOf = ({ parameters }) => Math.ceil(4 * parameters.length / UNIFORM_ALIGNMENT) * UNIFORM_ALIGNMENT;
@@ -187,18 +205,19 @@ export class Player {
     let offset = 0;
     const steps = launched.map((dispatch) => {
       const { pipeline, layout, bindings } = pipelines.get(dispatch.shader);
-      words.set(dispatch.parameters.map((formula) => values[formula]), offset / 4);
+      words.set(dispatch.parameters, offset / 4);
       const own = {
         parameters: { buffer: parameters, offset, size: sizeOf(dispatch) },
         scalars: { buffer: this.#scalars },
         faults: { buffer: this.#faults.page(0) },
       };
       offset += sizeOf(dispatch);
+      const pages = [...dispatch.pages];
       const entries = bindings.map((kind, binding) => {
-        return { binding, resource: own[kind] ?? { buffer: dispatch.pages.shift() } };
+        return { binding, resource: own[kind] ?? { buffer: pages.shift() } };
       });
-      const grid = dispatch.grid.map((formula) => values[formula]);
-      return { pipeline, grid, group: device.createBindGroup({ layout, entries }), isSetup: dispatch.isSetup };
+      const group = device.createBindGroup({ layout, entries });
+      return { ...dispatch, pipeline, group, canFault: bindings.includes("faults") };
     });
     device.queue.writeBuffer(parameters, 0, words);
     return { steps, storages, bytes, parameters };
@@ -246,10 +265,24 @@ function checkedBytes(bytes, perElement) {
   return bytes;
 }
 
-function raiseFaults(bits) {
+// A dispatch at one run's sizes: nothing if its grid is empty, and a long one a row at a time.
+function burstsOf(dispatch, values) {
+  const [parameters, [width, height]] = [dispatch.parameters, dispatch.grid].map((all) => all.map((n) => values[n]));
+  if (!(width > 0 && height > 0)) return [];
+  const cost = dispatch.cost === undefined ? DISPATCH_COST : dispatch.cost * width * height;
+  if ((dispatch.first_row ?? null) === null || cost <= SUBMIT_COST) {
+    return [{ ...dispatch, parameters, grid: [width, height], cost }];
+  }
+  ensure(height <= MOST_ROWS, "a grid of its plan is too large");
+  return Array.from({ length: height }, (_, row) => {
+    return { ...dispatch, parameters: parameters.with(dispatch.first_row, row), grid: [width, 1], cost: cost / height };
+  });
+}
+
+function faultOf(bits) {
   if (bits & INDEX_FAULT) {
     const fix = "check the index tensors, such as token ids against the embedding's size";
-    throw new ModelError("index", "An index is out of range for the dimension that it selects from", fix);
+    return new ModelError("index", "An index is out of range for the dimension that it selects from", fix);
   }
-  if (bits & DIVISION_FAULT) throw new ModelError("division", "An integer was divided by zero", "check the divisor");
+  return bits & DIVISION_FAULT ? new ModelError("division", "An integer was divided by zero", "check the divisor") : null;
 }

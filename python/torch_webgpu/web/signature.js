@@ -138,6 +138,12 @@ function elementsOf(port, { data, dtype }) {
   for (const [at, value] of data.entries()) {
     const isNumber = ["number", "bigint", "boolean"].includes(typeof value);
     const isFloat = name.startsWith("float");
+    if (array === BigInt64Array && Number.isInteger(value) && !Number.isSafeInteger(value)) {
+      throw badInput(
+        `Element ${at} of input "${port.name}" is a number past 2^53, which may have been rounded`,
+        "pass it as a BigInt",
+      );
+    }
     if (isNumber && (isFloat || Number.isInteger(Number(value)))) {
       elements[at] = array === BigInt64Array ? BigInt(value) : Number(value);
       // Loose equality compares numbers, BigInts and booleans by value.

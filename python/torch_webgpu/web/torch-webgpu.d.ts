@@ -53,7 +53,7 @@ export class ModelError extends Error {
   private constructor();
   readonly code:
     | "no-webgpu" | "fetch" | "foreign" | "version" | "truncated" | "corrupted"
-    | "input" | "index" | "division" | "gpu" | "disposed";
+    | "input" | "index" | "division" | "state" | "gpu" | "disposed";
 }
 
 /** Streams a file from `torch_webgpu.export` to the GPU. */

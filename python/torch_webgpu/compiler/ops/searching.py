@@ -66,6 +66,19 @@ def repeat_interleave(out: Meta, repeats: Tensor, output_size: Any = None) -> Te
     return out.of(lambda at: bisect(repeats.numel, lambda place: end((place,)) <= position(at[0])))
 
 
+def with_repeats_checked(places: Tensor, repeats: Tensor) -> Tensor:
+    """`repeat_interleave`'s result, where no host checks that the repeats fill it exactly."""
+
+    def repeat(at: Indices) -> Scalar:
+        return scalar.Checked(torch.int32, repeats[at], places.numel + 1).to(torch.int64)
+
+    total = Rows(repeats.shape, 0).reduce("add", repeat)[()]
+    zero = scalar.Checked(torch.int32, total - position(places.numel).to(torch.int64), 1)
+    return high_ir.compute(
+        places.shape, places.dtype, lambda at: places[at] + zero.to(places.dtype)
+    )
+
+
 @lowers(aten.histc.default)
 def histc(out: Meta, x: Tensor, bins: Size = 100, min: Any = 0, max: Any = 0) -> Tensor:
     wide = scalar.widened(x.dtype)

@@ -1,0 +1,132 @@
+"""Watches what a traced call does to a model, since a trace holds only writes to its buffers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .._torch_private import exported, storage_identity
+from .snapshot import Snapshot
+
+_ASSIGNMENTS = frozenset({
+    "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ifloordiv__",
+    "__imod__", "__ipow__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__",
+})  # fmt: skip
+#: They end in an underscore, and change no element.
+_HARMLESS = frozenset({"requires_grad_", "detach_", "share_memory_"})
+
+
+def lost_state(what: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"The model {what}, and a file keeps only its buffers between runs. Fix: hold such state "
+        "in a tensor of fixed shape from register_buffer, and update it in place, as with copy_."
+    )
+
+
+@dataclass
+class Changes:
+    #: The buffers and parameters that the call wrote or assigned. The trace holds those changes.
+    kept: list[str] = field(default_factory=list)
+    #: The paths of whatever else it changed, or may have. The trace does not hold those.
+    others: list[str] = field(default_factory=list)
+
+
+class PlainWrites(TorchFunctionMode):
+    """Turns `.data` into what a trace can follow, and refuses the writes that it cannot."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if getattr(function, "__self__", None) is Tensor.data:
+            if name == "__get__":
+                return args[0].detach()
+            # `x.data += y` assigns what it has just updated in place.
+            if not _is_same_view(*args):
+                raise lost_state("assigns to a tensor's .data")
+            return None
+        is_in_place = name.endswith("_") and not name.endswith("__") and name not in _HARMLESS
+        target = args[0] if args and (is_in_place or name in _ASSIGNMENTS) else kwargs.get("out")
+        if isinstance(target, Tensor) and not exported.is_traced(target):
+            raise lost_state("writes to a tensor that is neither a buffer nor a parameter")
+        return function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def watched(model: torch.nn.Module) -> Iterator[Changes]:
+    """For one trace of `model`, which it leaves as it was."""
+    changes, inside = Changes(), contextlib.ExitStack()
+    calls: list[tuple[Snapshot, dict[str, tuple[Tensor, int]]] | None] = []
+
+    def enter(*_: Any) -> None:
+        if calls:
+            calls.append(None)
+            return
+        held = {name: (each, exported.version(each)) for name, each in registered(model).items()}
+        calls.append((Snapshot(model), held))
+        inside.enter_context(exported.unnoticed_assignments())
+        inside.enter_context(PlainWrites())
+
+    def leave(*_: Any) -> None:
+        if (outermost := calls.pop()) is None:
+            return
+        before, held = outermost
+        inside.close()
+        _write_back(model, {name: tensor for name, (tensor, _) in held.items()})
+        changes.kept = [n for n, (each, was) in held.items() if exported.version(each) != was]
+        changes.others = before.differences(Snapshot(model)) or before.opaque
+        before.restore()
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(Snapshot(model).restore)
+        stack.callback(model.register_forward_pre_hook(enter, prepend=True).remove)
+        stack.callback(model.register_forward_hook(leave).remove)
+        stack.callback(inside.close)
+        yield changes
+
+
+def registered(model: torch.nn.Module) -> dict[str, Tensor]:
+    """The buffers and parameters under all their names."""
+    return {
+        **dict(model.named_parameters(remove_duplicate=False)),
+        **dict(model.named_buffers(remove_duplicate=False)),
+    }
+
+
+def _write_back(model: torch.nn.Module, before: dict[str, Tensor]) -> None:
+    """Turns assigning to a buffer into a write in place, where that means the same."""
+    after = registered(model)
+    if all(after.get(name) is tensor for name, tensor in before.items()):
+        return
+    old_groups, new_groups = _sharing(before), _sharing(after)
+    assigned = {
+        name: new.clone()
+        for name, new in after.items()
+        if (old := before.get(name, new)) is not new
+        and old.dtype == new.dtype
+        and exported.are_known_equal(old.shape, new.shape)
+        and old_groups[name] == new_groups[name]
+    }
+    for name, value in assigned.items():
+        before[name].copy_(value)
+        exported.put(model, name, before[name])
+
+
+def _sharing(tensors: dict[str, Tensor]) -> dict[str, set[str]]:
+    """For each name, those whose tensors lie in the same storage."""
+    groups: dict[int, set[str]] = {}
+    for name, tensor in tensors.items():
+        groups.setdefault(storage_identity(tensor), set()).add(name)
+    return {name: groups[storage_identity(tensor)] for name, tensor in tensors.items()}
+
+
+def _is_same_view(one: Tensor, other: Tensor) -> bool:
+    places = ((*t.shape, *t.stride(), t.storage_offset()) for t in (one, other))
+    is_alike = one.dtype == other.dtype and exported.are_known_equal(*places)
+    return is_alike and storage_identity(one) == storage_identity(other)
