@@ -5,8 +5,8 @@ import os
 import pytest
 import torch
 import torch.nn.functional as F
-
 from dtypes import skip_unless_computed
+
 from helpers import check_exact, each_dtype, run_python
 
 
