@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ... import _torch_private as private
 from .. import ops
 from . import (
@@ -25,6 +27,7 @@ from . import (
     rejection,
     segments,
     transformer,
+    upsampling,
 )
 from .registry import RULES, aten
 
@@ -44,6 +47,7 @@ __all__ = [
     "rejection",
     "segments",
     "transformer",
+    "upsampling",
 ]
 
 #: Beyond those that lead to core ATen.
@@ -82,6 +86,7 @@ _BORROWED = [
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """An op that we lower ourselves stays whole, since its structure is its speed."""
     table = {**private.core_aten_decompositions(), **private.get_decompositions(_BORROWED), **RULES}
+    table[torch.ops.prims.scalar_tensor.default] = aten.scalar_tensor.default
     table = {op: rule for op, rule in table.items() if ops.find(op) is None} | indices.CHECKS
     checks = arguments.CHECKS.items()
     return table | {op: arguments.checked(check, table.get(op)) for op, check in checks}
