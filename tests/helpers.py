@@ -176,6 +176,7 @@ def run_python(*arguments, **environment):
 def succeeds(script, **environment):
     finished = run_python("-c", script, **environment)
     assert finished.returncode == 0, f"exit code {finished.returncode}\n{finished.stderr}"
+    return finished
 
 
 def _layout_mismatch(actual, expected):

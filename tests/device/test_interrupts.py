@@ -1,16 +1,21 @@
-"""Ctrl-C is only ever an exception, though autograd calls the device where one would abort."""
+"""A signal handler may raise, or use the GPU, at any moment.
+
+Autograd calls the device where an exception would abort, and a trace switches modes on and off.
+"""
 
 import _thread
 import functools
 import operator
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from on_device import DEVICE
 
+import torch_webgpu
 from helpers import succeeds
 from torch_webgpu._torch_private.dispatch import _Guard
 
@@ -52,6 +57,88 @@ def test_one_that_comes_while_autograd_asks_waits_for_the_answer():
     assert answers == [torch.autograd.DeviceType.PrivateUse1]
 
 
+@pytest.fixture
+def handle():
+    """Sets the handler of SIGTERM, which is on every platform."""
+    before = signal.getsignal(signal.SIGTERM)
+    yield functools.partial(signal.signal, signal.SIGTERM)
+    signal.signal(signal.SIGTERM, before)
+
+
+def expire(*_):
+    raise TimeoutError
+
+
+def test_any_other_handler_waits_for_the_answer_too(handle):
+    handle(expire)
+    question, answers = _Guard().type_, []
+    with pytest.raises(TimeoutError):
+        signal.raise_signal(signal.SIGTERM)
+        answers.append(question())
+        del question
+        signal.getsignal(signal.SIGTERM)
+    assert answers
+    assert signal.getsignal(signal.SIGTERM) is expire
+
+
+def test_a_handler_that_is_set_during_backward_stays(handle):
+    handle(print)
+    x = torch.ones(2, device=DEVICE, requires_grad=True)
+    x.register_hook(lambda _: handle(expire) and None)
+    (x * 2).sum().backward()
+    assert signal.getsignal(signal.SIGTERM) is expire
+
+
+@pytest.mark.parametrize("exponent", range(6))
+def test_one_that_comes_as_a_first_op_leaves_a_mode(exponent):
+    x, exits = torch.tensor([1.0, 2.0]), []
+
+    def press(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "__exit__":
+            exits.append(frame.f_code)
+            if len(exits) == 2**exponent:
+                signal.raise_signal(signal.SIGINT)
+
+    y, power = x.to(DEVICE), 1.37 + exponent
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(press)
+        try:
+            (y**power).cpu()
+        finally:
+            sys.setprofile(None)
+    assert (x + 1).tolist() == [2, 3]
+    assert torch.is_grad_enabled()
+    torch.testing.assert_close((y**power).cpu(), x**power)
+
+
+def long_work():
+    """A tensor of ones that takes a good part of a second, and a SIGTERM once it is waited for."""
+    side = 384 if torch_webgpu.adapters()[0]["software"] else 8192
+    x, weight = torch.ones(side, side, device=DEVICE), torch.eye(side, device=DEVICE)
+    (x @ weight).cpu()
+    for _ in range(12):
+        x = x @ weight
+    threading.Timer(0.02, signal.raise_signal, [signal.SIGTERM]).start()
+    return x
+
+
+def test_a_handler_saves_a_checkpoint_while_its_thread_waits(handle, tmp_path):
+    state, path = {"bias": torch.arange(3.0, device=DEVICE)}, tmp_path / "last.pt"
+    handle(lambda *_: torch.save(state, path))
+    assert (long_work().cpu() == 1).all()
+    assert torch.load(path, "cpu")["bias"].tolist() == [0, 1, 2]
+
+
+def test_an_interrupted_download_leaves_its_destination_whole(handle):
+    handle(expire)
+    target = torch.full((8192**2,), 7.0)
+    with pytest.raises(TimeoutError):
+        x = long_work().view(-1)
+        target[: len(x)].copy_(x)
+    assert target[: len(x)].unique().tolist() in ([7], [1])
+    assert (x.cpu() == 1).all()
+
+
 def test_another_thread_leaves_the_handler_alone():
     x = torch.ones(2, device=DEVICE, requires_grad=True)
     with ThreadPoolExecutor(1) as pool:
@@ -67,14 +154,16 @@ def test_a_thousand_at_random_moments():
         """
         import gc, os, signal, subprocess, sys, pytest, torch, torch_webgpu
         torch_webgpu.enable_device()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in signal.SIGINT, signal.SIGALRM, signal.SIGUSR1:
+            signal.signal(number, signal.default_int_handler)
         # A thread could send only when it has the GIL, and so would miss the moments that matter.
         send = f'''if True:
             import os, random, signal, time
             random.seed(0)
             while os.read(0, 1):
                 time.sleep(random.uniform(0, 1e-3))
-                os.kill({os.getpid()}, signal.SIGINT)
+                number = random.choice([signal.SIGINT, signal.SIGALRM, signal.SIGUSR1])
+                os.kill({os.getpid()}, number)
         '''
         sender = subprocess.Popen([sys.executable, "-c", send], stdin=subprocess.PIPE, bufsize=0)
         x = torch.ones(4, 2, device="webgpu", requires_grad=True)

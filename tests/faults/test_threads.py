@@ -69,13 +69,7 @@ def test_ctrl_c_ends_a_long_call_and_the_next_one_works():
                 pass
             signal.raise_signal(signal.SIGINT)
 
-        def handle(*details):
-            with pytest.raises(RuntimeError, match="signal handler.*Fix:"):
-                torch_webgpu._native.synchronize()
-            raise KeyboardInterrupt
-
-        # Only a handler that runs inside the call finds the GPU busy.
-        signal.signal(signal.SIGINT, handle)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         before = torch_webgpu.stats()
         threading.Thread(target=interrupt).start()
         with pytest.raises(KeyboardInterrupt):

@@ -142,7 +142,8 @@ def _run_backward(*args: Any, **kwargs: Any) -> Any:
     _hook_error.set(None)
     try:
         with torch.autograd.set_multithreading_enabled(False):
-            return _engine_run_backward(*args, **kwargs)
+            # The guard is asked many times a node, and each time holds the signal handlers.
+            return _native.with_stand_ins(_engine_run_backward, *args, **kwargs)
     except (SystemError, RuntimeError):
         taken = _hook_error.get()
         if taken is None:
@@ -161,12 +162,3 @@ def print_from_cpu(is_ours: Callable[[torch.Tensor], bool]) -> None:
         return show(tensor.detach().cpu() if is_real else tensor, indent)
 
     printing._tensor_str = show_from_cpu
-
-
-def replace_factory(name: str, replacement: Callable[..., Any]) -> None:
-    """Puts it in the place of `torch.<name>`, which several tables know by its identity."""
-    from torch.utils._device import _device_constructors
-
-    _device_constructors()
-    torch.jit._builtins._register_builtin(replacement, f"aten::{name}")
-    setattr(torch, name, replacement)

@@ -1,13 +1,17 @@
 //! A loaded model: its weights and states on the GPU, and its program planned for that adapter.
 
+mod journal;
+
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Seek};
 use std::path::Path;
+use std::sync::Mutex;
 
 use super::{Archive, Description, Error, Manifest, Scalar, resize};
 use crate::ir::{DType, Role};
-use crate::runtime::{Argument, Call, Executable, Runtime, Storage};
+use crate::runtime::{Argument, Call, Executable, Runtime, Storage, lock};
+use journal::Journal;
 
 /// Elements are little-endian, in row-major order.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +38,8 @@ pub struct Model {
     storages: Vec<Storage>,
     /// The first contents of each state, by its place among those. Empty stands for zeros.
     states: Vec<(usize, Vec<u8>)>,
+    /// It has one if a run that changes a state can fault.
+    journal: Option<Mutex<Journal>>,
 }
 
 impl Model {
@@ -46,7 +52,8 @@ impl Model {
         runtime: &mut Runtime,
         mut archive: Archive<impl Read + Seek>,
     ) -> Result<Self, Error> {
-        let executable = Executable::decode(&archive.low_ir)?;
+        let mut executable = Executable::decode(&archive.low_ir)?;
+        executable.is_isolated = true;
         let (mut storages, mut states) = (Vec::new(), Vec::new());
         for number in 0..archive.manifest.stored.len() {
             let buffer = archive.manifest.stored[number].buffer;
@@ -61,15 +68,24 @@ impl Model {
             storages.push(storage);
             states.extend(is_state.then_some((number, first)));
         }
-        Ok(Self { manifest: archive.manifest, executable, storages, states })
+        let written = states.iter().map(|(number, _)| &storages[*number]);
+        let needs_journal = !states.is_empty() && executable.can_fault();
+        let journal =
+            needs_journal.then(|| Journal::new(runtime, written)).transpose()?.map(Mutex::new);
+        Ok(Self { manifest: archive.manifest, executable, storages, states, journal })
     }
 
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
     }
 
+    pub fn executable(&self) -> &Executable {
+        &self.executable
+    }
+
     /// Gives every state, such as a KV cache, the contents that it was exported with.
     pub fn reset(&self, runtime: &mut Runtime) -> Result<(), Error> {
+        self.journal.iter().for_each(|journal| lock(journal).forget());
         for (number, first) in &self.states {
             match first.as_slice() {
                 [] => runtime.clear(&self.storages[*number])?,
@@ -80,14 +96,18 @@ impl Model {
     }
 
     pub fn run(&self, runtime: &mut Runtime, inputs: &[Input]) -> Result<Vec<Output>, Error> {
+        let mut outputs = self.new_outputs(inputs)?;
+        self.run_into(runtime, inputs, targets(&mut outputs), RandomState::new().hash_one(0))?;
+        Ok(outputs)
+    }
+
+    fn new_outputs(&self, inputs: &[Input]) -> Result<Vec<Output>, Error> {
         let mut outputs = Vec::new();
         for (port, shape) in self.manifest.outputs.iter().zip(self.output_shapes(inputs)?) {
             let mut bytes = Vec::new();
             resize(&mut bytes, elements(&shape) * port.dtype.bytes())?;
             outputs.push(Output { name: port.name.clone(), dtype: port.dtype, shape, bytes });
         }
-        let targets = outputs.iter_mut().map(|output| output.bytes.as_mut_slice()).collect();
-        self.run_into(runtime, inputs, targets, RandomState::new().hash_one(0))?;
         Ok(outputs)
     }
 
@@ -96,7 +116,27 @@ impl Model {
     }
 
     /// As [`Self::run`], into the caller's memory. `seed` sets the model's random numbers.
+    /// A run that faults leaves the states as they were.
     pub fn run_into(
+        &self,
+        runtime: &mut Runtime,
+        inputs: &[Input],
+        outputs: Vec<&mut [u8]>,
+        seed: u64,
+    ) -> Result<(), Error> {
+        let Some(mut journal) = self.journal.as_ref().map(lock) else {
+            return self.run_once(runtime, inputs, outputs, seed);
+        };
+        self.bind(inputs)?;
+        let states: Vec<_> =
+            self.states.iter().map(|(number, _)| &self.storages[*number]).collect();
+        journal.begin(runtime, &states, |runtime, inputs, seed| {
+            self.run_once(runtime, inputs, targets(&mut self.new_outputs(inputs)?), seed)
+        })?;
+        self.run_once(runtime, inputs, outputs, seed).map(|()| journal.commit(inputs, seed))
+    }
+
+    fn run_once(
         &self,
         runtime: &mut Runtime,
         inputs: &[Input],
@@ -126,7 +166,7 @@ impl Model {
         let scalars: Vec<u64> = (0..).zip(&manifest.scalars).map(bits).collect();
         runtime.run(&self.executable, Call { symbols: &symbols, scalars: &scalars, arguments })?;
         // With nothing to download a run does not wait, and a fault would blame the next.
-        if manifest.outputs.is_empty() {
+        if manifest.outputs.iter().all(|port| port.buffer.is_none()) {
             runtime.synchronize()?;
         }
         Ok(())
@@ -147,6 +187,10 @@ impl Model {
         }
         Ok(symbols)
     }
+}
+
+fn targets(outputs: &mut [Output]) -> Vec<&mut [u8]> {
+    outputs.iter_mut().map(|output| output.bytes.as_mut_slice()).collect()
 }
 
 fn elements(shape: &[u64]) -> u64 {

@@ -11,6 +11,8 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PySet, PyTuple};
 
 use super::dlpack::Exchange;
 use super::program::Program;
+use super::session::is_deterministic;
+use super::signals::without_signals;
 use super::tensors::{self, Allocator};
 use super::with_runtime;
 use crate::runtime::{Argument, Call, lock};
@@ -64,7 +66,7 @@ impl CallCache {
         let leaves = PyList::empty(py);
         let mut key = Key { cache: self, numbers: Vec::with_capacity(64), is_whole: true };
         key.add_object(&DEFAULT_DTYPE.import(py, "torch", "get_default_dtype")?.call0()?)?;
-        key.numbers.push(args.len() as i64);
+        key.numbers.extend([is_deterministic(py)?.into(), args.len() as i64]);
         for (position, value) in args.iter().enumerate() {
             key.add_argument(position.into_pyobject(py)?.as_any(), value, &leaves)?;
         }
@@ -80,7 +82,8 @@ impl CallCache {
                 return Ok(result);
             }
         }
-        let runner = self.resolve.bind(py).call(args, kwargs)?;
+        // An exception in the middle of a trace would leave PyTorch's modes switched on.
+        let runner = without_signals(self.resolve.bind(py), args, kwargs)?;
         if key.is_whole {
             self.remember(key.numbers, &runner);
         }

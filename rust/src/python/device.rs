@@ -4,7 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::program::start;
-use super::session::Owned;
+use super::session::{Owned, wait_for, waiting};
 use super::{tensors, with_runtime};
 use crate::runtime::{self, Runtime};
 
@@ -30,12 +30,12 @@ pub fn read(py: Python, source: u64, target: usize, nbytes: usize) -> PyResult<(
     let storage = storage_at(source)?;
     // SAFETY: see the contract of [`super::program`].
     let bytes = unsafe { std::slice::from_raw_parts_mut(start(target, nbytes), nbytes) };
-    with_runtime(py, |runtime| runtime.read(&storage, bytes))
+    waiting(py, |runtime, patience| runtime.read(&storage, bytes, patience))
 }
 
 #[pyfunction]
 pub fn synchronize(py: Python) -> PyResult<()> {
-    with_runtime(py, Runtime::synchronize)
+    waiting(py, |runtime, patience| runtime.read_all(Vec::new(), patience))
 }
 
 #[pyfunction]
@@ -52,10 +52,24 @@ pub fn lose_device(py: Python) -> PyResult<()> {
     })
 }
 
+/// Drops the work that is not yet submitted, as a driver might without a word. For tests.
+#[pyfunction]
+pub fn lose_submit(py: Python) -> PyResult<()> {
+    with_runtime(py, |runtime| {
+        runtime.lose_submit();
+        Ok(())
+    })
+}
+
 /// The pooled bytes in use, and the most since the last `reset`.
 #[pyfunction]
 pub fn memory_in_use(py: Python, reset: bool) -> PyResult<(u64, u64)> {
     with_runtime(py, |runtime| Ok(runtime.memory_in_use(reset)))
+}
+
+#[pyfunction]
+pub fn total_memory(py: Python) -> PyResult<Option<u64>> {
+    with_runtime(py, |runtime| Ok(runtime.total_memory()))
 }
 
 #[pyfunction]
@@ -74,10 +88,13 @@ impl Event {
     }
 
     fn has_passed(&self, py: Python, wait: bool) -> PyResult<bool> {
-        with_runtime(py, |runtime| runtime.has_passed(&self.0, wait))
+        if wait {
+            return wait_for(py, &self.0).map(|()| true);
+        }
+        with_runtime(py, |runtime| runtime.has_passed(&self.0))
     }
 
     fn seconds_until(&self, py: Python, end: &Self) -> PyResult<f64> {
-        with_runtime(py, |runtime| runtime.seconds_between(&self.0, &end.0))
+        waiting(py, |runtime, patience| runtime.seconds_between([&self.0, &end.0], patience))
     }
 }

@@ -1,9 +1,9 @@
 //! Turns errors, and panics, into Python exceptions.
 
-use pyo3::exceptions::{PyIndexError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyKeyboardInterrupt, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::runtime::{Error, without_panics};
+use crate::runtime::{Error, Fault, without_panics};
 
 pyo3::import_exception!(torch, OutOfMemoryError);
 pyo3::create_exception!(torch_webgpu._native, DeviceLost, PyRuntimeError);
@@ -13,7 +13,8 @@ pub fn guarded<T: Send>(py: Python, work: impl FnOnce() -> Result<T, Error> + Se
     py.detach(|| without_panics(work)).map_err(|error| {
         let message = error.to_string();
         match error {
-            Error::IndexOutOfRange => PyIndexError::new_err(message),
+            Error::IndexOutOfRange | Error::Spoiled(Fault::Index) => PyIndexError::new_err(message),
+            Error::Interrupted => PyKeyboardInterrupt::new_err(()),
             Error::OutOfMemory { .. } => OutOfMemoryError::new_err(message),
             Error::Lost => DeviceLost::new_err(message),
             Error::Program(_) | Error::Setting { .. } | Error::Arguments(_) => {

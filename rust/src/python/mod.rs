@@ -2,12 +2,13 @@
 
 mod calls;
 mod device;
+mod digest;
 mod dlpack;
 mod errors;
 mod model;
 mod program;
 mod session;
-mod settle;
+mod signals;
 mod tensors;
 
 use std::collections::HashMap;
@@ -111,14 +112,18 @@ fn translate_new_shaders(py: Python, folder: Option<PathBuf>) -> PyResult<usize>
     })
 }
 
-#[pymodule]
+// Reading tensors through DLPack relies on the GIL.
+#[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
     use super::calls::{CallCache, Launch};
     #[pymodule_export]
     use super::device::{
-        Event, empty_cache, has_timestamps, lose_device, memory_in_use, read, synchronize, write,
+        Event, empty_cache, has_timestamps, lose_device, lose_submit, memory_in_use, read,
+        synchronize, total_memory, write,
     };
+    #[pymodule_export]
+    use super::digest::digest;
     #[pymodule_export]
     use super::errors::DeviceLost;
     #[pymodule_export]
@@ -126,7 +131,7 @@ mod _native {
     #[pymodule_export]
     use super::program::{Program, Storage, allocate, upload};
     #[pymodule_export]
-    use super::settle::settle;
+    use super::signals::{settle, with_stand_ins, without_signals};
     #[pymodule_export]
     use super::tensors::{Allocator, Layouts};
     #[pymodule_export]

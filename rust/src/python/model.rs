@@ -7,7 +7,7 @@ use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyValueError};
 use pyo3::prelude::*;
 
 use super::program::start;
-use super::session::Owned;
+use super::session::{Owned, is_deterministic};
 use super::{errors, with_runtime};
 use crate::codegen::Capabilities;
 use crate::export::{self, Archive, Error, Input, Manifest, browser};
@@ -23,6 +23,9 @@ pub struct Model {
     /// The manifest's JSON.
     #[pyo3(get)]
     manifest: Vec<u8>,
+    /// Whether the order of threads may show in a result.
+    #[pyo3(get)]
+    depends_on_order: bool,
 }
 
 #[pymethods]
@@ -33,8 +36,9 @@ impl Model {
         let open = || Archive::open(File::open(&path)?);
         let archive = raised(errors::guarded(py, || Ok(open()))?)?;
         let manifest = archive.manifest_text.clone();
+        let depends_on_order = archive.program.depends_on_order();
         let model = with_runtime(py, |runtime| split(export::Model::new(runtime, archive)))?;
-        Ok(Self { model: raised(model)?.into(), manifest })
+        Ok(Self { model: raised(model)?.into(), manifest, depends_on_order })
     }
 
     fn output_shapes(&self, inputs: Vec<Given>) -> PyResult<Vec<Vec<u64>>> {
@@ -49,6 +53,7 @@ impl Model {
         seed: u64,
     ) -> PyResult<()> {
         let inputs = borrowed(&inputs)?;
+        self.model.executable().set_deterministic(is_deterministic(py)?);
         // SAFETY: the caller keeps each output alive, and they are fresh, so none overlaps.
         let target = |(at, len)| unsafe { std::slice::from_raw_parts_mut(start(at, len), len) };
         let outputs = outputs.into_iter().map(target).collect();

@@ -10,7 +10,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
-use super::session::Owned;
+use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, tensors, with_runtime};
 use crate::codegen::Overrides;
 use crate::ir::Role;
@@ -69,6 +69,7 @@ impl Program {
         if tune_thoroughly {
             executable.effort = Effort::Thorough;
         }
+        executable.set_deterministic(is_deterministic(py)?);
         Ok(Self(executable.into()))
     }
 
@@ -83,9 +84,13 @@ impl Program {
         scalars: Vec<u64>,
         buffers: Vec<Buffer>,
     ) -> PyResult<()> {
-        let call =
+        let mut call =
             Call { symbols: &symbols, scalars: &scalars, arguments: self.arguments(&buffers) };
-        with_runtime(py, |runtime| runtime.run(&self.0, call))
+        let mut started = None;
+        waiting(py, |runtime, patience| {
+            let leases = started.take().map_or_else(|| runtime.start(&self.0, &call), Ok)?;
+            runtime.download(started.insert(leases), &mut call, patience)
+        })
     }
 
     /// Like `run`, and returns a row for each dispatch.

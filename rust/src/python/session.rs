@@ -1,7 +1,9 @@
-//! The process's one runtime: opening it, replacing it once its device is lost, and keeping out
-//! forked children and signal handlers.
+//! The process's one runtime: opening it, replacing it once its device is lost, waiting for it,
+//! and keeping out forked children.
+//!
+//! No Python runs while it is locked, so a signal handler or a finalizer may use it too.
 
-use std::cell::{Cell, RefCell};
+use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Mutex;
@@ -9,19 +11,14 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
-use super::errors;
-use crate::runtime::{Error, Runtime, Settings, lock, without_panics};
+use super::{errors, signals};
+use crate::runtime::{Error, Event, Patience, Runtime, Settings, lock, without_panics};
 
 static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
 /// The process that has loaded a driver, or zero.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-
-thread_local! {
-    static IS_HANDLING_SIGNALS: Cell<bool> = const { Cell::new(false) };
-    /// What a signal handler raised while this thread waited for the GPU.
-    static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
-}
 
 pub fn is_forked() -> bool {
     ![0, std::process::id()].contains(&OWNER.load(Relaxed))
@@ -39,18 +36,12 @@ pub fn with_driver<T: Send>(
              DataLoader(..., multiprocessing_context=\"spawn\").",
         ));
     }
-    if IS_HANDLING_SIGNALS.get() {
-        return Err(PyRuntimeError::new_err(
-            "A signal handler used the GPU while its thread was waiting for it. \
-             Fix: set a flag in the handler, and do the work after the call.",
-        ));
-    }
     if OWNER.load(Relaxed) == 0 {
         OWNER.store(std::process::id(), Relaxed);
         // SAFETY: the thread holds the GIL, and the function uses nothing of Python.
         unsafe { pyo3::ffi::Py_AtExit(Some(before_exit)) };
     }
-    errors::guarded(py, work).map_err(|error| RAISED.take().unwrap_or(error))
+    errors::guarded(py, work)
 }
 
 /// Runs `work` on the runtime, which it opens if need be.
@@ -65,7 +56,7 @@ pub fn with_runtime<T: Send>(
             None => {
                 let settings = Settings::from_environment()?;
                 slot.insert(Runtime::open(&Settings {
-                    is_interrupted: Some(signalled),
+                    is_interrupted: Some(signals::take_ctrl_c),
                     ..settings
                 })?)
             }
@@ -81,12 +72,46 @@ pub fn with_runtime<T: Send>(
     })
 }
 
+/// As [`with_runtime`], for `work` that waits. If that takes long, signal handlers run meanwhile,
+/// and `work` is called again once the GPU has caught up.
+pub fn waiting<T: Send>(
+    py: Python,
+    mut work: impl FnMut(&mut Runtime, Patience) -> Result<T, Error> + Send,
+) -> PyResult<T> {
+    let first = with_runtime(py, |runtime| match work(runtime, Patience::Brief) {
+        Err(Error::Busy) => runtime.record(false).map(Err),
+        result => result.map(Ok),
+    });
+    first?.or_else(|event| {
+        wait_for(py, &event)?;
+        with_runtime(py, |runtime| work(runtime, Patience::UntilInterrupted))
+    })
+}
+
+pub fn wait_for(py: Python, event: &Event) -> PyResult<()> {
+    let has_passed = |runtime: &mut Runtime| match runtime.wait_for(event, Patience::Brief) {
+        Err(Error::Busy) => Ok(false),
+        result => result.map(|()| true),
+    };
+    while !with_runtime(py, has_passed)? {
+        py.check_signals()?;
+    }
+    Ok(())
+}
+
 /// The driver is about to be unloaded, so no thread of ours may still be inside it.
 extern "C" fn before_exit() {
     if !is_forked()
-        && let Ok(slot) = RUNTIME.try_lock()
+        && let Ok(mut slot) = RUNTIME.try_lock()
+        && let Some(runtime) = &mut *slot
     {
-        slot.iter().for_each(Runtime::finish_submitting);
+        for fault in without_panics(|| Ok(runtime.unreported_faults())).unwrap_or_default() {
+            drop(writeln!(
+                std::io::stderr(),
+                "torch-webgpu: work that nothing waited for failed. {fault}"
+            ));
+        }
+        runtime.finish_submitting();
     }
 }
 
@@ -95,14 +120,9 @@ pub fn take_new_shaders() -> Vec<String> {
     lock(&RUNTIME).as_mut().map(Runtime::take_new_shaders).unwrap_or_default()
 }
 
-/// Runs Python's signal handlers, and says whether one raised.
-fn signalled() -> bool {
-    IS_HANDLING_SIGNALS.set(true);
-    let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
-    IS_HANDLING_SIGNALS.set(false);
-    let has_raised = raised.is_some();
-    RAISED.set(raised);
-    has_raised
+pub fn is_deterministic(py: Python) -> PyResult<bool> {
+    static ASK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    ASK.import(py, "torch", "are_deterministic_algorithms_enabled")?.call0()?.is_truthy()
 }
 
 /// Something of the driver's. A forked child leaks it, since freeing it there could free the parent's.

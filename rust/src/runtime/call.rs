@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::adapter::MOST_BINDINGS;
+use super::effects::{Doubts, overwrites};
 use super::executable::{Ready, Sizes, Step};
+use super::faults::{Contents, IGNORED_WORD};
 use super::gpu::lock;
 use super::memory::Place;
 use super::pool::Pool;
 use super::queue::SCALAR_BYTES;
-use super::transfer::Download;
-use super::{Error, Executable, Runtime, STATS, Storage};
+use super::{Error, Executable, Patience, Runtime, STATS, Storage};
 use crate::codegen::Binding;
 use crate::ir::Program;
 
@@ -35,12 +36,12 @@ pub struct Call<'a> {
 }
 
 /// The pooled memory of one call.
-pub(super) struct Leases {
+pub struct Leases {
     /// For each argument that is not resident.
     arguments: Vec<Option<Storage>>,
     workspace: Vec<Storage>,
     /// The steps that the call did not run, since the setup's results held.
-    pub skipped: usize,
+    pub(super) skipped: usize,
 }
 
 impl Leases {
@@ -57,7 +58,7 @@ impl Leases {
         })
     }
 
-    pub fn storages<'a>(&'a self, call: &Call<'a>, setup: &'a [Storage]) -> Storages<'a> {
+    pub(super) fn storages<'a>(&'a self, call: &Call<'a>, setup: &'a [Storage]) -> Storages<'a> {
         let arguments = call.arguments.iter().zip(&self.arguments).map(|pair| match pair {
             (Argument::Resident(storage, _), _) => *storage,
             (_, leased) => leased.as_ref().expect("every host argument has a lease"),
@@ -86,17 +87,38 @@ impl Storages<'_> {
 impl Runtime {
     /// Queues a program, and waits for it only if it has results to download.
     pub fn run(&mut self, executable: &Executable, mut call: Call) -> Result<(), Error> {
-        let program = &executable.program;
-        executable.with_ready(self, call.sizes(program)?, |runtime, ready| {
-            runtime.run_ready(executable, ready, &mut call).map(drop)
+        let leases = self.start(executable, &call)?;
+        self.download(&leases, &mut call, Patience::UntilInterrupted)
+    }
+
+    /// The first half of [`Runtime::run`], which queues the program.
+    pub fn start(&mut self, executable: &Executable, call: &Call) -> Result<Leases, Error> {
+        executable.with_ready(self, call.sizes(&executable.program)?, |runtime, ready| {
+            runtime.start_ready(executable, ready, call)
         })
     }
 
-    pub(super) fn run_ready(
+    /// The second half, which waits for the results that go to the host, if there are any.
+    pub fn download(
+        &mut self,
+        leases: &Leases,
+        call: &mut Call,
+        patience: Patience,
+    ) -> Result<(), Error> {
+        let pairs =
+            call.arguments.iter_mut().zip(&leases.arguments).filter_map(|pair| match pair {
+                (Argument::Write(bytes), Some(storage)) => Some((storage, &mut **bytes)),
+                _ => None,
+            });
+        let pairs: Vec<_> = pairs.collect();
+        if pairs.is_empty() { Ok(()) } else { self.read_all(pairs, patience) }
+    }
+
+    pub(super) fn start_ready(
         &mut self,
         executable: &Executable,
         ready: &mut Ready,
-        call: &mut Call,
+        call: &Call,
     ) -> Result<Leases, Error> {
         let (program, mut setup) = (&executable.program, lock(&executable.setup));
         check(program, ready, call)?;
@@ -105,45 +127,60 @@ impl Runtime {
                 self.gpu.check_owner(storage.owner)?;
             }
         }
-        let mut leases = self.with_room(|pool| Leases::new(pool, ready, call))?;
-        if self.with_room(|pool| setup.prepare(&call.arguments, &ready.setup_bytes, pool))? {
+        if self.faults.is_full() {
+            self.synchronize()?;
+        }
+        self.faults.report()?;
+        let inherited = self.vet(program, call, &setup.results)?;
+        let private = lock(&executable.private_pool).clone();
+        let mut leases =
+            self.with_room(|pool| Leases::new(private.as_ref().unwrap_or(pool), ready, call))?;
+        let is_set_up =
+            self.with_room(|pool| setup.prepare(&call.arguments, &ready.setup_bytes, pool))?;
+        if is_set_up {
             leases.skipped = ready.steps.partition_point(|step| step.kernel < program.setup);
         }
         let storages = leases.storages(call, &setup.results);
-        let roles = program.arguments().map(|(_, buffer)| buffer.role);
-        for ((argument, storage), role) in call.arguments.iter().zip(&storages.arguments).zip(roles)
-        {
+        let buffers = || program.arguments().zip(call.arguments.iter().zip(&storages.arguments));
+        for ((_, buffer), (argument, storage)) in buffers() {
             match argument {
-                Argument::Read(bytes) => self.write(storage, bytes)?,
-                Argument::Write(bytes) if role.is_filled() => self.write(storage, bytes)?,
-                Argument::Resident(..) if role.is_writable() => storage.note_write(),
+                Argument::Read(bytes) => {
+                    self.transfers.upload(&mut self.queue, storage, 0, bytes)?
+                }
+                Argument::Write(bytes) if buffer.role.is_filled() => {
+                    self.transfers.upload(&mut self.queue, storage, 0, bytes)?;
+                }
                 _ => {}
             }
         }
-
-        self.may_have_faulted |= ready.can_fault;
         let scalars = self.queue.push_scalars(call.scalars)?;
+
+        let earlier = self.faults.latest();
+        let own = ready.can_fault.then(|| self.faults.open());
+        let offsets = [scalars, own.as_ref().map_or(IGNORED_WORD, |check| check.offset)];
+        let changes = if executable.is_lone_scatter { earlier } else { own.clone().or(earlier) };
+        let doubts = Doubts { results: own.or(inherited), changes };
+        let mut patience = Patience::UntilInterrupted;
+        for ((id, buffer), (_, storage)) in buffers().filter(|((_, b), _)| b.role.is_writable()) {
+            doubts.mark(storage, || overwrites(program, id, call.symbols, storage.bytes()));
+            if buffer.role.is_filled() {
+                patience = Patience::Endless;
+            }
+        }
+        for storage in setup.results.iter().filter(|_| !is_set_up) {
+            storage.note_write(Contents::depending_on(doubts.results.as_ref()));
+        }
+
         self.queue.expect(ready.steps.len() - leases.skipped);
         for number in leases.skipped..ready.steps.len() {
             let group = self.bind(ready, number, &storages)?;
             let step = &ready.steps[number];
-            step.encode(self.queue.pass(), &group, scalars);
+            step.encode(self.queue.pass(), &group, offsets);
             self.queue.hold(step.pages.iter().map(|&(at, page)| &storages.at(at).pages[page]));
-            self.queue.count(step.work)?;
+            self.queue.count(step.work, patience)?;
         }
-
         STATS.dispatches.add((ready.steps.len() - leases.skipped) as u64);
         setup.note_queued(&call.arguments);
-
-        let mut downloads = Vec::new();
-        for pair in call.arguments.iter_mut().zip(&leases.arguments) {
-            if let (Argument::Write(bytes), Some(storage)) = pair {
-                downloads.extend(Download::of(storage, bytes, &self.gpu));
-            }
-        }
-        if !downloads.is_empty() {
-            self.finish(downloads)?;
-        }
         Ok(leases)
     }
 
@@ -171,7 +208,7 @@ impl Runtime {
         let resources = bindings.iter().filter_map(|binding| match binding {
             Binding::Parameters => part(&ready.parameters, start, end - start),
             Binding::Scalars => part(&self.queue.scalars, 0, SCALAR_BYTES),
-            Binding::Faults => Some(self.faults.as_entire_binding()),
+            Binding::Faults => part(&self.faults.buffer, 0, 4),
             Binding::Storage { .. } => pages.next().map(|page| page.buffer.as_entire_binding()),
         });
         let entries: Vec<_> = (0..)
@@ -194,15 +231,16 @@ impl Runtime {
 }
 
 impl Step {
-    /// `scalars` is where the call's scalars lie in the queue's ring.
+    /// `offsets` say where the call's scalars and its fault bits lie in their buffers.
     pub(super) fn encode(
         &self,
         pass: &mut wgpu::ComputePass,
         group: &wgpu::BindGroup,
-        scalars: u32,
+        offsets: [u32; 2],
     ) {
         pass.set_pipeline(&self.pipeline.pipeline);
-        pass.set_bind_group(0, group, &[scalars][..usize::from(self.takes_scalars)]);
+        let taken = usize::from(!self.takes_scalars)..1 + usize::from(self.can_fault);
+        pass.set_bind_group(0, group, &offsets[taken]);
         pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::Fault;
 use crate::{codegen, ir};
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +33,13 @@ pub enum Error {
     #[error("ZeroDivisionError: an integer was divided by zero. Fix: check the divisor.")]
     DivisionByZero,
     #[error(
-        "The GPU ran out of memory for {wanted} more bytes, with {held} held{}. \
+        "This tensor holds nothing valid: before it was last written, {0}, and work went on until \
+         that was known. Fix: check the indices or divisors, and create the tensor again or \
+         overwrite all of it, as load_state_dict and zero_ do."
+    )]
+    Spoiled(Fault),
+    #[error(
+        "The GPU ran out of memory. It was asked for {wanted} more bytes, with {held} held{}. \
          Fix: use a smaller batch or model, or free other GPU memory.",
         limit.map_or(String::new(), |bytes| format!(" and TORCH_WEBGPU_MEMORY_LIMIT at {bytes}"))
     )]
@@ -44,8 +51,8 @@ pub enum Error {
     Lost,
     #[error("The wait for the GPU was interrupted. Fix: call again.")]
     Interrupted,
-    #[error("The adapter cannot time dispatches. Fix: profile on one with timestamp queries.")]
-    NoTimestamps,
+    #[error("The GPU is still at work. Fix: wait again.")]
+    Busy,
     #[error(
         "The GPU failed: {0}\nFix: update the driver or try TORCH_WEBGPU_LIMITS=baseline, \
          and report this with the output of `python -m torch_webgpu`."

@@ -2,74 +2,66 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-
-use wgpu::BufferUsages as Usage;
+use std::time::Instant;
 
 use super::submitter::Submission;
-use super::transfer::Download;
-use super::{Error, Runtime};
+use super::{Error, Patience, Runtime};
 
 pub struct Event {
     /// The id of its device.
     owner: u64,
     submission: Submission,
     passed: Arc<AtomicBool>,
-    ticks: Option<wgpu::Buffer>,
+    time: Option<Time>,
+}
+
+enum Time {
+    Gpu(wgpu::Buffer),
+    Host(Instant),
 }
 
 impl Runtime {
-    pub fn has_timestamps(&self) -> bool {
-        self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY)
-    }
-
-    /// Marks the end of the work that is queued now.
+    /// Marks the end of the work that is queued now. To time it by the host's clock, it waits.
     pub fn record(&mut self, timed: bool) -> Result<Event, Error> {
-        let ticks = timed.then(|| self.stamp()).transpose()?;
-        let submission = self.queue.submit()?;
+        let mut time = if timed { self.stamp()?.map(Time::Gpu) } else { None };
+        let submission = self.queue.flush()?;
         let passed = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&passed);
         self.gpu.queue.on_submitted_work_done(move || flag.store(true, Ordering::Release));
-        Ok(Event { owner: self.gpu.id, submission, passed, ticks })
+        if timed && time.is_none() {
+            self.gpu.wait_with(submission.clone(), Patience::UntilInterrupted)?;
+            time = Some(Time::Host(Instant::now()));
+        }
+        Ok(Event { owner: self.gpu.id, submission, passed, time })
     }
 
-    pub fn has_passed(&self, event: &Event, wait: bool) -> Result<bool, Error> {
+    pub fn has_passed(&self, event: &Event) -> Result<bool, Error> {
         self.gpu.check_owner(event.owner)?;
-        if wait {
-            return self.gpu.wait(event.submission.clone()).map(|()| true);
-        }
         self.gpu.device.poll(wgpu::PollType::Poll).map_err(Error::device)?;
         Ok(event.passed.load(Ordering::Acquire))
     }
 
-    /// Waits for both.
-    pub fn seconds_between(&mut self, start: &Event, end: &Event) -> Result<f64, Error> {
-        let mut ticks = [0u64; 2];
-        let pairs = [start, end].into_iter().zip(&mut ticks).map(|(event, ticks)| {
-            self.gpu.check_owner(event.owner)?;
-            let source = event.ticks.as_ref().ok_or(Error::NoTimestamps)?;
-            Ok(Download { source, target: bytemuck::bytes_of_mut(ticks) })
-        });
-        self.finish(pairs.collect::<Result<_, Error>>()?)?;
-        let period = f64::from(self.gpu.queue.get_timestamp_period()) * 1e-9;
-        Ok(ticks[1].wrapping_sub(ticks[0]) as i64 as f64 * period)
+    pub fn wait_for(&self, event: &Event, patience: Patience) -> Result<(), Error> {
+        self.gpu.check_owner(event.owner)?;
+        self.gpu.wait_with(event.submission.clone(), patience)
     }
 
-    fn stamp(&mut self) -> Result<wgpu::Buffer, Error> {
-        if !self.has_timestamps() {
-            return Err(Error::NoTimestamps);
+    /// Waits for both.
+    pub fn seconds_between(
+        &mut self,
+        [start, end]: [&Event; 2],
+        patience: Patience,
+    ) -> Result<f64, Error> {
+        self.gpu.check_owner(start.owner).and(self.gpu.check_owner(end.owner))?;
+        match (&start.time, &end.time) {
+            (Some(Time::Gpu(start)), Some(Time::Gpu(end))) => {
+                let [start, end] = self.ticks([start, end], patience)?;
+                Ok(end.wrapping_sub(start) as i64 as f64 * self.seconds_a_tick())
+            }
+            (Some(Time::Host(start)), Some(Time::Host(end))) => {
+                Ok((*end - *start).as_secs_f64() - (*start - *end).as_secs_f64())
+            }
+            _ => Err(Error::Arguments("an event was recorded without its time".to_owned())),
         }
-        let descriptor =
-            wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 1 };
-        let query_set = &self.gpu.device.create_query_set(&descriptor);
-        let ticks = self.gpu.create_buffer(8, Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
-        let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
-            query_set,
-            beginning_of_pass_write_index: None,
-            end_of_pass_write_index: Some(0),
-        });
-        let encoder = self.queue.encoder();
-        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-        encoder.resolve_query_set(query_set, 0..1, &ticks, 0);
-        Ok(ticks)
     }
 }

@@ -2,16 +2,18 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::gpu::lock;
 use super::memory::{MemoryPlan, Place};
 use super::pipelines::Pipeline;
+use super::pool::Pool;
 use super::queue::UNIFORM_ALIGNMENT;
 use super::setup::Setup;
 use super::tuner::Decisions;
-use super::{Effort, Error, Runtime};
+use super::{Effort, Error, Runtime, effects};
 use crate::codegen::{Binding, Overrides, Plan, Work};
 use crate::ir::Program;
 
@@ -22,6 +24,13 @@ const KEPT_KERNELS: usize = 1024;
 pub struct Executable {
     pub program: Program,
     pub effort: Effort,
+    /// Whether its calls use memory that no other program does. Pooled memory is not cleared, so a
+    /// program that is not trusted could otherwise read what other tensors left there.
+    pub is_isolated: bool,
+    is_deterministic: AtomicBool,
+    /// See [`effects::is_lone_scatter`].
+    pub(super) is_lone_scatter: bool,
+    pub(super) private_pool: Mutex<Option<Arc<Pool>>>,
     ready: Mutex<Kept>,
     decisions: Mutex<Decisions>,
     pub(super) setup: Mutex<Setup>,
@@ -40,8 +49,8 @@ struct Kept {
     /// Each with the time of its last use.
     plans: HashMap<Sizes, (u64, Ready)>,
     clock: u64,
-    /// The id of the device that they are for.
-    owner: u64,
+    /// The id of the device that they are for, and whether they are deterministic.
+    owner: Option<(u64, bool)>,
 }
 
 /// A program at one set of sizes.
@@ -65,6 +74,7 @@ pub(super) struct Step {
     pub parameters: std::ops::Range<u64>,
     pub pages: Vec<(Place, usize)>,
     pub takes_scalars: bool,
+    pub can_fault: bool,
     /// Recent bind groups, by the ids of the pages in them.
     pub groups: HashMap<Vec<u64>, wgpu::BindGroup>,
 }
@@ -74,12 +84,25 @@ impl Executable {
         let program = Program::decode(bytes)?;
         let setup = Mutex::new(Setup::new(&program));
         Ok(Self {
+            is_lone_scatter: effects::is_lone_scatter(&program),
+            is_deterministic: AtomicBool::new(false),
+            is_isolated: false,
+            private_pool: Mutex::default(),
             program,
             effort: Effort::default(),
             ready: Mutex::default(),
             decisions: Mutex::default(),
             setup,
         })
+    }
+
+    pub fn can_fault(&self) -> bool {
+        effects::can_fault(&self.program)
+    }
+
+    /// Keeps to the usual schedules. Tuned ones add in an order that depends on a timing.
+    pub fn set_deterministic(&self, is_deterministic: bool) {
+        self.is_deterministic.store(is_deterministic, Relaxed);
     }
 
     /// Plans, tunes unless schedules are `forced`, and compiles.
@@ -99,7 +122,7 @@ impl Executable {
         let overrides = forced.copied().unwrap_or_default();
         let mut plan = Plan::new(&program, &symbols, runtime.capabilities(), &overrides)?;
         // Every offset would be tuned anew, since each is a parameter of its own.
-        if forced.is_none() && sizes.offsets.is_empty() {
+        if forced.is_none() && sizes.offsets.is_empty() && !self.is_deterministic.load(Relaxed) {
             runtime.tune(
                 &mut plan,
                 (&program, &symbols),
@@ -118,7 +141,9 @@ impl Executable {
         work: impl FnOnce(&mut Runtime, &mut Ready) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let Kept { plans, clock, owner } = &mut *lock(&self.ready);
-        if std::mem::replace(owner, runtime.gpu.id) != runtime.gpu.id {
+        let wanted = (runtime.gpu.id, self.is_deterministic.load(Relaxed));
+        if owner.replace(wanted) != Some(wanted) {
+            *lock(&self.private_pool) = self.is_isolated.then(|| runtime.new_pool());
             plans.clear();
             *lock(&self.setup) = Setup::new(&self.program);
         }
@@ -165,6 +190,7 @@ impl Ready {
                         parameters: parameters.clone(),
                         pages: dispatch.pages.iter().map(place).collect(),
                         takes_scalars: dispatch.shader.bindings.contains(&Binding::Scalars),
+                        can_fault: dispatch.shader.bindings.contains(&Binding::Faults),
                         groups: HashMap::new(),
                     });
                 }

@@ -9,8 +9,20 @@ use crate::codegen::Capabilities;
 
 /// How long a wait polls before it sleeps. Waking up takes a good part of a small model's time.
 pub(super) const SPIN: Duration = Duration::from_millis(10);
-/// How long it then sleeps before it asks whether it was interrupted.
+/// How long it then sleeps before it asks whether to go on.
 const NAP: Duration = Duration::from_millis(50);
+
+/// What may end a wait early.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// Nothing, since giving up would leave something half written.
+    Endless,
+    /// [`Settings::is_interrupted`](super::Settings), with [`Error::Interrupted`].
+    UntilInterrupted,
+    /// A few hundredths of a second, with [`Error::Busy`]. Nothing has changed by then, so the
+    /// caller may do other work with the runtime and then ask again.
+    Brief,
+}
 
 pub(super) struct Gpu {
     /// Tells it from a device that was lost before it.
@@ -77,6 +89,14 @@ impl Gpu {
 
     /// Waits for one submission, or for all of them.
     pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), Error> {
+        self.wait_with(submission_index, Patience::Endless)
+    }
+
+    pub fn wait_with(
+        &self,
+        submission_index: Option<wgpu::SubmissionIndex>,
+        patience: Patience,
+    ) -> Result<(), Error> {
         self.check()?;
         let (started, may_spin) = (Instant::now(), !self.summary.software);
         loop {
@@ -85,13 +105,45 @@ impl Gpu {
             let submission_index = submission_index.clone();
             match self.device.poll(wgpu::PollType::Wait { submission_index, timeout }) {
                 Err(wgpu::PollError::Timeout) if spins => std::hint::spin_loop(),
-                Err(wgpu::PollError::Timeout) if self.is_interrupted.is_some_and(|ask| ask()) => {
-                    return Err(Error::Interrupted);
-                }
-                Err(wgpu::PollError::Timeout) => self.check()?,
+                Err(wgpu::PollError::Timeout) => self.check().and_then(|()| self.bear(patience))?,
                 result => return result.map_err(Error::device).and_then(|_| self.check()),
             }
         }
+    }
+
+    /// Fails if a wait that has gone on for a while must end.
+    pub fn bear(&self, patience: Patience) -> Result<(), Error> {
+        match patience {
+            Patience::Brief => Err(Error::Busy),
+            Patience::UntilInterrupted if self.is_interrupted.is_some_and(|ask| ask()) => {
+                Err(Error::Interrupted)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives the device up, so that all later use of it fails with [`Error::Lost`].
+    pub fn abandon(&self) {
+        self.is_lost.store(true, Relaxed);
+        self.device.destroy();
+    }
+
+    /// wgpu does not say, so Vulkan is asked for its largest heap on the device.
+    pub fn total_memory(&self) -> Option<u64> {
+        #[cfg(any(windows, target_os = "linux"))]
+        {
+            const DEVICE_LOCAL: u32 = 1;
+            // SAFETY: the handles are alive, and are only queried.
+            let memory = unsafe {
+                let device = self.device.as_hal::<wgpu::hal::api::Vulkan>()?;
+                let instance = device.shared_instance().raw_instance();
+                instance.get_physical_device_memory_properties(device.raw_physical_device())
+            };
+            let heaps = memory.memory_heaps_as_slice().iter();
+            heaps.filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0).map(|heap| heap.size).max()
+        }
+        #[cfg(not(any(windows, target_os = "linux")))]
+        None
     }
 
     pub fn create_buffer(

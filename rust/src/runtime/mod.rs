@@ -2,11 +2,16 @@
 
 mod adapter;
 mod call;
+mod clock;
+mod copies;
 mod disk_cache;
+mod effects;
 mod error;
 mod event;
 mod executable;
+mod faults;
 mod gpu;
+mod heartbeat;
 mod memory;
 mod pipelines;
 mod pool;
@@ -21,29 +26,34 @@ mod submitter;
 mod transfer;
 mod tuner;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 pub use adapter::{AdapterSummary, adapters};
-pub use call::{Argument, Call};
+pub use call::{Argument, Call, Leases};
 pub use disk_cache::DiskCache;
 pub use error::Error;
 pub use event::Event;
 pub use executable::Executable;
+pub use faults::Fault;
+pub use gpu::Patience;
 pub use pool::Storage;
 pub use profile::DispatchTime;
 pub use settings::Settings;
 pub use stats::{Counter, STATS};
 pub use tuner::Effort;
 
-use crate::codegen::{BOUNDS_FAULT, Capabilities, DIVISION_FAULT, INDEX_FAULT, Shader};
+use crate::codegen::{Capabilities, Shader};
+use clock::Clock;
+#[cfg(feature = "python")]
+pub(crate) use error::without_panics;
+use faults::Faults;
 use gpu::Gpu;
+pub(crate) use gpu::lock;
 use pipelines::{Pipeline, Pipelines};
 use pool::Pool;
 use queue::Queue;
-use transfer::{Download, Transfers};
-#[cfg(feature = "python")]
-pub(crate) use {error::without_panics, gpu::lock};
+use transfer::Transfers;
 
 /// One device, and all that is kept on it between calls.
 pub struct Runtime {
@@ -53,27 +63,28 @@ pub struct Runtime {
     /// When the program that is being made ready was first asked for.
     waiting_since: Instant,
     pool: Arc<Pool>,
+    /// Those of programs that share no memory with others.
+    private_pools: Vec<Weak<Pool>>,
     pipelines: Pipelines,
     transfers: Transfers,
     queue: Queue,
-    /// What [`Binding::Faults`](crate::codegen::Binding) binds in every dispatch.
-    faults: wgpu::Buffer,
-    /// Whether a dispatch that can set a fault bit was queued since the bits were last read.
-    may_have_faulted: bool,
+    faults: Faults,
+    clock: Option<Clock>,
 }
 
 impl Drop for Runtime {
     fn drop(&mut self) {
         // Storages that outlive it keep the pool alive.
-        self.pool.empty();
+        self.pools().for_each(|pool| pool.empty());
     }
 }
 
 impl Runtime {
     pub fn open(settings: &Settings) -> Result<Self, Error> {
-        use wgpu::BufferUsages as Usage;
         let gpu = Arc::new(adapter::open(settings)?);
-        Ok(Self {
+        let fails_silently = gpu.summary.backend == wgpu::Backend::Metal.to_str()
+            || settings.injects("silent_failures");
+        let mut runtime = Self {
             settings: settings.clone(),
             disk_cache: DiskCache::new(
                 settings.cache_folder.as_deref(),
@@ -83,11 +94,13 @@ impl Runtime {
             pool: Arc::new(Pool::new(Arc::clone(&gpu), settings.memory_limit)),
             pipelines: Pipelines::new(settings.checked),
             transfers: Transfers::new(&gpu)?,
-            queue: Queue::new(Arc::clone(&gpu))?,
-            may_have_faulted: false,
-            faults: gpu.create_buffer(4, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?,
+            queue: Queue::new(Arc::clone(&gpu), fails_silently)?,
+            private_pools: Vec::new(),
+            faults: Faults::new(&gpu)?,
+            clock: None,
             gpu,
-        })
+        };
+        runtime.probe_clock().map(|()| runtime)
     }
 
     pub fn adapter(&self) -> &AdapterSummary {
@@ -101,6 +114,17 @@ impl Runtime {
     /// Room for a result that stays on the GPU. It returns to the pool when dropped.
     pub fn allocate(&mut self, bytes: u64) -> Result<Storage, Error> {
         self.with_room(|pool| pool.lease(bytes))
+    }
+
+    fn new_pool(&mut self) -> Arc<Pool> {
+        let pool = Arc::new(Pool::new(Arc::clone(&self.gpu), self.settings.memory_limit));
+        self.private_pools.retain(|pool| pool.strong_count() > 0);
+        self.private_pools.push(Arc::downgrade(&pool));
+        pool
+    }
+
+    fn pools(&self) -> impl Iterator<Item = Arc<Pool>> {
+        self.private_pools.iter().filter_map(Weak::upgrade).chain([Arc::clone(&self.pool)])
     }
 
     /// Runs `allocate`, and if memory is short, again once all that is idle has been freed.
@@ -126,64 +150,17 @@ impl Runtime {
         self.gpu.device.destroy();
     }
 
-    /// A copy of `bytes` that stays on the GPU, and is freed when dropped.
-    pub fn upload(&mut self, bytes: &[u8]) -> Result<Storage, Error> {
-        let storage = self.zeros(bytes.len() as u64)?;
-        self.write(&storage, bytes)?;
-        Ok(storage)
+    /// Drops the work that is not yet submitted without a word, as a driver might.
+    pub fn lose_submit(&mut self) {
+        self.queue.discard();
     }
 
-    /// Likewise for zeros, which is what a new buffer holds.
-    pub fn zeros(&mut self, bytes: u64) -> Result<Storage, Error> {
-        self.with_room(|pool| pool.dedicated(bytes))
-    }
-
-    /// Queues the zeroing of `storage`.
-    pub fn clear(&mut self, storage: &Storage) -> Result<(), Error> {
-        self.gpu.check_owner(storage.owner)?;
-        storage.note_write();
-        for page in &storage.pages {
-            self.queue.encoder().clear_buffer(&page.buffer, 0, None);
+    /// Waits if need be, and returns the faults that no thread has been told of.
+    pub fn unreported_faults(&mut self) -> Vec<Error> {
+        if self.faults.pending_bytes() > 0 {
+            drop(self.fetch(Vec::new(), Patience::Endless));
         }
-        self.queue.hold(&storage.pages);
-        Ok(())
-    }
-
-    /// Queues a copy of `bytes` into the start of `storage`.
-    pub fn write(&mut self, storage: &Storage, bytes: &[u8]) -> Result<(), Error> {
-        self.write_at(storage, 0, bytes)
-    }
-
-    /// Likewise from the byte `start` on.
-    pub(crate) fn write_at(
-        &mut self,
-        storage: &Storage,
-        start: u64,
-        bytes: &[u8],
-    ) -> Result<(), Error> {
-        self.gpu.check_owner(storage.owner)?;
-        let (len, end) = (bytes.len(), start + bytes.len() as u64);
-        // A copy moves whole words, so it must not start or end inside one that holds other data.
-        let ends_well = end == storage.bytes() || (end < storage.bytes() && end.is_multiple_of(4));
-        if !(start.is_multiple_of(4) && ends_well) {
-            return Err(Error::Arguments(format!("{len} bytes cannot be written there")));
-        }
-        storage.note_write();
-        self.transfers.upload(&mut self.queue, storage, start, bytes)
-    }
-
-    /// Waits, and fills `bytes` from the start of `storage`.
-    pub fn read(&mut self, storage: &Storage, bytes: &mut [u8]) -> Result<(), Error> {
-        self.gpu.check_owner(storage.owner)?;
-        if bytes.len() as u64 > storage.bytes() {
-            return Err(Error::Arguments(format!("{} bytes cannot be read there", bytes.len())));
-        }
-        self.finish(Download::of(storage, bytes, &self.gpu).collect())
-    }
-
-    /// Waits for all queued work, and reports its faults.
-    pub fn synchronize(&mut self) -> Result<(), Error> {
-        self.finish(Vec::new())
+        self.faults.take_unreported()
     }
 
     /// Returns once the runtime's own thread has nothing left to give the driver.
@@ -194,8 +171,13 @@ impl Runtime {
     /// Frees the pool's idle memory.
     pub fn empty_cache(&mut self) -> Result<(), Error> {
         self.queue.submit()?;
-        self.pool.empty();
-        self.gpu.wait(None)
+        self.pools().for_each(|pool| pool.empty());
+        self.gpu.wait_with(None, Patience::UntilInterrupted)
+    }
+
+    /// The size of the GPU's own memory, if its driver tells.
+    pub fn total_memory(&self) -> Option<u64> {
+        self.gpu.total_memory()
     }
 
     /// The pooled bytes in use, and the most since the last `reset`.
@@ -205,28 +187,6 @@ impl Runtime {
 
     fn compile(&mut self, shaders: &[&Shader]) -> Result<Vec<Arc<Pipeline>>, Error> {
         self.pipelines.get((&self.gpu, &self.disk_cache), shaders, self.waiting_since)
-    }
-
-    fn finish(&mut self, downloads: Vec<Download>) -> Result<(), Error> {
-        let mut faults = 0;
-        let flag = self.may_have_faulted.then(|| Download {
-            source: &self.faults,
-            target: bytemuck::bytes_of_mut(&mut faults),
-        });
-        self.transfers.finish(&mut self.queue, flag.into_iter().chain(downloads).collect())?;
-        self.may_have_faulted = false;
-        self.pool.trim();
-        if faults != 0 {
-            self.queue.encoder().clear_buffer(&self.faults, 0, None);
-        }
-        match faults {
-            faults if faults & BOUNDS_FAULT != 0 => {
-                Err(Error::device("a shader went out of bounds"))
-            }
-            faults if faults & INDEX_FAULT != 0 => Err(Error::IndexOutOfRange),
-            faults if faults & DIVISION_FAULT != 0 => Err(Error::DivisionByZero),
-            _ => Ok(()),
-        }
     }
 
     /// The WGSL of the pipelines compiled since this was last called.

@@ -171,7 +171,7 @@ fn entry(number: u32, binding: Binding) -> wgpu::BindGroupLayoutEntry {
         Binding::Faults => wgpu::BufferBindingType::Storage { read_only: false },
         Binding::Storage { writable } => wgpu::BufferBindingType::Storage { read_only: !writable },
     };
-    let has_dynamic_offset = binding == Binding::Scalars;
+    let has_dynamic_offset = matches!(binding, Binding::Scalars | Binding::Faults);
     wgpu::BindGroupLayoutEntry {
         binding: number,
         visibility: wgpu::ShaderStages::COMPUTE,

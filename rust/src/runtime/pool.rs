@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::faults::Contents;
 use super::gpu::{Gpu, lock};
 use super::{Error, STATS};
 
@@ -35,16 +36,18 @@ pub struct Storage {
     pub(super) owner: u64,
     pool: Option<Arc<Pool>>,
     version: AtomicU64,
+    contents: Mutex<Contents>,
 }
 
-fn next_version() -> u64 {
-    static VERSIONS: AtomicU64 = AtomicU64::new(0);
-    VERSIONS.fetch_add(1, Relaxed)
+fn unused_number() -> u64 {
+    static NUMBERS: AtomicU64 = AtomicU64::new(0);
+    NUMBERS.fetch_add(1, Relaxed)
 }
 
 impl Storage {
     fn new(pages: Vec<Arc<Page>>, bytes: u64, gpu: &Gpu, pool: Option<Arc<Pool>>) -> Self {
-        Self { pages, bytes, owner: gpu.id, pool, version: AtomicU64::new(next_version()) }
+        let (version, contents) = (AtomicU64::new(unused_number()), Mutex::default());
+        Self { pages, bytes, owner: gpu.id, pool, version, contents }
     }
 
     /// No other storage has it, and every write changes it.
@@ -52,8 +55,15 @@ impl Storage {
         self.version.load(Relaxed)
     }
 
-    pub(super) fn note_write(&self) {
-        self.version.store(next_version(), Relaxed);
+    pub(super) fn contents(&self) -> Contents {
+        let mut contents = lock(&self.contents);
+        contents.refresh();
+        contents.clone()
+    }
+
+    pub(super) fn note_write(&self, contents: Contents) {
+        self.version.store(unused_number(), Relaxed);
+        *lock(&self.contents) = contents;
     }
 
     pub fn bytes(&self) -> u64 {
@@ -157,8 +167,7 @@ impl Pool {
         let buffer =
             self.gpu.create_buffer(size, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
         STATS.bytes_allocated.add(size);
-        state.clock += 1;
-        Ok(Arc::new(Page { id: state.clock, buffer }))
+        Ok(Arc::new(Page { id: unused_number(), buffer }))
     }
 }
 

@@ -1,18 +1,19 @@
-//! Times each dispatch of a call with GPU timestamps.
+//! Times each dispatch of a call.
 
 use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages as Usage;
 
 use super::call::Storages;
+use super::clock::QUERIES;
 use super::executable::{Ready, Step};
+use super::faults::IGNORED_WORD;
 use super::gpu::lock;
 use super::transfer::Download;
-use super::{Call, Error, Executable, Runtime, Storage};
+use super::{Call, Error, Executable, Patience, Runtime, Storage};
 use crate::codegen::{Overrides, Work};
 
-/// wgpu allows 4,096 queries in a set, and a dispatch takes two.
-const DISPATCHES_A_SET: usize = 2048;
+type Bound<'a> = (&'a Step, &'a wgpu::BindGroup);
 
 #[derive(Clone, Debug)]
 pub struct DispatchTime {
@@ -33,12 +34,11 @@ impl Runtime {
         forced: Option<&Overrides>,
         timing: (Duration, usize),
     ) -> Result<Vec<DispatchTime>, Error> {
-        if !self.has_timestamps() {
-            return Err(Error::NoTimestamps);
-        }
         let program = &executable.program;
         let mut ready = executable.prepare(self, &call.sizes(program)?, forced)?;
-        let leases = self.run_ready(executable, &mut ready, &mut call)?;
+        let leases = self.start_ready(executable, &mut ready, &call)?;
+        self.download(&leases, &mut call, Patience::UntilInterrupted)?;
+        self.synchronize()?;
         ready.steps.drain(..leases.skipped);
         let setup = lock(&executable.setup);
         let mut storages = leases.storages(&call, &setup.results);
@@ -65,11 +65,7 @@ impl Runtime {
 
     fn duplicate(&mut self, storage: &Storage) -> Result<Storage, Error> {
         let copy = self.pool.dedicated(storage.bytes())?;
-        for (from, to) in storage.pages.iter().zip(&copy.pages) {
-            let bytes = from.buffer.size().min(to.buffer.size());
-            self.queue.encoder().copy_buffer_to_buffer(&from.buffer, 0, &to.buffer, 0, bytes);
-            self.queue.hold([from, to]);
-        }
+        self.copy(storage, &copy)?;
         Ok(copy)
     }
 
@@ -82,25 +78,18 @@ impl Runtime {
         scalars: &[u64],
         (warm_up, repeats): (Duration, usize),
     ) -> Result<Vec<f64>, Error> {
-        // Real faults are reported first, since those of a replay mean nothing.
-        self.synchronize()?;
+        self.fetch(Vec::new(), Patience::UntilInterrupted)?;
         let groups = (0..ready.steps.len()).map(|step| self.bind(ready, step, storages));
         let groups = groups.collect::<Result<Vec<_>, _>>()?;
-        let (steps, scalars) = (&ready.steps, self.queue.push_scalars(scalars)?);
+        let (steps, offsets) = (&ready.steps, [self.queue.push_scalars(scalars)?, IGNORED_WORD]);
         let rounds = |times: usize| {
             steps.iter().zip(&groups).cycle().take(steps.len() * times).collect::<Vec<_>>()
         };
-        let mut measure = || {
-            let started = Instant::now();
-            while started.elapsed() < warm_up && !steps.is_empty() {
-                self.time(&rounds(repeats.clamp(1, 4)), scalars)?;
-            }
-            self.time(&rounds(repeats.max(1)), scalars)
-        };
-        let seconds = measure();
-        // Also after Ctrl-C, or a later call would get the blame.
-        self.queue.encoder().clear_buffer(&self.faults, 0, None);
-        let seconds = seconds?;
+        let started = Instant::now();
+        while started.elapsed() < warm_up && !steps.is_empty() {
+            self.time(&rounds(repeats.clamp(1, 4)), offsets)?;
+        }
+        let seconds = self.time(&rounds(repeats.max(1)), offsets)?;
         let median = |number: usize| {
             let mut samples: Vec<f64> =
                 seconds.iter().copied().skip(number).step_by(steps.len()).collect();
@@ -111,18 +100,14 @@ impl Runtime {
     }
 
     /// The seconds that each step takes, run in order in a pass of its own.
-    fn time(
-        &mut self,
-        steps: &[(&Step, &wgpu::BindGroup)],
-        scalars: u32,
-    ) -> Result<Vec<f64>, Error> {
-        let period = f64::from(self.gpu.queue.get_timestamp_period()) * 1e-9;
+    fn time(&mut self, steps: &[Bound], offsets: [u32; 2]) -> Result<Vec<f64>, Error> {
+        let Some(query_set) = &self.clock.as_ref().map(|clock| clock.queries.clone()) else {
+            return steps.iter().map(|step| self.time_on_host(*step, offsets)).collect();
+        };
+        let period = self.seconds_a_tick();
         let mut seconds = Vec::with_capacity(steps.len());
-        for steps in steps.chunks(DISPATCHES_A_SET) {
+        for steps in steps.chunks(QUERIES as usize / 2) {
             let count = 2 * steps.len() as u32;
-            let descriptor =
-                wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
-            let query_set = &self.gpu.device.create_query_set(&descriptor);
             let resolved = self
                 .gpu
                 .create_buffer(8 * u64::from(count), Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
@@ -137,9 +122,9 @@ impl Runtime {
                 step.encode(
                     &mut self.queue.encoder().begin_compute_pass(&descriptor),
                     group,
-                    scalars,
+                    offsets,
                 );
-                cost += step.work.cost();
+                cost += step.work.worst_cost();
                 if cost >= self.gpu.capabilities.longest_work {
                     self.queue.submit()?;
                     cost = 0;
@@ -147,14 +132,22 @@ impl Runtime {
             }
             self.queue.encoder().resolve_query_set(query_set, 0..count, &resolved, 0);
             let mut ticks = vec![[0u64; 2]; steps.len()];
-            self.finish(vec![Download {
-                source: &resolved,
-                target: bytemuck::cast_slice_mut(&mut ticks),
-            }])?;
+            let download =
+                Download { source: &resolved, target: bytemuck::cast_slice_mut(&mut ticks) };
+            self.fetch(vec![download], Patience::UntilInterrupted)?;
             seconds.extend(
                 ticks.iter().map(|[begin, end]| end.saturating_sub(*begin) as f64 * period),
             );
         }
         Ok(seconds)
+    }
+
+    /// Without the GPU's clock, the time includes that of a submit and a wait.
+    fn time_on_host(&mut self, (step, group): Bound, offsets: [u32; 2]) -> Result<f64, Error> {
+        let started = Instant::now();
+        step.encode(self.queue.pass(), group, offsets);
+        self.gpu.wait_with(self.queue.submit()?, Patience::UntilInterrupted)?;
+        self.queue.drained();
+        Ok(started.elapsed().as_secs_f64())
     }
 }

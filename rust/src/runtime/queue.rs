@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use wgpu::BufferUsages as Usage;
 
+use super::heartbeat::Heartbeat;
 use super::pool::Page;
 use super::submitter::{Batch, Submission, Submitter};
-use super::{Error, Gpu};
+use super::{Error, Gpu, Patience};
 use crate::codegen::Work;
 use crate::ir::Program;
 
@@ -14,8 +15,9 @@ use crate::ir::Program;
 /// encodes the rest, and each next one twice as many.
 const FIRST_SUBMIT: usize = 8;
 const LARGEST_SUBMIT: usize = 64;
-/// Likewise for a submit's [`Work::cost`], from each wait on, up to a part of the longest work.
+/// Likewise for a submit's [`Work::cost`], from each wait on.
 const FIRST_COST: u64 = 1 << 31;
+const LARGEST_COST: u64 = 1 << 36;
 /// How many submits the host may be ahead, which bounds the memory that they hold.
 const MOST_IN_FLIGHT: u64 = 32;
 
@@ -34,6 +36,8 @@ pub(super) struct Queue {
     batch_size: usize,
     cost: u64,
     batch_cost: u64,
+    /// The open batch's [`Work::worst_cost`], which stays within a part of the longest work.
+    worst_cost: u64,
     /// What the open batch uses.
     held: Vec<Arc<Page>>,
     pub submitter: Submitter,
@@ -46,14 +50,17 @@ pub(super) struct Queue {
     scalars_sent: usize,
     /// The upload buffer that the open batch reads.
     pub staging: Option<wgpu::Buffer>,
+    /// Where a submit can fail unreported, it beats at the end of every pass and every batch.
+    heartbeat: Option<Heartbeat>,
 }
 
 impl Queue {
-    pub fn new(gpu: Arc<Gpu>) -> Result<Self, Error> {
+    pub fn new(gpu: Arc<Gpu>, fails_silently: bool) -> Result<Self, Error> {
         let ring = SCALAR_RING_BYTES as u64 + SCALAR_BYTES;
         Ok(Self {
             scalars: gpu.create_buffer(ring, Usage::UNIFORM | Usage::COPY_DST)?,
             submitter: Submitter::new(Arc::clone(&gpu)),
+            heartbeat: fails_silently.then(|| Heartbeat::new(&gpu)).transpose()?,
             gpu,
             pass: None,
             encoder: None,
@@ -61,6 +68,7 @@ impl Queue {
             batch_size: LARGEST_SUBMIT,
             cost: 0,
             batch_cost: FIRST_COST,
+            worst_cost: 0,
             held: Vec::new(),
             closed: 0,
             finished: 0,
@@ -71,9 +79,30 @@ impl Queue {
     }
 
     pub fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
-        self.pass = None;
+        self.end_pass();
         self.encoder
             .get_or_insert_with(|| self.gpu.device.create_command_encoder(&Default::default()))
+    }
+
+    fn end_pass(&mut self) {
+        if let (Some(mut pass), Some(heartbeat)) = (self.pass.take(), &mut self.heartbeat) {
+            heartbeat.beat(&mut pass);
+        }
+    }
+
+    /// Queues a copy of the heartbeat's counter to `buffer`, and returns what it should then hold.
+    pub fn fetch_heartbeat(&mut self, buffer: &wgpu::Buffer, offset: u64) -> Option<u32> {
+        let counter = self.heartbeat.as_ref()?.counter.clone();
+        self.pass();
+        self.encoder().copy_buffer_to_buffer(&counter, 0, buffer, offset, 4);
+        self.heartbeat.as_ref().map(|heartbeat| heartbeat.expected)
+    }
+
+    /// Drops the open batch's commands, as a submit that fails does.
+    pub fn discard(&mut self) {
+        self.pass();
+        self.end_pass();
+        self.encoder = None;
     }
 
     pub fn hold<'a>(&mut self, pages: impl IntoIterator<Item = &'a Arc<Page>>) {
@@ -84,7 +113,7 @@ impl Queue {
     pub fn push_scalars(&mut self, scalars: &[u64]) -> Result<u32, Error> {
         let bytes: &[u8] = bytemuck::cast_slice(scalars);
         if self.scalar_bytes.len() + bytes.len() > SCALAR_RING_BYTES {
-            self.hand_over(false)?;
+            self.hand_over(false, Patience::Endless)?;
             self.scalar_bytes.clear();
             self.scalars_sent = 0;
         }
@@ -103,14 +132,15 @@ impl Queue {
     }
 
     /// Counts the dispatch that was just encoded, and submits if the batch is full.
-    pub fn count(&mut self, work: Work) -> Result<(), Error> {
+    pub fn count(&mut self, work: Work, patience: Patience) -> Result<(), Error> {
         (self.dispatches, self.cost) = (self.dispatches + 1, self.cost + work.cost());
-        let most = self.batch_cost.min(self.gpu.capabilities.longest_work / 4);
-        if self.dispatches >= self.batch_size || self.cost >= most {
+        self.worst_cost += work.worst_cost();
+        let is_long = self.worst_cost >= self.gpu.capabilities.longest_work / 4;
+        if self.dispatches >= self.batch_size || self.cost >= self.batch_cost || is_long {
             // A batch is cut short only so that the GPU need not wait for it.
-            self.hand_over(self.dispatches < LARGEST_SUBMIT)?;
+            self.hand_over(self.dispatches < LARGEST_SUBMIT, patience)?;
             self.batch_size = LARGEST_SUBMIT.min(2 * self.batch_size);
-            self.batch_cost = 2 * most;
+            self.batch_cost = LARGEST_COST.min(2 * self.batch_cost);
         }
         Ok(())
     }
@@ -126,17 +156,26 @@ impl Queue {
     pub fn submit(&mut self) -> Result<Submission, Error> {
         let batch = self.close();
         let submission = self.submitter.submit(batch);
-        self.keep_pace().map(|()| submission)
+        self.keep_pace(Patience::Endless).map(|()| submission)
     }
 
-    fn hand_over(&mut self, is_urgent: bool) -> Result<(), Error> {
+    /// As [`Queue::submit`], but with nothing queued it gives the latest submit.
+    pub fn flush(&mut self) -> Result<Submission, Error> {
+        if self.encoder.is_none() { Ok(self.submitter.recent(0)) } else { self.submit() }
+    }
+
+    fn hand_over(&mut self, is_urgent: bool, patience: Patience) -> Result<(), Error> {
         let batch = self.close();
         self.submitter.hand_over(batch, is_urgent);
-        self.keep_pace()
+        self.keep_pace(patience)
     }
 
     fn close(&mut self) -> Batch {
-        (self.pass, self.dispatches, self.cost) = (None, 0, 0);
+        if self.heartbeat.is_some() {
+            self.pass();
+        }
+        self.end_pass();
+        (self.dispatches, self.cost, self.worst_cost) = (0, 0, 0);
         self.closed += 1;
         let sent = std::mem::replace(&mut self.scalars_sent, self.scalar_bytes.len());
         let unsent = &self.scalar_bytes[sent..];
@@ -149,18 +188,18 @@ impl Queue {
         }
     }
 
-    fn keep_pace(&mut self) -> Result<(), Error> {
+    fn keep_pace(&mut self, patience: Patience) -> Result<(), Error> {
         if self.closed - self.finished > MOST_IN_FLIGHT {
             // For half of them at once, since every wait also waits for the submitter.
-            self.wait_for(self.closed - MOST_IN_FLIGHT / 2)?;
+            self.wait_for(self.closed - MOST_IN_FLIGHT / 2, patience)?;
         }
         self.gpu.check()
     }
 
     /// Waits until the GPU has run the first `count` batches.
-    pub fn wait_for(&mut self, count: u64) -> Result<(), Error> {
+    pub fn wait_for(&mut self, count: u64, patience: Patience) -> Result<(), Error> {
         if count > self.finished {
-            self.gpu.wait(self.submitter.recent((self.closed - count) as usize))?;
+            self.gpu.wait_with(self.submitter.recent((self.closed - count) as usize), patience)?;
             self.finished = count;
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! What a program's setup kernels left, which serves every call until a weight changes.
 
+use super::faults::Contents;
 use super::pool::Pool;
 use super::{Argument, Error, Storage};
 use crate::ir::{Program, Role};
@@ -49,7 +50,12 @@ impl Setup {
         bytes: &[u64],
         pool: &Pool,
     ) -> Result<bool, Error> {
-        if self.stamp.is_some() && self.stamp == self.stamp_of(arguments) {
+        // A setup that faulted runs again, so that every call reports it.
+        let is_sound = |storage: &Storage| !matches!(storage.contents(), Contents::Spoiled(_));
+        if self.stamp.is_some()
+            && self.stamp == self.stamp_of(arguments)
+            && self.results.iter().all(is_sound)
+        {
             return Ok(true);
         }
         self.stamp = None;

@@ -3,14 +3,18 @@
 //! A large transfer goes chunk by chunk, so that the host copies one while the GPU copies another.
 
 use std::collections::VecDeque;
+use std::hint::black_box;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::submitter::Submission;
-use super::{Error, Gpu, Queue, STATS, Storage};
+use super::{Error, Gpu, Patience, Queue, STATS, Storage};
 
 const CHUNK_BYTES: usize = 4 << 20;
+/// Room after a chunk for the heartbeat's counter.
+const SPARE_BYTES: usize = 256;
 const RING_LEN: usize = 4;
 const HOST_PAGE_BYTES: usize = 4096;
 /// One core cannot copy as fast as the bus delivers, so larger parts are shared out.
@@ -26,7 +30,8 @@ pub(super) struct Transfers {
 
 impl Transfers {
     pub fn new(gpu: &Gpu) -> Result<Self, Error> {
-        let ring = |usage| (0..RING_LEN).map(move |_| gpu.create_buffer(CHUNK_BYTES as u64, usage));
+        let bytes = (CHUNK_BYTES + SPARE_BYTES) as u64;
+        let ring = |usage| (0..RING_LEN).map(move |_| gpu.create_buffer(bytes, usage));
         Ok(Self {
             uploads: ring(Usage::MAP_WRITE | Usage::COPY_SRC)
                 .map(|b| Ok((b?, 0)))
@@ -49,7 +54,6 @@ impl<'a> Download<'a> {
         target: &'a mut [u8],
         gpu: &Gpu,
     ) -> impl Iterator<Item = Self> + use<'a> {
-        STATS.bytes_downloaded.add(target.len() as u64);
         let parts = target.chunks_mut(gpu.capabilities.page_bytes as usize);
         storage.pages.iter().zip(parts).map(|(page, target)| Self { source: &page.buffer, target })
     }
@@ -60,6 +64,16 @@ struct InFlight<'a> {
     buffer: wgpu::Buffer,
     submission: Submission,
     parts: Vec<(usize, &'a mut [u8])>,
+    /// Where the heartbeat's counter lies, and what it should hold.
+    heartbeat: Option<(u64, u32)>,
+}
+
+/// The one point at which a download may end early: all work has run, and no target has changed.
+pub(super) struct Gate<'a> {
+    pub patience: Patience,
+    /// How many bytes of which buffer `open` needs.
+    pub evidence: (&'a wgpu::Buffer, usize),
+    pub open: &'a mut dyn FnMut(&[u8]) -> Result<(), Error>,
 }
 
 impl Transfers {
@@ -99,7 +113,7 @@ impl Transfers {
                 self.uploads[0].1 = queue.closed;
                 self.uploads.rotate_left(1);
             }
-            queue.wait_for(self.uploads[0].1)?;
+            queue.wait_for(self.uploads[0].1, Patience::Endless)?;
             queue.staging = Some(self.uploads[0].0.clone());
         }
         let start = self.staged;
@@ -108,9 +122,14 @@ impl Transfers {
     }
 
     /// Submits what is queued, fetches `downloads`, and waits for everything.
-    pub fn finish(&mut self, queue: &mut Queue, downloads: Vec<Download>) -> Result<(), Error> {
+    pub fn finish(
+        &mut self,
+        queue: &mut Queue,
+        downloads: Vec<Download>,
+        gate: Gate,
+    ) -> Result<(), Error> {
         let mut in_flight = VecDeque::new();
-        let result = self.stream(queue, downloads, &mut in_flight);
+        let result = self.stream(queue, downloads, gate, &mut in_flight);
         // After a failure the ring must still be unmapped for the next call.
         in_flight.iter().for_each(|chunk| chunk.buffer.unmap());
         result.map(|()| queue.drained())
@@ -120,6 +139,7 @@ impl Transfers {
         &mut self,
         queue: &mut Queue,
         downloads: Vec<Download<'a>>,
+        gate: Gate,
         in_flight: &mut VecDeque<InFlight<'a>>,
     ) -> Result<(), Error> {
         let pieces = downloads.into_iter().flat_map(|Download { source, target }| {
@@ -128,13 +148,17 @@ impl Transfers {
                 .zip(target.chunks_mut(CHUNK_BYTES))
                 .map(move |(at, part)| (source, at, part))
         });
-        let mut pieces = pieces.peekable();
+        let (mut pieces, mut gate) = (pieces.peekable(), Some(gate));
         for number in 0.. {
             if in_flight.len() == RING_LEN {
-                Self::receive(&queue.gpu, in_flight)?;
+                Self::receive(&queue.gpu, in_flight, gate.take())?;
             }
             let buffer = self.downloads[number % RING_LEN].clone();
             let (mut used, mut parts) = (0, Vec::new());
+            if let (0, Some(Gate { evidence: (source, len @ 1..), .. })) = (number, &gate) {
+                queue.encoder().copy_buffer_to_buffer(source, 0, &buffer, 0, *len as u64);
+                used = len.next_multiple_of(256);
+            }
             while let Some((source, at, part)) =
                 pieces.next_if(|(.., part)| used + part.len() <= CHUNK_BYTES)
             {
@@ -149,30 +173,43 @@ impl Transfers {
                 parts.push((used, part));
                 used = (used + padded).next_multiple_of(256);
             }
+            let end = used as u64;
+            let heartbeat = queue.fetch_heartbeat(&buffer, end).map(|beats| (end, beats));
             let submission = queue.submit()?;
-            buffer.map_async(MapMode::Read, ..used.max(4) as u64, |_| {});
-            // A fresh tensor's page faults cost more than the copy, so take them while the GPU works.
-            for (_, part) in &mut parts {
-                part.iter_mut().step_by(HOST_PAGE_BYTES).for_each(|byte| *byte = 0);
-            }
-            in_flight.push_back(InFlight { buffer, submission, parts });
+            buffer.map_async(MapMode::Read, ..end + 4, |_| {});
+            parts.iter_mut().for_each(|(_, part)| fault_in(part));
+            in_flight.push_back(InFlight { buffer, submission, parts, heartbeat });
             if pieces.peek().is_none() {
                 break;
             }
         }
         while !in_flight.is_empty() {
-            Self::receive(&queue.gpu, in_flight)?;
+            Self::receive(&queue.gpu, in_flight, gate.take())?;
         }
         Ok(())
     }
 
     /// Waits for the oldest chunk, and copies it out.
-    fn receive(gpu: &Gpu, in_flight: &mut VecDeque<InFlight>) -> Result<(), Error> {
-        let InFlight { buffer, submission, parts } = &mut in_flight[0];
-        gpu.wait(submission.clone())?;
+    fn receive(
+        gpu: &Gpu,
+        in_flight: &mut VecDeque<InFlight>,
+        gate: Option<Gate>,
+    ) -> Result<(), Error> {
+        let InFlight { buffer, submission, parts, heartbeat } = &mut in_flight[0];
+        let patience = gate.as_ref().map_or(Patience::Endless, |gate| gate.patience);
+        gpu.wait_with(submission.clone(), patience)?;
+        let view = |at, len| buffer.get_mapped_range(at..at + len).map_err(Error::device);
+        if let Some((at, beats)) = *heartbeat
+            && *view(at, 4)? != beats.to_le_bytes()
+        {
+            gpu.abandon();
+            return Err(Error::Lost);
+        }
+        if let Some(Gate { evidence: (_, len), open, .. }) = gate {
+            open(&view(0, len.max(4) as u64)?)?;
+        }
         for (at, target) in parts {
-            let range = *at as u64..(*at + target.len().next_multiple_of(4)) as u64;
-            let view = buffer.get_mapped_range(range).map_err(Error::device)?;
+            let view = view(*at as u64, target.len().next_multiple_of(4) as u64)?;
             let source = &view[..target.len()];
             if target.len() < 2 * PARALLEL_BYTES {
                 target.copy_from_slice(source);
@@ -185,5 +222,14 @@ impl Transfers {
         buffer.unmap();
         in_flight.pop_front();
         Ok(())
+    }
+}
+
+/// A fresh tensor's page faults cost more than the copy, so they are taken while the GPU works.
+/// It writes to each page, and changes nothing.
+fn fault_in(bytes: &mut [u8]) {
+    for byte in bytes.iter_mut().step_by(HOST_PAGE_BYTES) {
+        // SAFETY: the reference is valid and exclusive.
+        unsafe { AtomicU8::from_ptr(byte) }.fetch_or(black_box(0), Relaxed);
     }
 }
