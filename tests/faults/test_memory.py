@@ -22,6 +22,12 @@ def test_out_of_memory_trims_the_pool_raises_and_recovers():
             works(16)
         works(2)
 
+        torch_webgpu._native.empty_cache()
+        model = torch.nn.Sequential(*[torch.nn.Linear(1024, 1024) for _ in range(8)])
+        with pytest.raises(torch.OutOfMemoryError) as caught, torch.no_grad():
+            torch.compile(model, backend="webgpu", fullgraph=True)(torch.ones(1, 1024))
+        assert held() == 0
+
         torch_webgpu.enable_device()
         kept = torch.ones(5 << 20, device="webgpu")
         with pytest.raises(torch.OutOfMemoryError):

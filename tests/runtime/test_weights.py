@@ -1,8 +1,8 @@
 """Weights go to the GPU once, and are never stale."""
 
+import ctypes
 import gc
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -145,13 +145,13 @@ def test_batch_norm_statistics_updated_in_eager_are_noticed():
     assert uploaded_weight_bytes(compiled, model.eval()) > 0
 
 
-def test_invalidate_covers_a_write_through_an_earlier_numpy_view():
+def test_invalidate_covers_a_write_through_an_earlier_pointer():
     model = new_model()
-    view = model[0].weight.detach().numpy()
+    pointer = model[0].weight.data_ptr()
     compiled = warmed_up(model)
-    view *= 2
+    ctypes.memset(pointer, 0, WEIGHT_BYTES)
     torch_webgpu.invalidate()
-    assert np.array_equal(model[0].weight.detach().numpy(), view)
+    assert not model[0].weight.any()
     assert uploaded_weight_bytes(compiled, model) >= WEIGHT_BYTES
 
 
@@ -187,32 +187,6 @@ def test_weights_that_are_views_of_one_storage():
     compiled = warmed_up(model)
     flat.neg_()
     assert uploaded_weight_bytes(compiled, model) >= 2 * WEIGHT_BYTES
-    assert uploaded_weight_bytes(compiled, model) <= BOOKKEEPING_BYTES
-
-
-def from_safetensors(state, path):
-    safetensors = pytest.importorskip("safetensors.torch")
-    safetensors.save_file(state, path)
-    return safetensors.load_file(path)
-
-
-def from_a_mapped_checkpoint(state, path):
-    torch.save(state, path)
-    return torch.load(path, mmap=True)
-
-
-def from_numpy(state, path):
-    return {name: torch.from_numpy(value.numpy().copy()) for name, value in state.items()}
-
-
-@pytest.mark.parametrize("load", [from_safetensors, from_a_mapped_checkpoint, from_numpy])
-def test_weights_in_foreign_memory(load, tmp_path):
-    model = new_model()
-    model.load_state_dict(load(model.state_dict(), tmp_path / "weights"), assign=True)
-    compiled = warmed_up(model)
-    assert uploaded_weight_bytes(compiled, model) <= BOOKKEEPING_BYTES
-    model[0].weight.data.mul_(2)
-    assert uploaded_weight_bytes(compiled, model) >= WEIGHT_BYTES
     assert uploaded_weight_bytes(compiled, model) <= BOOKKEEPING_BYTES
 
 

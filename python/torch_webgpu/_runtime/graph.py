@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -14,8 +15,9 @@ from .. import _native
 from .._torch_private import address, storage_identity, takes_boxed_arguments
 from .._torch_private.guards import alike
 from . import handles, nibbles, weights
+from .aliases import Census
 from .call_values import CallValues
-from .layout import Home, Layout, lies_as, restrided
+from .layout import Home, Layout, check_storage, lies_as, relocated, restrided
 from .outputs import new_on_host
 
 #: What takes the place of `Program.run` while the profiler is at work.
@@ -94,8 +96,15 @@ class CompiledGraph:
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
+        serial = weights.next_serial()
         try:
             return self._run(arguments)
+        except torch.OutOfMemoryError as error:
+            # Its traceback would keep the call's buffers alive.
+            traceback.clear_frames(error.__traceback__)
+            weights.give_back(serial)
+            _native.empty_cache()
+            raise
         except _native.DeviceLost:
             # The host still has the weights. What lived on the GPU alone raises again.
             weights.invalidate()
@@ -121,14 +130,15 @@ class CompiledGraph:
         self, inputs: list[torch.Tensor], sized: Sized, copies: list[torch.Tensor]
     ) -> tuple[list[Buffer], Sequence[tuple[torch.Tensor, torch.Tensor]]]:
         """The buffer of each input, and what `_separate` returns."""
-        many = [inputs[number] for number in sized.many]
+        weights.heed_other_threads()
+        many, census = [inputs[number] for number in sized.many], Census(inputs)
         if (together := sized.bind_together(many)) is not None:
             buffers = list(together)
             for number in sized.others:
-                buffers.insert(number, _input(inputs[number], sized.inputs[number], copies))
+                buffers.insert(number, _input(inputs[number], sized.inputs[number], copies, census))
             return buffers, ()
         write_backs = self._separate(inputs, sized.inputs) if self.written else ()
-        buffers = [_input(*pair, copies) for pair in zip(inputs, sized.inputs, strict=True)]
+        buffers = [_input(*pair, copies, census) for pair in zip(inputs, sized.inputs, strict=True)]
         if many and not (copies or write_backs):
             sized.remember(many)
         return buffers, write_backs
@@ -150,68 +160,47 @@ class CompiledGraph:
                 write_backs.append((tensor, inputs[number]))
         for number, tensor in enumerate(inputs):
             if written.get(storage_identity(tensor), number) != number:
-                inputs[number] = _relocated(tensor)
+                inputs[number] = relocated(tensor)
         return write_backs
 
 
-def _relocated(tensor: torch.Tensor) -> torch.Tensor:
-    """The same view of a copy of the memory that it spans."""
-    if tensor.numel() == 0:
-        return tensor
-    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (
-        tensor.detach().as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
-    )
-
-
-def _input(tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor]) -> Buffer:
+def _input(
+    tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor], census: Census
+) -> Buffer:
     """The buffer for an input. A copy made on the way goes into `copies`, to outlive the call."""
     home, nbytes = layout.home, layout.nbytes
-    # Some releases of Dynamo skip a parameter's guards, and miss an assignment to its `.data`.
-    is_as_traced = tensor.stride() == layout.strides and tensor.shape == layout.shape
-    # Most inputs are unchanged weights.
-    if home is _WEIGHT and is_as_traced and (storage := weights.find(tensor, nbytes)):
-        return storage
     if home is Home.HANDLE:
         return handles.behind(tensor)
     is_at_home = not tensor.is_cpu if home is _DEVICE else tensor.is_cpu
+    # Some releases of Dynamo skip a parameter's guards, and miss an assignment to its `.data`.
     if tensor.dtype != layout.dtype or tensor.shape != layout.shape or not is_at_home:
         raise RuntimeError(
             f"A tensor that was compiled as {layout.dtype} {layout.shape} is now {tensor.dtype} "
             f"{tuple(tensor.shape)} on {tensor.device}. Fix: call torch.compiler.reset() after "
             "changing a weight's dtype, shape or device."
         )
+    is_as_traced = not tensor.is_neg() and (
+        tensor.stride() == layout.strides or lies_as(tensor, layout.strides)
+    )
     if home is _DEVICE:
-        if tensor.is_neg() or not (is_as_traced or lies_as(tensor, layout.strides)):
+        if not is_as_traced:
             copies.append(tensor := restrided(tensor, layout.strides))
         return tensor.data_ptr() or _NOTHING
+    if not nbytes:
+        return _NOTHING
     if home is Home.NIBBLES:
-        pack = functools.partial(nibbles.packed, tensor)
-        if storage := weights.keep_rearranged(tensor, home, nbytes, pack):
-            return storage
-        copies.append(pack())
+        return weights.keep_rearranged(tensor, home, nbytes, nibbles.packed, census)
+    if not is_as_traced:
+        rearrange = functools.partial(restrided, strides=layout.strides)
+        if home is _WEIGHT:
+            return weights.keep_rearranged(tensor, layout.strides, nbytes, rearrange, census)
+        copies.append(rearrange(tensor))
         return address(copies[-1]), nbytes
-    if tensor.is_neg() or not (is_as_traced or lies_as(tensor, layout.strides)):
-        rearrange = functools.partial(restrided, tensor, layout.strides)
-        if home is _WEIGHT and (
-            storage := weights.keep_rearranged(tensor, layout.strides, nbytes, rearrange)
-        ):
-            return storage
-        copies.append(rearrange())
-        return address(copies[-1]), nbytes
+    if home is _WEIGHT:
+        return weights.keep(tensor, nbytes, census)
+    check_storage(tensor, nbytes)
     # Backward graphs get weights as plain inputs, so every input is looked up.
-    storage = weights.find(tensor, nbytes)
-    if storage is None:
-        # Guards fix sizes and strides, but a storage can shrink under a tensor unseen.
-        end = int(tensor.storage_offset()) * layout.dtype.itemsize + nbytes
-        if nbytes and end > tensor.untyped_storage().nbytes():
-            raise ValueError(
-                f"A tensor of shape {tuple(tensor.shape)} reaches past the end of its storage. "
-                "Fix: pass a tensor whose storage has not been freed or shrunk."
-            )
-        if layout.home is Home.WEIGHT:
-            storage = weights.keep(tensor, nbytes)
-    return storage or (address(tensor), nbytes)
+    return weights.find(tensor, nbytes) or (address(tensor), nbytes)
 
 
 def _output(layout: Layout, buffers: list[Buffer]) -> torch.Tensor:

@@ -66,3 +66,24 @@ def restrided(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
 def lies_as(tensor: torch.Tensor, strides: Sequence[int]) -> bool:
     pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
     return all(size <= 1 or have == want for size, have, want in pairs)
+
+
+def span(tensor: torch.Tensor) -> int:
+    """How many elements lie from its first to its last."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((n - 1) * step for n, step in steps) if tensor.numel() else 0
+
+
+def relocated(tensor: torch.Tensor) -> torch.Tensor:
+    """The same view of a copy of the memory that it spans."""
+    copy = tensor.detach().as_strided((span(tensor),), (1,)).clone()
+    return copy.as_strided(tensor.shape, tensor.stride())
+
+
+def check_storage(tensor: torch.Tensor, nbytes: int) -> None:
+    """Guards fix sizes and strides, but a storage can shrink under a tensor unseen."""
+    if int(tensor.storage_offset()) * tensor.itemsize + nbytes > tensor.untyped_storage().nbytes():
+        raise ValueError(
+            f"A tensor of shape {tuple(tensor.shape)} reaches past the end of its storage. "
+            "Fix: pass a tensor whose storage has not been freed or shrunk."
+        )

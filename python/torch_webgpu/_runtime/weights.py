@@ -1,102 +1,266 @@
 """Keeps CPU weights on the GPU, and notices when they change.
 
 A weight's storage is marked copy-on-write, a mark that every write through PyTorch clears: also
-those through `.data` and fused optimizers, which leave the version counter alone. There is one
-record a storage, for all graphs, so that the graph that renews a mark hides nothing from another.
+those through `.data` and fused optimizers, which leave the version counter alone. Where a write
+could get past the mark, each call compares a digest of the weight instead. There is one record a
+storage, for all graphs, so that the graph that renews a mark hides nothing from another.
 """
 
+from __future__ import annotations
+
+import dataclasses
+import itertools
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 
 from .. import _native
-from .._torch_private import address, is_unwritten, storage_identity, watch_for_writes
+from .._torch_private import address, memory, storage_identity
+from .._torch_private.memory import is_marked
+from . import other_threads
+from .aliases import Census, Exposure, Verdict, at_a_glance
+from .layout import check_storage, relocated, span
 
-#: For each watched storage, the GPU's copy of each part of it, by offset, dtype and length.
-_copies: dict[int, dict[Hashable, _native.Storage]] = {}
-#: What `find_all` found, until any copy changes.
-_lists: dict[Hashable, list[_native.Storage]] = {}
 MOST_LISTS = 64
-_renewing = threading.Lock()
+#: A doubt about a smaller weight is not worth a warning. Autograd often holds small buffers.
+_NOTABLE_BYTES = 1 << 20
+
+
+@dataclass
+class _Copy:
+    storage: _native.Storage
+    #: Of the memory that it was made from, if that may have to be compared.
+    digest: int | None
+    serial: int
+    #: Whether it must be compared once, although the mark is whole.
+    is_doubted: bool = False
+
+
+@dataclass(eq=False)
+class _Record:
+    #: The GPU's copy of each part of the storage, by its place and form.
+    copies: dict[Hashable, _Copy] = field(default_factory=dict)
+    #: Whether the storage was marked, with nothing that could write past the mark.
+    is_watched: bool = False
+    verdict: Verdict | None = None
+    #: Memory that the storage has left, and that a raw pointer may still reach.
+    kept: list[object] = field(default_factory=list)
+
+
+_records: dict[int, _Record] = {}
+#: Those that were marked while one of `other_threads.suspects` was at work.
+_contested: weakref.WeakSet[_Record] = weakref.WeakSet()
+#: What `find_all` found, and the positions that it must compare, until any copy changes.
+_lists: dict[Hashable, tuple[list[_native.Storage], list[int]]] = {}
+#: A signal handler or a finalizer may call a model while its thread holds this.
+_renewing = threading.RLock()
+_explained: set[Exposure] = set()
+#: A number that is higher than the serial of every copy so far.
+next_serial = itertools.count().__next__
 
 
 def invalidate() -> None:
     """Uploads every weight again at its next use.
 
-    Call this after a write that PyTorch cannot see: one through a NumPy array, a DLPack capsule or
-    a pointer that was taken before the model's last call.
+    Call this after a write through a raw pointer, such as that of `data_ptr()`, which was taken
+    before the model's last call.
     """
+    give_back(-1)
+
+
+def give_back(serial: int) -> None:
+    """Frees the copies that were made after `next_serial` gave this."""
     with _renewing:
         _lists.clear()
-        for copies in list(_copies.values()):
-            copies.clear()
+        for record in list(_records.values()):
+            record.copies = {k: copy for k, copy in record.copies.items() if copy.serial < serial}
 
 
-def find(tensor: torch.Tensor, nbytes: int) -> _native.Storage | None:
+def heed_other_threads() -> None:
+    """Every call begins with this, so that it sees the writes that have ended."""
+    if other_threads.suspects:
+        with _renewing:
+            if other_threads.release_moved():
+                _lists.clear()
+                for record in _contested:
+                    for copy in record.copies.values():
+                        copy.is_doubted = True
+            if not other_threads.suspects:
+                _contested.clear()
+
+
+def find(tensor: Tensor, nbytes: int) -> _native.Storage | None:
     """The GPU's copy of the `nbytes` where `tensor` starts, if it has a current one."""
-    if is_unwritten(tensor) and (copies := _copies.get(storage_identity(tensor))):
-        return copies.get((tensor.storage_offset(), tensor.dtype, nbytes))
-    return None
+    if (record := _records.get(storage_identity(tensor))) is None:
+        return None
+    return _current(tensor, record, (tensor.storage_offset(), tensor.dtype, nbytes))
+
+
+def _current(tensor: Tensor, record: _Record, key: Hashable) -> _native.Storage | None:
+    # In this order, a mark that another thread is renewing never vouches for an old copy.
+    is_whole, is_watched, copy = is_marked(tensor), record.is_watched, record.copies.get(key)
+    if copy is None or (is_watched and not is_whole):
+        return None
+    if copy.is_doubted or not is_watched:
+        with _renewing:
+            if copy.digest is None or copy.digest != _digest(tensor):
+                _lists.clear()
+                record.copies.pop(key, None)
+                return None
+            copy.is_doubted = False
+    return copy.storage
 
 
 def find_all(
-    tensors: Sequence[torch.Tensor], kinds: tuple[tuple[torch.dtype, int], ...]
+    tensors: Sequence[Tensor], kinds: tuple[tuple[torch.dtype, int], ...]
 ) -> list[_native.Storage] | None:
-    """As `find` for each tensor, which has the dtype and the bytes in `kinds`, but much faster."""
-    if not all(map(is_unwritten, tensors)):
-        return None
-    key = (*map(storage_identity, tensors), *map(torch.Tensor.storage_offset, tensors), kinds)
+    """As `find` for each tensor, which has the dtype and the bytes in `kinds`, but much faster.
+
+    It is also `None` if one that is compared could perhaps be watched from now on.
+    """
+    marks = bytes(map(is_marked, tensors))
+    key = (*map(storage_identity, tensors), *map(Tensor.storage_offset, tensors), marks, kinds)
     if (known := _lists.get(key)) is not None:
-        return known
+        storages, compared = known
+        are_current = (_is_exposed(tensors[n]) and find(tensors[n], kinds[n][1]) for n in compared)
+        return storages if all(are_current) else None
     with _renewing:
-        each = (find(tensor, nbytes) for tensor, (_, nbytes) in zip(tensors, kinds, strict=True))
-        found = [storage for storage in each if storage is not None]
-        if len(found) < len(tensors):
-            return None
+        storages, compared = [], []
+        for number, (tensor, (_, nbytes)) in enumerate(zip(tensors, kinds, strict=True)):
+            if (storage := find(tensor, nbytes)) is None:
+                return None
+            if not _records[storage_identity(tensor)].is_watched:
+                if not _is_exposed(tensor):
+                    return None
+                compared.append(number)
+            storages.append(storage)
         if len(_lists) >= MOST_LISTS:
             _lists.clear()
-        _lists[key] = found
-        return found
+        if marks == bytes(map(is_marked, tensors)):
+            _lists[key] = storages, compared
+        return storages
+
+
+def _is_exposed(tensor: Tensor) -> bool:
+    verdict = _records[storage_identity(tensor)].verdict
+    return verdict is not None and verdict.exposure is not None and verdict.holds(tensor)
+
+
+def keep(tensor: Tensor, nbytes: int, census: Census) -> _native.Storage:
+    """The GPU's copy of a weight, which is uploaded unless it has a current one."""
+    key = (tensor.storage_offset(), tensor.dtype, nbytes)
+    return _keep(tensor, key, nbytes, lambda same: same, census)
 
 
 def keep_rearranged(
-    tensor: torch.Tensor,
+    tensor: Tensor,
     form: Hashable,
     nbytes: int,
-    rearrange: Callable[[], torch.Tensor],
-) -> _native.Storage | None:
-    """As `find` and then `keep`, for a weight that a program wants in another `form`."""
+    rearrange: Callable[[Tensor], Tensor],
+    census: Census,
+) -> _native.Storage:
+    """As `keep`, for a weight that a program wants in another `form`."""
     key = (tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride(), form)
-    found = _copies.get(storage_identity(tensor), {}).get(key) if is_unwritten(tensor) else None
-    return found or _upload(tensor, key, nbytes, rearrange)
+    return _keep(tensor, key, nbytes, rearrange, census)
 
 
-def keep(tensor: torch.Tensor, nbytes: int) -> _native.Storage | None:
-    """Uploads a weight, unless another process could change it unseen."""
-    return _upload(tensor, (tensor.storage_offset(), tensor.dtype, nbytes), nbytes, lambda: tensor)
-
-
-def _upload(
-    tensor: torch.Tensor, key: Hashable, nbytes: int, contents: Callable[[], torch.Tensor]
-) -> _native.Storage | None:
-    if nbytes == 0 or tensor.is_shared():
-        return None
+def _keep(
+    tensor: Tensor,
+    key: Hashable,
+    nbytes: int,
+    rearrange: Callable[[Tensor], Tensor],
+    census: Census,
+) -> _native.Storage:
+    record = _records.get(storage_identity(tensor))
+    if record and record.is_watched and (found := _current(tensor, record, key)) is not None:
+        return found
+    check_storage(tensor, span(tensor) * tensor.itemsize)
     with _renewing:
+        record = _record_of(tensor)
+        if not (record.is_watched and is_marked(tensor)):
+            record = _watch(tensor, record, census)
+        if (found := _current(tensor, record, key)) is not None:
+            return found
         _lists.clear()
-        if not is_unwritten(tensor):
-            _copies.get(storage_identity(tensor), {}).clear()
-            watch_for_writes(tensor)
-        identity = storage_identity(tensor)
-        if identity not in _copies:
-            _copies[identity] = {}
-            weakref.finalize(tensor.untyped_storage(), _forget, identity).atexit = False
-        source = contents()
-        copy = _copies[identity][key] = _native.upload(address(source), nbytes)
-        return copy
+        # A digest must be of just the bytes that go up, whatever writes meanwhile.
+        source = tensor if record.is_watched else relocated(tensor)
+        digest = _digest(source) if record in _contested or not record.is_watched else None
+        source = rearrange(source)
+        storage = _native.upload(address(source), nbytes)
+        record.copies[key] = _Copy(storage, digest, next_serial())
+        return storage
+
+
+def _record_of(tensor: Tensor) -> _Record:
+    identity = storage_identity(tensor)
+    if identity not in _records:
+        _records[identity] = _Record()
+        weakref.finalize(tensor.untyped_storage(), _forget, identity).atexit = False
+    return _records[identity]
 
 
 def _forget(identity: int) -> None:
     _lists.clear()
-    del _copies[identity]
+    del _records[identity]
+
+
+def _watch(tensor: Tensor, record: _Record, census: Census) -> _Record:
+    """Marks the storage, unless something could write past the mark. It may get a new record."""
+    if record.is_watched:
+        _lists.clear()
+        record.copies, record.is_watched = {}, False
+    verdict = record.verdict
+    if not (verdict and verdict.is_lasting and verdict.holds(tensor)) or tensor.is_shared():
+        verdict = at_a_glance(tensor)
+    if verdict is None:
+        if record.verdict and not census.is_affordable():
+            return record
+        is_own = tensor.untyped_storage().resizable() or memory.mark(tensor, record.kept.append)
+        verdict = census.verdict(tensor, is_foreign=not is_own)
+    if not (verdict.exposure or verdict.may_move or memory.mark(tensor, record.kept.append)):
+        verdict = census.verdict(tensor, is_foreign=True)
+    if verdict.may_move:
+        old = memory.move_to_own_memory(tensor)
+        record, verdict = _record_of(tensor), dataclasses.replace(verdict, may_move=False)
+        record.kept.append(old)
+        memory.mark(tensor, record.kept.append)
+    record.verdict = verdict
+    if verdict.exposure:
+        _explain(tensor, verdict.exposure)
+    elif verdict.holds(tensor):
+        _trust(record)
+    return record
+
+
+def _trust(record: _Record) -> None:
+    """For a storage that has just been marked."""
+    _lists.clear()
+    for copy in record.copies.values():
+        copy.is_doubted = True
+    if busy := other_threads.busy():
+        other_threads.suspects.update(busy)
+        _contested.add(record)
+    record.is_watched = True
+
+
+def _digest(tensor: Tensor) -> int:
+    check_storage(tensor, nbytes := span(tensor) * tensor.itemsize)
+    return _native.digest(address(tensor), nbytes)
+
+
+def _explain(tensor: Tensor, exposure: Exposure) -> None:
+    if exposure in _explained or (exposure is Exposure.EXPORTED and tensor.nbytes < _NOTABLE_BYTES):
+        return
+    _explained.add(exposure)
+    cause, fix = exposure.value
+    warnings.warn(
+        f"A weight of shape {tuple(tensor.shape)} {cause}, so it can change unseen. Each call of "
+        f"the compiled model compares such weights with their last values, which is slower. "
+        f'Fix: {fix}, or move the model to device="webgpu".',
+        stacklevel=1,
+    )

@@ -41,10 +41,6 @@ __all__ = [
 storage_identity: Callable[[torch.Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
 _storage_start: Callable[[torch.Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
 
-#: Whether nothing has written to the tensor's storage since `watch_for_writes`.
-is_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor
-
-
 VALUE_CHECKS = frozenset({torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg})
 
 
@@ -74,34 +70,6 @@ def reshaped_strides(tensor: torch.Tensor, shape: Sequence[int]) -> tuple[int, .
 
 def address(tensor: torch.Tensor) -> int:
     return _storage_start(tensor) + int(tensor.storage_offset()) * tensor.element_size()
-
-
-def watch_for_writes(tensor: torch.Tensor) -> None:
-    """Marks a storage copy-on-write. Any write clears the mark, and with no copy left it is free.
-
-    Only PyTorch's own memory can be marked, so a mapped file or a NumPy array is copied once.
-    """
-    with torch.no_grad():
-        try:
-            torch._lazy_clone(tensor)
-        except RuntimeError:
-            storage = tensor.untyped_storage()
-            if hasattr(storage, "_swap_data_ptr_"):
-                storage._swap_data_ptr_(storage.clone())
-            else:
-                place = (tensor.storage_offset(), tensor.shape, tensor.stride())
-                with torch.inference_mode(tensor.is_inference()):
-                    tensor.data = tensor.new_empty(0).set_(storage.clone(), *place)
-            torch._lazy_clone(tensor)
-
-
-def adopt_memory(storage: torch.UntypedStorage, other: torch.UntypedStorage) -> bool:
-    """Swaps their memory under all their views, if this release of PyTorch can."""
-    try:
-        storage._swap_data_ptr_(other)  # type: ignore[attr-defined]
-    except (AttributeError, RuntimeError):
-        return False
-    return True
 
 
 def flip_sign_bit(tensor: torch.Tensor) -> torch.Tensor:
