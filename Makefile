@@ -11,7 +11,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 
 .PHONY: demo demo-search demo-generate test lint test-rust test-python test-browser test-baseline \
-	test-opengl test-matrix-units fuzz-load fuzz-low_ir soak build driver check-install lock
+	test-libraries test-opengl test-matrix-units fuzz-load fuzz-low_ir soak build driver check-install lock
 .NOTPARALLEL:
 
 demo: driver
@@ -35,7 +35,7 @@ test-rust: driver
 	cargo test --locked
 
 # Mesa's software driver spends longer on optimizing a test's shaders than on running them.
-test-python test-browser test-matrix-units: export GALLIVM_PERF ?= nopt
+test-python test-browser test-libraries test-matrix-units: export GALLIVM_PERF ?= nopt
 
 # The tests of export come last, to have Chromium check every shader that the others compiled.
 test-python test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
@@ -43,11 +43,15 @@ test-python: driver
 	rm -rf target/shaders
 	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/export
 	$(BIN)/pytest -n 2 --dist worksteal tests/device
+	$(BIN)/pytest -n 2 --dist loadfile tests/libraries -m slice
 	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 --dist worksteal tests/ops --cases 1
 
 test-browser: driver
 	@scripts/ensure-chromium.sh
 	$(BIN)/pytest -n 2 --dist loadfile tests/export
+
+test-libraries: driver
+	$(BIN)/pytest -n 2 --dist loadfile tests/libraries
 
 test-baseline: driver
 	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops
@@ -85,7 +89,7 @@ check-install: driver
 
 # Needs uv. Keeps the pins that still fit pyproject.toml.
 lock:
-	uv pip compile --quiet pyproject.toml --extra examples --extra dev --universal \
+	uv pip compile --quiet pyproject.toml --extra examples --extra dev --extra libraries --universal \
 		--python-version 3.10 --no-annotate --custom-compile-command "make lock" -o requirements.txt
 
 $(DEPENDENCIES): requirements.txt
