@@ -316,3 +316,21 @@ def test_a_costly_run_takes_several_submits(chromium, exported, site):
         chromium.load(name)
         assert (chromium.evaluate(script, encode(case.calls[0])) > 1) == is_costly
         assert_matches(chromium.run(case.calls[1]), case.expected()[1], "cnn")
+
+
+def test_a_costly_dispatch_runs_a_row_of_its_grid_at_a_time(chromium, site):
+    def inflate(plan):
+        dispatches = [each for variant in plan["variants"] for each in variant["dispatches"]]
+        long = [each for each in dispatches if each["first_row"] is not None]
+        assert long
+        for dispatch in long:
+            dispatch["cost"] = 2**40
+
+    def function(x):
+        return (x[:, None] - x).abs().sum(1)
+
+    case = of_function(function, [whole(300)], {0: Dim("n", min=257, max=2**19)})
+    file = case.export(site / "bursts").read_bytes()
+    (site / "bursts").write_bytes(with_document("plan", inflate)(file))
+    chromium.load("bursts")
+    assert_matches(chromium.run(case.calls[0]), case.expected()[0], "bursts")

@@ -159,6 +159,21 @@ def test_a_minimum_of_one_vouches_for_a_branch(path):
     round_trip(path, function, [whole(5), whole(1)], {0: Dim("n", min=1, max=8)})
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, total: x * 2 if x.shape[0] > 1 else x * 3,
+        lambda x, total: (total.add_(x.sum() if x.shape[0] > 1 else 1), x + 1)[1],
+    ],
+    ids=["result", "state"],
+)
+def test_a_minimum_of_one_cannot_vouch_for_a_branch_that_differs(path, function):
+    dims = {0: Dim("n", min=1, max=8)}
+    model = round_trip(path, function, [torch.zeros(5)], dims, total=torch.zeros(()))
+    with pytest.raises(ValueError, match="n = 1 is outside"):
+        model(whole(1))
+
+
 def test_the_model_gets_its_named_tuples(path):
     Pair = collections.namedtuple("Pair", "left right")
 

@@ -64,9 +64,19 @@ def caches_a_constant(self, x):
     return x + self.last
 
 
+def installs_a_hook_once(self, x):
+    if self.last is None:
+        self.last = self.register_state_dict_pre_hook(print).id
+    return x * 2
+
+
 @pytest.mark.parametrize("is_nested", [False, True])
 @pytest.mark.parametrize(
-    "step", [assigns, swaps, delays, writes_through_data, remembers_for_others, caches_a_constant]
+    "step",
+    [
+        *(assigns, swaps, delays, writes_through_data),
+        *(remembers_for_others, caches_a_constant, installs_a_hook_once),
+    ],
 )
 def test_is_kept(path, step, is_nested):
     model = nn.Sequential(Stateful(step)) if is_nested else Stateful(step)
@@ -186,3 +196,11 @@ def test_a_weight_that_a_hook_works_out_is_no_state(path):
     model, x = nn.utils.weight_norm(nn.Linear(3, 2)), torch.randn(4, 3)
     torch_webgpu.export(model, (x,), path)
     assert_close(torch_webgpu.load(path)(x), model(x).detach(), terms=3)
+
+
+def test_in_inference_mode(path):
+    with torch.inference_mode():
+        model = Stateful(assigns)
+        torch_webgpu.export(model, (torch.ones(3),), path)
+    loaded = torch_webgpu.load(path)
+    assert [loaded(torch.ones(3))[0].item() for _ in range(2)] == [2, 4]

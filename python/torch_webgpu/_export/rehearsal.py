@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -49,6 +49,14 @@ def means_the_same(
     return _agree(_Calls(model, kept, one, other, has_prelude=False), inputs)
 
 
+class _Outcome(NamedTuple):
+    results: trees.Tree
+    #: What the call changed in the model, by path.
+    left: dict[str, Any]
+    #: The tensors among both.
+    tensors: list[Tensor]
+
+
 class _Calls(torch.nn.Module):
     """Two calls from one state, the second maybe after a prelude on other inputs."""
 
@@ -68,22 +76,24 @@ class _Calls(torch.nn.Module):
         start, held = Snapshot(self.model), state.registered(self.model)
         states = {name: held[name] for name in self.kept}
         with state.PlainWrites():
-            described, tensors = self._call(self.first(_fresh(inputs)), states, start)
+            first = self._call(self.first(_fresh(inputs)), states, start)
             start.restore()
+            prelude = None
             if self.has_prelude:
                 # Other expressions stand for states with other contents.
                 stale = {name: tensor.clone() for name, tensor in states.items()}
-                self._call(self.first(others), stale, start)
-            again, more = self._call(self.second(_fresh(inputs)), states, start)
+                prelude = self._call(self.first(others), stale, start)
+            second = self._call(self.second(_fresh(inputs)), states, start)
         start.restore()
-        if described != again:
+        is_settled = prelude is None or prelude.left == second.left
+        is_alike = first.results == second.results and len(first.tensors) == len(second.tensors)
+        if not (is_settled and is_alike):
             raise _Disagreement
-        return [*tensors, *more]
+        return [*first.tensors, *second.tensors]
 
     def _call(
         self, call: tuple[Sequence[Any], dict[str, Any]], states: dict[str, Tensor], start: Snapshot
-    ) -> tuple[Any, list[Tensor]]:
-        """What it gives and leaves: all but the tensors as one description, and the tensors."""
+    ) -> _Outcome:
         for name, tensor in states.items():
             exported.put(self.model, name, tensor.clone())
         results = self.model(*call[0], **call[1])
@@ -94,7 +104,7 @@ class _Calls(torch.nn.Module):
             if isinstance(leaf, Tensor):
                 tensors.append(leaf)
                 left[path] = Tensor
-        return (tree, left), _fresh(tensors)
+        return _Outcome(tree, left, _fresh(tensors))
 
 
 def _fresh(tensors: Sequence[Tensor]) -> list[Tensor]:

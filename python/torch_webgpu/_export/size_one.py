@@ -15,6 +15,7 @@ from torch.fx import Node
 from .. import _torch_private as private
 from ..compiler.arguments import map_leaves, map_nodes
 from ..compiler.decompositions.indices import CHECKS
+from .importing import user_inputs
 from .tracing import Trace
 
 Symbols = Collection[sympy.Symbol]
@@ -24,13 +25,28 @@ Values = Mapping[sympy.Symbol, int]
 def fit(
     traced: Trace, examples: Values, candidates: Symbols, trusted: Symbols
 ) -> list[sympy.Symbol]:
-    """The candidates at whose value 1 the trace holds. `trusted` ones may take any branch."""
+    """The candidates at whose value 1 the trace holds.
+
+    At a `trusted` one the model may take another branch, if a trial finds that it gives the same.
+    """
+
+    def takes_same_branches(values: Values) -> bool:
+        return all(each.subs(values) is not sympy.false for each in traced.branches)
+
+    def input_shapes(values: Values) -> list[list[int]]:
+        def real(size: int | torch.SymInt) -> int:
+            return size if isinstance(size, int) else int(private.expression_of(size).subs(values))
+
+        return [list(map(real, node.meta["val"].shape)) for node in user_inputs(traced.program)]
 
     def holds(ones: Symbols) -> bool:
         doubted = {**examples, **{symbol: 1 for symbol in ones if symbol not in trusted}}
         values = {**examples, **dict.fromkeys(ones, 1)}
-        return all(each.subs(doubted) is not sympy.false for each in traced.branches) and all(
-            _has_traced_shape(node, values, ones) for node in traced.program.graph.nodes
+        nodes = traced.program.graph.nodes
+        return (
+            takes_same_branches(doubted)
+            and all(_has_traced_shape(node, values, ones) for node in nodes)
+            and (takes_same_branches(values) or traced.trial.agrees(input_shapes(values)))
         )
 
     found = [symbol for symbol in candidates if holds([symbol])]

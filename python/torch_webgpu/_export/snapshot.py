@@ -97,8 +97,9 @@ class Snapshot:
 
     def _items(self, path: str, value: Any) -> Branches:
         if isinstance(value, dict):
-            self._undo.append(functools.partial(_refill_dict, value, dict(value.items())))
-            return [(f"{path}[{_key(key)}]", item) for key, item in list(value.items())]
+            saved = _entries(value)
+            self._undo.append(functools.partial(_refill_dict, value, saved))
+            return [(f"{path}[{_key(key)}]", item) for key, item in saved.items()]
         if isinstance(value, list | set | collections.deque):
             self._undo.append(functools.partial(_refill, value, list(value)))
         if isinstance(value, list | tuple | set | collections.deque):
@@ -200,8 +201,15 @@ def _are_same(ours: Iterable[Any], theirs: Iterable[Any]) -> bool:
     return list(map(id, ours)) == list(map(id, theirs))
 
 
+def _entries(holder: dict[Any, Any]) -> dict[Any, Any]:
+    """Past a subclass's own methods, which may load or import what it holds."""
+    base: Any = collections.OrderedDict if isinstance(holder, collections.OrderedDict) else dict
+    return dict(base.items(holder))
+
+
 def _refill_dict(holder: dict[Any, Any], saved: dict[Any, Any]) -> None:
-    if not (_are_same(holder.keys(), saved) and _are_same(holder.values(), saved.values())):
+    now = _entries(holder)
+    if not (_are_same(now, saved) and _are_same(now.values(), saved.values())):
         holder.clear()
         for key, value in saved.items():
             holder[key] = value

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -29,14 +28,6 @@ def lost_state(what: str) -> NotImplementedError:
     )
 
 
-@dataclass
-class Changes:
-    #: The buffers and parameters that the call wrote or assigned. The trace holds those changes.
-    kept: list[str] = field(default_factory=list)
-    #: The paths of whatever else it changed, or may have. The trace does not hold those.
-    others: list[str] = field(default_factory=list)
-
-
 class PlainWrites(TorchFunctionMode):
     """Turns `.data` into what a trace can follow, and refuses the writes that it cannot."""
 
@@ -59,17 +50,20 @@ class PlainWrites(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def watched(model: torch.nn.Module) -> Iterator[Changes]:
-    """For one trace of `model`, which it leaves as it was."""
-    changes, inside = Changes(), contextlib.ExitStack()
-    calls: list[tuple[Snapshot, dict[str, tuple[Tensor, int]]] | None] = []
+def watched(model: torch.nn.Module) -> Iterator[list[str]]:
+    """For one trace of `model`, which it leaves as it was.
+
+    The list gets the paths of what the call changed, or may have, and the trace does not hold.
+    """
+    changes: list[str] = []
+    calls: list[tuple[Snapshot, dict[str, Tensor]] | None] = []
+    inside = contextlib.ExitStack()
 
     def enter(*_: Any) -> None:
         if calls:
             calls.append(None)
             return
-        held = {name: (each, exported.version(each)) for name, each in registered(model).items()}
-        calls.append((Snapshot(model), held))
+        calls.append((Snapshot(model), registered(model)))
         inside.enter_context(exported.unnoticed_assignments())
         inside.enter_context(PlainWrites())
 
@@ -78,9 +72,8 @@ def watched(model: torch.nn.Module) -> Iterator[Changes]:
             return
         before, held = outermost
         inside.close()
-        _write_back(model, {name: tensor for name, (tensor, _) in held.items()})
-        changes.kept = [n for n, (each, was) in held.items() if exported.version(each) != was]
-        changes.others = before.differences(Snapshot(model)) or before.opaque
+        _write_back(model, held)
+        changes.extend(before.differences(Snapshot(model)) or before.opaque)
         before.restore()
 
     with contextlib.ExitStack() as stack:

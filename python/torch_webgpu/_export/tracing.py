@@ -15,6 +15,7 @@ from .._torch_private import exported, storage_identity
 from ..compiler.decompositions import decompositions
 from ..compiler.one_hot import one_hot
 from . import rehearsal, signatures, state, trees
+from .trial import Trial
 
 _UNLIKELY_SEED = 0x7E57_AB1E_5EED
 
@@ -30,6 +31,7 @@ class Trace:
     input_names: list[str]
     #: The conditions on sizes under which the model's own code went the way that it did.
     branches: list[sympy.Basic]
+    trial: Trial
 
 
 def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
@@ -71,32 +73,45 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(_UNLIKELY_SEED)
         with state.watched(model) as changes, exported.branches_on_sizes() as branches:
-            program = exported.export(model, *arguments(inputs), dynamic_shapes=dynamic_shapes)
-        draws = sum(map(rehearsal.is_draw, program.graph.nodes))
+            whole = exported.export(model, *arguments(inputs), dynamic_shapes=dynamic_shapes)
         is_reseeded = torch.initial_seed() != _UNLIKELY_SEED
-        if changes.others and not rehearsal.forgets(model, inputs, arguments, changes.kept, draws):
-            raise state.lost_state(f"changes {', '.join(changes.others[:3])} from call to call")
-        _check_states_are_apart(program, changes.kept)
+        program = _decomposed(whole)
+        targets = {spec.target for spec in program.graph_signature.output_specs}
+        kept = [name for name in state.registered(model) if name in targets]
+        _check_states_are_apart(whole, kept)
+        draws = sum(map(rehearsal.is_draw, whole.graph.nodes))
+        if changes and not rehearsal.forgets(model, inputs, arguments, kept, draws):
+            raise state.lost_state(f"changes {', '.join(changes[:3])} from call to call")
         is_ordered = signatures.has_order(signature, parameters) and not rehearsal.means_the_same(
-            model, inputs, arguments, reordered, changes.kept
+            model, inputs, arguments, reordered, kept
         )
-        program = _decomposed(program)
+    trial = Trial(model, whole, inputs, arguments, kept)
     if is_reseeded and any(map(rehearsal.is_draw, program.graph.nodes)):
         raise NotImplementedError(
             "The model sets the random seed, and a file draws new numbers in each run. "
             "Fix: draw them once, and keep them in a buffer."
         )
-    return Trace(program, parameters, signatures.describe(signature, is_ordered), names, branches)
+    return Trace(
+        program, parameters, signatures.describe(signature, is_ordered), names, branches, trial
+    )
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     if any(str(node.target).startswith("aten.set_.") for node in program.graph.nodes):
         raise state.lost_state("calls set_ on a tensor")
+    examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    if any(isinstance(example, torch.SymInt) for example in examples):
+        raise NotImplementedError(
+            "dynamic_shapes makes an integer argument dynamic, and a file takes only tensors. "
+            "Fix: pass it as a tensor."
+        )
     rules = exported.composite_rules() | decompositions()
     try:
         return program.run_decompositions(rules | {torch.ops.aten.one_hot.default: one_hot})
-    except RuntimeError as error:
+    except (AssertionError, RuntimeError) as error:
         if "is mutated in the forward" not in str(error):
+            # PyTorch fails with a bare assertion where an updated buffer overlaps another tensor.
+            _check_states_are_apart(program, program.graph_signature.buffers)
             raise
         what = "writes to a tensor that is neither a buffer nor a parameter"
         raise state.lost_state(what) from error

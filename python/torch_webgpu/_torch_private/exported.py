@@ -94,11 +94,6 @@ def is_traced(tensor: torch.Tensor) -> bool:
     return bool(is_fake(tensor))
 
 
-def version(tensor: torch.Tensor) -> int:
-    """It rises with each write in place."""
-    return tensor._version
-
-
 def are_known_equal(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
     """Whether two lists of sizes are equal in every call. It adds no guard."""
     pairs = zip(ours, theirs, strict=False)

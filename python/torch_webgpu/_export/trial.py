@@ -1,0 +1,90 @@
+"""Runs a model and its trace on the CPU, at sizes where the model's code takes another branch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+from .._torch_private import exported
+from . import state, trees
+from .rehearsal import Arguments
+from .snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Trial:
+    model: torch.nn.Module
+    #: As first traced, with the model's own ops and its writes in place.
+    program: ExportedProgram
+    inputs: Sequence[Tensor]
+    arguments: Arguments
+    #: The buffers and parameters that the model updates.
+    kept: Sequence[str]
+
+    def agrees(self, shapes: Sequence[Sequence[int]]) -> bool:
+        """Whether both give and leave the same, on the example cut to these shapes.
+
+        An example may be all zeros, so a second try shifts its floats.
+        """
+        cut = [x[tuple(map(slice, shape))] for x, shape in zip(self.inputs, shapes, strict=True)]
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            shifted = [x + torch.rand_like(x) if x.is_floating_point() else x for x in cut]
+            try:
+                return all(self._agrees_on(inputs) for inputs in (cut, shifted))
+            except (AssertionError, IndexError, RuntimeError, ValueError):
+                return False
+
+    def _agrees_on(self, inputs: Sequence[Tensor]) -> bool:
+        ours, theirs = (self._outcome(run, inputs) for run in (self._traced, self._eager))
+        return len(ours) == len(theirs) and all(map(_is_close, ours, theirs))
+
+    def _outcome(
+        self, run: Callable[[list[Tensor]], Any], inputs: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """The results, and then the states."""
+        start, held = Snapshot(self.model), state.registered(self.model)
+        try:
+            for name in self.kept:
+                exported.put(self.model, name, held[name].clone())
+            torch.default_generator.manual_seed(0)
+            results = run([x.clone(memory_format=torch.contiguous_format) for x in inputs])
+            held = state.registered(self.model)
+            found = trees.tensors(trees.describe(results, "output"), results)
+            return [*(tensor for _, tensor in found), *(held[name] for name in self.kept)]
+        finally:
+            start.restore()
+
+    def _eager(self, inputs: list[Tensor]) -> Any:
+        positional, keywords = self.arguments(inputs)
+        return self.model(*positional, **keywords)
+
+    def _traced(self, inputs: list[Tensor]) -> Any:
+        held, given = self.program.constants | state.registered(self.model), iter(inputs)
+        nodes = self.program.graph.find_nodes(op="placeholder")
+        values = []
+        for node, spec in zip(nodes, self.program.graph_signature.input_specs, strict=True):
+            if spec.kind is not InputKind.USER_INPUT:
+                values.append(held[spec.target or ""])
+            else:
+                example = node.meta.get("val")
+                values.append(next(given) if isinstance(example, Tensor) else example)
+        leaves = self.program.graph_module(*values)
+        return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _is_close(ours: Tensor, theirs: Tensor) -> bool:
+    """Two branches may round differently, which costs far less than half of a float's digits."""
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return False
+    if not (theirs.is_floating_point() and theirs.numel()):
+        return torch.equal(ours, theirs)
+    share, size = math.sqrt(torch.finfo(theirs.dtype).eps), theirs.abs().nan_to_num(0, 0).max()
+    return torch.allclose(ours, theirs, rtol=0, atol=share * float(size), equal_nan=True)
