@@ -1,6 +1,6 @@
 """Seeded random graphs, compared with eager. Fusion bugs hide between ops.
 
-    python tests/random_graphs.py --start 0 --count 5000 --jobs 4
+    python tests/random_graphs.py --start 0 --count 5000 --jobs 4 [--kind writes] [--device]
 
 A graph is Python source, grown a statement at a time: one is proposed blindly, the graph is run
 eagerly, and the statement stays if that worked. So proposals need not know PyTorch's rules.
@@ -12,6 +12,7 @@ other values are float32 with a bound on their error, and never reach a disconti
 
 import argparse
 import contextlib
+import functools
 import multiprocessing
 import random
 import sys
@@ -21,7 +22,10 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from helpers import DTYPES, EPS, check_call
+import torch_webgpu
+from checkpointed import WAYS
+from device.on_device import check_on_device
+from helpers import DTYPES, EPS, check_call, compile_whole, counted, mismatch
 
 # Products of two values, summed along the longest dimension, stay within float32's 24 bits.
 MAX_MAGNITUDE = 256
@@ -31,6 +35,14 @@ MAX_ELEMENTS = 20_000
 MAX_ERROR = 0.01
 
 SIZES = [2, 3, 4, 5, 7, 8, 12, 16, 17, 33, 64, 67]
+
+# "writes" adds scatters and more ops in place. "draws" adds random ops, and is differentiated.
+KINDS = ["plain", "writes", "draws"]
+DRAWS = [
+    "def noise(shape): return torch.randint(-1, 3, shape)",
+    "def dropped(x): return F.dropout(x, 0.5)",
+    "",
+]
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,7 @@ class Graph:
     # The values of the sizes a, b and c, for each run. Two runs make the graph dynamic.
     runs: list[tuple[int, ...]]
     inputs: dict[str, str]
+    kind: str = "plain"
     statements: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     tolerance: float = 0.0
@@ -108,6 +121,7 @@ class Graph:
             "import torch",
             "import torch.nn.functional as F",
             "",
+            *(DRAWS if self.kind == "draws" else []),
             "def make_inputs(a, b, c):",
             f"    generator = torch.Generator().manual_seed({self.seed})",
             "    def whole(shape, dtype):",
@@ -123,6 +137,8 @@ class Graph:
 
     def script(self):
         """A program that reproduces this graph's comparison with nothing but torch."""
+        if self.kind == "draws":
+            return f"{self.definitions()}\n# See check_draws, at the sizes {self.runs[0]}."
         return f"""{self.definitions()}
 
 compiled = torch.compile(graph, backend="webgpu", fullgraph=True, dynamic={self.dynamic})
@@ -132,17 +148,19 @@ for sizes in {self.runs}:
     torch.testing.assert_close((actual, ours), (expected, theirs), rtol=0, atol={self.tolerance})
 """
 
-    def functions(self, result=None):
+    def functions(self, result=None, **replaced):
         namespace = {"__name__": __name__}
         exec(self.definitions(result), namespace)
+        namespace |= replaced
         return namespace["make_inputs"], namespace["graph"]
 
 
 class Proposer:
     """Proposes steps over the values so far. Many are invalid, and raise here or when run."""
 
-    def __init__(self, rng, values):
+    def __init__(self, rng, values, kind):
         self.rng = rng
+        self.kind = kind
         self.values = values
 
     def propose(self):
@@ -162,6 +180,12 @@ class Proposer:
             self.cumsum: 1,
             self.mutation: 7,
         }
+        if self.kind == "writes":
+            weights |= {self.scatter: 20, self.scatter_in_place: 14, self.rewrite: 14}
+        elif self.kind == "draws":
+            # Gradients then stay in float32, and a checkpoint allows no writes.
+            weights |= {self.draw: 12, self.scatter: 4, self.mutation: 0, self.cast: 0}
+            weights |= {self.smooth: 0, self.normalization: 0}
         (kind,) = self.rng.choices(list(weights), list(weights.values()))
         return kind(self.pick())
 
@@ -303,11 +327,54 @@ class Proposer:
         )
         return Step(code, operands, gain=None, mutates=True)
 
+    def scatter(self, x, ending=""):
+        """Many indices repeat, so no form is used whose answer would depend on their order."""
+        dim, ids, y = self.dim(x), self.pick(), self.pick()
+        index = f"({{1}}.long() % {{0}}.shape[{dim}])"
+        line, values = f"{index}.flatten()", "{2}.to({0}.dtype)"
+        rows = f"{values}.expand_as({{0}}).index_select({dim}, {line}.flip(0))"
+        combine, with_self = self.one_of("sum", "amax", "amin"), self.one_of(True, False)
+        name, arguments = self.one_of(
+            ("scatter", f"{dim}, {index}, 2"),
+            ("scatter_add", f"{dim}, {index}, {values}"),
+            ("scatter_reduce", f"{dim}, {index}, {values}, {combine!r}, include_self={with_self}"),
+            ("index_add", f"{dim}, {line}, {rows}"),
+            ("index_fill", f"{dim}, {line} - {{0}}.shape[{dim}], 1"),
+            ("index_put", f"[{{1}}.long().flatten() % {{0}}.shape[0]], {values}, True"),
+            ("masked_fill", "{1} > 0, 2"),
+        )
+        code = f"{{0}}.{name}{ending}({arguments})"
+        return Step(code, (x, ids, y), gain=None, mutates=bool(ending))
+
+    def scatter_in_place(self, x):
+        return self.scatter(x, "_")
+
+    def rewrite(self, x):
+        """In place, from the tensor's own old elements or through a view of it."""
+        dim, y = self.dim(x), self.pick_fitting(x)
+        code = self.one_of(
+            f"{{0}}.copy_({{0}}.flip({dim}))",
+            f"{{0}}.add_({{0}}.roll(1, {dim}))",
+            f"{{0}}.sub_({{0}}.amax({dim}, keepdim=True))",
+            f"{{0}}.cumsum_({dim})",
+            f"{{0}}[{self.subscript(x)}].mul_(2)",
+            f"{{0}}.transpose({dim}, -1)[0].zero_()",
+            self.one_of("{0}.diagonal().fill_(3)", "{0}.tril_()", "{0}.clamp_(-1, 2)"),
+            self.one_of("{0} %= 3", "{0} *= {1}", "{0}[{0} > 0] = -1"),
+        )
+        return Step(code, (x, y), gain=None, mutates=True)
+
+    def draw(self, x):
+        forms = "dropped({0}.float())", "{0} * noise({0}.shape)", "{0} + noise({0}.shape[-1:])"
+        return Step(self.rng.choice(forms), (x,), gain=None)
+
 
 def evaluate(graph):
     """What each variable of the graph holds at the end of each run."""
     make_inputs, fn = graph.functions(result="locals()")
-    runs = [fn(*make_inputs(*sizes)) for sizes in graph.runs]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(graph.seed)
+        runs = [fn(*make_inputs(*sizes)) for sizes in graph.runs]
     return {name: [run[name] for run in runs] for name in runs[0]}
 
 
@@ -315,7 +382,7 @@ def extend(graph, values, step):
     """Returns the graph and its values with `step` added, or None if it would be unsound."""
     first, *others = step.operands
     inherited = sum(operand.error for operand in step.operands)
-    if inherited and step.gain is None:
+    if (inherited and step.gain is None) or (step.rounds and graph.kind == "draws"):
         return None
     # Eager's own result is undefined where a write overlaps itself or what it reads.
     overlaps = any(first.aliases(other) for other in others)
@@ -344,8 +411,8 @@ def extend(graph, values, step):
     return graph, [*values.values(), replace(result, error=error, writable=writable)]
 
 
-def random_input(rng):
-    dtype = rng.choice([torch.float32] * 5 + DTYPES)
+def random_input(rng, kind):
+    dtype = torch.float32 if kind == "draws" else rng.choice([torch.float32] * 5 + DTYPES)
     shape = rng.choice(["a, b", "a, b", "b, c", "b, b", "c, a, b", "b,", "a, 1", "c, 1, b", ""])
     layouts = {"": shape}
     if shape.count(", ") == 1:
@@ -355,21 +422,21 @@ def random_input(rng):
     return f"whole(({stored}), {dtype}){view}"
 
 
-def generate(seed):
+def generate(seed, kind="plain"):
     rng = random.Random(seed)
     runs = [
         (rng.choice(SIZES), rng.choice(SIZES), rng.choice(SIZES[:4]))
         for _ in range(rng.choice([1, 1, 2]))
     ]
     inputs = {"x0": "whole((a, b), torch.float32)"}
-    inputs |= {f"x{i}": random_input(rng) for i in range(1, rng.randint(2, 4))}
-    graph = Graph(seed, runs, inputs)
+    inputs |= {f"x{i}": random_input(rng, kind) for i in range(1, rng.randint(2, 4))}
+    graph = Graph(seed, runs, inputs, kind)
     values = [Value(name, examples) for name, examples in evaluate(graph).items()]
 
     length = rng.randint(4, 20)
     while len(graph.statements) < length:
         with contextlib.suppress(IndexError, RuntimeError, TypeError, ValueError):
-            step = Proposer(rng, values).propose()
+            step = Proposer(rng, values, kind).propose()
             graph, values = extend(graph, values, step) or (graph, values)
 
     # Return most of what nothing else reads, so that little is dead, and some of what is read.
@@ -390,21 +457,71 @@ def check_graph(graph, backend="webgpu"):
         check_call(compiled, fn, *make_inputs(*sizes), **options)
 
 
-def failure_of(graph, backend):
+def check_eagerly_on_device(graph):
+    make_inputs, fn = graph.functions()
+    for sizes in graph.runs:
+        rise = check_on_device(fn, *make_inputs(*sizes), ulps=0, absolute=graph.tolerance)
+        assert rise["dispatches"] > 0
+
+
+def check_draws(graph, device="cpu"):
+    """Runs the graph in one of the ways that recompute it, and compares its gradient too.
+
+    A draw depends only on the generator and on its elements' positions. So eager can be given the
+    same numbers, by drawing each in a graph of its own.
+    """
+
+    def observe(fn, wrap, device):
+        first, *others = (each.to(device) for each in make_inputs(*graph.runs[0]))
+        run = wrap(lambda x: torch.cat([y.flatten().float() for y in (x, *fn(x, *others))]))
+        torch.manual_seed(graph.seed)
+        result = run(first.requires_grad_())
+        result.backward((torch.arange(len(result)) % 3 - 1.0).to(device))
+        return result.detach().cpu(), first.grad.cpu()
+
+    def alone(draw):
+        compiled = compile_whole(draw, dynamic=True)
+        return lambda shape: compiled(torch.ones(shape, device=device).flatten()).cpu().view(shape)
+
+    torch.compiler.reset()
+    noise, kept = (
+        alone(lambda ones: torch.randint(-1, 3, ones.shape, device=device)),
+        alone(lambda ones: torch.nn.functional.dropout(ones, 0.5)),
+    )
+    make_inputs, eager = graph.functions(noise=noise, dropped=lambda x: x * kept(x.shape))
+    _, ours = graph.functions(noise=lambda shape: torch.randint(-1, 3, shape, device=device))
+    way = random.Random(graph.seed).choice([way for way in WAYS if way != "nested"])
+    with counted() as rise:
+        actual = observe(ours, WAYS[way], device)
+    expected = observe(eager, lambda fn: fn, "cpu")
+    assert rise["dispatches"] > 0
+    # Equal maxima share a gradient, in fractions that round.
+    problem = mismatch(actual[0], expected[0], ulps=0) or mismatch(
+        actual[1], expected[1], terms=MAX_ELEMENTS
+    )
+    assert not problem, f"{way}: {problem}"
+
+
+def failure_of(check, *arguments):
     try:
-        check_graph(graph, backend)
+        check(*arguments)
     except Exception:
         return traceback.format_exc(limit=-4)
     return None
 
 
-def run_seed(seed):
+def run_seed(seed, kind, on_device):
     """Returns "passed", "failed" or "upstream", and what to print."""
-    graph = generate(seed)
-    failure = failure_of(graph, "webgpu")
+    graph = generate(seed, kind)
+    if on_device:
+        torch_webgpu.enable_device()
+    if kind == "draws":
+        failure = failure_of(check_draws, graph, "webgpu" if on_device else "cpu")
+    else:
+        failure = failure_of(check_eagerly_on_device if on_device else check_graph, graph)
     if not failure:
         return "passed", ""
-    if failure_of(graph, "aot_eager"):
+    if kind != "draws" and not on_device and failure_of(check_graph, graph, "aot_eager"):
         return "upstream", f"# seed {seed} fails with PyTorch's own aot_eager backend too\n"
     comment = "".join(f"# {line}\n" for line in failure.splitlines())
     return "failed", f"# seed {seed} FAILED\n{comment}{graph.script()}\n"
@@ -415,13 +532,18 @@ def main():
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many seeds")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
+    parser.add_argument("--kind", choices=KINDS, default="plain", help="which ops they have")
+    parser.add_argument(
+        "--device", action="store_true", help="eagerly on the device, but for draws"
+    )
     options = parser.parse_args()
+    run = functools.partial(run_seed, kind=options.kind, on_device=options.device)
 
     seeds = range(options.start, options.start + options.count)
     totals = {"passed": 0, "failed": 0, "upstream": 0}
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.jobs, context, torch.set_num_threads, (1,)) as pool:
-        for outcome, report in pool.map(run_seed, seeds):
+        for outcome, report in pool.map(run, seeds):
             totals[outcome] += 1
             print(report, end="", flush=True)
     print("# " + ", ".join(f"{count} {outcome}" for outcome, count in totals.items()))

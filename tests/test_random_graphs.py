@@ -2,7 +2,7 @@
 
 import pytest
 
-from random_graphs import check_graph, generate
+from random_graphs import check_draws, check_graph, generate
 
 
 # In the last two, the traced strides are not those of eager.
@@ -11,6 +11,20 @@ def test_matches_eager(seed):
     graph = generate(seed)
     print(graph.script())
     check_graph(graph)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_scatters_and_writes_match_eager(seed):
+    graph = generate(seed, "writes")
+    print(graph.script())
+    check_graph(graph)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_recomputed_draws_give_the_gradient_of_eager(seed):
+    graph = generate(seed, "draws")
+    print(graph.script())
+    check_draws(graph)
 
 
 def test_a_seed_always_gives_the_same_graph():
