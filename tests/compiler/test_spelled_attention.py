@@ -104,6 +104,23 @@ def test_a_fill_hides_whatever_an_unseen_key_holds(garbage):
     check_attention(attention(lambda s, mask: s.masked_fill(mask, -INF)), q, k, v, hidden())
 
 
+@each(
+    unmasked=attention(lambda s, mask: s),
+    filled=attention(lambda s, mask: s.masked_fill(mask, -INF)),
+    finite=attention(lambda s, mask: s.masked_fill(mask, -1e9)),
+    added=attention(lambda s, mask: s + torch.where(mask, -INF, 0.0)),
+    mixed=attention(
+        lambda s, m: (s + torch.where(m.flip(-1)[:1, :, 4:], -INF, 0)).masked_fill(m, -INF)
+    ),
+)
+def test_a_query_or_key_that_is_not_finite_spoils_the_rows_that_it_does_in_eager(case):
+    q, k, v = qkv(2, 6)
+    k[..., 0] = k[..., 0].abs()
+    for head, garbage in enumerate((NAN, INF, -INF)):
+        k[:, head, 3, 1] = q[:, 3 + head, 1, 0] = garbage
+    check_attention(case, q, k, v, hidden())
+
+
 @each_dtype([torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("number", [-INF, "lowest"])
 def test_half_precision_absorbs_scores_as_eager_does(dtype, number):

@@ -131,11 +131,11 @@ class LogTotal(Computed):
     """
 
 
-def softmax_mean(logit: Scalar, value: Scalar) -> Scalar:
-    """The body of an `Attention` under a softmax, which is zero for a row masked throughout."""
+def softmax_mean(logit: Scalar, value: Scalar, masked: float) -> Scalar:
+    """The body of an `Attention` under a softmax. A row that is masked throughout is `masked`."""
     total = scalar.Attend(logit.dtype, "total", (logit,))
     return scalar.where(
-        total.eq(0), 0, scalar.Attend(logit.dtype, "softened", (logit, value)) / total
+        total.eq(0), masked, scalar.Attend(logit.dtype, "softened", (logit, value)) / total
     )
 
 

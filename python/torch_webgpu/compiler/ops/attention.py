@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import torch
@@ -20,6 +21,20 @@ from .registry import Meta, aten, lowers
 
 #: From the coordinates of batch, row and key, and then from each dot there.
 Weight = Callable[..., Scalar]
+
+
+class Spelling(IntEnum):
+    """How a mask meets the scores. The op has no dropout here, so this travels as `dropout_p`.
+
+    Under all but the first, a row whose logits are all -inf gives NaN, as a softmax does.
+    """
+
+    BUILT_IN = 0
+    ADDED = -1
+    #: Any number but zero takes the place of the score, even of a NaN.
+    FILLED = -2
+    #: The mask is added, but a NaN in it stands for a fill with -inf.
+    MIXED = -3
 
 
 @dataclass(frozen=True)
@@ -39,10 +54,13 @@ class _Mixture:
             return self._elements(self._kernel(lambda w, v: Attend(w.dtype, "weighted", (w, v))))
         return self._stored_product(self._stored_weights())
 
-    def softened(self, row_shape: Shape) -> tuple[Factor, Tensor]:
-        """The sums under a softmax, and the log of each row's total, in a shape of that size."""
+    def softened(self, row_shape: Shape, masked: float) -> tuple[Factor, Tensor]:
+        """The sums under a softmax, and the log of each row's total, in a shape of that size.
+
+        In one kernel, a row that is masked throughout gives `masked`.
+        """
         if self._fits_one_kernel():
-            result = self._kernel(high_ir.softmax_mean)
+            result = self._kernel(functools.partial(high_ir.softmax_mean, masked=masked))
             anchor = result[(index.ZERO,) * result.rank]
             return self._elements(result), LogTotal(row_shape, result.dtype, anchor)
         logits = self._stored_weights()
@@ -143,12 +161,18 @@ def _from_bools(read: Read, depth: int = 8) -> Scalar:
     return scalar.rewrite([source.body], read.indices, further)[0] if is_cheap else read
 
 
-def _logit(at: Indices, score: Scalar, mask: Tensor | None, scale: Any) -> Scalar:
-    logit: Scalar = score * scale
+def _logit(
+    at: Indices, score: Scalar, mask: Tensor | None, spelling: float
+) -> tuple[Scalar, Scalar]:
+    """From the scaled score. Also whether the score has no part in it."""
     if mask is None:
-        return logit
-    (bias,) = scalar.rewrite([broadcast(mask, at)], read=_from_bools)
-    return apply("add", logit, bias.to(logit.dtype))
+        return score, scalar.FALSE
+    bias = scalar.rewrite([broadcast(mask, at)], read=_from_bools)[0].to(score.dtype)
+    if spelling == Spelling.FILLED:
+        is_filled = ~bias.eq(0)
+        return where(is_filled, bias, score), is_filled
+    is_filled = bias.is_nan() if spelling == Spelling.MIXED else scalar.FALSE
+    return where(is_filled, -math.inf, apply("add", score, bias)), is_filled
 
 
 def _if_visible(is_causal: bool, at: Indices, value: Scalar, otherwise: float) -> Scalar:
@@ -169,12 +193,12 @@ def attention(
     attn_mask: Tensor | None = None,
     scale: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """PyTorch sends attention with dropout down another path, so `dropout_p` is zero."""
+    """PyTorch sends attention with dropout down another path, so `dropout_p` is a `Spelling`."""
     heads = _Heads(query, key)
 
     def logit(batch: Indices, row: Indices, column: Indices, score: Scalar) -> Scalar:
         at = (*heads.query(batch, row), *column)
-        found = _logit(at, score, attn_mask, _scale(query, scale))
+        found, _ = _logit(at, score * _scale(query, scale), attn_mask, dropout_p)
         return _if_visible(is_causal, at, found, -math.inf)
 
     means, log_totals = _Mixture(
@@ -183,7 +207,7 @@ def attention(
         logit,
         _transposed(_by_key(value)),
         scalar.widened(query.dtype),
-    ).softened(query.shape[:3])
+    ).softened(query.shape[:3], 0.0 if dropout_p == Spelling.BUILT_IN else math.nan)
     return heads.for_queries(outs[0], means), outs[1].of(log_totals.__getitem__)
 
 
@@ -209,9 +233,10 @@ def attention_backward(
     def weight(batch: Indices, row: Indices, column: Indices, *dots: Scalar) -> Scalar:
         """Given the gradient of the weight as a second dot, it is the gradient of the score."""
         at = (*heads.query(batch, row), *column)
-        found = apply("exp", _logit(at, dots[0], attn_mask, scale) - log_total[at[:3]])
+        logit, is_filled = _logit(at, dots[0] * scale, attn_mask, dropout_p)
+        found = apply("exp", logit - log_total[at[:3]])
         if dots[1:]:
-            found = found * (dots[1] - mean[at[:3]]) * scale
+            found = where(is_filled, 0, found * (dots[1] - mean[at[:3]]) * scale)
         return _if_visible(is_causal, at, found, 0)
 
     dots = [(heads.by_query(query), _by_key(key)), (heads.by_query(grad), _by_key(value))]

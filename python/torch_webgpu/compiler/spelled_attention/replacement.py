@@ -11,6 +11,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ..ops.attention import Spelling
+
 #: A mask is added to the scores, or says which of them to fill, or which not to.
 MaskKind = Literal["add", "hide", "keep"]
 
@@ -25,14 +27,11 @@ _FLOAT32 = torch.finfo(torch.float32)
 class Mask:
     """All of it has four dimensions, which broadcast to those of the scores."""
 
-    #: What the op adds to the scores.
     bias: Tensor
-    #: The rows that are -inf throughout. The op gives zeros there, and a softmax NaN.
+    #: How the op applies `bias` to the scores.
+    spelling: Spelling
+    #: The rows that are -inf throughout, whose weights the op's backward takes for zeros.
     undefined: Tensor | None = None
-    #: The rows that are filled throughout with a finite number, and so weigh all keys alike.
-    uniform: Tensor | None = None
-    #: The keys that are filled for every query, so that even a NaN in them has no effect.
-    unseen: Tensor | None = None
     #: Each row's largest bias, if every mask is added.
     peak: Tensor | None = None
 
@@ -49,14 +48,22 @@ def combine_masks(
         else:
             fills.append(mask if kind == "hide" else ~mask)
             bias = torch.where(fills[-1], -math.inf, bias)
-    unseen = functools.reduce(torch.logical_or, fills).all(-2).unsqueeze(-1) if fills else None
     if has_finite_fill:
-        uniform = fills[0].all(-1, keepdim=True)
-        return Mask(torch.where(uniform, 0, bias), uniform=uniform, unseen=unseen)
+        # A row that is filled throughout weighs all keys alike, and a small number keeps its total.
+        is_uniform = fills[0].all(-1, keepdim=True)
+        bias = torch.where(is_uniform, 1, torch.where(fills[0], ABSORBING, bias))
+        return Mask(bias, Spelling.FILLED)
     peak = bias.amax(-1, keepdim=True).float()
     if bias.dtype != torch.float32:
         bias = _rounding_alike(bias, peak)
-    return Mask(bias, peak == -math.inf, unseen=unseen, peak=None if fills else peak)
+    if not fills:
+        return Mask(bias, Spelling.ADDED, peak == -math.inf, peak)
+    if len(fills) == len(masks):
+        return Mask(bias, Spelling.FILLED, peak == -math.inf)
+    is_hidden = functools.reduce(torch.logical_or, fills) & (bias == -math.inf)
+    # Infinity spoils a row just as the mask's own NaN would.
+    bias = torch.where(is_hidden, math.nan, torch.where(bias.isnan(), math.inf, bias))
+    return Mask(bias, Spelling.MIXED, peak == -math.inf)
 
 
 def _rounding_alike(bias: Tensor, peak: Tensor) -> Tensor:
@@ -100,19 +107,15 @@ def attend(
 
 
 def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Mask, scale: float) -> Tensor:
-    if mask.uniform is not None:
-        query = torch.where(mask.uniform, 0, query)
-    if mask.unseen is not None:
-        key = torch.where(mask.unseen, 0, key)
     if mask.undefined is None:
-        return _fused(query, key, value, mask.bias, scale)
+        return _fused(query, key, value, mask, scale)
 
     # The NaN weights of an undefined row reach the gradient of all values. They reach those of the
     # queries and keys through a sum, but not through a fill.
     if mask.peak is None and value.requires_grad:
         spoiled = mask.undefined.any(-2, keepdim=True)
         value = _scale_gradient(value, torch.where(spoiled, math.nan, 1.0))
-    result = _fused(query, key, value, mask.bias, scale)
+    result = _fused(query, key, value, mask, scale)
     if mask.peak is not None and result.requires_grad:
         # An absorbing bias also absorbs the log of a row's total, so the op's backward takes each
         # weight for one. Its gradients are linear in both the weights and the row's own gradient.
@@ -120,14 +123,14 @@ def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Mask, scale: float)
         ties = (bias == bias.amax(-1, keepdim=True)).float().mean(-1, keepdim=True) * key.shape[2]
         factor = torch.where(mask.peak < 0, 1 / ties, 1.0)
         result = _scale_gradient(result, torch.where(mask.undefined, math.nan, factor))
-    return torch.where(mask.undefined, math.nan, result)
+    return result
 
 
-def _fused(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float) -> Tensor:
-    if bias is not None:
-        bias = bias.expand(*query.shape[:3], key.shape[2])
+def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Mask | None, scale: float) -> Tensor:
+    bias = None if mask is None else mask.bias.expand(*query.shape[:3], key.shape[2])
+    spelling = float(Spelling.ADDED if mask is None else mask.spelling)
     op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    result: Tensor = op(query, key, value, attn_mask=bias, scale=scale)[0]
+    result: Tensor = op(query, key, value, spelling, attn_mask=bias, scale=scale)[0]
     return result
 
 
