@@ -95,6 +95,45 @@ def test_values_that_do_not_fit_their_mask_raise():
             compiled(x, torch.tensor(mask), whole(2))
 
 
+def test_one_value_from_a_mask_is_broadcast():
+    def fn(x, into, out_of):
+        return put(x, into, x[out_of])
+
+    compiled, x, places = compile_whole(fn), torch.arange(10.0).view(5, 2), torch.arange(5)
+    for into, out_of in ((3, 1), (3, 3), (0, 1), (1, 1)):
+        check_call(compiled, fn, x, places >= 5 - into, places < out_of, ulps=0)
+    with pytest.raises(RuntimeError, match="Fix:"):
+        compiled(x, places < 3, places < 2)
+
+
+def test_a_mask_with_one_hit_is_broadcast_to_the_other_indices():
+    def fn(x, rows, columns, ids):
+        return put(x, (rows, ids), x[0, :3]), put(x, (rows, columns), -1)
+
+    compiled, x, places = compile_whole(fn), torch.arange(25.0).view(5, 5), torch.arange(5)
+    for rows, columns in ((1, 3), (3, 1), (3, 3), (1, 1), (1, 0)):
+        masks = places >= 5 - rows, places < columns
+        check_call(compiled, fn, x, *masks, torch.tensor([4, 0, 2]), ulps=0)
+
+
+def test_the_counts_of_unique_are_integers_in_the_graph_too():
+    def fn(x):
+        _, inverse, counts = x.unique(return_inverse=True, return_counts=True)
+        return counts * 2, counts[inverse], x.unique_consecutive(dim=-1).flatten()
+
+    check_call(compile_whole(fn), fn, torch.tensor([[0.5, 0.5, 2], [1, 1, 0.5]]), ulps=0)
+
+
+def test_a_mask_with_no_hits_looks_nothing_up():
+    def fn(x, table, labels):
+        known = labels >= 0
+        return x.index_put((known.nonzero()[:, 0],), table[labels[known]])
+
+    compiled = compile_whole(fn)
+    for labels in ([-100, 1, -100], [-100, -100, -100]):
+        check_call(compiled, fn, whole(3), whole(2), torch.tensor(labels), ulps=0)
+
+
 def test_negative_repeats_raise():
     with pytest.raises(RuntimeError, match="negative"):
         compile_whole(torch.repeat_interleave)(torch.tensor([2, -1, 3]))

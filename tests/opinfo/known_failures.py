@@ -74,11 +74,6 @@ KNOWN = [
         """,
         is_partial=True,
     ),
-    Known(
-        "With `dim=-1` PyTorch traces a result of the wrong shape. A positive `dim` works.",
-        "unique unique_consecutive",
-        is_partial=True,
-    ),
 ]
 
 

@@ -7,6 +7,7 @@ after the counts.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -68,13 +69,36 @@ def _is_mask(ids: Tensor | None) -> bool:
 
 def _without_masks(length: int, indices: Indices) -> tuple[list[Tensor], Indices]:
     counts = [(ids != 0).sum() for ids in indices if ids is not None and _is_mask(ids)]
+    lengths = [torch.full_like(counts[0], size) for size in _index_lengths(indices)]
+    # Beside other indices, a mask with one hit is broadcast.
+    has_company = len(counts) + len(lengths) > 1
+    if has_company:
+        common = functools.reduce(lambda a, b: torch.where(a == 1, b, a), [*counts, *lengths])
+        needed = [torch.where(count == 1, common, count) for count in counts]
+    else:
+        needed = counts
     positions: list[Tensor | None] = []
+    hits = iter(counts)
     for ids in indices:
         if ids is not None and _is_mask(ids):
-            positions += aten.nonzero_static(ids, size=length).unbind(1)
+            places = aten.nonzero_static(ids, size=length)
+            if has_company:
+                places = torch.where(next(hits) == 1, aten.nonzero_static(ids, size=1), places)
+            positions += places.unbind(1)
         else:
             positions.append(ids)
-    return counts, positions
+    return needed, positions
+
+
+def _index_lengths(indices: Indices) -> list[Any]:
+    """The sizes that the hits of a mask line up with."""
+    given = (ids for ids in indices if ids is not None and ids.dim() and not _is_mask(ids))
+    return [ids.shape[-1] for ids in given if not private.surely(ids.shape[-1] == 1)]
+
+
+def _depends_on_data(values: Tensor, dim: int) -> bool:
+    size = values.shape[dim] if -dim <= values.dim() else 1
+    return isinstance(size, torch.SymInt) and private.example_value(size) is None
 
 
 def _index(length: int, x: Tensor, indices: Indices) -> Counted:
@@ -82,9 +106,15 @@ def _index(length: int, x: Tensor, indices: Indices) -> Counted:
     return counts, aten.index(x, positions)
 
 
-def _index_put(length: int, x: Tensor, indices: Indices, *rest: Any) -> Counted:
+def _index_put(length: int, x: Tensor, indices: Indices, values: Tensor, *rest: Any) -> Counted:
     counts, positions = _without_masks(length, indices)
-    return counts, aten.index_put(x, positions, *rest)
+    dim = _mask_dimension(x, indices)
+    if dim is not None and _depends_on_data(values, dim):
+        # There may turn out to be one value, which is then broadcast.
+        size = torch.full_like(counts[0], values.shape[dim])
+        counts = [*counts, torch.where(size == 1, counts[0], size)]
+        values = values.index_select(dim, torch.arange(length, device=x.device).minimum(size - 1))
+    return counts, aten.index_put(x, positions, values, *rest)
 
 
 def _repeat_interleave(length: int, repeats: Tensor, output_size: Any = None) -> Counted:
@@ -167,10 +197,7 @@ def _slice_count(out: Any, x: Tensor, dim: int, *args: Any, **kwargs: Any) -> An
 def _run_count(
     out: Any, x: Tensor, return_inverse: Any = 0, return_counts: Any = 0, dim: int | None = None
 ) -> Any:
-    if dim is None:
-        return _rows(out)
-    # For `dim=-1` PyTorch traces a result with too many dimensions, and so all that follows is off.
-    return out[0].shape[dim] if out[0].dim() == x.dim() else None
+    return out[0].shape[dim or 0]
 
 
 def _mask_dimension(x: Tensor, indices: Indices) -> int | None:
@@ -199,8 +226,9 @@ def _index_put_length(out: Tensor, x: Tensor, indices: Indices, values: Tensor, 
     dim, given = _mask_dimension(x, indices), [ids for ids in indices if ids is not None]
     if dim is None or (len(given) == 1 and private.surely(values.numel() == 1)):
         return None  # One value under one mask is a plain selection.
-    lengths = [ids.shape[-1] for ids in given if ids.dim() and not _is_mask(ids)]
-    lengths += [values.shape[dim]] if -dim <= values.dim() else []
+    lengths = _index_lengths(indices)
+    if -dim <= values.dim() and not _depends_on_data(values, dim):
+        lengths.append(values.shape[dim])
     fixed = [length for length in lengths if not private.surely(length == 1)]
     return fixed[0] if fixed else private.unknown_size(x)
 
@@ -262,8 +290,6 @@ def _inline(rule: Callable[..., Counted], length: Any, node: Node) -> None:
         is_empty = private.surely(holder.meta["val"].numel() == 0)
         holder.target = aten.empty_like.default if is_empty else aten.clone.default
         holder.args, holder.kwargs = (copies[results[number]],), {}
-        # PyTorch 2.11 traces the inverse and the counts of `unique` in the input's dtype.
-        holder.meta["val"] = holder.meta["val"].to(results[number].meta["val"].dtype)
     if is_tuple:
         graph.erase_node(node)
 

@@ -11,11 +11,12 @@ from .. import _torch_private as private
 from .._runtime.layout import is_on_device
 from .._torch_private.frames import watch_frames
 from .._torch_private.partitioning import keeping_unused_draws
-from . import quantized
+from . import determinism, quantized
 from .aten_graph import compile_graph
 from .decompositions import decompositions
 from .draws import Draws
 from .eager_layout import fresh_results, restore_layouts
+from .one_hot import check_classes
 from .settings import allows_fallback, tunes_thoroughly
 from .skipped_frames import warn_if_on_cpu
 from .spelled_attention import fuse_attention
@@ -29,11 +30,15 @@ def webgpu_backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph from `torch.compile` to run on the GPU."""
-    compile_ = functools.partial(
+    with_options = functools.partial(
         compile_graph,
         cpu_fallback=allows_fallback(options or {}),
         tune_thoroughly=tunes_thoroughly(mode),
     )
+    compile_ = determinism.as_traced(graph_module, with_options)
+    for part in graph_module.modules():
+        if isinstance(part, GraphModule):
+            check_classes(part)
     fresh = fresh_results(graph_module)
     fuse_attention(graph_module)
     nibble_owners = quantized.nibble_owners(example_inputs)

@@ -7,9 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ... import _torch_private as private
+from ..._torch_private import tracing_faults
 from .. import ops
 from . import (
     area,
@@ -22,6 +21,7 @@ from . import (
     indices,
     lists,
     losses,
+    prims,
     random,
     recurrent,
     rejection,
@@ -42,6 +42,7 @@ __all__ = [
     "indices",
     "lists",
     "losses",
+    "prims",
     "random",
     "recurrent",
     "rejection",
@@ -81,12 +82,14 @@ _BORROWED = [
     aten.view_copy,
 ]
 
+# Before Dynamo or the exporter traces anything for us.
+tracing_faults.mend()
+
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """An op that we lower ourselves stays whole, since its structure is its speed."""
     table = {**private.core_aten_decompositions(), **private.get_decompositions(_BORROWED), **RULES}
-    table[torch.ops.prims.scalar_tensor.default] = aten.scalar_tensor.default
     table = {op: rule for op, rule in table.items() if ops.find(op) is None} | indices.CHECKS
     checks = arguments.CHECKS.items()
     return table | {op: arguments.checked(check, table.get(op)) for op, check in checks}

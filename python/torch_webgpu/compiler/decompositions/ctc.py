@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .indices import in_range
 from .registry import aten, decomposes
 
 Lengths = Tensor | Sequence[int]
@@ -28,6 +29,8 @@ class Lattice:
             torch.as_tensor(each, dtype=torch.int64, device=device).reshape(-1, 1)
             for each in (frames, lengths)
         )
+        frames = in_range(frames, log_probs.shape[0] + 1)
+        lengths = in_range(lengths, targets.shape[-1] + 1)
         self.states = torch.arange(2 * longest + 1, device=device)
         self.last_frame, self.last_state = frames - 1, 2 * lengths
         if targets.dim() == 1:

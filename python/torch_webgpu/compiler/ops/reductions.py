@@ -31,7 +31,6 @@ def _reduction(combine: Combine) -> Callable[..., Tensor]:
 
 
 lowers(aten.sum.default, aten.sum.dim_IntList, prims.sum)(_reduction("add"))
-lowers(aten.prod.default, aten.prod.dim_int)(_reduction("mul"))
 lowers(aten.amax, aten.max.default)(_reduction("max"))
 lowers(aten.amin, aten.min.default)(_reduction("min"))
 
@@ -134,4 +133,3 @@ def _cumulative(combine: Combine) -> Callable[..., Tensor]:
 
 
 lowers(aten.cumsum.default)(_cumulative("add"))
-lowers(aten.cumprod.default)(_cumulative("mul"))

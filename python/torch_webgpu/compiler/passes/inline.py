@@ -105,6 +105,7 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
     graph = ancestry(outputs)
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
     strayed: set[Tensor] = set()
+    gathered: set[Tensor] = set()
     plain = {tensor: _plain_steps(tensor) for tensor in graph}
     writes: _Writes = defaultdict(list)
     for tensor in graph:
@@ -116,6 +117,8 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
             readers[read.tensor].append(tensor)
             if any(at.can_stray for at in read.indices):
                 strayed.add(read.tensor)
+            if read.arguments:
+                gathered.add(read.tensor)
 
     inlined: dict[Tensor, Step] = {}
     steps: list[Step] = []
@@ -129,6 +132,9 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
                 steps.append(inlined.pop(max(found, key=lambda t: len(inlined[t].inputs))))
                 expanded = expand(step, inlined)
             is_kept = tensor in kept or (tensor in strayed and expanded.needs_one_place)
+            # A stand-in for a missing element must not report a fault, and an empty map has none.
+            if expanded.can_fault and (tensor in strayed or tensor in gathered):
+                is_kept |= not sizes.at_most(1, tensor.numel)
             if isinstance(tensor, Map) and not is_kept and _is_cheap(expanded, readers, writes):
                 inlined[tensor] = expanded
             else:

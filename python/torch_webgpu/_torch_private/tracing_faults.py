@@ -1,0 +1,62 @@
+"""Mends rules by which PyTorch traces an op wrongly before any backend sees it.
+
+Each mend changes only what would have differed from eager.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+from torch._subclasses import fake_impls
+
+from .symbolic import clean_thread
+
+_MARGIN_LOSS = torch.ops.aten.multilabel_margin_loss_forward.default
+
+
+def mend() -> None:
+    _mend_unique()
+    if _margin_loss_is_wrong():
+        _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
+        _MARGIN_LOSS._dispatch_cache.clear()
+
+
+def _mend_unique() -> None:
+    """A negative `dim` gives the wrong shape, and 2.11 gives the counts the input's dtype."""
+    describe: Any = fake_impls._unique
+
+    @functools.wraps(describe)
+    def mended(mode: Any, op: Any, x: Tensor, dim: int | None, *args: Any, **kwargs: Any) -> Any:
+        if dim is not None and dim < 0:
+            dim += x.dim()
+        values, *places = describe(mode, op, x, dim, *args, **kwargs)
+        return values, *(each.long() for each in places)
+
+    fake_impls._unique = mended  # type: ignore[assignment]
+
+
+def _margin_loss_is_wrong() -> bool:
+    """In 2.11 it takes padding for a label. In 2.16 the loss of a vector still has a dimension."""
+    rule: Any = _MARGIN_LOSS.py_kernels.get(DispatchKey.Autograd)
+    with clean_thread():
+        arguments = torch.zeros(2, device="cpu"), torch.tensor([0, -1], device="cpu"), 0
+        return rule is not None and rule(*arguments)[0].tolist() != 0.5
+
+
+def _margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    if x.dim() > 2 or x.shape != target.shape or x.shape[-1:] == (0,):
+        raise RuntimeError(
+            f"multilabel_margin_loss got an input of shape {tuple(x.shape)} and a target of shape "
+            f"{tuple(target.shape)}. Fix: pass two vectors or matrices of one shape, with classes."
+        )
+    scores, labels = torch.atleast_1d(x), torch.atleast_1d(target)
+    is_label = (labels == -1).cumsum(-1) == 0
+    classes = torch.arange(scores.shape[-1], device=x.device)
+    is_target = ((labels[..., None] == classes) & is_label[..., None]).any(-2)
+    margins = 1 - scores.gather(-1, labels * is_label)[..., None] + scores[..., None, :]
+    pairs = is_label[..., None] & ~is_target[..., None, :]
+    losses = torch.where(pairs, margins.clamp_min(0), 0).sum((-2, -1)) / scores.shape[-1]
+    reduced = (losses, losses.mean(), losses.sum())[reduction]
+    return reduced, is_target.to(x.dtype).reshape(target.shape)

@@ -1,0 +1,40 @@
+"""Ops that PyTorch's own rules trace wrongly, or into primitives, in some release."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from helpers import check, compile_whole
+from torch_webgpu._torch_private import tracing_faults
+
+LABELS = torch.tensor([[3, 1, -1, 2], [-1, 0, 0, 0], [0, 1, 2, -1]])
+
+
+def margin_losses(x, labels):
+    losses = [F.multilabel_margin_loss(x, labels, reduction=r) for r in ("none", "mean", "sum")]
+    return *losses, F.multilabel_margin_loss(x[0], labels[0], reduction="none")
+
+
+def test_padding_is_no_label():
+    x = torch.randn(3, 4, requires_grad=True)
+    found = []
+    for fn in (compile_whole(margin_losses), margin_losses):
+        losses = fn(x, LABELS)
+        found.append((losses, torch.autograd.grad(sum(each.sum() for each in losses), x)))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("reduction", range(3))
+def test_the_mended_margin_loss_is_eagers(reduction):
+    x = torch.randn(3, 4)
+    for arguments in ((x, LABELS, reduction), (x[0], LABELS[0], reduction)):
+        expected = torch.ops.aten.multilabel_margin_loss_forward(*arguments)
+        torch.testing.assert_close(tracing_faults._margin_loss(*arguments), expected)
+
+
+def test_a_number_in_xlogy_and_mixed_layouts_in_lerp():
+    def fn(x, y):
+        return torch.xlogy(x, 2.5), torch.xlogy(2.5, x), x.clone().lerp_(y, 0.25)
+
+    x, y = torch.rand(2, 2, 3, 4, 5) + 1
+    check(fn, x.contiguous(memory_format=torch.channels_last), y, terms=1)
