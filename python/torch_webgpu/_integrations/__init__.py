@@ -6,6 +6,7 @@ import torch.distributed
 
 from . import (
     accelerate,
+    bitsandbytes,
     diffusers,
     kernels,
     lightning,
@@ -17,6 +18,7 @@ from .patching import PATCHES
 
 __all__ = [
     "accelerate",
+    "bitsandbytes",
     "diffusers",
     "install",
     "kernels",

@@ -24,6 +24,13 @@ def is_ours(place: Any) -> bool:
     return str(place).partition(":")[0] == DEVICE_TYPE
 
 
+def default_device_map(original: Any, quantizer: Any, device_map: Any) -> Any:
+    """For a quantizer's `update_device_map`."""
+    if device_map is None and gpu().is_available():
+        device_map = {"": the_device()}
+    return original(quantizer, device_map)
+
+
 def save_random_state(folder: Any, process: int) -> None:
     """In a file of its own, so that a checkpoint still opens where the device is unknown."""
     torch.save(gpu().get_rng_state(), _random_state_file(folder, process))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from typing import Any
@@ -14,11 +15,18 @@ from torch.library import Library
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch_private import OpOverload
 from .._torch_private import dispatch as private
-from .._torch_private.collectives import collectives, deferred_work, finished_work, wait_for
+from .._torch_private.collectives import (
+    UsageMapOnHost,
+    collectives,
+    deferred_work,
+    finished_work,
+    wait_for,
+)
 from ..compiler.arguments import map_leaves
 from .common import is_ours
 from .patching import around, bound
 
+_DDP = "torch.nn.parallel.distributed"
 #: A registration lasts as long as its library.
 _libraries: list[Library] = []
 
@@ -98,7 +106,7 @@ def _add_host(original: Any, config: Any, backend: Any) -> None:
 
 
 @around(
-    "torch.nn.parallel.distributed",
+    _DDP,
     "DistributedDataParallel.__init__",
     expects="module device_ids output_device",
 )
@@ -109,3 +117,12 @@ def _one_gpu_a_process(original: Any, *args: Any, **options: Any) -> None:
     if len(call.arguments["device_ids"] or ()) == 1 and any(is_ours(x.device) for x in weights):
         call.arguments.update(device_ids=[0], output_device=0)
     original(*call.args, **call.kwargs)
+
+
+def _map_usage_on_host(original: Any, parallel: Any, *args: Any, **options: Any) -> Any:
+    with UsageMapOnHost() if is_ours(parallel.device_type) else contextlib.nullcontext():
+        return original(parallel, *args, **options)
+
+
+for _method in ("_ddp_init_helper", "_set_static_graph"):
+    around(_DDP, f"DistributedDataParallel.{_method}", expects="reducer")(_map_usage_on_host)

@@ -5,7 +5,14 @@ from typing import Any
 import torch
 
 from .._runtime.layout import DEVICE_TYPE, is_on_device
-from .common import gpu, is_ours, load_random_state, save_random_state, the_device
+from .common import (
+    default_device_map,
+    gpu,
+    is_ours,
+    load_random_state,
+    save_random_state,
+    the_device,
+)
 from .patching import add_to_list, around, bound
 
 add_to_list("transformers.utils.type_validators", "device_validator", beside="cpu cuda")
@@ -27,19 +34,13 @@ def _skip_warmup(original: Any, *args: Any, **options: Any) -> Any:
     return original(*call.args, **call.kwargs)
 
 
-def _default_device_map(original: Any, quantizer: Any, device_map: Any) -> Any:
-    if device_map is None and gpu().is_available():
-        device_map = {"": the_device()}
-    return original(quantizer, device_map)
-
-
 for _bits in (4, 8):
     around(
         f"transformers.quantizers.quantizer_bnb_{_bits}bit",
         f"Bnb{_bits}BitHfQuantizer.update_device_map",
         expects="device_map cuda",
         unless="current_accelerator",
-    )(_default_device_map)
+    )(default_device_map)
 
 
 @around(

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._C import _distributed_c10d
 from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _c10d: Any = _distributed_c10d
 
@@ -60,3 +61,16 @@ class _Deferred(_c10d.Work):  # type: ignore[misc]
 
 #: A box holds only the C++ half of an object.
 _unfinished: set[_Deferred] = set()
+
+
+class UsageMapOnHost(TorchDispatchMode):
+    """Keeps on the host the map of used weights that `DistributedDataParallel` is making.
+
+    To fill a map on the device, its C++ would ask for pinned memory. Its other tensors are floats.
+    """
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+        options = options or {}
+        if op is torch.ops.aten.empty.memory_format and options.get("dtype") == torch.int32:
+            options = options | {"device": torch.device("cpu")}
+        return op(*args, **options)
