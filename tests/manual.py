@@ -5,6 +5,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+#: `tests/libraries` runs the code of these.
+GUIDES = sorted(f"docs/libraries/{page.name}" for page in (ROOT / "docs/libraries").glob("*.md"))
 
 
 def text_of(page):

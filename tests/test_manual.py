@@ -5,7 +5,7 @@ import re
 import pytest
 
 from helpers import succeeds
-from manual import PAGES, ROOT, code_blocks, text_of
+from manual import GUIDES, PAGES, ROOT, code_blocks, text_of
 
 
 def test_the_python_blocks_run(tmp_path):
@@ -30,7 +30,7 @@ def test_the_rust_blocks_are_lines_of_the_source():
         assert " ".join(block.split()) in " ".join(source.split())
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + GUIDES)
 def test_links_scripts_and_make_targets_exist(page):
     text = text_of(page)
     for link in re.findall(r"\]\((?!https:)([^)#]+)", text):
