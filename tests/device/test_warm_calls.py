@@ -116,3 +116,20 @@ def test_a_process_ends_well_with_work_still_queued():
         atexit.register(lambda: [x.neg_() for _ in range(2000)])
         """
     )
+
+
+def test_deterministic_algorithms_reach_ops_that_ran_without_them():
+    ids, values = torch.randint(3, (4000,)), torch.randn(4000) * 10.0 ** torch.randint(6, (4000,))
+
+    def total(order):
+        zeros = torch.zeros(3, device=DEVICE)
+        return zeros.index_add_(0, ids[order].to(DEVICE), values[order].to(DEVICE)).tolist()
+
+    total(torch.arange(4000)), torch.empty(2, device=DEVICE)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert total(torch.randperm(4000)) == total(torch.randperm(4000))
+        assert torch.empty(2, device=DEVICE).isnan().all()
+        assert torch.ones(1, dtype=torch.int8, device=DEVICE).resize_(3).tolist() == [1, 127, 127]
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -12,8 +12,10 @@ from torch import Tensor
 from .._runtime.layout import DEVICE_TYPE, unexpanded
 from .._torch_private import VALUE_CHECKS, OpOverload, decompose
 from .._torch_private.dispatch import AUTOGRAD_KEY, BACKEND_KEY
+from ..compiler.decompositions import optimizers  # noqa: F401
+from .calls import Call
 from .eager import kernel
-from .fallback import unsupported
+from .fallback import refuse
 from .library import aten, implements
 
 
@@ -81,11 +83,35 @@ def index_put_(
     return kernel(aten.index_put_.default)(x, indices, values, accumulate)
 
 
-def _refused(op: OpOverload) -> Callable[..., None]:
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise unsupported(op)
+def _require(holds: Tensor | bool, cause: str, fix: str) -> None:
+    if not (holds.all() if isinstance(holds, Tensor) else holds):
+        raise RuntimeError(f"{cause}. Fix: {fix}.")
 
-    return refuse
+
+def _check_chances(p: Tensor) -> None:
+    _require((p >= 0) & (p <= 1), "bernoulli expects 0 <= p <= 1", "clamp the probabilities")
+
+
+@implements(aten.bernoulli.default)
+def bernoulli(p: Tensor, **options: Any) -> Any:
+    _check_chances(p)
+    return kernel(aten.bernoulli.default)(p, **options)
+
+
+@implements(aten.bernoulli_.Tensor)
+def bernoulli_(x: Tensor, p: Tensor, **options: Any) -> Any:
+    _check_chances(p)
+    return kernel(aten.bernoulli_.Tensor)(x, p.to(x.device), **options)
+
+
+@implements(aten.multinomial.default)
+def multinomial(weights: Tensor, count: int, *rest: bool, **options: Any) -> Any:
+    _require(count > 0, f"multinomial cannot draw {count} samples", "ask for one or more")
+    return kernel(aten.multinomial.default)(weights, count, *rest, **options)
+
+
+def _refused(op: OpOverload) -> Callable[..., Any]:
+    return lambda *args, **kwargs: refuse(Call(op, args, kwargs))
 
 
 # PyTorch's own kernels for these read a tensor's memory from the host, on any device.
@@ -139,7 +165,7 @@ def _each_weight(op: OpOverload) -> Callable[..., None]:
     return step
 
 
-for _packet in (aten._fused_adam_, aten._fused_adamw_):
+for _packet in (aten._fused_adagrad_, aten._fused_adam_, aten._fused_adamw_, aten._fused_sgd_):
     implements(_packet.default, _packet.tensor_lr)(_each_weight(_packet.tensor_lr))
 
 

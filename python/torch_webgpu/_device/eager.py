@@ -6,25 +6,30 @@ guards of the op's variants are tried, and only then is a new one compiled.
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .. import _native
-from .._runtime.layout import DEVICE_TYPE, is_on_device
+from .._runtime.layout import DEVICE_TYPE
 from .._runtime.seeds import chosen_generator
 from .._torch_private import OpOverload
-from .._torch_private.dispatch import arguments_of, hide_from_dynamo
-from ..compiler.errors import warn_of_fallbacks
+from .._torch_private.dispatch import BACKEND_KEY, arguments_of, hide_from_dynamo
 from ..compiler.settings import allows_fallback
-from .fallback import run_on_cpu
-from .launching import Runner, runner_for
+from .calls import Call, Runner
+from .fallback import refuse
+from .launching import runner_for
+from .library import KERNELS
+from .outs import write_out
+from .overlap import overlap_check
+from .refusals import indices_on_cpu, with_range_check
 from .schemas import functional_twin
-from .tracing import Call, Variant, compile_variant, describe, takes_floats
+from .subclasses import plain
+from .tracing import Variant, compile_variant, describe, open_floats, takes_floats
 
 #: The kinds of call that an op keeps compiled, such as a power for each exponent, and likewise the
 #: variants of one kind.
@@ -48,23 +53,30 @@ def kernel(op: OpOverload) -> Kernel:
 
 
 def _cached(op: OpOverload) -> Kernel:
+    return _native.CallCache(resolver(op), takes_floats(op))
+
+
+@functools.cache
+def resolver(op: OpOverload) -> Callable[..., Runner]:
+    """The function from a call's arguments to the runner for their exact layouts."""
     variants: dict[Hashable, list[Variant]] = defaultdict(list)
 
     @hide_from_dynamo
     def resolve(*args: Any, **kwargs: Any) -> Runner:
+        call = Call(op, tuple(map(plain, args)), {k: plain(v) for k, v in kwargs.items()})
         try:
-            return hide_from_dynamo(_runner(Call(op, args, kwargs), variants))
+            return hide_from_dynamo(_runner(call, variants))
         except NotImplementedError:
             if not allows_fallback({}):
                 raise
-            return hide_from_dynamo(_on_cpu(Call(op, args, kwargs)))
+            return _on_cpu(call)
 
-    return _native.CallCache(resolve, takes_floats(op))
+    return resolve
 
 
 def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
     leaves = [leaf for _, leaf in call.leaves()]
-    if strays := _indices_on_cpu(call):
+    if strays := indices_on_cpu(call):
         on_device = _runner(call.with_leaves(_moved(leaves, strays)), variants)
         return lambda leaves: on_device(_moved(leaves, strays))
 
@@ -76,11 +88,11 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
         if variant is None:
             variants[kind].append(variant := compile_variant(call))
             del variants[kind][:-MOST_KINDS]
-    run = runner_for(variant, leaves)
+    sources = open_floats(call)
+    run = with_range_check(call, sources, runner_for(variant, leaves, overlap_check(call)))
     if not variant.depends_on_floats:
         return run
     places = [place for place, number in enumerate(numbers) if isinstance(number, float)]
-    sources = call.open_floats()
 
     def guarded(leaves: list[Any]) -> Any:
         now = numbers.copy()
@@ -92,46 +104,12 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
 
 
 def _on_cpu(call: Call) -> Runner:
-    op, shell = call.op, call.with_leaves([None for _ in call.leaves()])
-    warn_of_fallbacks([op])
-
-    def run(leaves: list[Any]) -> Any:
-        now = shell.with_leaves(leaves)
-        return run_on_cpu(op, now.args, now.kwargs)
-
-    return run
+    shell = call.emptied()
+    return hide_from_dynamo(lambda leaves: refuse(shell.with_leaves(plain(leaves))))
 
 
 def _moved(leaves: Sequence[Any], strays: Sequence[int]) -> list[Any]:
     return [leaf.to(DEVICE_TYPE) if n in strays else leaf for n, leaf in enumerate(leaves)]
-
-
-def _indices_on_cpu(call: Call) -> list[int]:
-    """Checks the tensors' devices. As with CUDA, only indices and single numbers may be CPU's."""
-    strays = []
-    for number, (argument, leaf) in enumerate(call.leaves()):
-        if not isinstance(leaf, Tensor):
-            continue
-        if is_on_device(leaf):
-            steps = zip(leaf.shape, leaf.stride(), strict=True)
-            if argument.is_written and leaf.numel() and any(n > 1 and not s for n, s in steps):
-                raise RuntimeError(
-                    "unsupported operation: more than one element of the written-to tensor refers "
-                    "to a single memory location. Fix: clone() the tensor first."
-                )
-        elif leaf.is_cpu and argument.type == "Tensor?[]":
-            strays.append(number)
-        elif not leaf.is_cpu or leaf.dim() or argument.is_written:
-            raise mixed_devices(call.op, argument.name, leaf)
-    return strays
-
-
-def mixed_devices(op: OpOverload, name: str, tensor: Tensor) -> RuntimeError:
-    return RuntimeError(
-        "Expected all tensors to be on the same device, but found at least two devices, "
-        f"{DEVICE_TYPE}:0 and {tensor.device}! (when checking argument {name} of {op}) "
-        f'Fix: move the tensor with .to("{DEVICE_TYPE}").'
-    )
 
 
 def _with_generator(run: Kernel) -> Kernel:
@@ -154,41 +132,17 @@ def _with_generator(run: Kernel) -> Kernel:
 
 
 def _writing_out(op: OpOverload) -> Kernel:
-    """An op with `out=` arguments runs its functional twin, and copies the results over."""
-    names = [argument.name for argument in arguments_of(op) if argument.is_out]
-
     def run(*args: Any, **kwargs: Any) -> Any:
-        twin = functional_twin(op)
-        outs = [kwargs.pop(name) for name in names]
-        options = {each.name for each in arguments_of(twin) if each.is_keyword}
-        if "device" in options:
-            kwargs["device"] = outs[0].device
-        if "dtype" in options and kwargs.get("dtype") is None:
-            kwargs["dtype"] = outs[0].dtype
-        results = kernel(twin)(*args, **kwargs)
-        for each in zip(names, outs, results if len(outs) > 1 else [results], strict=True):
-            _store(op, *each)
-        if isinstance(outs[0], list):
-            return None
-        return tuple(outs) if len(outs) > 1 else outs[0]
+        call = Call(op, tuple(map(plain, args)), kwargs)
+        try:
+            functional_twin(op)
+        except NotImplementedError:
+            return refuse(call)
+        return write_out(call, _run_twin)
 
     return run
 
 
-def _store(op: OpOverload, name: str, out: Any, value: Any) -> None:
-    if isinstance(out, list):
-        for pair in zip(out, value, strict=True):
-            _store(op, name, *pair)
-        return
-    if not is_on_device(out):
-        raise mixed_devices(op, name, out)
-    if value is None:
-        return
-    if not torch.can_cast(value.dtype, out.dtype):
-        raise RuntimeError(
-            f"result type {value.dtype} can't be cast to the desired output type {out.dtype}. "
-            f"Fix: give `{name}` the result's dtype."
-        )
-    if out.shape != value.shape:
-        out.resize_(value.shape)
-    out.copy_(value)
+def _run_twin(twin: Call) -> Any:
+    by_hand = KERNELS.get((twin.op, BACKEND_KEY))
+    return (by_hand or kernel(twin.op))(*twin.args, **twin.kwargs)

@@ -1,6 +1,7 @@
 """An eager op that the GPU cannot run: the error, or the trip to the CPU that the user allowed."""
 
-from collections.abc import Mapping, Sequence
+import traceback
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,31 +10,55 @@ from .._runtime.device import counters
 from .._runtime.layout import DEVICE_TYPE
 from .._runtime.seeds import chosen_generator
 from .._torch_private import OpOverload
-from .._torch_private.dispatch import arguments_of
+from .._torch_private.dispatch import names_of
 from ..compiler.arguments import map_leaves
+from ..compiler.errors import warn_of_fallbacks
 from ..compiler.host_steps import fetched
+from ..compiler.settings import allows_fallback
+from .calls import Call, with_generator
+
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
+
+_announced: set[OpOverload] = set()
 
 
-def unsupported(op: OpOverload, cause: str = "") -> NotImplementedError:
-    """`cause` is what the compiler said, which may name an op that this one is made of."""
+def unsupported(op: OpOverload, reason: str = "", has_fallback: bool = True) -> NotImplementedError:
+    namespace, name = names_of(op)
+    way_out = ", or set TORCH_WEBGPU_CPU_FALLBACK=1 to have that done for every such op"
     return NotImplementedError(
-        f"{cause.strip() or f'Unsupported FX op: {op}'}\nFix: move the tensors to the CPU for "
-        f"{op}, or set TORCH_WEBGPU_CPU_FALLBACK=1 to have that done for every such op."
+        f"The {DEVICE_TYPE} device cannot run {namespace}.{name}{f' ({reason})' * bool(reason)}."
+        f"{_calling_line()}\nFix: move the tensors to the CPU for it{way_out * has_fallback}."
     )
 
 
-def run_on_cpu(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    schema = arguments_of(op)
-    given = {**{each.name: value for each, value in zip(schema, args, strict=False)}, **kwargs}
-    copies = map_leaves(given, fetched)
-    if any(each.name == "generator" for each in schema):
-        copies = {**copies, "generator": chosen_generator.get()}
-    result = op(**copies)
+def _calling_line() -> str:
+    """The innermost frame that is neither PyTorch's nor ours."""
+    for frame in reversed(traceback.extract_stack()):
+        if not any(each in Path(frame.filename).parents for each in _LIBRARIES):
+            place = f'\n  File "{frame.filename}", line {frame.lineno}, in {frame.name}'
+            return place + f"\n    {frame.line}" * bool(frame.line)
+    return ""
+
+
+def refuse(call: Call) -> Any:
+    """Raises, unless the user allowed the CPU."""
+    if not allows_fallback({}):
+        raise unsupported(call.op)
+    if call.op not in _announced:
+        _announced.add(call.op)
+        warn_of_fallbacks([call.op])
+    return run_on_cpu(call)
+
+
+def run_on_cpu(call: Call) -> Any:
+    leaves = list(call.leaves())
+    copies = [fetched(leaf) for _, leaf in leaves]
+    result = with_generator(call.with_leaves(copies), chosen_generator.get()).run()
     counters["cpu_fallbacks"] += 1
     originals = {}
-    for name in (each.name for each in schema if each.is_written and each.name in given):
-        for target, copy in zip(_tensors(given[name]), _tensors(copies[name]), strict=True):
-            originals[id(copy)] = target.copy_(copy)
+    for (argument, target), copy in zip(leaves, copies, strict=True):
+        if argument.is_written and isinstance(target, torch.Tensor):
+            originals[id(copy)] = target.resize_(copy.shape).copy_(copy)
 
     def sent(leaf: Any) -> Any:
         if id(leaf) in originals:
@@ -41,8 +66,3 @@ def run_on_cpu(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         return leaf.to(DEVICE_TYPE) if isinstance(leaf, torch.Tensor) else leaf
 
     return map_leaves(result, sent)
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    leaves = value if isinstance(value, list | tuple) else [value]
-    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]

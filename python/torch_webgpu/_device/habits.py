@@ -13,15 +13,37 @@ import torch
 
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch_private import dispatch as private
-from . import accelerator, compiling, generators, pinning, safetensors_files, sharing, streams
+from .._torch_private.patching import keep_channels_last_in_convolutions
+from . import (
+    accelerator,
+    compiling,
+    encoders,
+    generators,
+    pinning,
+    profiling,
+    safetensors_files,
+    sharing,
+    streams,
+)
 from .naming import check_device, names_device
 from .storage import new_storage, resize_storage
 
 
 def install() -> None:
     _allocate_storages()
-    for part in (accelerator, compiling, generators, pinning, safetensors_files, sharing, streams):
+    for part in (
+        accelerator,
+        compiling,
+        encoders,
+        generators,
+        pinning,
+        profiling,
+        safetensors_files,
+        sharing,
+        streams,
+    ):
         part.install()
+    keep_channels_last_in_convolutions(is_on_device)
     private.print_from_cpu(is_on_device)
 
 

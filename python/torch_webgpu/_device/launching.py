@@ -9,17 +9,18 @@ from .._runtime.graph import CompiledGraph, launcher
 from .._runtime.layout import Home
 from .._torch_private.dispatch import hide_from_dynamo
 from ..compiler.mutations import Updating
+from .calls import Runner
+from .subclasses import plain
 from .tracing import Variant
 
-#: Takes a call's leaves. It returns `NotImplemented` if a float has left the range that it serves.
-Runner = Callable[[list[Any]], Any]
 
-
-def runner_for(variant: Variant, leaves: list[Any]) -> Runner:
+def runner_for(variant: Variant, leaves: list[Any], check: Callable[[list[Any]], None]) -> Runner:
+    """`check` sees every call in which a tensor that is written shares its storage."""
     taken, program, assemble = variant.taken, variant.program, variant.assemble
 
     @hide_from_dynamo
     def general(leaves: list[Any]) -> Any:
+        check(leaves := plain(leaves))
         arguments = [leaves[number] for number in taken]
         return assemble(program(arguments), arguments)
 

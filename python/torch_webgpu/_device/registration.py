@@ -1,5 +1,6 @@
 """Tells PyTorch's dispatcher what runs each op on the device."""
 
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -7,15 +8,24 @@ from torch.library import Library
 
 from .._torch_private import OpOverload
 from .._torch_private import dispatch as private
-from .._torch_private.patching import keep_for_good
 from ..compiler import ops
 from ..compiler.decompositions import decompositions
-from . import autocast, composites, pinning, storage, transfers
+from . import autocast, composites, joining, pinning, storage, transfers
 from .eager import kernel
+from .exiting import replace_at_exit
 from .fallback import unsupported
 from .library import KERNELS, aten
+from .subclasses import on_plain_tensors
 
-__all__ = ["autocast", "composites", "pinning", "register_kernels", "storage", "transfers"]
+__all__ = [
+    "autocast",
+    "composites",
+    "joining",
+    "pinning",
+    "register_kernels",
+    "storage",
+    "transfers",
+]
 
 #: These are views though their schemas do not say so, or see the storage round their argument.
 _VIEWS = (
@@ -27,16 +37,22 @@ _VIEWS = (
 )
 
 
+#: A registration lasts as long as its library.
+_libraries: list[Library] = []
+
+
 def register_kernels() -> None:
-    own, others = Library("aten", "IMPL"), Library("_", "IMPL")
-    keep_for_good(own)
-    keep_for_good(others)
+    backend = private.BACKEND_KEY
+    kernels = {(op, backend): kernel(op) for op in private.aten_ops() if _is_traced(op)} | KERNELS
     for (op, key), function in KERNELS.items():
         private.hide_from_dynamo(function)
+        if key == backend and isinstance(function, FunctionType) and op not in storage.BOOKKEEPING:
+            kernels[op, key] = on_plain_tensors(function)
+    replace_at_exit([op for op, key in kernels if key == backend])
+    own, others = Library("aten", "IMPL"), Library("_", "IMPL")
+    _libraries.extend((own, others))
+    for (op, key), function in kernels.items():
         own.impl(op, function, key)
-    for op in private.aten_ops():
-        if (op, private.BACKEND_KEY) not in KERNELS and _is_traced(op):
-            own.impl(op, kernel(op), private.BACKEND_KEY)
     private.hide_from_dynamo(_any_other)
     others.fallback(_any_other, private.BACKEND_KEY)
     others.fallback(torch.library.fallthrough_kernel, private.AUTOCAST_KEY)
@@ -49,7 +65,8 @@ def _is_traced(op: OpOverload) -> bool:
     if not private.runs_on_any_device(op):
         return True
     # One program for a whole list would serve no other list.
-    if private.names_of(op)[1].startswith("_foreach"):
+    takes_list = any(each.type == "Tensor[]" for each in private.arguments_of(op))
+    if takes_list or private.returns_list(op):
         return False
     # PyTorch's way would write to a temporary, and copy that.
     if op in (aten.mul_.Scalar, aten.div_.Scalar, aten.add_.Scalar, aten.sub_.Scalar):
@@ -61,5 +78,5 @@ def _is_traced(op: OpOverload) -> bool:
 
 def _any_other(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     if op.is_view or torch.Tag.inplace_view in op.tags:
-        raise unsupported(op)
+        raise unsupported(op, has_fallback=False)
     return kernel(op)(*args, **kwargs)

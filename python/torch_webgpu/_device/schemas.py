@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 
-import torch
-
 from .._torch_private import OpOverload
 from .._torch_private.dispatch import Argument, arguments_of, names_of
+from .._torch_private.schemas import defaults_of
+from .calls import Call, overloads_of, types_of
 from .fallback import unsupported
 
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
@@ -27,21 +27,29 @@ def functional_twin(op: OpOverload) -> OpOverload:
         stem = name if has_out else name.removesuffix("_")
         names = [stem] if has_out else [stem, f"{stem}_functional"]
     wanted = [argument for argument in own if not argument.is_out]
-    for packet in (getattr(getattr(torch.ops, namespace), each, None) for each in names):
-        for twin in (getattr(packet, each) for each in (packet.overloads() if packet else ())):
-            theirs = arguments_of(twin)
-            if any(each.is_out or (each.is_written and not has_out) for each in theirs):
-                continue
-            if _types(theirs) == _types(wanted) or (
-                has_out and _types(_without_options(theirs)) == _types(_without_options(wanted))
-            ):
-                found: OpOverload = twin
-                return found
+    twins = [
+        twin
+        for name in names
+        for twin in overloads_of(namespace, name)
+        if not any(each.is_out or (each.is_written and not has_out) for each in arguments_of(twin))
+    ]
+    for shown in (list, _without_options) if has_out else (list,):
+        for twin in twins:
+            if types_of(shown(arguments_of(twin))) == types_of(shown(wanted)):
+                return twin
     raise unsupported(op)
 
 
-def _types(arguments: list[Argument]) -> list[str]:
-    return [argument.type for argument in arguments]
+def functional_call(call: Call) -> Call:
+    """The same call of the functional twin, less any `out=`. Their defaults may differ."""
+    twin = functional_twin(call.op)
+    own = [each for each in arguments_of(call.op) if not each.is_out]
+    kwargs = {each.name: call.kwargs[each.name] for each in own if each.name in call.kwargs}
+    ours, theirs = defaults_of(call.op), defaults_of(twin)
+    for name in (each.name for each in own[len(call.args) :] if each.name in ours):
+        if theirs.get(name, ...) != ours[name]:
+            kwargs.setdefault(name, ours[name])
+    return Call(twin, call.args, kwargs)
 
 
 def _without_options(arguments: list[Argument]) -> list[Argument]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,17 +22,46 @@ from ..compiler.errors import check_size
 from .library import aten, implements
 from .naming import check_device
 
+_HELD = {
+    torch.complex32,
+    torch.complex64,
+    torch.complex128,
+    torch.uint16,
+    torch.uint32,
+    torch.uint64,
+}
+_HELD |= {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
+
 _set_storage = cpu_kernel(aten.set_.source_Storage_storage_offset)
 
-for _op in (
+_VIEWING = (
     aten._reshape_alias.default,
     aten.as_strided.default,
     aten.is_set_to.default,
     aten.set_.source_Tensor,
     aten.unfold.default,
     aten.view.default,
-):
+    aten.view_as_complex.default,
+    aten.view_as_real.default,
+)
+#: The ops that touch no element, and so go on as they are while Python exits.
+BOOKKEEPING = (
+    *_VIEWING,
+    aten.empty.memory_format,
+    aten.empty_strided.default,
+    aten.resize_.default,
+    aten.set_.default,
+    aten.set_.source_Storage,
+    aten.set_.source_Storage_storage_offset,
+)
+
+for _op in _VIEWING:
     implements(_op)(cpu_kernel(_op))
+
+
+def is_only_held(dtype: torch.dtype) -> bool:
+    """No kernel computes in these, but the results of the CPU fallback need a place."""
+    return dtype in _HELD
 
 
 def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Layout:
@@ -63,8 +93,25 @@ def _maker(
 ) -> Callable[[list[Any]], Tensor]:
     check_device(device)
     strides = _strides(tuple(shape), memory_format) if strides is None else strides
+    if dtype is not None and is_only_held(dtype):
+        nbytes = sizes.example(sizes.span(shape, strides)) * dtype.itemsize
+        raw = _layout((nbytes,), (1,), torch.uint8).new_on_device
+        return hide_from_dynamo(lambda leaves: raw().view(dtype).as_strided(shape, strides))
     new = _layout(tuple(shape), tuple(strides), dtype or torch.get_default_dtype()).new_on_device
+    if torch.are_deterministic_algorithms_enabled():
+        return hide_from_dynamo(lambda leaves: _filled(new()))
     return hide_from_dynamo(lambda leaves: new())
+
+
+def _filled(x: Tensor, start: int = 0) -> Tensor:
+    """Fills its storage from the element `start` on, as deterministic algorithms ask."""
+    count = x.untyped_storage().nbytes() // x.element_size() - start
+    if count > 0 and torch.utils.deterministic.fill_uninitialized_memory:  # type: ignore[attr-defined]
+        is_integer = not (x.is_floating_point() or x.dtype == torch.bool)
+        x.as_strided((count,), (1,), start).fill_(
+            torch.iinfo(x.dtype).max if is_integer else math.nan
+        )
+    return x
 
 
 #: It takes the arguments of `empty` or of `empty_strided`.
@@ -136,7 +183,9 @@ def resize_(
     if x.shape == tuple(shape) and memory_format is None:
         return x
     strides = _strides(tuple(shape), memory_format)
-    return set_(x, x.untyped_storage(), int(x.storage_offset()), shape, strides)
+    kept = x.untyped_storage().nbytes() // x.element_size()
+    set_(x, x.untyped_storage(), int(x.storage_offset()), shape, strides)
+    return _filled(x, kept) if torch.are_deterministic_algorithms_enabled() else x
 
 
 @implements(aten._has_compatible_shallow_copy_type.default)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import re
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +19,11 @@ from ..compiler.aten_graph import compile_graph
 from ..compiler.decompositions import decompositions
 from ..compiler.eager_layout import dense_or_none, restore_layouts
 from ..compiler.host_steps import Boxed
+from .calls import Call
 from .fallback import unsupported
-from .schemas import functional_twin
+from .refusals import check_dtypes
+from .schemas import functional_call, functional_twin
+from .storage import is_only_held
 
 aten = torch.ops.aten
 
@@ -28,35 +32,6 @@ _SCALARS = ("Tensor", "Tensor?", "number", "number?")
 _SIZES = ("SymInt", "SymInt?", "SymInt[]", "SymInt[]?")
 #: Sizes under these names describe a window or a grid, and a kernel is far faster for knowing them.
 _STRUCTURE = {"stride", "padding", "dilation", "output_padding", "groups", "kernel_size"}
-
-
-@dataclass(frozen=True)
-class Call:
-    op: OpOverload
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-    def leaves(self) -> Iterator[tuple[Argument, Any]]:
-        schema = arguments_of(self.op)
-        by_name = {argument.name: argument for argument in schema}
-        named = ((by_name[name], value) for name, value in self.kwargs.items())
-        for argument, value in (*zip(schema, self.args, strict=False), *named):
-            for leaf in value if isinstance(value, list | tuple) else [value]:
-                yield argument, leaf
-
-    def with_leaves(self, leaves: Sequence[Any]) -> Call:
-        rest = iter(leaves)
-
-        def refilled(value: Any) -> Any:
-            return [next(rest) for _ in value] if isinstance(value, list | tuple) else next(rest)
-
-        args = tuple(map(refilled, self.args))
-        return Call(self.op, args, {name: refilled(value) for name, value in self.kwargs.items()})
-
-    def open_floats(self) -> list[int]:
-        """The leaves that are the floats among the numbers of `describe`."""
-        leaves = enumerate(self.leaves())
-        return [n for n, (at, leaf) in leaves if type(leaf) is float and _may_vary(at, leaf)]
 
 
 @dataclass(frozen=True)
@@ -87,7 +62,17 @@ def describe(call: Call) -> tuple[Hashable, list[float]]:
             numbers.append(leaf)
         else:
             kinds.append(repr(leaf))
-    return (torch.get_default_dtype(), *kinds), numbers
+    return (
+        torch.get_default_dtype(),
+        torch.are_deterministic_algorithms_enabled(),
+        *kinds,
+    ), numbers
+
+
+def open_floats(call: Call) -> list[int]:
+    """The leaves that are the floats among the numbers of `describe`."""
+    leaves = enumerate(call.leaves())
+    return [n for n, (at, leaf) in leaves if type(leaf) is float and _may_vary(at, leaf)]
 
 
 def takes_floats(op: OpOverload) -> set[int | str]:
@@ -109,7 +94,11 @@ def _may_vary(argument: Argument, leaf: Any) -> bool:
 def compile_variant(call: Call) -> Variant:
     """Some of PyTorch's rules cannot take symbols, and then fewer numbers stay open."""
     numbers = describe(call)[1]
+    for _, leaf in call.leaves():
+        if isinstance(leaf, torch.Tensor) and is_only_held(leaf.dtype):
+            raise unsupported(call.op, f"no kernel computes in {leaf.dtype}")
     with clean_thread():
+        check_dtypes(call)
         attempts: list[tuple[type, ...]] = [(torch.Tensor, int, float), (torch.Tensor, int)]
         for symbolic in attempts if float in map(type, numbers) else attempts[1:]:
             try:
@@ -125,8 +114,16 @@ def compile_variant(call: Call) -> Variant:
             if isinstance(error, UNTRACEABLE) or f"supported on {DEVICE_TYPE}" in str(error):
                 raise unsupported(call.op) from error
             if isinstance(error, NotImplementedError):
-                raise unsupported(call.op, str(error).partition("Fix:")[0]) from None
+                raise unsupported(call.op, _reasons(call.op, str(error))) from None
             raise
+
+
+def _reasons(op: OpOverload, message: str) -> str:
+    """What the compiler said of the op, or of those that it is made of."""
+    found = re.findall(r"^Unsupported FX op: (\S+)(?: \((.*)\))?$", message, re.MULTILINE)
+    own = (str(op), str(functional_twin(op))) if found else ()
+    reasons = (why or f"it needs {name}" for name, why in found if why or name not in own)
+    return "; ".join(dict.fromkeys(reasons))
 
 
 def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
@@ -150,10 +147,11 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
 
     _fix_structure(call.op, examples)
 
-    def functional(*values: Any, op: Callable[..., Any] = twin) -> list[Any]:
+    def functional(*values: Any, rule: Callable[..., Any] | None = None) -> list[Any]:
         given = dict(zip(taken, values, strict=True))
         traced = call.with_leaves([given.get(n, leaf) for n, (_, leaf) in enumerate(call.leaves())])
-        result = op(*traced.args, **traced.kwargs)
+        traced = functional_call(traced)
+        result = rule(*traced.args, **traced.kwargs) if rule else traced.run()
         return list(result) if isinstance(result, list | tuple) else [result]
 
     def whole(*values: Any) -> list[Any]:
@@ -168,7 +166,7 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
         # PyTorch cannot say what the op returns, but a rule of ours may.
         if twin not in decompositions():
             raise
-        expected = tracer.run(functools.partial(functional, op=decompositions()[twin]), examples)
+        expected = tracer.run(functools.partial(functional, rule=decompositions()[twin]), examples)
     flat = _flat(expected)
     own = flat[: len(flat) - len(written)]
     for position, value in zip(written, flat[len(own) :], strict=True):
@@ -243,7 +241,7 @@ def _assembler(
     count = result_count(op)
     if count == 0:
         return lambda results, arguments: None
-    if written and len(expected) == len(written) == 1:
+    if count == 1 and len(expected) == len(written):
         return lambda results, arguments: arguments[written[0]]
     if returns_list(op):
         return lambda results, arguments: results

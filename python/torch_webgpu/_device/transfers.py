@@ -15,10 +15,14 @@ from .eager import kernel
 from .library import aten, implements
 from .naming import check_device
 from .pinning import pinned
+from .storage import is_only_held
 
 _copy, _clone, _convert = map(
     kernel, (aten.copy_.default, aten.clone.default, aten._to_copy.default)
 )
+
+
+_INTEGERS = {each.itemsize: each for each in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
 def _is_a_prefix(x: Tensor) -> bool:
@@ -33,10 +37,14 @@ def _resolved(x: Tensor) -> Tensor:
 
 
 @implements(aten.copy_.default)
-def copy_(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+def copy_(target: Tensor, source: Tensor | float, non_blocking: bool = False) -> Tensor:
+    if not isinstance(source, Tensor):
+        return target.fill_(source)
     if target.is_meta or target is source:
         return target
-    if target.is_neg():
+    if _moves_as_bits(target, source):
+        _copy_bits(target, source)
+    elif target.is_neg():
         copy_(flip_sign_bit(target), source.neg())
     elif not is_on_device(target):
         _download(target, source)
@@ -45,6 +53,37 @@ def copy_(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     else:
         _upload(target, source)
     return target
+
+
+def _moves_as_bits(target: Tensor, source: Tensor) -> bool:
+    if not (is_only_held(target.dtype) or is_only_held(source.dtype)):
+        return False
+    ours = [each for each in (target, source) if is_on_device(each)]
+    return is_only_held(ours[0].dtype) and ours[0].dtype == ours[-1].dtype
+
+
+def _copy_bits(target: Tensor, source: Tensor) -> None:
+    """For a dtype that no kernel knows."""
+    if not is_on_device(target):
+        host = torch.empty(source.shape, dtype=source.dtype, device="cpu")
+        _copy_resolving(host, source)
+        target.copy_(host)
+    else:
+        _copy_resolving(target, source if is_on_device(source) else source.to(target.dtype))
+
+
+def _copy_resolving(target: Tensor, source: Tensor) -> None:
+    bits = _bits(target).copy_(_bits(source))
+    if target.is_conj() != source.is_conj():
+        bits[..., 1].neg_()
+    if target.is_neg() != source.is_neg():
+        bits.neg_()
+
+
+def _bits(x: Tensor) -> Tensor:
+    x = x.conj() if x.is_conj() else x
+    x = flip_sign_bit(x) if x.is_neg() else x
+    return torch.view_as_real(x) if x.is_complex() else x.view(_INTEGERS[x.element_size()])
 
 
 def _upload(target: Tensor, source: Tensor) -> None:
@@ -88,6 +127,8 @@ def _lies_like(host: Tensor, x: Tensor) -> bool:
 
 @implements(aten.clone.default)
 def clone(x: Tensor, **options: Any) -> Tensor:
+    if is_only_held(x.dtype):
+        return copy_(aten.empty_like.default(x, **options), x)
     result: Tensor = _clone(_resolved(x), **options)
     return result
 

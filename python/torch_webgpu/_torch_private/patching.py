@@ -6,11 +6,12 @@ import ctypes
 import functools
 import gc
 import types
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
 from torch.overrides import handle_torch_function, has_torch_function
 
 
@@ -104,9 +105,28 @@ def divert_from_inductor(choose: Callable[[Any, Any, bool], Callable[..., Any] |
     wrapper.__call__ = compile_graph
 
 
-def keep_for_good(library: torch.library.Library) -> None:
-    """PyTorch would take its kernels away at exit, before the last `__del__` has run."""
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        if (held := finalizer.peek()) is not None and held[0] is library:
-            finalizer.detach()
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library.m))
+def bare_function(op: OpOverload) -> Callable[..., Any]:
+    """It runs none of PyTorch's Python."""
+    function: Callable[..., Any] = op._op
+    return function
+
+
+def register_for_good(kernels: Mapping[OpOverload, Callable[..., Any]], key: str) -> None:
+    """`torch.library` would take them away at exit, before the last `__del__` has run."""
+    library = torch._C._dispatch_library("IMPL", "aten", "", __file__, 0)
+    for op, kernel in kernels.items():
+        library.impl(op.name(), key, kernel, False)  # type: ignore[call-arg, arg-type]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+
+
+def keep_channels_last_in_convolutions(is_ours: Callable[[torch.Tensor], bool]) -> None:
+    """A trace asks C++ for the layout of a convolution, which knows it only for its own devices."""
+    theirs = torch._C._conv_determine_backend_memory_format
+
+    def memory_format(x: torch.Tensor, weight: torch.Tensor, backend: Any) -> torch.memory_format:
+        if not is_ours(x):
+            return theirs(x, weight, backend)
+        formats = (suggest_memory_format(each) for each in (x, weight))
+        return next((f for f in formats if f != torch.contiguous_format), torch.contiguous_format)
+
+    torch._C._conv_determine_backend_memory_format = memory_format  # type: ignore[assignment]

@@ -1,5 +1,6 @@
-"""AOTAutograd takes a tensor subclass apart, and passes its inner tensors as inputs."""
+"""Tensor subclasses. AOTAutograd takes one apart, and passes its inner tensors as inputs."""
 
+import torch
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput, SubclassGetAttrAOTInput
 from torch.fx import Node
 
@@ -10,3 +11,8 @@ def owner_of(placeholder: Node) -> tuple[int, str] | None:
     if isinstance(origin, SubclassGetAttrAOTInput) and isinstance(origin.base, PlainAOTInput):
         return origin.base.idx, origin.attr
     return None
+
+
+def as_plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """It runs none of the subclass's code."""
+    return torch._C.TensorBase.as_subclass(tensor, torch.Tensor)

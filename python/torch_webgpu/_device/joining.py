@@ -1,0 +1,134 @@
+"""Joins and splits any number of tensors, with a bounded number of programs.
+
+A short list is one program. A long one is copied into the result a run of tensors at a time.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._runtime.layout import is_on_device
+from .._torch_private import OpOverload
+from .._torch_private.dispatch import hide_from_dynamo
+from .calls import Runner
+from .eager import kernel, resolver
+from .library import aten, implements
+from .refusals import mixed_devices
+from .subclasses import on_plain_tensors
+
+#: The longest list that gets a program of its own.
+MOST_PARTS = 4
+#: So many neighbours of one layout share a dispatch.
+_RUN = 8
+
+_cat, _copy = kernel(aten.cat.default), kernel(aten.copy_.default)
+
+
+def _joining(op: OpOverload) -> _native.CallCache:
+    whole = resolver(op)
+
+    @on_plain_tensors
+    def resolve(tensors: Sequence[Tensor], *rest: int) -> Runner:
+        if len(tensors) <= MOST_PARTS:
+            return whole(tensors, *rest)
+        count, dim = len(tensors), rest[0] if rest else 0
+        if op is aten.cat.default:
+            return _in_pieces(tensors, dim)
+        _check_equal_shapes(tensors)
+        cat = _in_pieces([each.unsqueeze(dim) for each in tensors], dim)
+        return hide_from_dynamo(lambda leaves: cat([x.unsqueeze(dim) for x in leaves[:count]]))
+
+    return _native.CallCache(resolve, set())
+
+
+def _in_pieces(tensors: Sequence[Tensor], dim: int) -> Runner:
+    for each in tensors:
+        if not is_on_device(each):
+            raise mixed_devices(aten.cat.default, "tensors", each)
+        if not each.dim():
+            raise RuntimeError("A zero-dimensional tensor cannot be concatenated. Fix: use stack.")
+    # PyTorch lets an empty vector stand beside tensors of any shape.
+    parts = {n: each for n, each in enumerate(tensors) if each.shape != (0,)} or {0: tensors[0]}
+    first = next(iter(parts.values()))
+    first.size(dim)
+    dim %= first.dim()
+    for number, each in parts.items():
+        if each.dim() != first.dim() or _but(each.shape, dim) != _but(first.shape, dim):
+            raise RuntimeError(
+                f"Sizes of tensors must match except in dimension {dim}, but tensor {number} "
+                f"is {list(each.shape)} beside {list(first.shape)}. Fix: pad or reshape it."
+            )
+    shape = list(first.shape)
+    shape[dim] = sum(each.shape[dim] for each in parts.values())
+    options: dict[str, Any] = {
+        "dtype": functools.reduce(torch.promote_types, {each.dtype for each in tensors}),
+        "device": first.device,
+        "memory_format": _shared_format(list(parts.values())),
+    }
+    runs: list[tuple[list[int], int]] = []
+    for _, alike in itertools.groupby(parts, lambda n: _layout(parts[n])):
+        numbers = [n for n in alike if parts[n].numel()]
+        rest = len(numbers) - len(numbers) % _RUN
+        groups = [numbers[at : at + _RUN] for at in range(0, rest, _RUN)]
+        groups += ([n] for n in numbers[rest:])
+        runs += ((each, len(each) * parts[each[0]].shape[dim]) for each in groups)
+    lengths = [length for _, length in runs]
+
+    @hide_from_dynamo
+    def run(leaves: list[Any]) -> Tensor:
+        result = torch.empty(shape, **options)
+        for (numbers, _), place in zip(
+            runs, result.split(lengths, dim) if runs else (), strict=True
+        ):
+            pieces = [leaves[n] for n in numbers]
+            _copy(place, _cat(pieces, dim) if len(pieces) > 1 else pieces[0])
+        return result
+
+    return run
+
+
+def _layout(x: Tensor) -> tuple[Any, ...]:
+    return x.dtype, x.shape, x.stride()
+
+
+def _but(shape: torch.Size, dim: int) -> torch.Size:
+    return shape[:dim] + shape[dim + 1 :]
+
+
+def _shared_format(tensors: Sequence[Tensor]) -> torch.memory_format:
+    for last in (torch.channels_last, torch.channels_last_3d):
+        if all(x.is_contiguous(memory_format=last) for x in tensors):
+            return torch.contiguous_format if all(x.is_contiguous() for x in tensors) else last
+    return torch.contiguous_format
+
+
+def _check_equal_shapes(tensors: Sequence[Tensor]) -> None:
+    for number, each in enumerate(tensors):
+        if each.shape != tensors[0].shape:
+            raise RuntimeError(
+                f"stack expects each tensor to be equal size, but got {list(tensors[0].shape)} at "
+                f"entry 0 and {list(each.shape)} at entry {number}. Fix: pad them, or use cat."
+            )
+
+
+for _op in (aten.cat.default, aten.stack.default):
+    implements(_op)(_joining(_op))
+
+
+def _copying(view: OpOverload) -> Callable[..., list[Tensor]]:
+    def run(*args: Any) -> list[Tensor]:
+        return [each.clone(memory_format=torch.contiguous_format) for each in view(*args)]
+
+    return run
+
+
+implements(aten.split_copy.Tensor)(_copying(aten.split.Tensor))
+implements(aten.split_with_sizes_copy.default)(_copying(aten.split_with_sizes.default))
+implements(aten.unbind_copy.int)(_copying(aten.unbind.int))

@@ -1,0 +1,131 @@
+"""The arguments that eager PyTorch refuses, and that tracing would let through."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._dtypes import is_supported
+from .._runtime.layout import DEVICE_TYPE, is_on_device
+from .._torch_private import OpOverload
+from .._torch_private.dispatch import Argument, arguments_of, hide_from_dynamo, names_of
+from .calls import Call, Runner, with_generator
+from .naming import check_device
+
+#: A larger size among the arguments would make the CPU do real work.
+_LARGEST_SIZE = 64
+_OF_TYPES = re.compile("[Tt]ype|Long|Bool")
+#: These write a number as it is, so it must fit.
+_FILLING = re.compile("clamp|constant_pad|fill|full|hardtanh|scatter|threshold")
+
+
+def indices_on_cpu(call: Call) -> list[int]:
+    """Checks the tensors' devices. As with CUDA, only indices and single numbers may be CPU's."""
+    strays = []
+    for number, (argument, leaf) in enumerate(call.leaves()):
+        if isinstance(leaf, torch.device):
+            check_device(leaf)
+        if not isinstance(leaf, Tensor):
+            continue
+        if argument.is_written:
+            check_writable(call.op, argument.name, leaf)
+        elif leaf.is_cpu and argument.type == "Tensor?[]":
+            strays.append(number)
+        elif not is_on_device(leaf) and (leaf.dim() or not leaf.is_cpu):
+            raise mixed_devices(call.op, argument.name, leaf)
+    return strays
+
+
+def check_writable(op: OpOverload, name: str, x: Tensor) -> None:
+    if not is_on_device(x):
+        raise mixed_devices(op, name, x)
+    if x.numel() and any(n > 1 and not step for n, step in zip(x.shape, x.stride(), strict=True)):
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a "
+            "single memory location. Fix: clone() the tensor first."
+        )
+
+
+def mixed_devices(op: OpOverload, name: str, tensor: Tensor) -> RuntimeError:
+    return RuntimeError(
+        "Expected all tensors to be on the same device, but found at least two devices, "
+        f"{DEVICE_TYPE}:0 and {tensor.device}! (when checking argument {name} of {op}) "
+        f'Fix: move the tensor with .to("{DEVICE_TYPE}").'
+    )
+
+
+def check_dtypes(call: Call) -> None:
+    """Each op's rules for dtypes lie in its kernel, so the CPU's is asked, with a few zeros.
+
+    Those have other sizes than the call's, so only a complaint about a type counts.
+    """
+    leaves = list(call.leaves())
+    if not _has_the_rules_of_the_cpu(call.op) or not all(map(_has_stand_in, leaves)):
+        return
+    own = torch.Generator()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with_generator(call.with_leaves([_stand_in(*each) for each in leaves]), own).run()
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        cause = str(error).partition("\n")[0]
+        if "not implemented for '" in cause:
+            # GPUs have more ops for these than the CPU has.
+            is_refused = "Half" not in cause and "BFloat16" not in cause
+        else:
+            is_refused = bool(_OF_TYPES.search(cause)) and not isinstance(
+                error, NotImplementedError
+            )
+        if is_refused:
+            raise type(error)(
+                f"{cause.rstrip('. ')}. Fix: convert the arguments of {call.op} with .to()."
+            ) from None
+
+
+def with_range_check(call: Call, floats: list[int], run: Runner) -> Runner:
+    """A program serves all values of the leaves `floats`, even one that its dtype cannot hold."""
+    if not floats or not _FILLING.search(names_of(call.op)[1]):
+        return run
+    shell = call.emptied()
+    passed: dict[int, float] = {}
+
+    @hide_from_dynamo
+    def checked(leaves: list[Any]) -> Any:
+        for number in floats:
+            if abs(leaves[number]) >= 2**31 and passed.get(number) != leaves[number]:
+                check_dtypes(shell.with_leaves(leaves))
+                passed[number] = leaves[number]
+        return run(leaves)
+
+    return checked
+
+
+def _has_the_rules_of_the_cpu(op: OpOverload) -> bool:
+    """Internal ops and norms keep statistics in other dtypes on a GPU. A draw would move a seed."""
+    namespace, name = names_of(op)
+    is_internal = "backward" in name or (
+        name.startswith(("_", "native_")) and "softmax" not in name
+    )
+    is_random = torch.Tag.nondeterministic_seeded in op.tags and not any(
+        each.name == "generator" for each in arguments_of(op)
+    )
+    return namespace == "aten" and not (is_internal or is_random or "batch_norm" in name)
+
+
+def _has_stand_in(leaf: tuple[Argument, Any]) -> bool:
+    argument, value = leaf
+    if isinstance(value, Tensor):
+        return is_supported(value)
+    is_size = argument.type.startswith(("SymInt", "int")) and type(value) is int
+    return not ((is_size and abs(value) > _LARGEST_SIZE) or isinstance(value, torch.device))
+
+
+def _stand_in(argument: Argument, leaf: Any) -> Any:
+    if not isinstance(leaf, Tensor):
+        return leaf
+    shape = [0] if argument.is_out else [min(size, 2) for size in leaf.shape]
+    return torch.zeros(shape, dtype=leaf.dtype, device="cpu")

@@ -1,0 +1,35 @@
+"""Kernels see plain tensors, since a subclass may redefine `shape`, or forbid asking for it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from .._torch_private import intercepts_ops
+from .._torch_private.dispatch import hide_from_dynamo
+from .._torch_private.subclasses import as_plain_tensor
+
+
+def plain(value: Any) -> Any:
+    """A subclass becomes a view of its memory, also in a list. All else stays."""
+    kind = type(value)
+    if kind is Tensor or kind is Parameter:
+        return value
+    if kind is list:
+        return list(map(plain, value))
+    return (
+        as_plain_tensor(value) if issubclass(kind, Tensor) and not intercepts_ops(value) else value
+    )
+
+
+def on_plain_tensors(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    @hide_from_dynamo
+    @functools.wraps(kernel)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return kernel(*map(plain, args), **kwargs)
+
+    return run
