@@ -1,6 +1,5 @@
 """Parts of PyTorch that ask more of a device than its ops."""
 
-
 import pytest
 import torch
 import torch.nn.functional as F

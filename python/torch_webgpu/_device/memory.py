@@ -19,6 +19,9 @@ _seen = {"reserved": 0}
 
 @functools.cache
 def total_memory() -> int:
+    """Only Vulkan says. Elsewhere it is the host's memory, which an integrated GPU shares."""
+    if known := _native.total_memory():
+        return known
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return _LEAST_MEMORY

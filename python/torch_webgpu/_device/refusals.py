@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._dtypes import is_supported
 from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch_private import OpOverload
@@ -63,10 +64,12 @@ def check_dtypes(call: Call) -> None:
 
     Those have other sizes than the call's, so only a complaint about a type counts.
     """
-    leaves = list(call.leaves())
-    if not _has_the_rules_of_the_cpu(call.op) or not all(map(_has_stand_in, leaves)):
-        return
-    own = torch.Generator()
+    if _has_the_rules_of_the_cpu(call.op) and all(map(_has_stand_in, call.leaves())):
+        _native.without_signals(_rehearse, call)
+
+
+def _rehearse(call: Call) -> None:
+    leaves, own = list(call.leaves()), torch.Generator()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

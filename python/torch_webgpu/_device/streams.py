@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -34,27 +32,15 @@ class Event(torch.Event):
         )
 
 
-@dataclass(frozen=True)
-class _Mark:
-    point: _native.Event
-    #: On an adapter without timestamps, a timed event waits and reads the host's clock.
-    host_time: float | None
-
-
-_marks: weakref.WeakKeyDictionary[torch.Event, _Mark] = weakref.WeakKeyDictionary()
+_marks: weakref.WeakKeyDictionary[torch.Event, _native.Event] = weakref.WeakKeyDictionary()
 
 
 def _record(event: torch.Event, stream: torch.Stream | None = None) -> None:
-    on_gpu = is_timed(event) and _native.has_timestamps()
-    point, host_time = _native.Event(on_gpu), None
-    if is_timed(event) and not on_gpu:
-        point.has_passed(True)
-        host_time = time.perf_counter()
-    _marks[event] = _Mark(point, host_time)
+    _marks[event] = _native.Event(is_timed(event))
 
 
 def _has_passed(event: torch.Event, wait: bool = False) -> bool:
-    return event not in _marks or _marks[event].point.has_passed(wait)
+    return event not in _marks or _marks[event].has_passed(wait)
 
 
 def _wait_for(event: torch.Event) -> None:
@@ -68,10 +54,7 @@ def _elapsed_time(event: torch.Event, end_event: torch.Event) -> float:
             "Both events must be timed and recorded. "
             "Fix: create them with enable_timing=True, and call record() on each."
         )
-    start, end = _marks[event], _marks[end_event]
-    if start.host_time is not None and end.host_time is not None:
-        return 1e3 * (end.host_time - start.host_time)
-    return 1e3 * start.point.seconds_until(end.point)
+    return 1e3 * _marks[event].seconds_until(_marks[end_event])
 
 
 def _record_event(stream: torch.Stream, event: torch.Event | None = None) -> torch.Event:
