@@ -39,7 +39,8 @@ def compiled_steps(model, prompt, expected):
     model.forward = counting
     counting.__wrapped__ = forward
     count = len(expected[0]) - prompt.shape[1]
-    assert greedy(model, prompt, count, cache_implementation="static") == expected
+    options = {"cache_implementation": "static", "disable_compile": True}
+    assert greedy(model, prompt, count, **options) == expected
     for before, after in itertools.pairwise(steps[2:]):
         assert sum(after[key] - before[key] for key in after if key.endswith("loaded")) < 4096
     return steps[-1]["in_forward"]

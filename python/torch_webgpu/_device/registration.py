@@ -10,7 +10,7 @@ from .._torch_private import OpOverload
 from .._torch_private import dispatch as private
 from ..compiler import ops
 from ..compiler.decompositions import decompositions
-from . import autocast, composites, joining, pinning, storage, transfers
+from . import autocast, composites, joining, linear_algebra, pinning, storage, transfers
 from .eager import kernel
 from .exiting import replace_at_exit
 from .fallback import unsupported
@@ -21,6 +21,7 @@ __all__ = [
     "autocast",
     "composites",
     "joining",
+    "linear_algebra",
     "pinning",
     "register_kernels",
     "storage",
