@@ -106,8 +106,9 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             "Fix: pass it as a tensor."
         )
     rules = exported.composite_rules() | decompositions()
+    rules[torch.ops.aten.one_hot.default] = one_hot
     try:
-        return program.run_decompositions(rules | {torch.ops.aten.one_hot.default: one_hot})
+        program = program.run_decompositions(rules)
     except (AssertionError, RuntimeError) as error:
         if "is mutated in the forward" not in str(error):
             # PyTorch fails with a bare assertion where an updated buffer overlaps another tensor.
@@ -115,6 +116,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             raise
         what = "writes to a tensor that is neither a buffer nor a parameter"
         raise state.lost_state(what) from error
+    return program
 
 
 def _rotated(value: Any) -> Any:
