@@ -141,6 +141,25 @@ def test_a_compiled_update_beside_a_bad_index_is_not_kept_silently():
         count.item()
 
 
+SCATTERS = {
+    "index_add_ of halves": lambda x, at: x.index_add_(0, at, x.new_ones(2)),
+    "index_copy_": lambda x, at: x.index_copy_(0, at, x.new_ones(2)),
+    "index_fill_": lambda x, at: x.index_fill_(0, at, 1),
+    "put_": lambda x, at: x.put_(at, x.new_ones(2)),
+    "amax": lambda x, at: x.scatter_reduce_(0, at, x.new_ones(2), "amax"),
+    "mean": lambda x, at: x.scatter_reduce_(0, at, x.new_ones(2), "mean", include_self=False),
+}
+
+
+@pytest.mark.parametrize("scatter", SCATTERS.values(), ids=SCATTERS)
+def test_an_eager_scatter_skips_only_the_bad_write(scatter):
+    x = tensor(-1.0, -2.0, -3.0).half()
+    expected = scatter(torch.cat([x.cpu(), x[:1].cpu()]), torch.tensor([1, 3]))[:3]
+    scatter(x, tensor(1, 3))
+    reported()
+    assert torch.equal(x.cpu(), expected)
+
+
 def test_a_failed_download_leaves_its_destination_alone():
     target = torch.full((5 << 20,), 7.0)
     source = torch.zeros(len(target), device=DEVICE) + fault()

@@ -13,7 +13,7 @@ from torch import nn
 
 from helpers import compile_whole, counted, whole
 from torch_webgpu import _native
-from torch_webgpu._runtime import aliases, weights
+from torch_webgpu._runtime import aliases, other_threads, weights
 from torch_webgpu._torch_private import address
 
 WIDTH = 512
@@ -196,6 +196,8 @@ def test_a_state_dict_costs_nothing(load, tmp_path, digests):
 def test_training_neither_compares_nor_searches_again(digests, monkeypatch):
     model, searches, search = Layer(own(None), "buffer"), [], aliases._Heap
     compiled, optimizer = compile_whole(model), torch.optim.SGD(model.parameters(), 0.5)
+    # The test runner may have a thread of its own.
+    monkeypatch.setattr(other_threads, "busy", set)
     monkeypatch.setattr(aliases, "_Heap", lambda found: searches.append(1) or search(found))
     for _ in range(4):
         loss = compiled(X).sum()

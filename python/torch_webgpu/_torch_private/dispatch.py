@@ -25,6 +25,9 @@ BACKEND_KEY, AUTOGRAD_KEY, AUTOCAST_KEY = (
 _CPU = DispatchKeySet(DispatchKey.CPU)
 _AUTOCAST = DispatchKeySet(DispatchKey.AutocastPrivateUse1)
 
+#: For a warm op, which runs no Python. The public function wraps it in some.
+is_deterministic: Callable[[], bool] = torch._C._get_deterministic_algorithms
+
 
 @dataclass(frozen=True)
 class Argument:

@@ -11,7 +11,6 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PySet, PyTuple};
 
 use super::dlpack::Exchange;
 use super::program::Program;
-use super::session::is_deterministic;
 use super::signals::without_signals;
 use super::tensors::{self, Allocator};
 use super::with_runtime;
@@ -62,11 +61,17 @@ impl CallCache {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         static DEFAULT_DTYPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        static IS_DETERMINISTIC: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let py = args.py();
         let leaves = PyList::empty(py);
         let mut key = Key { cache: self, numbers: Vec::with_capacity(64), is_whole: true };
         key.add_object(&DEFAULT_DTYPE.import(py, "torch", "get_default_dtype")?.call0()?)?;
-        key.numbers.extend([is_deterministic(py)?.into(), args.len() as i64]);
+        let ask = IS_DETERMINISTIC.import(
+            py,
+            "torch_webgpu._torch_private.dispatch",
+            "is_deterministic",
+        )?;
+        key.numbers.extend([ask.call0()?.is_truthy()?.into(), args.len() as i64]);
         for (position, value) in args.iter().enumerate() {
             key.add_argument(position.into_pyobject(py)?.as_any(), value, &leaves)?;
         }

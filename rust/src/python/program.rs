@@ -73,6 +73,10 @@ impl Program {
         Ok(Self(executable.into()))
     }
 
+    fn set_single_op(&self) {
+        self.0.set_single_op();
+    }
+
     fn text(&self) -> String {
         self.0.program.to_string()
     }

@@ -1,6 +1,7 @@
 //! One call of a program: upload, the dispatch loop, download.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::adapter::MOST_BINDINGS;
 use super::effects::{Doubts, overwrites};
@@ -158,7 +159,8 @@ impl Runtime {
         let earlier = self.faults.latest();
         let own = ready.can_fault.then(|| self.faults.open());
         let offsets = [scalars, own.as_ref().map_or(IGNORED_WORD, |check| check.offset)];
-        let changes = if executable.is_lone_scatter { earlier } else { own.clone().or(earlier) };
+        let skips = executable.skips_bad_writes.load(Relaxed);
+        let changes = if skips { earlier } else { own.clone().or(earlier) };
         let doubts = Doubts { results: own.or(inherited), changes };
         let mut patience = Patience::UntilInterrupted;
         for ((id, buffer), (_, storage)) in buffers().filter(|((_, b), _)| b.role.is_writable()) {

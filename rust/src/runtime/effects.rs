@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::faults::{Check, Contents};
 use super::{Argument, Call, Error, Runtime, Storage};
-use crate::ir::{Body, Family, Kernel, Op, Program, Role, Size, Store, Type, Value, value_types};
+use crate::ir::{Body, Family, Kernel, Op, Program, Size, Store, Type, Value, value_types};
 
 impl Runtime {
     /// Refuses a call that reads what a fault spoiled, and otherwise returns the check that its
@@ -89,41 +89,14 @@ pub(super) fn overwrites(program: &Program, id: usize, symbols: &[i64], bytes: u
     })
 }
 
-/// Whether the program is one scatter into its one state, which a bad index leaves sound: the
-/// faulty write is skipped, and whatever follows the scatter only copies.
-pub(super) fn is_lone_scatter(program: &Program) -> bool {
-    let bodies: Vec<_> =
-        program.kernels.iter().flat_map(|k| k.bodies().map(move |body| (k, body))).collect();
-    let Some(first) = bodies.iter().position(|(_, body)| checks_indices(body)) else {
-        return false;
-    };
-    let copies = |value: &Value<Size>| matches!(value, Value::Load(..) | Value::Cast(..));
-    program.buffers.iter().filter(|buffer| buffer.role == Role::State).count() == 1
-        && !stores_garbage(bodies[first].1)
-        && bodies[first + 1..].iter().all(|(_, body)| body.values.iter().all(copies))
-        && !bodies.iter().any(|(kernel, body)| divides_integers(program, kernel, body))
-}
-
 /// Whether any of its kernels takes an index or a divisor from the data.
 pub(super) fn can_fault(program: &Program) -> bool {
-    program.kernels.iter().any(|kernel| {
-        kernel.bodies().any(|body| checks_indices(body) || divides_integers(program, kernel, body))
-    })
+    let mut values = program.kernels.iter().flat_map(Kernel::bodies).flat_map(|body| &body.values);
+    values.any(|value| matches!(value, Value::Checked(..))) || can_divide_by_zero(program)
 }
 
-fn checks_indices(body: &Body<Size>) -> bool {
-    body.values.iter().any(|value| matches!(value, Value::Checked(..)))
-}
-
-/// Whether a bad index can reach a stored value, or a store that no mask then skips.
-fn stores_garbage(body: &Body<Size>) -> bool {
-    let mut is_bad: Vec<bool> = Vec::with_capacity(body.values.len());
-    for value in &body.values {
-        let reads_bad = value.arguments().iter().any(|id| is_bad[*id]);
-        is_bad.push(reads_bad || matches!(value, Value::Checked(..)));
-    }
-    let is_skipped = |store: &Store<Size>| store.mask.is_some_and(|id| is_bad[id]);
-    body.stores.iter().any(|store| is_bad[store.value] || !is_skipped(store))
+pub(super) fn can_divide_by_zero(program: &Program) -> bool {
+    program.kernels.iter().any(|k| k.bodies().any(|body| divides_integers(program, k, body)))
 }
 
 fn divides_integers(program: &Program, kernel: &Kernel, body: &Body<Size>) -> bool {

@@ -28,8 +28,7 @@ pub struct Executable {
     /// program that is not trusted could otherwise read what other tensors left there.
     pub is_isolated: bool,
     is_deterministic: AtomicBool,
-    /// See [`effects::is_lone_scatter`].
-    pub(super) is_lone_scatter: bool,
+    pub(super) skips_bad_writes: AtomicBool,
     pub(super) private_pool: Mutex<Option<Arc<Pool>>>,
     ready: Mutex<Kept>,
     decisions: Mutex<Decisions>,
@@ -84,7 +83,7 @@ impl Executable {
         let program = Program::decode(bytes)?;
         let setup = Mutex::new(Setup::new(&program));
         Ok(Self {
-            is_lone_scatter: effects::is_lone_scatter(&program),
+            skips_bad_writes: AtomicBool::new(false),
             is_deterministic: AtomicBool::new(false),
             is_isolated: false,
             private_pool: Mutex::default(),
@@ -98,6 +97,12 @@ impl Executable {
 
     pub fn can_fault(&self) -> bool {
         effects::can_fault(&self.program)
+    }
+
+    /// Says that it is a single op. In place, that skips the write at a bad index, and so leaves
+    /// its target fit to read.
+    pub fn set_single_op(&self) {
+        self.skips_bad_writes.store(!effects::can_divide_by_zero(&self.program), Relaxed);
     }
 
     /// Keeps to the usual schedules. Tuned ones add in an order that depends on a timing.
