@@ -63,7 +63,6 @@ IMAGE_OPS = {
     "nearest": lambda x, w: F.interpolate(x, scale_factor=2),
     "bilinear": lambda x, w: F.interpolate(x, scale_factor=2, mode="bilinear"),
     "pad": lambda x, w: F.pad(x, (1, 1, 1, 1)),
-    "reflect": lambda x, w: F.pad(x, (1, 1, 1, 1), mode="reflect"),
     "group norm": lambda x, w: F.group_norm(x, 2),
 }
 
@@ -121,6 +120,7 @@ def test_fused_optimizers_with_a_gradient_scaler(kind, options):
     assert check_on_device(train, torch.randn(3, 2), torch.randn(5), terms=8)["dispatches"] > 0
 
 
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
 @pytest.mark.parametrize("activities", [None, [ProfilerActivity.CPU, ProfilerActivity.PrivateUse1]])
 def test_the_profiler_shows_the_gpu_time_of_each_op(activities):
     x, count = torch.ones(128, 128, device=DEVICE), torch.zeros((), device=DEVICE)

@@ -20,6 +20,7 @@ def test_safe_open(tmp_path, device):
     assert_same(safetensors.safe_open(tmp_path / "file", "pt", device).get_tensor("x"), x)
 
 
+@pytest.mark.filterwarnings("ignore:The argument .device. of Tensor")
 def test_every_way_to_pin_memory():
     x = torch.arange(3.0)
     ways = [
