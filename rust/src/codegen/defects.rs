@@ -44,6 +44,10 @@ impl Defect {
         ("fragment-overrun", Self::FragmentOverrun),
     ];
 
+    pub fn is_overrun(self) -> bool {
+        matches!(self, Self::BufferOverrun | Self::ArrayOverrun | Self::FragmentOverrun)
+    }
+
     pub(super) fn injected_into(self, wgsl: &str) -> String {
         let each_line = |edit: &dyn Fn(&str) -> Option<String>| -> String {
             wgsl.lines().map(|line| edit(line).unwrap_or(line.to_owned()) + "\n").collect()

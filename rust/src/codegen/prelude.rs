@@ -19,7 +19,7 @@ static USUAL: LazyLock<Functions> = LazyLock::new(|| {
 /// Slower forms of some of them, for an adapter that is not known to get the usual ones right.
 static WARY: LazyLock<[Functions; 3]> = LazyLock::new(|| {
     let sources = [
-        include_str!("prelude/wary_bits.wgsl"),
+        include_str!("prelude/wary_special_values.wgsl"),
         include_str!("prelude/wary_division_f32.wgsl"),
         include_str!("prelude/wary_division_f64.wgsl"),
     ];

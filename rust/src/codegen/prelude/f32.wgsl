@@ -87,13 +87,17 @@ fn rem_f32(a: f32, b: f32) -> f32 {
     return times_sign_f32(scale_f32(f32(rest), bottom.y), a);
 }
 
+fn rough_sqrt_f32(x: f32) -> f32 { return sqrt(x); }
+
+fn rough_rsqrt_f32(x: f32) -> f32 { return inverseSqrt(x); }
+
 fn sqrt_f32(x: f32) -> f32 {
-    let rough = opaque_f32(sqrt(x));
+    let rough = opaque_f32(rough_sqrt_f32(x));
     let better = fma(fma(-rough, rough, x), 0.5 * inverseSqrt(x), rough);
     return select(select(rough, better, is_finite_f32(better)), nan_f32(), is_below_zero_f32(x));
 }
 
-fn rsqrt_f32(x: f32) -> f32 { return select(inverseSqrt(x), nan_f32(), is_below_zero_f32(x)); }
+fn rsqrt_f32(x: f32) -> f32 { return select(rough_rsqrt_f32(x), nan_f32(), is_below_zero_f32(x)); }
 
 fn is_below_zero_f32(x: f32) -> bool { return bits_f32(x) > 0x80000000u; }
 

@@ -29,12 +29,13 @@ fn arithmetic(capabilities: &Capabilities) -> Result<Trial, Error> {
         {"cast": ["f32", 3]}, {"cast": ["f32", 4]}, {"cast": ["f32", 5]},
         {"apply": ["max", [2, 1]]}, {"apply": ["mul", [2, 1]]}, {"apply": ["div", [2, 1]]},
         {"apply": ["exp", [2]]}, {"apply": ["log", [2]]}, {"cast": ["f16", 2]},
+        {"apply": ["sqrt", [2]]},
     ]);
     let results = |(x, y): (f32, f32)| {
         let d = x - y;
         let [is_nan, equals_itself, is_less] = [d.is_nan(), !d.is_nan(), d < y].map(f32::from);
         let larger = if d.is_nan() { NAN } else { d.max(y) };
-        [is_nan, equals_itself, is_less, larger, d * y, d / y, d.exp(), d.ln(), d]
+        [is_nan, equals_itself, is_less, larger, d * y, d / y, d.exp(), d.ln(), d, d.sqrt()]
     };
     let expected: Vec<f32> = pairs.flat_map(results).collect();
     let (first, count) = (6, expected.len() / len);

@@ -9,13 +9,15 @@ use crate::codegen::{Binding, Capabilities, Overrides, Plan, Shader, Slot};
 use crate::ir::Program;
 use crate::runtime::{Error, Gpu};
 
+type Test = dyn Fn(&[u8]) -> bool;
+
 pub struct Trial {
     launches: Vec<Launch>,
     /// What each buffer holds at first.
     buffers: Vec<Vec<u8>>,
     /// The buffer that holds the result, and the test of that.
     result: usize,
-    is_right: Box<dyn Fn(&[u8]) -> bool>,
+    is_right: Box<Test>,
 }
 
 struct Launch {
