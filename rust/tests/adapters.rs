@@ -3,7 +3,7 @@
 use serde_json::json;
 use torch_webgpu::codegen::{Capabilities, Overrides, Plan};
 use torch_webgpu::ir::Program;
-use torch_webgpu::runtime::{AdapterSummary, Runtime, Settings};
+use torch_webgpu::runtime::{AdapterSummary, Runtime, Settings, adapters};
 
 use crate::running::{injecting, open, run};
 use crate::support::{self, bytes, index};
@@ -122,4 +122,20 @@ fn a_slow_gpu_gets_shorter_bursts() {
     // It takes 40 ms or more for the 2²⁶ operations of the probe, so 2³¹ would take over a second.
     let slow = bursts(open(injecting("slow-gpu")).capabilities());
     assert!(slow.len() > 1 && slow.iter().all(|(.., work)| work.worst_cost() <= 1 << 29));
+}
+
+#[test]
+fn a_gpu_behind_opengl_beats_the_software_driver_if_it_computes() {
+    let backend = |settings: &Settings| adapters(settings).first().map(|best| best.backend.clone());
+    let usual = Settings { adapter: None, ..injecting("nothing") };
+    let only_gl = Settings { adapter: Some("gl".into()), ..usual.clone() };
+    if !adapters(&usual)[0].software || backend(&only_gl).is_none() {
+        return;
+    }
+    let hidden = Settings { injected: vec!["hidden-gpu".into()], ..usual.clone() };
+    let mut runtime = open(hidden.clone());
+    assert_eq!(runtime.adapter().backend, "gl");
+    assert_eq!(run(&mut runtime, &support::multiply_add(1), &[&[2.0], &[3.0]]).unwrap(), [8.0]);
+    let injected = ["hidden-gpu", "no-special-values"].map(String::from).into();
+    assert_eq!(backend(&Settings { injected, ..hidden }), backend(&usual));
 }

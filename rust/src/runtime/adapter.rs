@@ -1,7 +1,10 @@
 //! Finds the adapters, picks one, and opens it with the limits and features that codegen uses.
 
-use wgpu::{Backends, DeviceType, Features};
+use std::path::Path;
 
+use wgpu::{Backends, DeviceType, Features, InstanceFlags};
+
+use super::error::without_panics;
 use super::{Error, Gpu, Settings, probes};
 use crate::codegen::{Capabilities, MatrixUnits};
 
@@ -9,6 +12,8 @@ use crate::codegen::{Capabilities, MatrixUnits};
 const LARGEST_PAGE: u64 = 1 << 30;
 /// More bindings fuse little more, and cost the host time in every dispatch.
 pub(super) const MOST_BINDINGS: u32 = 30;
+/// Linux has one of these if there is a GPU at all: Mesa's, NVIDIA's or WSL's.
+const GPU_NODES: [&str; 3] = ["/dev/dri/renderD128", "/dev/nvidiactl", "/dev/dxg"];
 
 #[derive(Clone, Debug, Hash)]
 pub struct AdapterSummary {
@@ -77,24 +82,29 @@ pub fn adapters(settings: &Settings) -> Vec<AdapterSummary> {
 }
 
 fn enumerate(settings: &Settings) -> Vec<wgpu::Adapter> {
-    let on = |backends| {
-        let descriptor = wgpu::InstanceDescriptor {
-            backends,
-            flags: wgpu::InstanceFlags::empty(),
-            ..wgpu::InstanceDescriptor::new_without_display_handle()
-        };
-        let mut found =
-            pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
-        found.retain(|a| {
-            a.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
-        });
-        found
-    };
-    let mut found = on(Backends::PRIMARY);
+    let mut found = listed(Backends::PRIMARY, InstanceFlags::empty());
     // Starting OpenGL is slow and prints warnings, so it is the last resort.
     if found.is_empty() || settings.adapter.as_deref() == Some("gl") {
-        found = on(Backends::GL);
+        return listed(Backends::GL, InstanceFlags::empty());
     }
+    if found.iter().all(is_software) {
+        found.splice(..0, hidden_gpus(settings));
+    }
+    found
+}
+
+/// The adapters that can compute, best first.
+fn listed(backends: Backends, flags: InstanceFlags) -> Vec<wgpu::Adapter> {
+    let descriptor = wgpu::InstanceDescriptor {
+        backends,
+        flags,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
+    let mut found =
+        pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    found.retain(|a| {
+        a.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+    });
     found.sort_by_key(|adapter| match adapter.get_info().device_type {
         DeviceType::DiscreteGpu => 0,
         DeviceType::IntegratedGpu => 1,
@@ -102,6 +112,35 @@ fn enumerate(settings: &Settings) -> Vec<wgpu::Adapter> {
         DeviceType::Cpu => 3,
     });
     found
+}
+
+/// WSL passes Windows's own software adapter on as if it were a GPU.
+fn is_software(adapter: &wgpu::Adapter) -> bool {
+    let info = adapter.get_info();
+    info.device_type == DeviceType::Cpu || info.name.contains("Basic Render")
+}
+
+/// The GPUs that only a non-conformant Vulkan driver or OpenGL reaches, if they pass a self-test.
+fn hidden_gpus(settings: &Settings) -> Vec<wgpu::Adapter> {
+    // A test has OpenGL's software driver stand in for one.
+    let is_injected = settings.injects("hidden-gpu");
+    if !is_injected && !GPU_NODES.iter().any(|node| Path::new(node).exists()) {
+        return Vec::new();
+    }
+    let is_hardware = |adapter: &wgpu::Adapter| {
+        !is_software(adapter) || (is_injected && adapter.get_info().backend == wgpu::Backend::Gl)
+    };
+    let computes = |adapter: &wgpu::Adapter| {
+        without_panics(|| probes::self_test::passes(&open_on(adapter, settings)?)).unwrap_or(false)
+    };
+    let searches = [
+        (Backends::VULKAN, InstanceFlags::ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER),
+        (Backends::GL, InstanceFlags::empty()),
+    ];
+    let mut proven = searches.into_iter().map(|(backends, flags)| {
+        listed(backends, flags).into_iter().filter(is_hardware).filter(computes).collect::<Vec<_>>()
+    });
+    proven.find(|adapters| !adapters.is_empty()).unwrap_or_default()
 }
 
 fn select(found: &[wgpu::Adapter], settings: &Settings) -> Result<usize, Error> {
@@ -132,7 +171,10 @@ fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
 
 pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
     let found = enumerate(settings);
-    let adapter = &found[select(&found, settings)?];
+    open_on(&found[select(&found, settings)?], settings)
+}
+
+fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
     let float64 = Features::SHADER_F64 | Features::SHADER_INT64;
     // Detecting overruns takes one more binding, for the faults.
     let spare = u32::from(settings.detects_overruns);

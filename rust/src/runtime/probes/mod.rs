@@ -6,6 +6,7 @@ mod division;
 mod halves;
 mod matrix_units;
 mod programs;
+pub(super) mod self_test;
 mod special_values;
 mod speed;
 mod subgroups;
@@ -33,17 +34,7 @@ struct Findings {
 
 /// The capabilities that the adapter claims, less what it gets wrong, and with what it gets right.
 pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Capabilities, Error> {
-    // Whatever tests have changed, a probe is one plain dispatch.
-    let Capabilities { page_bytes, longest_work, detects_overruns, .. } = Capabilities::BASELINE;
-    // An injected overrun is ours, not the adapter's, and nothing would catch it here.
-    let defect = gpu.capabilities.defect.filter(|_| !settings.detects_overruns);
-    let plain = Capabilities {
-        page_bytes,
-        longest_work,
-        detects_overruns,
-        defect,
-        ..gpu.capabilities.clone()
-    };
+    let plain = plain(&gpu.capabilities);
     let disk = DiskCache::new(settings.cache_folder.as_deref(), (&gpu.summary, &plain));
     let longest_work = speed::longest_work(gpu, settings, &disk)?;
     let claimed = Capabilities { longest_work, ..gpu.capabilities.clone() };
@@ -61,6 +52,14 @@ pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Capabilities, Err
         disk.write(FILE, &serde_json::to_vec(&findings).unwrap_or_default());
     }
     Ok(findings.applied_to(&claimed))
+}
+
+/// Whatever tests have changed, a probe is one plain dispatch.
+fn plain(capabilities: &Capabilities) -> Capabilities {
+    let Capabilities { page_bytes, longest_work, detects_overruns, .. } = Capabilities::BASELINE;
+    // An injected overrun is ours, not the adapter's, and nothing would catch it here.
+    let defect = capabilities.defect.filter(|defect| !defect.is_overrun());
+    Capabilities { page_bytes, longest_work, detects_overruns, defect, ..capabilities.clone() }
 }
 
 impl Findings {
@@ -84,6 +83,8 @@ impl Findings {
                     subgroups::lanes(claimed),
                 ],
             )?;
+        // Metal's compiler is known to use fast math, so it might fold in a kernel what it left here.
+        let special = special && gpu.summary.backend != wgpu::Backend::Metal.to_str();
         let mut findings = Self {
             keeps_special_values: special,
             divides_f32,
