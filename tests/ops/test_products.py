@@ -6,6 +6,8 @@ import torch
 from helpers import INF, NAN, check, each_dtype
 
 LENGTH = 1200
+#: Powers of two multiply exactly, but a GPU may flush a float32 subnormal.
+EXACT = {"ulps": 0, "absolute": torch.finfo(torch.float32).tiny}
 
 
 def rows(*starts):
@@ -32,16 +34,16 @@ def test_a_running_product_stays_where_eagers_does(dynamic):
         [8.0] * 400 + [0.125],
         [0.125] * 400 + [8.0],
     )
-    check(cumprod, x, ulps=0, dynamic=dynamic)
+    check(cumprod, x, dynamic=dynamic, **EXACT)
 
 
 def test_along_columns():
-    check(lambda x: x.cumprod(0), rows([0.0, 8.0], [INF, 0.125]).t().contiguous(), ulps=0)
+    check(lambda x: x.cumprod(0), rows([0.0, 8.0], [INF, 0.125]).t().contiguous(), **EXACT)
 
 
 @each_dtype([torch.float16, torch.bfloat16])
 def test_halves_accumulate_in_float32(dtype):
-    check(cumprod, rows([0.0, 8.0], [8.0] * 60 + [0.125], [8.0] * 9 + [0.5]).to(dtype), ulps=0)
+    check(cumprod, rows([0.0, 8.0], [8.0] * 60 + [0.125], [8.0] * 9 + [0.5]).to(dtype), **EXACT)
 
 
 def test_a_whole_product_stays_zero_or_infinite():
