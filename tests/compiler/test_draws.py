@@ -58,6 +58,7 @@ def test_a_checkpoint_saves_keys_and_no_masks():
     assert [each.numel() for each in saved if each.data_ptr() != x.data_ptr()] == [3]
 
 
+@pytest.mark.filterwarnings("ignore:.*Function.> should not be instantiated")
 def test_a_draw_in_backward_alone_is_fresh_each_time():
     class Noisy(torch.autograd.Function):
         @staticmethod

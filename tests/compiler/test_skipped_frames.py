@@ -55,6 +55,15 @@ def test_recurrent_modules_train_on_the_gpu(kind):
     assert rise["dispatches"] > 0
 
 
+@pytest.mark.parametrize("learns", [False, True])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_dropout_between_layers(kind, learns):
+    """All of it is dropped, so that eager has one answer."""
+    model = kind(4, 3, num_layers=2, dropout=1.0, bidirectional=learns, batch_first=learns)
+    x = torch.randn(3, 2, 4, requires_grad=learns)
+    torch.testing.assert_close(compile_whole(model)(x), model(x))
+
+
 @torch.no_grad()
 def test_an_rnn_needs_no_fullgraph_and_other_backends_still_skip_it():
     model, x = nn.LSTM(4, 3, num_layers=2, dropout=0.5).eval(), torch.randn(3, 4)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
 
+from torch._C import _len_torch_dispatch_stack
 from torch._dynamo import config
 from torch._dynamo.convert_frame import CatchErrorsWrapper
 from torch._dynamo.types import FrameAction
@@ -42,7 +43,7 @@ def watch_frames(
             elif _failures() > failures:
                 why = Skip.FAILED
             else:
-                why = Skip.BY_RULE if result.apply_to_code else Skip.DISPATCH_MODE
+                why = Skip.DISPATCH_MODE if _len_torch_dispatch_stack() else Skip.BY_RULE
             on_skip(why, frame.f_code, frame.f_locals)
         return result
 

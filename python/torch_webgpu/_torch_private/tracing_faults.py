@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
+from torch._decomp import decompositions
 from torch._subclasses import fake_impls
 
 from .symbolic import clean_thread
@@ -18,6 +19,7 @@ _MARGIN_LOSS = torch.ops.aten.multilabel_margin_loss_forward.default
 
 def mend() -> None:
     _mend_unique()
+    _mend_rnns()
     if _margin_loss_is_wrong():
         _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
         _MARGIN_LOSS._dispatch_cache.clear()
@@ -35,6 +37,34 @@ def _mend_unique() -> None:
         return values, *(each.long() for each in places)
 
     fake_impls._unique = mended  # type: ignore[assignment]
+
+
+def _mend_rnns() -> None:
+    """The dropout between layers is left out, and 2.11 gives an LSTM's state one more dimension."""
+    unroll: Any = decompositions._rnn_helper
+
+    @functools.wraps(unroll)
+    def mended(x: Tensor, states: Any, weights: Any, has_biases: bool, *rest: Any) -> Any:
+        layers, dropout, is_training, is_bidirectional, is_batch_first, run_layer = rest
+        one_layer = (has_biases, 1, 0.0, is_training, is_bidirectional, False, run_layer)
+        x = x.transpose(0, 1) if is_batch_first else x
+        directions, last_states = 1 + is_bidirectional, []
+        for layer in range(layers):
+            if layer and is_training and dropout:
+                x = torch.dropout(x, dropout, train=True)
+            own = slice(layer * directions, (layer + 1) * directions)
+            x, last = unroll(x, states[own], weights[own], *one_layer)
+            last_states += map(_shaped_like, last, states[own])
+        return (x.transpose(0, 1) if is_batch_first else x), last_states
+
+    decompositions._rnn_helper = mended  # type: ignore[assignment]
+
+
+def _shaped_like(state: Any, first: Any) -> Any:
+    """An LSTM's state is a pair."""
+    if isinstance(state, Tensor):
+        return state.reshape(first.shape)
+    return tuple(map(_shaped_like, state, first))
 
 
 def _margin_loss_is_wrong() -> bool:
