@@ -18,6 +18,8 @@ def load_model(name: str, *, compiled: bool) -> torch.nn.Module:
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval().to("webgpu")
     if compiled:
         model.forward = torch.compile(model.forward, backend="webgpu", fullgraph=True)
+    else:
+        model.generation_config.disable_compile = True
     return model
 
 

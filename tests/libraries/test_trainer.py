@@ -210,5 +210,5 @@ def test_accelerate_finds_a_batch_that_fits():
         torch_webgpu.enable_device()
         assert 4 <= attempt() <= 8
         """,
-        TORCH_WEBGPU_MEMORY_LIMIT=str(8 << 20),
+        TORCH_WEBGPU_MEMORY_LIMIT="8MiB",
     )

@@ -205,6 +205,24 @@ def test_a_static_cache_compiles_the_step():
     assert steps == 2 * [tiny.greedy(tiny.decoder())]
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_forward_that_the_user_compiled_is_not_compiled_again(in_place):
+    model, graphs = tiny.decoder().to(DEVICE), []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    if in_place:
+        model.compile(backend=backend)
+    else:
+        model.forward = torch.compile(model.forward, backend=backend)
+    with on_gpu():
+        assert tiny.greedy(model, cache_implementation="static") == tiny.greedy(tiny.decoder())
+    assert graphs
+    assert not hasattr(model, "_compiled_call")
+
+
 def test_a_static_cache_compiles_nothing_on_the_cpu():
     model = tiny.decoder()
     tiny.greedy(model, cache_implementation="static")

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from .._runtime.layout import DEVICE_TYPE, is_on_device
+from .._torch_private.modules import is_compiled_in_place
 from .common import (
     default_device_map,
     gpu,
@@ -16,11 +17,20 @@ from .common import (
 from .patching import add_to_list, around, bound
 
 add_to_list("transformers.utils.type_validators", "device_validator", beside="cpu cuda")
-add_to_list(
-    "transformers.generation.utils",
-    "GenerationMixin._valid_auto_compile_criteria",
-    beside="cuda xpu",
-)
+
+_AUTO_COMPILE = "transformers.generation.utils", "GenerationMixin._valid_auto_compile_criteria"
+
+
+@around(*_AUTO_COMPILE, expects="generation_config compile_config")
+def _compile_once(original: Any, model: Any, model_kwargs: Any, generation_config: Any) -> Any:
+    """A forward that the user has replaced, as by compiling it, is run as it is."""
+    is_replaced = "forward" in vars(model) or is_compiled_in_place(model)
+    if is_replaced and generation_config.compile_config is None and is_ours(model.device):
+        return False
+    return original(model, model_kwargs, generation_config)
+
+
+add_to_list(*_AUTO_COMPILE, beside="cuda xpu")
 
 
 @around("transformers.modeling_utils", "caching_allocator_warmup", expects="expanded_device_map")
