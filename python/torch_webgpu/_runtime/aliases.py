@@ -7,6 +7,7 @@ storage that no other tensor holds has no such view, and otherwise its tensors a
 from __future__ import annotations
 
 import gc
+import itertools
 import operator
 import sys
 import time
@@ -15,14 +16,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._torch_private import memory, storage_identity
-
-T = TypeVar("T")
 
 #: Searching the heap again for a storage that is known takes at most this share of the time.
 _SEARCH_SHARE = 0.02
@@ -70,7 +69,17 @@ def at_a_glance(weight: Tensor) -> Verdict | None:
     """The verdict, if it takes no search."""
     if weight.is_shared():
         return Verdict(Exposure.SHARED, False, (0, 0))
-    return Verdict(None, False, (0, 0)) if _holders(weight) == (0, 0) else None
+    # A view holds its base, which is harmless if nothing else does.
+    base = memory.base_of(weight)
+    has_lone_base = (
+        base is not None
+        and storage_identity(base) == storage_identity(weight)
+        and memory.native_holders(base) == 1
+    )
+    harmless = (int(has_lone_base), 0)
+    return (
+        Verdict(None, False, harmless, is_lasting=False) if _holders(weight) == harmless else None
+    )
 
 
 class Census:
@@ -110,12 +119,15 @@ class _Heap:
 
     def __init__(self, arguments: Sequence[Tensor]) -> None:
         self._arguments = set(map(id, arguments))
+        found = _instances(Tensor, torch.UntypedStorage)
         self._files = [
-            (storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-            for storage in _instances(torch.UntypedStorage)
-            if memory.is_private_mapping(storage)
+            (each.data_ptr(), each.data_ptr() + each.nbytes())
+            for each in found
+            if isinstance(each, torch.UntypedStorage) and memory.is_private_mapping(each)
         ]
-        self._tensors = _by_storage(filter(memory.has_host_memory, _instances(Tensor)))
+        self._tensors = _by_storage(
+            each for each in found if isinstance(each, Tensor) and memory.has_host_memory(each)
+        )
         firsts = {identity: tensors[0] for identity, tensors in self._tensors.items()}
         self._holders = {identity: memory.storage_holders(x) for identity, x in firsts.items()}
         #: Where the storages of fixed size lie, as those of foreign memory and NumPy's views are.
@@ -184,9 +196,13 @@ def _by_storage(tensors: Iterable[Tensor]) -> dict[int, list[Tensor]]:
     return groups
 
 
-def _instances(wanted: type[T]) -> list[T]:
-    """`isinstance` would ask every object for its class, which some answer by running code."""
-    return [each for each in gc.get_objects() if issubclass(type(each), wanted)]
+def _instances(*classes: type) -> list[Any]:
+    """`isinstance` would be slow, and would run the code of any object that poses as another."""
+    family = list(classes)
+    for each in family:
+        family.extend(type.__subclasses__(each))
+    is_wanted, everything = set(map(id, family)).__contains__, gc.get_objects()
+    return list(itertools.compress(everything, map(is_wanted, map(id, map(type, everything)))))
 
 
 def _held_from_outside(groups: list[list[Tensor]]) -> set[int]:

@@ -6,10 +6,11 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
 
-use pyo3::exceptions::PyException;
+use pyo3::exceptions::{PyException, PyImportError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyCFunction, PyDict, PyTuple};
 
 const SIGINT: c_int = 2;
 
@@ -83,7 +84,7 @@ pub fn take_ctrl_c() -> bool {
         let own = handler.cast::<StandIn>().map(|stand_in| stand_in.get().0.as_ptr());
         let is_default = own.unwrap_or(handler.as_ptr()) == signals.default_for_ctrl_c.as_ptr();
         // SAFETY: the thread holds the GIL.
-        Some(is_default && HOLDS.get() == 0 && unsafe { pyo3::ffi::PyOS_InterruptOccurred() } != 0)
+        Some(is_default && HOLDS.get() == 0 && unsafe { ffi::PyOS_InterruptOccurred() } != 0)
     };
     Python::try_attach(take).flatten().unwrap_or(false)
 }
@@ -170,7 +171,9 @@ impl Drop for StandIns {
 /// The functions of `_signal`, since those of `signal` wrap them in bytecode.
 struct Signals {
     numbers: Vec<c_int>,
-    get: Py<PyAny>,
+    /// `getsignal`'s C function and its module. A call through Python for every signal would add
+    /// microseconds to each op that autograd records.
+    get: (ffi::PyCFunction, Py<PyAny>),
     set: Py<PyAny>,
     default_for_ctrl_c: Py<PyAny>,
 }
@@ -181,9 +184,22 @@ impl Signals {
         SIGNALS.get_or_try_init(py, || {
             let module = py.import("_signal")?;
             let valid = module.call_method0("valid_signals")?;
+            let get = module.getattr("getsignal")?.cast_into::<PyCFunction>()?;
+            // SAFETY: it is a live built-in function.
+            let (flags, function) = unsafe {
+                (
+                    ffi::PyCFunction_GetFlags(get.as_ptr()),
+                    ffi::PyCFunction_GetFunction(get.as_ptr()),
+                )
+            };
+            let function = function.filter(|_| flags == ffi::METH_O).ok_or_else(|| {
+                PyImportError::new_err(
+                    "This Python's signals are unknown. Fix: upgrade torch-webgpu.",
+                )
+            })?;
             Ok(Self {
                 numbers: valid.try_iter()?.map(|each| each?.extract()).collect::<PyResult<_>>()?,
-                get: module.getattr("getsignal")?.unbind(),
+                get: (function, get.getattr("__self__")?.unbind()),
                 set: module.getattr("signal")?.unbind(),
                 default_for_ctrl_c: module.getattr("default_int_handler")?.unbind(),
             })
@@ -192,7 +208,11 @@ impl Signals {
 
     /// The signal's handler, if it is one that Python calls.
     fn handler<'py>(&self, py: Python<'py>, number: c_int) -> Option<Bound<'py, PyAny>> {
-        self.get.bind(py).call1((number,)).ok().filter(PyAnyMethods::is_callable)
+        let ((get, module), Ok(number)) = (&self.get, number.into_pyobject(py));
+        // SAFETY: the function takes its module and one object, and gives a new reference.
+        let handler =
+            unsafe { Bound::from_owned_ptr_or_err(py, get(module.as_ptr(), number.as_ptr())) };
+        handler.ok().filter(PyAnyMethods::is_callable)
     }
 
     /// False on any thread but the main one, which alone runs handlers.
@@ -225,5 +245,5 @@ fn postpone(work: Postponed) {
         if Python::try_attach(has_raised) == Some(true) { -1 } else { 0 }
     }
     // SAFETY: `run` gets the box, once.
-    unsafe { pyo3::ffi::Py_AddPendingCall(Some(run), Box::into_raw(Box::new(work)).cast()) };
+    unsafe { ffi::Py_AddPendingCall(Some(run), Box::into_raw(Box::new(work)).cast()) };
 }
