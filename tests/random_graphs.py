@@ -375,6 +375,10 @@ def evaluate(graph):
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(graph.seed)
         runs = [fn(*make_inputs(*sizes)) for sizes in graph.runs]
+        if graph.kind == "draws":
+            # This raises for a statement that eager cannot differentiate.
+            first, *others = make_inputs(*graph.runs[0])
+            sum(each.sum() for each in fn(first.requires_grad_(), *others).values()).backward()
     return {name: [run[name] for run in runs] for name in runs[0]}
 
 

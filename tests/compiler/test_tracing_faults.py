@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 from helpers import check, compile_whole
 from torch_webgpu._torch_private import tracing_faults
@@ -38,3 +39,16 @@ def test_a_number_in_xlogy_and_mixed_layouts_in_lerp():
 
     x, y = torch.rand(2, 2, 3, 4, 5) + 1
     check(fn, x.contiguous(memory_format=torch.channels_last), y, terms=1)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda y: (y > 0).nonzero().sum(), lambda y: checkpoint(torch.neg, y, use_reentrant=False)],
+    ids=["data-dependent", "checkpoint"],
+)
+def test_a_result_of_a_transposed_index_has_eagers_strides_whatever_it_feeds(use):
+    def fn(x, ids):
+        y = x[ids]
+        return y, use(y)
+
+    check(fn, torch.randn(4, 5), torch.randint(4, (3, 2)).t())

@@ -1,6 +1,7 @@
 """The keys of random draws. The GPU's generator is counter-based, so a draw needs only a key."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 
 import torch
@@ -22,3 +23,13 @@ def draw_many(on_device: Sequence[bool]) -> torch.Tensor:
     if len(set(on_device)) == 1:
         return draw(on_device[0], (len(on_device),))
     return torch.stack(list(map(draw, on_device)))
+
+
+@contextlib.contextmanager
+def set_aside() -> Iterator[None]:
+    """Spares the device's generator, since PyTorch traces some random ops by running them."""
+    token = chosen_generator.set(torch.Generator())
+    try:
+        yield
+    finally:
+        chosen_generator.reset(token)

@@ -3,6 +3,7 @@
 import enum
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from types import CodeType
 from typing import Any
 
@@ -25,7 +26,9 @@ class Skip(enum.Enum):
 
 
 def watch_frames(
-    backend: Callable[..., Any], on_skip: Callable[[Skip, CodeType, Mapping[str, Any]], None]
+    backend: Callable[..., Any],
+    while_tracing: Callable[[], AbstractContextManager[None]],
+    on_skip: Callable[[Skip, CodeType, Mapping[str, Any]], None],
 ) -> None:
     """For `backend` alone: lets Dynamo trace RNNs, and reports each skipped frame's arguments."""
     convert = CatchErrorsWrapper.__call__
@@ -35,7 +38,7 @@ def watch_frames(
         if config.disable or not _leads_to(self, backend):
             return convert(self, frame, *args, **kwargs)
         failures = _failures()
-        with config.patch(allow_rnn=True):
+        with config.patch(allow_rnn=True), while_tracing():
             result = convert(self, frame, *args, **kwargs)
         if result.guarded_code is None:
             if result.frame_exec_strategy.cur_action == FrameAction.RUN_ONLY:

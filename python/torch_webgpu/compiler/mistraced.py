@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
 from .. import _torch_private as private
+from .._torch_private.symbolic import UNTRACEABLE
 from .arguments import map_leaves, map_nodes
 
 aten = torch.ops.aten
@@ -30,7 +31,7 @@ def follow_eager(module: GraphModule) -> dict[Node, Any]:
     try:
         values, orders = _rehearse(module, suspects)
     except Exception:
-        # What follows may need data, or a view that only the traced strides allow. Those then stay.
+        # What follows may be control flow, or a view that only the traced strides allow.
         return {}
     for node, order in orders.items():
         with module.graph.inserting_after(node):
@@ -99,7 +100,15 @@ def _rehearse(
     interpreter = Interpreter(module)
 
     def value_of(node: Node) -> Any:
+        if node.op == "get_attr":
+            return interpreter.fetch_attr(str(node.target))
         return values[node] if node in values else map_leaves(node.meta["example_value"], _stand_in)
+
+    def run(node: Node) -> Any:
+        args, kwargs = map_nodes((node.args, node.kwargs), value_of)
+        if getattr(node.target, "__name__", "") == "tag_activation_checkpoint":
+            return args[0](*args[1:])
+        return getattr(interpreter, node.op)(node.target, args, kwargs)
 
     def run_as_eager(op: Any, *args: Any, **kwargs: Any) -> Any:
         if op is aten.index.Tensor:
@@ -118,8 +127,10 @@ def _rehearse(
             if node.op == "output" or not (is_stale or node in suspects):
                 continue
             corrected.clear()
-            args, kwargs = map_nodes((node.args, node.kwargs), value_of)
-            value = getattr(interpreter, node.op)(node.target, args, kwargs)
+            try:
+                value = run(node)
+            except UNTRACEABLE:
+                continue  # Its size depends on the data, and its layout stays as traced.
             if any(value is each for each in corrected) or (
                 _index_has_say(node) and (is_stale or _steps(value) != _steps(value_of(node)))
             ):

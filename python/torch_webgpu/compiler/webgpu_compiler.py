@@ -8,6 +8,7 @@ import torch
 from torch.fx import GraphModule
 
 from .. import _torch_private as private
+from .._runtime import seeds
 from .._runtime.layout import is_on_device
 from .._torch_private.frames import watch_frames
 from .._torch_private.partitioning import keeping_unused_draws
@@ -89,4 +90,4 @@ def webgpu_backend(
     return compiled
 
 
-watch_frames(webgpu_backend, warn_if_on_cpu)
+watch_frames(webgpu_backend, seeds.set_aside, warn_if_on_cpu)
