@@ -118,3 +118,22 @@ def test_the_local_rank_is_another_name_of_the_gpu(monkeypatch):
         with pytest.raises(RuntimeError, match="Fix:"):
             use(2)
     assert torch.ones(2, device=f"{DEVICE}:3").device == torch.device(DEVICE, 0)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_events_and_streams_inside_a_compiled_function():
+    start, end = torch.webgpu.Event(enable_timing=True), torch.Event(enable_timing=True)
+
+    def timed(x):
+        start.record()
+        with torch.Stream():
+            x = x.sin().cos()
+        end.record()
+        torch.webgpu.current_stream().synchronize()
+        torch.accelerator.synchronize()
+        return x.exp().neg()
+
+    x = torch.randn(5)
+    with counted() as rise:
+        assert_same(torch.compile(timed)(x.to(DEVICE)), -x.sin().cos().exp(), ulps=8)
+    assert rise["dispatches"] == 2 and start.elapsed_time(end) > 0

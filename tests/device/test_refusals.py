@@ -37,6 +37,10 @@ REFUSED = {
     "beyond bfloat16": lambda x: F.pad(x.bfloat16(), (1, 1), value=-1e39),
     "chance above one": torch.bernoulli,
     "chance below zero": lambda x: x.bernoulli_(-x),
+    "negative deviation": lambda x: torch.normal(x, -x),
+    "range beyond int8": lambda x: x.char().random_(0, 1000),
+    "mixed layer_norm": lambda x: F.layer_norm(x[:2], (2,), x[:2].double()),
+    "labels of int32": lambda x: F.nll_loss(x[None], ids(x, 0).int()),
     "no samples": lambda x: x.multinomial(0),
 }
 
@@ -60,7 +64,7 @@ def test_an_overlap_is_seen_after_calls_of_the_same_layout_without_one():
 def test_what_the_cpu_takes_is_taken():
     def run(x):
         x[::2].add_(x[1::2])
-        torch.mul(x, x, out=x)
+        torch.mul(x, x, out=x).masked_fill_(x > 4, x[1])
         torch.cumsum(x, 0, out=x)
         return x.masked_fill(x > 9, torch.finfo(x.dtype).min), x.half().add_(x)
 

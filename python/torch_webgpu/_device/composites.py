@@ -83,33 +83,6 @@ def index_put_(
     return kernel(aten.index_put_.default)(x, indices, values, accumulate)
 
 
-def _require(holds: Tensor | bool, cause: str, fix: str) -> None:
-    if not (holds.all() if isinstance(holds, Tensor) else holds):
-        raise RuntimeError(f"{cause}. Fix: {fix}.")
-
-
-def _check_chances(p: Tensor) -> None:
-    _require((p >= 0) & (p <= 1), "bernoulli expects 0 <= p <= 1", "clamp the probabilities")
-
-
-@implements(aten.bernoulli.default)
-def bernoulli(p: Tensor, **options: Any) -> Any:
-    _check_chances(p)
-    return kernel(aten.bernoulli.default)(p, **options)
-
-
-@implements(aten.bernoulli_.Tensor)
-def bernoulli_(x: Tensor, p: Tensor, **options: Any) -> Any:
-    _check_chances(p)
-    return kernel(aten.bernoulli_.Tensor)(x, p.to(x.device), **options)
-
-
-@implements(aten.multinomial.default)
-def multinomial(weights: Tensor, count: int, *rest: bool, **options: Any) -> Any:
-    _require(count > 0, f"multinomial cannot draw {count} samples", "ask for one or more")
-    return kernel(aten.multinomial.default)(weights, count, *rest, **options)
-
-
 def _refused(op: OpOverload) -> Callable[..., Any]:
     return lambda *args, **kwargs: refuse(Call(op, args, kwargs))
 

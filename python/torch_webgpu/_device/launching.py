@@ -36,6 +36,7 @@ def _native_runner(variant: Variant, leaves: list[Any], general: Runner) -> Runn
         graph = graph.compiled
     if not isinstance(graph, CompiledGraph) or graph.program is None:
         return None
+    graph.program.set_single_op()
     signature = graph.signature
     symbols = signature.bind_symbols([leaves[number] for number in taken])
     sized = graph.sized(tuple(symbols.items()))

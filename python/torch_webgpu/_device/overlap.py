@@ -53,7 +53,9 @@ def overlap_check(call: Call) -> Callable[[Sequence[Any]], None]:
     tensors = [(n, at) for n, (at, leaf) in enumerate(call.leaves()) if isinstance(leaf, Tensor)]
     written = [n for n, at in tensors if at.is_written]
     rule = _rule(call.op) if written else None
-    read = [(n, rule(at.name)) for n, at in tensors if not at.is_written] if rule else []
+    # A `value` is one number, which eager reads before it writes.
+    sources = [(n, at) for n, at in tensors if not at.is_written and at.name != "value"]
+    read = [(n, rule(at.name)) for n, at in sources] if rule else []
 
     def check(leaves: Sequence[Any]) -> None:
         for number, may_be_same in read:

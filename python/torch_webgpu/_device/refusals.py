@@ -19,7 +19,8 @@ from .naming import check_device
 
 #: A larger size among the arguments would make the CPU do real work.
 _LARGEST_SIZE = 64
-_OF_TYPES = re.compile("[Tt]ype|Long|Bool")
+_OF_TYPES = re.compile("[Tt]ype|Long|[Bb]ool|(from|to - 1) is out of bounds")
+_HALVES = (torch.float16, torch.bfloat16)
 #: These write a number as it is, so it must fit.
 _FILLING = re.compile("clamp|constant_pad|fill|full|hardtanh|scatter|threshold")
 
@@ -64,7 +65,7 @@ def check_dtypes(call: Call) -> None:
 
     Those have other sizes than the call's, so only a complaint about a type counts.
     """
-    if _has_the_rules_of_the_cpu(call.op) and all(map(_has_stand_in, call.leaves())):
+    if _has_the_rules_of_the_cpu(call) and all(map(_has_stand_in, call.leaves())):
         _native.without_signals(_rehearse, call)
 
 
@@ -107,22 +108,26 @@ def with_range_check(call: Call, floats: list[int], run: Runner) -> Runner:
     return checked
 
 
-def _has_the_rules_of_the_cpu(op: OpOverload) -> bool:
-    """Internal ops and norms keep statistics in other dtypes on a GPU. A draw would move a seed."""
-    namespace, name = names_of(op)
-    is_internal = "backward" in name or (
-        name.startswith(("_", "native_")) and "softmax" not in name
-    )
-    is_random = torch.Tag.nondeterministic_seeded in op.tags and not any(
-        each.name == "generator" for each in arguments_of(op)
-    )
-    return namespace == "aten" and not (is_internal or is_random or "batch_norm" in name)
+def _has_the_rules_of_the_cpu(call: Call) -> bool:
+    namespace, name = names_of(call.op)
+    takes_generator = any(each.name == "generator" for each in arguments_of(call.op))
+    if namespace != "aten" or (
+        torch.Tag.nondeterministic_seeded in call.op.tags and not takes_generator
+    ):
+        return False
+    # Beside halves, a GPU keeps statistics in other dtypes than the CPU does.
+    if name in ("native_batch_norm", "native_layer_norm"):
+        return not any(getattr(leaf, "dtype", None) in _HALVES for _, leaf in call.leaves())
+    is_internal = name.startswith(("_", "native_")) or "backward" in name
+    return not is_internal or name in ("_cdist_forward", "_log_softmax", "_softmax")
 
 
 def _has_stand_in(leaf: tuple[Argument, Any]) -> bool:
     argument, value = leaf
     if isinstance(value, Tensor):
         return is_supported(value)
+    if argument.name in ("from", "to", "ignore_index"):
+        return True
     is_size = argument.type.startswith(("SymInt", "int")) and type(value) is int
     return not ((is_size and abs(value) > _LARGEST_SIZE) or isinstance(value, torch.device))
 

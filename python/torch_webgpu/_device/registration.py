@@ -10,7 +10,7 @@ from .._torch_private import OpOverload
 from .._torch_private import dispatch as private
 from ..compiler import ops
 from ..compiler.decompositions import decompositions
-from . import autocast, composites, joining, linear_algebra, pinning, storage, transfers
+from . import autocast, composites, draws, joining, linear_algebra, pinning, storage, transfers
 from .eager import kernel
 from .exiting import replace_at_exit
 from .fallback import unsupported
@@ -20,6 +20,7 @@ from .subclasses import on_plain_tensors
 __all__ = [
     "autocast",
     "composites",
+    "draws",
     "joining",
     "linear_algebra",
     "pinning",

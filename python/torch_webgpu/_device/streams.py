@@ -11,7 +11,7 @@ import torch
 
 from .. import _native
 from .._runtime.layout import DEVICE_TYPE
-from .._torch_private.patching import is_timed, set_method
+from .._torch_private.patching import break_graphs_at_streams, is_timed, set_method
 from .naming import Device, check_device, names_device
 
 
@@ -85,6 +85,7 @@ def install() -> None:
     for kind, own in methods.items():
         for name, method in own.items():
             set_method(kind, name, _on_device(method, getattr(kind, name)))
+    break_graphs_at_streams()
 
 
 def _on_device(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:

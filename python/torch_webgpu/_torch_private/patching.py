@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch._dynamo.exc import unimplemented
+from torch._dynamo.output_graph import OutputGraph
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 from torch.overrides import handle_torch_function, has_torch_function
@@ -130,3 +132,23 @@ def keep_channels_last_in_convolutions(is_ours: Callable[[torch.Tensor], bool]) 
         return next((f for f in formats if f != torch.contiguous_format), torch.contiguous_format)
 
     torch._C._conv_determine_backend_memory_format = memory_format  # type: ignore[assignment]
+
+
+def break_graphs_at_streams() -> None:
+    """Dynamo would put a wait or an event into the graph, where a program has no place for one."""
+    graph_type: Any = OutputGraph
+    create_proxy = graph_type.create_proxy
+
+    @functools.wraps(create_proxy)
+    def create_or_break(graph: Any, *args: Any, **options: Any) -> Any:
+        name = str(getattr(args[1], "_qualified_op_name", "")) if len(args) > 1 else ""
+        if name.startswith("streams::"):
+            unimplemented(
+                gb_type="Streams and events of the webgpu device",
+                context=name,
+                explanation="A compiled graph cannot wait or record an event midway.",
+                hints=["Fix: move the call out of the compiled function."],
+            )
+        return create_proxy(graph, *args, **options)
+
+    graph_type.create_proxy = create_or_break
