@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 from comparing import DEVICE, on_gpu, weights_of
@@ -30,6 +31,7 @@ def collectives(device, group=None):
     for dtype in (torch.float32, torch.bfloat16, torch.int64):
         dist.all_reduce(seen.setdefault(str(dtype), mine(dtype)), group=group)
     dist.all_reduce(seen.setdefault("gaps", mine())[2:], dist.ReduceOp.MAX, group)
+    dist.all_reduce(seen.setdefault("mean", mine()), dist.ReduceOp.AVG, group)
     work = dist.all_reduce(mine(), group=group, async_op=True)
     seen["future"] = work.get_future().then(lambda done: done.value()[0] / 2).wait()
     dist.broadcast(seen.setdefault("broadcast", mine()), 1, group)
@@ -68,15 +70,18 @@ def plain_pytorch(folder):
     rank = int(os.environ["LOCAL_RANK"])
     torch.webgpu.set_device(rank)
     dist.init_process_group()
-    seen = {"cpu": collectives("cpu"), DEVICE: collectives(DEVICE)}
-    seen["gloo"] = collectives(DEVICE, dist.new_group(backend="gloo"))
+    groups = {"default": None} | {name: dist.new_group(backend=name) for name in ("gloo", DEVICE)}
+    seen = {name: collectives(DEVICE, group) for name, group in groups.items()}
+    seen["cpu"] = collectives("cpu")
+    with pytest.raises(RuntimeError, match=r"cannot carry webgpu tensors.*Fix:"):
+        dist.all_reduce(torch.ones(1, device=DEVICE), group=dist.new_group(backend="cuda:gloo"))
 
     def parallel(**options):
         return lambda model: DistributedDataParallel(model, **options)
 
     for name, wrap in {
         "plain": parallel(),
-        "device_ids": parallel(device_ids=[rank], output_device=rank),
+        "device_ids": parallel(device_ids=[rank], process_group=groups[DEVICE]),
         "unused": parallel(find_unused_parameters=True),
         "views": parallel(gradient_as_bucket_view=True, static_graph=True),
         "compiled": lambda model: torch.compile(DistributedDataParallel(model)),

@@ -35,7 +35,7 @@ def seen(tmp_path_factory):
     return torchrun("plain_pytorch", tmp_path_factory.mktemp("ranks"))
 
 
-@pytest.mark.parametrize("group", [DEVICE, "gloo"])
+@pytest.mark.parametrize("group", ["default", "gloo", DEVICE])
 def test_collectives_give_what_they_give_on_the_cpu(seen, group):
     for each in seen:
         assert {x.device.type for x in pytree.tree_leaves(each[group])} == {DEVICE}

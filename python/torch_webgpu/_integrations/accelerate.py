@@ -33,7 +33,7 @@ def _choose_backend(original: Any, *args: Any, **options: Any) -> Any:
     is_launched = int(os.environ.get("LOCAL_RANK", -1)) != -1
     is_for_us = not (call["cpu"] or call["sagemaker_dp"]) and call["backend"] in (None, *_BACKENDS)
     if is_launched and is_for_us and _is_wanted():
-        return call["backend"] or DEVICE_TYPE, _state().DistributedType.MULTI_GPU
+        return call["backend"] or "gloo", _state().DistributedType.MULTI_GPU
     return original(*args, **options)
 
 

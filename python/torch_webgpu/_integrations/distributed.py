@@ -16,10 +16,10 @@ from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch_private import OpOverload
 from .._torch_private import dispatch as private
 from .._torch_private.collectives import (
-    UsageMapOnHost,
     collectives,
     deferred_work,
     finished_work,
+    usage_map_on_host,
     wait_for,
 )
 from ..compiler.arguments import map_leaves
@@ -32,9 +32,11 @@ _libraries: list[Library] = []
 
 
 def register_backend() -> None:
-    """Makes `"webgpu"` a backend, the default for the device, and lets `"gloo"` do the same."""
+    """Makes `"gloo"` the device's default backend, and `"webgpu"` another name for it."""
     dist.Backend.register_backend(DEVICE_TYPE, _new_gloo, devices=["cpu", DEVICE_TYPE])
     dist.Backend.backend_capability[dist.Backend.GLOO].append(DEVICE_TYPE)
+    # Libraries know by this name what the backend can do.
+    dist.Backend.default_device_backend_map[DEVICE_TYPE] = dist.Backend.GLOO
     _libraries.append(library := Library("c10d", "IMPL"))
     with warnings.catch_warnings():
         # PyTorch's own kernels would hand gloo the device's addresses.
@@ -120,7 +122,7 @@ def _one_gpu_a_process(original: Any, *args: Any, **options: Any) -> None:
 
 
 def _map_usage_on_host(original: Any, parallel: Any, *args: Any, **options: Any) -> Any:
-    with UsageMapOnHost() if is_ours(parallel.device_type) else contextlib.nullcontext():
+    with usage_map_on_host() if is_ours(parallel.device_type) else contextlib.nullcontext():
         return original(parallel, *args, **options)
 
 

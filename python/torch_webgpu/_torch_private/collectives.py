@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -63,12 +64,15 @@ class _Deferred(_c10d.Work):  # type: ignore[misc]
 _unfinished: set[_Deferred] = set()
 
 
-class UsageMapOnHost(TorchDispatchMode):
+def usage_map_on_host() -> AbstractContextManager[Any]:
     """Keeps on the host the map of used weights that `DistributedDataParallel` is making.
 
     To fill a map on the device, its C++ would ask for pinned memory. Its other tensors are floats.
     """
+    return _IntegersOnHost()  # type: ignore[no-untyped-call]
 
+
+class _IntegersOnHost(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), options: Any = None) -> Any:
         options = options or {}
         if op is torch.ops.aten.empty.memory_format and options.get("dtype") == torch.int32:
