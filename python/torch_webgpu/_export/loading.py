@@ -9,7 +9,9 @@ import torch
 
 from .. import _native
 from .._dtypes import DTYPE_NAMES
+from .._runtime import seeds
 from .._runtime.device import open_device
+from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._runtime.outputs import new_on_host
 from . import trees
 from .signatures import Binder
@@ -28,7 +30,7 @@ def load(path: str | os.PathLike[str]) -> "LoadedModel":
 
 
 class LoadedModel:
-    """Call it as the model was called. Tensors come back on the CPU, with no gradient."""
+    """Call it as the model was called. Results have no gradient, and lie where the inputs do."""
 
     def __init__(self, native: _native.Model) -> None:
         self._native = native
@@ -50,7 +52,9 @@ class LoadedModel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.are_deterministic_algorithms_enabled() and self._native.depends_on_order:
             _alert_not_deterministic()
-        tensors = {name: _plain(name, t) for name, t in self._binder.tensors(args, kwargs).items()}
+        given = self._binder.tensors(args, kwargs)
+        on_device = any(map(is_on_device, given.values()))
+        tensors = {name: _plain(name, tensor) for name, tensor in given.items()}
         inputs = [
             (n, DTYPE_NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()
         ]
@@ -60,8 +64,10 @@ class LoadedModel:
             for (name, dtype), shape in zip(self._outputs, shapes, strict=True)
         }
         targets = [(tensor.data_ptr(), tensor.nbytes) for tensor in outputs.values()]
-        seed = int(torch.randint(2**63 - 1, (), device="cpu")) if self._is_random else 0
+        seed = int(seeds.draw(on_device)) % 2**64 if self._is_random else 0
         self._native.run(inputs, targets, seed)
+        if on_device:
+            outputs = {name: tensor.to(DEVICE_TYPE) for name, tensor in outputs.items()}
         return trees.build(self._results, outputs)
 
     def reset(self) -> None:
