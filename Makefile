@@ -11,7 +11,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 
 .PHONY: demo demo-search demo-generate test lint test-rust test-python test-browser test-baseline \
-	test-libraries test-opengl test-matrix-units fuzz-load fuzz-low_ir soak build driver check-install lock
+	test-libraries test-overruns test-opengl test-matrix-units fuzz-load fuzz-low_ir soak build driver check-install lock
 .NOTPARALLEL:
 
 demo: driver
@@ -44,7 +44,8 @@ test-python: driver
 	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/export
 	$(BIN)/pytest -n 2 --dist worksteal tests/device
 	$(BIN)/pytest -n 2 --dist loadfile tests/libraries -m slice
-	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 --dist worksteal tests/ops --cases 1
+	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 \
+		$(BIN)/pytest -n 2 --dist worksteal tests/ops --cases 1
 
 test-browser: driver
 	@scripts/ensure-chromium.sh
@@ -52,6 +53,9 @@ test-browser: driver
 
 test-libraries: driver
 	$(BIN)/pytest -n 2 --dist loadfile tests/libraries
+
+test-overruns: driver
+	_TORCH_WEBGPU_DETECT_OVERRUNS=1 $(BIN)/pytest -n 2 tests/ops
 
 test-baseline: driver
 	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops
@@ -76,8 +80,9 @@ fuzz-load fuzz-low_ir: fuzz-%:
 # Distributions' Mesa is too old for cooperative matrices.
 test-matrix-units: driver
 	test -d .venv/mesa || micromamba create -q -y -p "$(CURDIR)/.venv/mesa" -c conda-forge "mesa-lavapipe>=26"
-	VK_DRIVER_FILES="$$(echo "$(CURDIR)"/.venv/mesa/share/vulkan/icd.d/*.json)" _TORCH_WEBGPU_MATRIX_UNITS=1 \
-		$(BIN)/pytest -n 2 tests/ops/test_matrix_units.py
+	export VK_DRIVER_FILES="$$(echo "$(CURDIR)"/.venv/mesa/share/vulkan/icd.d/*.json)" _TORCH_WEBGPU_MATRIX_UNITS=1 \
+		&& cargo test --locked --test suite -- matrix_units fragment \
+		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(BIN)/pytest -n 2 tests/ops/test_matrix_units.py
 
 build: $(NATIVE)
 

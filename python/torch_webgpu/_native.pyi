@@ -114,6 +114,12 @@ class Model:
         outputs: Sequence[tuple[int, int]],
         seed: int,
     ) -> None: ...
+    def run_on_device(
+        self,
+        inputs: Sequence[tuple[str, str, Sequence[int], int, int]],
+        outputs: Sequence[tuple[int, int]],
+        seed: int,
+    ) -> None: ...
     def reset(self) -> None: ...
 
 @final

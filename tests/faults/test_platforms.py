@@ -22,7 +22,7 @@ def test_a_submit_that_fails_without_a_word_loses_the_device():
                 target.copy_(x)
             assert not target.any()
         """,
-        _TORCH_WEBGPU_INJECT="silent_failures",
+        _TORCH_WEBGPU_INJECT="silent-failures",
     )
 
 
@@ -44,6 +44,6 @@ def test_the_host_does_the_timing_where_timestamps_are_zero():
         end.record()
         assert start.elapsed_time(end) == -end.elapsed_time(start) > 0
         """,
-        _TORCH_WEBGPU_INJECT="zero_timestamps",
+        _TORCH_WEBGPU_INJECT="zero-timestamps",
         TORCH_WEBGPU_AUTOTUNE="1",
     )

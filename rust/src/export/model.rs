@@ -1,6 +1,8 @@
 //! A loaded model: its weights and states on the GPU, and its program planned for that adapter.
 
 mod journal;
+#[cfg(feature = "python")]
+mod resident;
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -124,6 +126,16 @@ impl Model {
         outputs: Vec<&mut [u8]>,
         seed: u64,
     ) -> Result<(), Error> {
+        self.run_or_undo(runtime, inputs, outputs.into_iter().map(Argument::Write).collect(), seed)
+    }
+
+    fn run_or_undo(
+        &self,
+        runtime: &mut Runtime,
+        inputs: &[Input],
+        outputs: Vec<Argument>,
+        seed: u64,
+    ) -> Result<(), Error> {
         let Some(mut journal) = self.journal.as_ref().map(lock) else {
             return self.run_once(runtime, inputs, outputs, seed);
         };
@@ -131,7 +143,9 @@ impl Model {
         let states: Vec<_> =
             self.states.iter().map(|(number, _)| &self.storages[*number]).collect();
         journal.begin(runtime, &states, |runtime, inputs, seed| {
-            self.run_once(runtime, inputs, targets(&mut self.new_outputs(inputs)?), seed)
+            let mut unused = self.new_outputs(inputs)?;
+            let outputs = targets(&mut unused).into_iter().map(Argument::Write);
+            self.run_once(runtime, inputs, outputs.collect(), seed)
         })?;
         self.run_once(runtime, inputs, outputs, seed).map(|()| journal.commit(inputs, seed))
     }
@@ -140,18 +154,36 @@ impl Model {
         &self,
         runtime: &mut Runtime,
         inputs: &[Input],
-        outputs: Vec<&mut [u8]>,
+        outputs: Vec<Argument>,
         seed: u64,
     ) -> Result<(), Error> {
-        let (manifest, symbols) = (&self.manifest, self.bind(inputs)?);
+        let named = inputs.iter().map(|input| (input.name, Argument::Read(input.bytes)));
+        let ports = self.manifest.outputs.iter().zip(&outputs);
+        let mut ports = ports.filter(|(port, _)| port.buffer.is_some());
+        let waits = ports.any(|(_, output)| matches!(output, Argument::Write(_)));
+        self.launch(runtime, &self.bind(inputs)?, named.collect(), outputs, seed)?;
+        // With nothing to download a run does not wait, and a fault would blame the next.
+        if !waits {
+            runtime.synchronize()?;
+        }
+        Ok(())
+    }
+
+    fn launch(
+        &self,
+        runtime: &mut Runtime,
+        symbols: &[i64],
+        mut inputs: Vec<(&str, Argument)>,
+        outputs: Vec<Argument>,
+        seed: u64,
+    ) -> Result<(), Error> {
+        let manifest = &self.manifest;
         let mut arguments: Vec<(Option<usize>, Argument)> = Vec::new();
         for port in &manifest.inputs {
-            let given = inputs.iter().find(|input| input.name == port.name);
-            arguments.extend(given.map(|input| (port.buffer, Argument::Read(input.bytes))));
+            let given = inputs.iter().position(|(name, _)| *name == port.name);
+            arguments.extend(given.map(|position| (port.buffer, inputs.swap_remove(position).1)));
         }
-        for (port, bytes) in manifest.outputs.iter().zip(outputs) {
-            arguments.push((port.buffer, Argument::Write(bytes)));
-        }
+        arguments.extend(manifest.outputs.iter().map(|port| port.buffer).zip(outputs));
         for (stored, storage) in manifest.stored.iter().zip(&self.storages) {
             arguments.push((Some(stored.buffer), Argument::Resident(storage, 0)));
         }
@@ -161,15 +193,10 @@ impl Model {
 
         // Two draws in one run must differ.
         let bits = |(number, scalar): (u64, &Scalar)| {
-            scalar.bits(&symbols, seed.wrapping_add(number.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+            scalar.bits(symbols, seed.wrapping_add(number.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
         };
         let scalars: Vec<u64> = (0..).zip(&manifest.scalars).map(bits).collect();
-        runtime.run(&self.executable, Call { symbols: &symbols, scalars: &scalars, arguments })?;
-        // With nothing to download a run does not wait, and a fault would blame the next.
-        if manifest.outputs.iter().all(|port| port.buffer.is_none()) {
-            runtime.synchronize()?;
-        }
-        Ok(())
+        Ok(runtime.run(&self.executable, Call { symbols, scalars: &scalars, arguments })?)
     }
 
     fn bind(&self, inputs: &[Input]) -> Result<Vec<i64>, Error> {

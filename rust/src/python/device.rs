@@ -8,7 +8,7 @@ use super::session::{Owned, wait_for, waiting};
 use super::{tensors, with_runtime};
 use crate::runtime::{self, Runtime};
 
-fn storage_at(address: u64) -> PyResult<std::sync::Arc<runtime::Storage>> {
+pub fn storage_at(address: u64) -> PyResult<std::sync::Arc<runtime::Storage>> {
     match tensors::find(address)? {
         (storage, 0) => Ok(storage),
         _ => Err(PyValueError::new_err("A copy starts inside a storage. Fix: clone the view.")),

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyValueError};
 use pyo3::prelude::*;
 
+use super::device::storage_at;
 use super::program::start;
 use super::session::{Owned, is_deterministic};
 use super::{errors, with_runtime};
 use crate::codegen::Capabilities;
-use crate::export::{self, Archive, Error, Input, Manifest, browser};
+use crate::export::{self, Archive, Description, Error, Input, Manifest, browser};
 use crate::ir::{DType, Program};
 use crate::runtime::{self, Settings};
 
@@ -42,7 +43,9 @@ impl Model {
     }
 
     fn output_shapes(&self, inputs: Vec<Given>) -> PyResult<Vec<Vec<u64>>> {
-        raised(self.model.output_shapes(&borrowed(&inputs)?))
+        let (manifest, program) = (self.model.manifest(), &self.model.executable().program);
+        let described = inputs.iter().map(describe).collect::<PyResult<Vec<_>>>()?;
+        raised(manifest.bind(&described).and_then(|sizes| manifest.output_shapes(program, &sizes)))
     }
 
     fn run(
@@ -60,16 +63,43 @@ impl Model {
         raised(with_runtime(py, |gpu| split(self.model.run_into(gpu, &inputs, outputs, seed)))?)
     }
 
+    /// As `run`, with the addresses of device tensors that each start a storage.
+    fn run_on_device(
+        &self,
+        py: Python,
+        inputs: Vec<Given>,
+        outputs: Vec<(usize, usize)>,
+        seed: u64,
+    ) -> PyResult<()> {
+        let find = |(at, len): (usize, usize)| (len > 0).then(|| storage_at(at as u64)).transpose();
+        let sources = inputs.iter().map(|(.., at, len)| find((*at, *len)));
+        let sources = sources.collect::<PyResult<Vec<_>>>()?;
+        let targets = outputs.into_iter().map(find).collect::<PyResult<Vec<_>>>()?;
+        let described = inputs.iter().map(describe).collect::<PyResult<Vec<_>>>()?;
+        let inputs: Vec<_> =
+            described.into_iter().zip(sources.iter().map(Option::as_deref)).collect();
+        let outputs: Vec<_> = targets.iter().map(Option::as_deref).collect();
+        self.model.executable().set_deterministic(is_deterministic(py)?);
+        raised(with_runtime(py, |gpu| {
+            split(self.model.run_resident(gpu, &inputs, &outputs, seed))
+        })?)
+    }
+
     fn reset(&self, py: Python) -> PyResult<()> {
         raised(with_runtime(py, |runtime| split(self.model.reset(runtime)))?)
     }
 }
 
+fn describe((name, dtype, shape, ..): &Given) -> PyResult<Description<'_>> {
+    let dtype: DType = serde_json::from_value(dtype.as_str().into())
+        .map_err(|error| PyValueError::new_err(error.to_string()))?;
+    Ok((name, dtype, shape))
+}
+
 fn borrowed(inputs: &[Given]) -> PyResult<Vec<Input<'_>>> {
     let mut all = Vec::new();
-    for (name, dtype, shape, address, nbytes) in inputs {
-        let dtype: DType = serde_json::from_value(dtype.as_str().into())
-            .map_err(|error| PyValueError::new_err(error.to_string()))?;
+    for given @ (.., address, nbytes) in inputs {
+        let (name, dtype, shape) = describe(given)?;
         // SAFETY: the caller keeps each input alive for the call.
         let bytes = unsafe { std::slice::from_raw_parts(start(*address, *nbytes), *nbytes) };
         all.push(Input { name, dtype, shape, bytes });

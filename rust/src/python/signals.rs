@@ -14,11 +14,14 @@ use pyo3::types::{PyCFunction, PyDict, PyTuple};
 
 const SIGINT: c_int = 2;
 
+/// Its number, its handler and the frame that it met.
+type Signal = (c_int, Py<PyAny>, Py<PyAny>);
+
 thread_local! {
     static HOLDS: Cell<usize> = const { Cell::new(0) };
     static HAS_STAND_INS: Cell<bool> = const { Cell::new(false) };
-    /// The signals that came during a hold, each with its handler and the frame that it met.
-    static WAITING: RefCell<Vec<(c_int, Py<PyAny>, Py<PyAny>)>> = const { RefCell::new(Vec::new()) };
+    /// Those that came during a hold.
+    static WAITING: RefCell<Vec<Signal>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Calls `function`. The handlers of signals that come meanwhile run after it.

@@ -56,7 +56,7 @@ impl Runtime {
         let encoder = self.queue.encoder();
         let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
         filler.beat(&mut encoder.begin_compute_pass(&descriptor));
-        if !self.settings.injects("zero_timestamps") {
+        if !self.settings.injects("zero-timestamps") {
             encoder.resolve_query_set(queries, query..query + 1, &ticks, 0);
         }
         Ok(Some(ticks))

@@ -83,7 +83,7 @@ impl Runtime {
     pub fn open(settings: &Settings) -> Result<Self, Error> {
         let gpu = Arc::new(adapter::open(settings)?);
         let fails_silently = gpu.summary.backend == wgpu::Backend::Metal.to_str()
-            || settings.injects("silent_failures");
+            || settings.injects("silent-failures");
         let mut runtime = Self {
             settings: settings.clone(),
             disk_cache: DiskCache::new(
