@@ -48,7 +48,8 @@ def _mend_rnns() -> None:
         layers, dropout, is_training, is_bidirectional, is_batch_first, run_layer = rest
         one_layer = (has_biases, 1, 0.0, is_training, is_bidirectional, False, run_layer)
         x = x.transpose(0, 1) if is_batch_first else x
-        directions, last_states = 1 + is_bidirectional, []
+        directions = 1 + is_bidirectional
+        last_states: list[Any] = []
         for layer in range(layers):
             if layer and is_training and dropout:
                 x = torch.dropout(x, dropout, train=True)
@@ -57,7 +58,7 @@ def _mend_rnns() -> None:
             last_states += map(_shaped_like, last, states[own])
         return (x.transpose(0, 1) if is_batch_first else x), last_states
 
-    decompositions._rnn_helper = mended  # type: ignore[assignment]
+    decompositions._rnn_helper = mended
 
 
 def _shaped_like(state: Any, first: Any) -> Any:

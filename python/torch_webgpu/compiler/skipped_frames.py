@@ -37,7 +37,7 @@ def warn_if_on_cpu(why: Skip, code: CodeType, arguments: Mapping[str, Any]) -> N
         values = [item for value in values for item in _items(value)]
         what = "new kinds of call to " + ("a torch.nn module" if is_own else what)
     elif is_own and code.co_name == "forward" and isinstance(owner, torch.nn.Module):
-        values, what = list(owner.parameters(recurse=False)), f"a {type(owner).__name__} layer"
+        values, what = list(owner.parameters(recurse=False)), f"the {type(owner).__name__} layer"
     elif is_own or why is Skip.BY_RULE:
         return
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
