@@ -1,6 +1,7 @@
 """Ops over lists of tensors compile a bounded number of programs."""
 
 import random
+import sys
 
 import pytest
 import torch
@@ -66,3 +67,16 @@ def test_layouts_numbers_and_gradients_of_long_lists():
 def test_a_long_list_that_does_not_fit(run):
     with pytest.raises(RuntimeError, match="Fix:"):
         run(torch.ones(2, 3, device=DEVICE))
+
+
+def test_a_call_that_keeps_coming_gets_a_program_and_runs_no_python():
+    parts, frames = [whole(7) for _ in range(6)], []
+    for _ in range(12):
+        check_on_device(torch.cat, parts, ulps=0)
+    parts = [each.to(DEVICE) for each in parts]
+    sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame))
+    try:
+        torch.cat(parts)
+    finally:
+        sys.setprofile(None)
+    assert not frames

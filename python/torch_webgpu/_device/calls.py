@@ -50,6 +50,12 @@ class Call:
         return call.op(*call.args, **call.kwargs)
 
 
+def flattened(results: Sequence[Any]) -> list[Any]:
+    return [
+        leaf for each in results for leaf in (each if isinstance(each, list | tuple) else [each])
+    ]
+
+
 def with_generator(call: Call, generator: torch.Generator) -> Call:
     """The same call, if its op takes no generator."""
     names = [each.name for each in arguments_of(call.op)]

@@ -100,7 +100,7 @@ def tensor_split(x: Tensor, places: Tensor, dim: int = 0) -> Any:
 
 @implements(aten.equal.default)
 def equal(x: Tensor, y: Tensor) -> bool:
-    return x.shape == y.shape and bool((x == y).all())
+    return x.size() == y.size() and bool((x == y).all())
 
 
 @implements(*VALUE_CHECKS)

@@ -24,7 +24,7 @@ from .calls import Call, Runner
 from .fallback import refuse
 from .launching import runner_for
 from .library import KERNELS
-from .outs import write_out
+from .outs import out_runner
 from .overlap import overlap_check
 from .refusals import indices_on_cpu, with_range_check
 from .schemas import functional_twin
@@ -132,17 +132,13 @@ def _with_generator(run: Kernel) -> Kernel:
 
 
 def _writing_out(op: OpOverload) -> Kernel:
-    def run(*args: Any, **kwargs: Any) -> Any:
+    @hide_from_dynamo
+    def resolve(*args: Any, **kwargs: Any) -> Runner:
         call = Call(op, tuple(map(plain, args)), kwargs)
         try:
             functional_twin(op)
         except NotImplementedError:
-            return refuse(call)
-        return write_out(call, _run_twin)
+            return _on_cpu(call)
+        return out_runner(call, lambda twin: KERNELS.get((twin, BACKEND_KEY)) or kernel(twin))
 
-    return run
-
-
-def _run_twin(twin: Call) -> Any:
-    by_hand = KERNELS.get((twin.op, BACKEND_KEY))
-    return (by_hand or kernel(twin.op))(*twin.args, **twin.kwargs)
+    return _native.CallCache(resolve, takes_floats(op))

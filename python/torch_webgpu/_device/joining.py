@@ -1,6 +1,7 @@
 """Joins and splits any number of tensors, with a bounded number of programs.
 
-A short list is one program. A long one is copied into the result a run of tensors at a time.
+A short list is one program. A long one is copied into the result a run of tensors at a time,
+until the same call has come often enough to be worth compiling.
 """
 
 from __future__ import annotations
@@ -21,10 +22,10 @@ from .calls import Runner
 from .eager import kernel, resolver
 from .library import aten, implements
 from .refusals import mixed_devices
-from .subclasses import on_plain_tensors
+from .subclasses import plain
 
-#: The longest list that gets a program of its own.
-MOST_PARTS = 4
+#: The longest list that gets a program of its own at once, and the longest that ever does.
+MOST_PARTS, _MOST_EARNED_PARTS = 4, 64
 #: So many neighbours of one layout share a dispatch.
 _RUN = 8
 
@@ -33,19 +34,34 @@ _cat, _copy = kernel(aten.cat.default), kernel(aten.copy_.default)
 
 def _joining(op: OpOverload) -> _native.CallCache:
     whole = resolver(op)
+    #: The longer lengths that have earned a program.
+    earned: set[int] = set()
 
-    @on_plain_tensors
+    @hide_from_dynamo
     def resolve(tensors: Sequence[Tensor], *rest: int) -> Runner:
-        if len(tensors) <= MOST_PARTS:
-            return whole(tensors, *rest)
         count, dim = len(tensors), rest[0] if rest else 0
-        if op is aten.cat.default:
-            return _in_pieces(tensors, dim)
-        _check_equal_shapes(tensors)
-        cat = _in_pieces([each.unsqueeze(dim) for each in tensors], dim)
-        return hide_from_dynamo(lambda leaves: cat([x.unsqueeze(dim) for x in leaves[:count]]))
+        if count <= MOST_PARTS or count in earned:
+            return whole(tensors, *rest)
+        run = (_in_pieces if op is aten.cat.default else _stacked_in_pieces)(plain(tensors), dim)
+        calls = itertools.count()
+
+        @hide_from_dynamo
+        def counting(leaves: list[Any]) -> Any:
+            # Each program must be earned by more calls than the last.
+            if count <= _MOST_EARNED_PARTS and next(calls) >= 2 + 2 * len(earned):
+                earned.add(count)
+                return NotImplemented
+            return run(leaves)
+
+        return counting
 
     return _native.CallCache(resolve, set())
+
+
+def _stacked_in_pieces(tensors: Sequence[Tensor], dim: int) -> Runner:
+    _check_equal_shapes(tensors)
+    count, cat = len(tensors), _in_pieces([each.unsqueeze(dim) for each in tensors], dim)
+    return lambda leaves: cat([each.unsqueeze(dim) for each in leaves[:count]])
 
 
 def _in_pieces(tensors: Sequence[Tensor], dim: int) -> Runner:

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_private.dispatch import arguments_of, names_of
+from .._torch_private import OpOverload
+from .._torch_private.dispatch import arguments_of, hide_from_dynamo, names_of
 from ..compiler import sizes
-from .calls import Call
+from .calls import Call, Runner, flattened
 from .overlap import check_apart, overlap_check
 from .refusals import check_dtypes, check_writable
 from .schemas import functional_call
@@ -20,67 +21,73 @@ from .schemas import functional_call
 #: These take no `dtype`, and yet compute in that of `out`.
 _WIDENING = {"cat", "logsumexp", "norm", "stack", "std", "var"}
 
-#: The ops and dtypes whose casts into `out` eager is known to allow.
+#: The ops and dtypes that eager is known to allow.
 _allowed: set[Hashable] = set()
 
 
-def write_out(call: Call, run: Callable[[Call], Any]) -> Any:
-    """`run` runs the twin."""
-    op = call.op
-    outs = {each.name: call.kwargs[each.name] for each in arguments_of(op) if each.is_out}
-    twin = functional_call(call)
-    for name, out in outs.items():
-        for each in out if isinstance(out, list) else [out]:
-            check_writable(op, name, each)
-    first = next(iter(outs.values()))
-    results = run(_for_out(twin, first) if isinstance(first, Tensor) else twin)
-    pairs: list[tuple[str, Tensor, Tensor]] = []
-    for (name, out), value in zip(
-        outs.items(), results if len(outs) > 1 else [results], strict=True
-    ):
-        parts = zip(out, value, strict=True) if isinstance(out, list) else [(out, value)]
-        pairs += [(name, *part) for part in parts if part[1] is not None]
-    for each in pairs:
-        _check(call, *each)
-    for _, out, value in pairs:
-        _fit(out, value)
-    # An `out` may overlap an input only now that it has its size.
-    overlap_check(call)([leaf for _, leaf in call.leaves()])
-    for (_, one, _), (_, other, _) in itertools.pairwise(pairs):
-        check_apart(one, other, may_be_same=False)
-    for _, out, value in pairs:
-        out.copy_(value)
-    if isinstance(first, list):
-        return None
-    return tuple(outs.values()) if len(outs) > 1 else first
+def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]) -> Runner:
+    """The runner for the exact layouts of `call`. `kernel_of` gives what runs the twin."""
+    names = [each.name for each in arguments_of(call.op) if each.is_out]
+    outs = {}
+    for number, (argument, leaf) in enumerate(call.leaves()):
+        if argument.is_out:
+            check_writable(call.op, argument.name, leaf)
+            outs[number] = argument.name
+    twin, first = functional_call(call), call.kwargs[names[0]]
+    options = _options(twin, first) if isinstance(first, Tensor) else {}
+    options = {k: v for k, v in twin.kwargs.items() if k not in call.kwargs} | options
+    is_widened = names_of(twin.op)[1] in _WIDENING and "dtype" not in twin.kwargs | options
+    shell, run_twin, check_overlap = call.emptied(), kernel_of(twin.op), overlap_check(call)
+    dtypes = frozenset((at.name, x.dtype) for at, x in call.leaves() if isinstance(x, Tensor))
+    if (call.op, dtypes) not in _allowed:
+        check_dtypes(call)
+        _allowed.add((call.op, dtypes))
+
+    @hide_from_dynamo
+    def run(leaves: list[Any]) -> Any:
+        now = shell.with_leaves(leaves)
+        given, targets = [now.kwargs.pop(name) for name in names], [leaves[n] for n in outs]
+        args = (_widened(now.args[0], given[0].dtype), *now.args[1:]) if is_widened else now.args
+        results = run_twin(*args, **now.kwargs | options)
+        values = [results] if isinstance(results, Tensor) else flattened(results)
+        named = zip(outs.values(), targets, values, strict=True)
+        pairs = [(name, out, value) for name, out, value in named if value is not None]
+        for name, out, value in pairs:
+            _check_cast(name, out, value)
+        for _, out, value in pairs:
+            _fit(out, value)
+        # An `out` may overlap an input only now that it has its size.
+        check_overlap(leaves)
+        for one, other in itertools.pairwise(targets):
+            check_apart(one, other, may_be_same=False)
+        for _, out, value in pairs:
+            out.copy_(value)
+        if isinstance(given[0], list):
+            return None
+        return tuple(given) if len(given) > 1 else given[0]
+
+    return run
 
 
-def _for_out(twin: Call, out: Tensor) -> Call:
-    options = {each.name for each in arguments_of(twin.op) if each.is_keyword}
-    if "device" in options:
-        twin.kwargs["device"] = out.device
-    if "dtype" in options and twin.kwargs.get("dtype") is None:
-        twin.kwargs["dtype"] = out.dtype
-    if names_of(twin.op)[1] not in _WIDENING or "dtype" in options:
-        return twin
-
-    def widened(leaf: Any) -> Any:
-        is_cast = isinstance(leaf, Tensor) and torch.can_cast(leaf.dtype, out.dtype)
-        return leaf.to(out.dtype) if is_cast else leaf
-
-    return twin.with_leaves([widened(leaf) for _, leaf in twin.leaves()])
+def _options(twin: Call, out: Tensor) -> dict[str, Any]:
+    """What the twin must be told of `out`."""
+    taken = {each.name for each in arguments_of(twin.op) if each.is_keyword}
+    wanted = {"device": out.device, "dtype": twin.kwargs.get("dtype") or out.dtype}
+    return {name: value for name, value in wanted.items() if name in taken}
 
 
-def _check(call: Call, name: str, out: Tensor, value: Tensor) -> None:
-    if not torch.can_cast(value.dtype, out.dtype):
+def _widened(value: Tensor | list[Tensor], dtype: torch.dtype) -> Any:
+    if isinstance(value, list):
+        return [_widened(each, dtype) for each in value]
+    return value.to(dtype) if torch.can_cast(value.dtype, dtype) else value
+
+
+def _check_cast(name: str, out: Tensor, value: Tensor) -> None:
+    if value.dtype != out.dtype and not torch.can_cast(value.dtype, out.dtype):
         raise RuntimeError(
             f"result type {value.dtype} can't be cast to the desired output type {out.dtype}. "
             f"Fix: give `{name}` the result's dtype."
         )
-    dtypes = frozenset((at.name, x.dtype) for at, x in call.leaves() if isinstance(x, Tensor))
-    if (kind := (call.op, value.dtype, dtypes)) not in _allowed:
-        check_dtypes(call)
-        _allowed.add(kind)
 
 
 def _fit(out: Tensor, value: Tensor) -> None:

@@ -66,7 +66,7 @@ def overlap_check(call: Call) -> Callable[[Sequence[Any]], None]:
 
 
 def check_apart(target: Tensor, source: Tensor, may_be_same: bool) -> None:
-    if storage_identity(target) != storage_identity(source):
+    if storage_identity(target) != storage_identity(source) or (may_be_same and target is source):
         return
     if not all(x.numel() and sizes.is_dense(x.shape, x.stride()) for x in (target, source)):
         return

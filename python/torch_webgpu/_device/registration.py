@@ -1,6 +1,5 @@
 """Tells PyTorch's dispatcher what runs each op on the device."""
 
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -15,7 +14,6 @@ from .eager import kernel
 from .exiting import replace_at_exit
 from .fallback import unsupported
 from .library import KERNELS, aten
-from .subclasses import on_plain_tensors
 
 __all__ = [
     "autocast",
@@ -46,15 +44,11 @@ _libraries: list[Library] = []
 def register_kernels() -> None:
     backend = private.BACKEND_KEY
     kernels = {(op, backend): kernel(op) for op in private.aten_ops() if _is_traced(op)} | KERNELS
-    for (op, key), function in KERNELS.items():
-        private.hide_from_dynamo(function)
-        if key == backend and isinstance(function, FunctionType) and op not in storage.BOOKKEEPING:
-            kernels[op, key] = on_plain_tensors(function)
     replace_at_exit([op for op, key in kernels if key == backend])
     own, others = Library("aten", "IMPL"), Library("_", "IMPL")
     _libraries.extend((own, others))
     for (op, key), function in kernels.items():
-        own.impl(op, function, key)
+        own.impl(op, private.hide_from_dynamo(function), key)
     private.hide_from_dynamo(_any_other)
     others.fallback(_any_other, private.BACKEND_KEY)
     others.fallback(torch.library.fallthrough_kernel, private.AUTOCAST_KEY)

@@ -29,7 +29,7 @@ def install() -> None:
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
     """No two processes can share a buffer. The bytes go by value, so the sender may end at once."""
     if not names_device(storage.device):
-        return reduce_storage(storage)  # type: ignore[no-untyped-call]
+        return reduce_storage(storage)
     contents = bytearray(storage.nbytes())
     if contents:
         torch.frombuffer(contents, dtype=torch.uint8).untyped_storage().copy_(storage)

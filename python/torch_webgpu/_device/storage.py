@@ -22,7 +22,8 @@ from ..compiler.errors import check_size
 from .library import aten, implements
 from .naming import check_device
 
-_HELD = {
+#: No kernel computes in these, but the results of the CPU fallback need a place.
+HELD = {
     torch.complex32,
     torch.complex64,
     torch.complex128,
@@ -30,7 +31,7 @@ _HELD = {
     torch.uint32,
     torch.uint64,
 }
-_HELD |= {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
+HELD |= {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
 
 _set_storage = cpu_kernel(aten.set_.source_Storage_storage_offset)
 
@@ -57,11 +58,6 @@ BOOKKEEPING = (
 
 for _op in _VIEWING:
     implements(_op)(cpu_kernel(_op))
-
-
-def is_only_held(dtype: torch.dtype) -> bool:
-    """No kernel computes in these, but the results of the CPU fallback need a place."""
-    return dtype in _HELD
 
 
 def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Layout:
@@ -93,7 +89,7 @@ def _maker(
 ) -> Callable[[list[Any]], Tensor]:
     check_device(device)
     strides = _strides(tuple(shape), memory_format) if strides is None else strides
-    if dtype is not None and is_only_held(dtype):
+    if dtype is not None and dtype in HELD:
         nbytes = sizes.example(sizes.span(shape, strides)) * dtype.itemsize
         raw = _layout((nbytes,), (1,), torch.uint8).new_on_device
         return hide_from_dynamo(lambda leaves: raw().view(dtype).as_strided(shape, strides))
@@ -180,7 +176,7 @@ def set_nothing(x: Tensor) -> Tensor:
 def resize_(
     x: Tensor, shape: Sequence[int], memory_format: torch.memory_format | None = None
 ) -> Tensor:
-    if x.shape == tuple(shape) and memory_format is None:
+    if x.size() == tuple(shape) and memory_format is None:
         return x
     strides = _strides(tuple(shape), memory_format)
     kept = x.untyped_storage().nbytes() // x.element_size()

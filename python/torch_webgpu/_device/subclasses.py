@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from torch.nn import Parameter
 
 from .._torch_private import intercepts_ops
-from .._torch_private.dispatch import hide_from_dynamo
 from .._torch_private.subclasses import as_plain_tensor
 
 
@@ -24,12 +21,3 @@ def plain(value: Any) -> Any:
     return (
         as_plain_tensor(value) if issubclass(kind, Tensor) and not intercepts_ops(value) else value
     )
-
-
-def on_plain_tensors(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    @hide_from_dynamo
-    @functools.wraps(kernel)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        return kernel(*map(plain, args), **kwargs)
-
-    return run

@@ -19,11 +19,11 @@ from ..compiler.aten_graph import compile_graph
 from ..compiler.decompositions import decompositions
 from ..compiler.eager_layout import dense_or_none, restore_layouts
 from ..compiler.host_steps import Boxed
-from .calls import Call
+from .calls import Call, flattened
 from .fallback import unsupported
 from .refusals import check_dtypes
 from .schemas import functional_call, functional_twin
-from .storage import is_only_held
+from .storage import HELD
 
 aten = torch.ops.aten
 
@@ -95,7 +95,7 @@ def compile_variant(call: Call) -> Variant:
     """Some of PyTorch's rules cannot take symbols, and then fewer numbers stay open."""
     numbers = describe(call)[1]
     for _, leaf in call.leaves():
-        if isinstance(leaf, torch.Tensor) and is_only_held(leaf.dtype):
+        if isinstance(leaf, torch.Tensor) and leaf.dtype in HELD:
             raise unsupported(call.op, f"no kernel computes in {leaf.dtype}")
     with clean_thread():
         check_dtypes(call)
@@ -155,7 +155,7 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
         return list(result) if isinstance(result, list | tuple) else [result]
 
     def whole(*values: Any) -> list[Any]:
-        results = _flat(functional(*values))
+        results = flattened(functional(*values))
         for position in reversed(written):
             aten.copy_.default(values[position], results.pop())
         return results
@@ -167,7 +167,7 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
         if twin not in decompositions():
             raise
         expected = tracer.run(functools.partial(functional, rule=decompositions()[twin]), examples)
-    flat = _flat(expected)
+    flat = flattened(expected)
     own = flat[: len(flat) - len(written)]
     for position, value in zip(written, flat[len(own) :], strict=True):
         _check_fits(examples[position], value)
@@ -214,12 +214,6 @@ def _traced_tensor(tracer: Tracer, tensor: torch.Tensor, symbolic: bool) -> torc
     strides = [tracer.next_number(traced[stride]) for stride in actual]
     example: torch.Tensor = tracer.tensor(shape, strides, tensor)
     return example
-
-
-def _flat(results: Sequence[Any]) -> list[Any]:
-    return [
-        leaf for each in results for leaf in (each if isinstance(each, list | tuple) else [each])
-    ]
 
 
 def _check_fits(target: torch.Tensor, value: torch.Tensor) -> None:

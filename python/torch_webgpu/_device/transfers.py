@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
 import torch
 from torch import Tensor
@@ -15,13 +15,15 @@ from .eager import kernel
 from .library import aten, implements
 from .naming import check_device
 from .pinning import pinned
-from .storage import is_only_held
+from .storage import HELD
+from .subclasses import plain
 
 _copy, _clone, _convert = map(
     kernel, (aten.copy_.default, aten.clone.default, aten._to_copy.default)
 )
 
 
+_NUMBERS: Final = (int, float)
 _INTEGERS = {each.itemsize: each for each in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
@@ -38,28 +40,26 @@ def _resolved(x: Tensor) -> Tensor:
 
 @implements(aten.copy_.default)
 def copy_(target: Tensor, source: Tensor | float, non_blocking: bool = False) -> Tensor:
-    if not isinstance(source, Tensor):
+    if isinstance(source, _NUMBERS):
         return target.fill_(source)
     if target.is_meta or target is source:
         return target
-    if _moves_as_bits(target, source):
-        _copy_bits(target, source)
+    if (target.dtype in HELD or source.dtype in HELD) and _moves_as_bits(target, source):
+        _copy_bits(plain(target), plain(source))
     elif target.is_neg():
         copy_(flip_sign_bit(target), source.neg())
     elif not is_on_device(target):
-        _download(target, source)
+        _download(plain(target), plain(source))
     elif is_on_device(source):
         _copy(target, _resolved(source))
     else:
-        _upload(target, source)
+        _upload(plain(target), plain(source))
     return target
 
 
 def _moves_as_bits(target: Tensor, source: Tensor) -> bool:
-    if not (is_only_held(target.dtype) or is_only_held(source.dtype)):
-        return False
     ours = [each for each in (target, source) if is_on_device(each)]
-    return is_only_held(ours[0].dtype) and ours[0].dtype == ours[-1].dtype
+    return ours[0].dtype in HELD and ours[0].dtype == ours[-1].dtype
 
 
 def _copy_bits(target: Tensor, source: Tensor) -> None:
@@ -127,8 +127,8 @@ def _lies_like(host: Tensor, x: Tensor) -> bool:
 
 @implements(aten.clone.default)
 def clone(x: Tensor, **options: Any) -> Tensor:
-    if is_only_held(x.dtype):
-        return copy_(aten.empty_like.default(x, **options), x)
+    if x.dtype in HELD:
+        return copy_(torch.empty_like(x, **options), x)
     result: Tensor = _clone(_resolved(x), **options)
     return result
 
@@ -147,10 +147,10 @@ def to_copy(
         check_device(device)
         result: Tensor = _convert(_resolved(x), **options)
         return result
-    result = copy_(aten.empty_like.default(x, device=device, **options), x)
+    result = copy_(torch.empty_like(x, device=device, **options), x)
     return pinned(result) if pin_memory else result
 
 
 @implements(aten._local_scalar_dense.default)
 def item(x: Tensor) -> Any:
-    return copy_(torch.empty(x.shape, dtype=x.dtype, device="cpu"), x).item()
+    return copy_(torch.empty(x.size(), dtype=x.dtype, device="cpu"), x).item()

@@ -36,6 +36,9 @@ class Builtin:
     def __init__(self, original: Any, keyword: str, handler: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original)
         self.__module__, self.__qualname__ = "torch", original.__name__
+        for name in ("__objclass__", "__self__", "__text_signature__"):
+            if hasattr(original, name):
+                setattr(self, name, getattr(original, name))
         self._keyword, self._handler = keyword, handler
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -49,9 +52,6 @@ class Builtin:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self.__wrapped__)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
 
     def __eq__(self, other: object) -> bool:
         return other is self or other is self.__wrapped__
@@ -117,7 +117,7 @@ def register_for_good(kernels: Mapping[OpOverload, Callable[..., Any]], key: str
     """`torch.library` would take them away at exit, before the last `__del__` has run."""
     library = torch._C._dispatch_library("IMPL", "aten", "", __file__, 0)
     for op, kernel in kernels.items():
-        library.impl(op.name(), key, kernel, False)  # type: ignore[call-arg, arg-type]
+        library.impl(op.name(), key, kernel, False)  # type: ignore[call-arg]
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
 
 

@@ -22,15 +22,15 @@ class Recording:
     """The launches of one profile."""
 
     def __init__(self) -> None:
-        self.launches: list[list[tuple[str, float]]] = []
+        self.launches: list[Kernels] = []
 
     def add(self, measure: Callable[[], Kernels]) -> None:
         """The wait gets a row of its own, which also says which op the launch belongs to."""
         mark: AbstractContextManager[None]
         mark = torch._C._profiler._RecordFunctionFast(f"{_MARK}#{len(self.launches)}")
-        self.launches.append(kernels := [])
+        self.launches.append(())
         with mark:
-            kernels += measure()
+            self.launches[-1] = measure()
 
 
 def report_device_times(device: str, switch: Callable[[Recording | None], object]) -> None:
@@ -98,6 +98,6 @@ def _kernel_events(events: Sequence[Any], recording: Recording) -> Iterator[Any]
         for kernel, seconds in recording.launches[int(number)]:
             (ops[-1] if ops else event).append_kernel(kernel, 0, 1e6 * seconds)
             times = (began, began := began + 1e6 * seconds)
-            yield FunctionEvent(  # type: ignore[no-untyped-call]
+            yield FunctionEvent(
                 event.id, kernel, event.thread, *times, stack=[], device_type=DeviceType.PrivateUse1
             )

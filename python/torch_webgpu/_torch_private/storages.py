@@ -1,6 +1,7 @@
 """Changes the memory behind a storage, and so behind all its views at once."""
 
 import ctypes
+from typing import Any
 
 import torch
 
@@ -15,13 +16,13 @@ def swap_memory(one: torch.UntypedStorage, other: torch.UntypedStorage) -> None:
     # PyTorch swaps unequal sizes only if one of them is zero.
     spare = one.new()
     for first, second in ((one, spare), (one, other), (other, spare)):
-        first._swap_data_ptr_(second)  # type: ignore[attr-defined]
+        first._swap_data_ptr_(second)
     return None
 
 
 def _swap_fields(one: torch.UntypedStorage, other: torch.UntypedStorage) -> None:
     """For the releases before `_swap_data_ptr_`. The layout is checked before it is trusted."""
-    fields = []
+    fields: list[Any] = []
     for storage in (one, other):
         words = (ctypes.c_uint64 * _WORDS).from_address(storage._cdata + 8 * _FIRST_WORD)
         if (words[0], words[-1]) != (storage.data_ptr(), storage.nbytes()):
