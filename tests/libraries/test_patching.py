@@ -64,13 +64,14 @@ def exclaim(original, *args):
 @pytest.mark.parametrize("imported_first", [False, True])
 def test_a_patch_reaches_every_name_of_a_function(library, imported_first):
     name = library()
-    user = library(f"from {name} import pick, takes", "_user")
+    user = library(f"from {name} import pick as choose, pick, takes", "_user")
     if imported_first:
         importlib.import_module(user)
     patching.around(name, "pick", expects="cpu")(exclaim)
     patching.add_to_list(name, "takes", beside="cpu cuda")
     install()
     assert (name in sys.modules) == imported_first
+    assert importlib.import_module(user).choose() == "cpu!"
     for module in map(importlib.import_module, (user, name)):
         assert module.pick() == "cpu!"
         assert [module.takes(each) for each in ("webgpu", "mps", "tpu")] == [True, True, False]

@@ -77,7 +77,8 @@ def _max_memory(original: Any, max_memory: Any = None) -> Any:
 @around("accelerate.utils.memory", "clear_device_cache", expects="empty_cache", unless=_GENERIC)
 def _clear_cache(original: Any, *args: Any, **options: Any) -> None:
     original(*args, **options)
-    gpu().empty_cache()
+    if gpu().is_available():
+        gpu().empty_cache()
 
 
 @around(

@@ -136,17 +136,16 @@ def _wrap(advice: Callable[..., Any], owner: Any, name: str) -> None:
     else:
         setattr(owner, name, wrapper)
         if isinstance(owner, ModuleType):
-            _rebind(name, original, wrapper)
+            _rebind(original, wrapper)
 
 
-def _rebind(name: str, old: Any, new: Any) -> None:
-    """Modules that were imported earlier may have taken the function with `from ... import`."""
+def _rebind(old: Any, new: Any) -> None:
+    """Modules that were imported earlier may have taken the function, under any name."""
     for module in list(sys.modules.values()):
         # Any ordinary attribute access would make a lazy module load itself.
         if issubclass(type(module), ModuleType):
             names = object.__getattribute__(module, "__dict__")
-            if names.get(name) is old:
-                names[name] = new
+            names.update({name: new for name, value in names.copy().items() if value is old})
 
 
 def _extend(beside: set[str], owner: Any, name: str) -> None:

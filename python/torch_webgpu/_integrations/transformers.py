@@ -1,5 +1,6 @@
 """transformers: loading, pipelines, `generate` and `Trainer`."""
 
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -67,6 +68,24 @@ def _unpack_gguf(original: Any, quantizer: Any, device_map: Any) -> Any:
     return original(quantizer, device_map)
 
 
+#: Whether the pipeline that is being built loads its model with a device map.
+_is_mapped = ContextVar("is mapped", default=False)
+
+
+@around("transformers.pipelines", "pipeline", expects="model device_map model_kwargs")
+def _note_device_map(original: Any, *args: Any, **options: Any) -> Any:
+    """A map of one device leaves no mark on the model, which must stay where it was put."""
+    call = bound(original, args, options).arguments
+    places = (call["device_map"], (call["model_kwargs"] or {}).get("device_map"))
+    token = _is_mapped.set(
+        places != (None, None) and not isinstance(call["model"], torch.nn.Module)
+    )
+    try:
+        return original(*args, **options)
+    finally:
+        _is_mapped.reset(token)
+
+
 @around(
     "transformers.pipelines.base",
     "Pipeline.__init__",
@@ -82,7 +101,9 @@ def _place_pipeline(original: Any, *args: Any, **options: Any) -> None:
             pipeline.device = the_device()
         return
     is_elsewhere = model.device.type not in ("cpu", DEVICE_TYPE)
-    if isinstance(device, int | None) and gpu().is_available() and not is_elsewhere:
+    if device is None and _is_mapped.get():
+        call.arguments["device"] = model.device
+    elif isinstance(device, int | None) and gpu().is_available() and not is_elsewhere:
         index = device or 0
         call.arguments["device"] = torch.device(DEVICE_TYPE, index) if index >= 0 else index
     original(*call.args, **call.kwargs)
