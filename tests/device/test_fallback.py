@@ -1,5 +1,7 @@
 """Ops that the GPU cannot run: what the error says, and that its advice works."""
 
+import copy
+
 import pytest
 import torch
 from on_device import DEVICE, assert_same
@@ -15,6 +17,7 @@ JOBS = {
     "complex result": lambda x: torch.fft.irfft(torch.fft.rfft(x)[1:, :2].conj() * 2),
     "complex view": lambda x: (torch.view_as_complex(x.view(4, 2, 2)) * 1j).real,
     "complex cast": lambda x: x.to(torch.complex128).t().clone().abs(),
+    "sparse": lambda x: x.relu().to_sparse().mul_(2) @ x,
     "float8": lambda x: x.to(torch.float8_e4m3fn).t().float(),
     "backward": lambda x: torch.autograd.grad(torch.det(x := x.detach().requires_grad_()), x),
 }
@@ -44,3 +47,17 @@ def test_dtypes_without_kernels_can_be_held_and_copied(dtype):
         assert ours.t()[1:].clone().tolist() == x.t()[1:].tolist()
         assert ours.conj().cpu().tolist() == x.conj().resolve_conj().tolist()
     assert rise["cpu_fallbacks"] == 0
+
+
+def test_a_sparse_buffer_moves_with_its_module():
+    model, table = torch.nn.Linear(2, 2), torch.eye(3).flip(0).to_sparse()
+    model.register_buffer("table", table)
+    with counted() as rise:
+        ours = copy.deepcopy(model.to(DEVICE, torch.float16)).table
+        assert_same((ours.indices(), ours.values()), (table.indices(), table.values().half()))
+    assert torch.equal(ours.cpu().to_dense(), table.to_dense()) and rise["cpu_fallbacks"] == 0
+
+
+def test_the_fallback_is_not_advised_where_the_result_has_no_place():
+    with pytest.raises(NotImplementedError, match=r"Fix: move the tensors to the CPU for it\.$"):
+        torch.ones(2, 2, device=DEVICE).to_sparse_csr()

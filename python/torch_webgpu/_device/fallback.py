@@ -1,5 +1,6 @@
 """An eager op that the GPU cannot run: the error, or the trip to the CPU that the user allowed."""
 
+import re
 import traceback
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,15 @@ from .calls import Call, with_generator
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
 
+#: The device has no place for what these give, so the CPU cannot stand in.
+_OTHER_LAYOUTS = re.compile("_to_sparse_[bc]s[cr]|to_mkldnn|^quantize_per|^_nested_")
+
 _announced: set[OpOverload] = set()
 
 
 def unsupported(op: OpOverload, reason: str = "", has_fallback: bool = True) -> NotImplementedError:
     namespace, name = names_of(op)
+    has_fallback &= not _OTHER_LAYOUTS.search(name)
     way_out = ", or set TORCH_WEBGPU_CPU_FALLBACK=1 to have that done for every such op"
     return NotImplementedError(
         f"The {DEVICE_TYPE} device cannot run {namespace}.{name}{f' ({reason})' * bool(reason)}."
@@ -42,7 +47,7 @@ def _calling_line() -> str:
 
 def refuse(call: Call) -> Any:
     """Raises, unless the user allowed the CPU."""
-    if not allows_fallback({}):
+    if not allows_fallback({}) or _OTHER_LAYOUTS.search(names_of(call.op)[1]):
         raise unsupported(call.op)
     if call.op not in _announced:
         _announced.add(call.op)
@@ -58,7 +63,11 @@ def run_on_cpu(call: Call) -> Any:
     originals = {}
     for (argument, target), copy in zip(leaves, copies, strict=True):
         if argument.is_written and isinstance(target, torch.Tensor):
-            originals[id(copy)] = target.resize_(copy.shape).copy_(copy)
+            if target.is_sparse:
+                target.copy_(copy.to(target.device))
+            else:
+                target.resize_(copy.shape).copy_(copy)
+            originals[id(copy)] = target
 
     def sent(leaf: Any) -> Any:
         if id(leaf) in originals:

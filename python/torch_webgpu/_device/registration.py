@@ -7,9 +7,20 @@ from torch.library import Library
 
 from .._torch_private import OpOverload
 from .._torch_private import dispatch as private
+from .._torch_private.sparse import SPARSE_KEY
 from ..compiler import ops
 from ..compiler.decompositions import decompositions
-from . import autocast, composites, draws, joining, linear_algebra, pinning, storage, transfers
+from . import (
+    autocast,
+    composites,
+    draws,
+    joining,
+    linear_algebra,
+    pinning,
+    sparse,
+    storage,
+    transfers,
+)
 from .eager import kernel
 from .exiting import replace_at_exit
 from .fallback import unsupported
@@ -51,6 +62,7 @@ def register_kernels() -> None:
         own.impl(op, private.hide_from_dynamo(function), key)
     private.hide_from_dynamo(_any_other)
     others.fallback(_any_other, private.BACKEND_KEY)
+    others.fallback(private.hide_from_dynamo(sparse.refusing), SPARSE_KEY)
     others.fallback(torch.library.fallthrough_kernel, private.AUTOCAST_KEY)
 
 
