@@ -12,7 +12,6 @@ from torch import Tensor
 from .._runtime.layout import DEVICE_TYPE, unexpanded
 from .._torch_private import VALUE_CHECKS, OpOverload, decompose
 from .._torch_private.dispatch import AUTOGRAD_KEY, BACKEND_KEY
-from ..compiler.decompositions import optimizers  # noqa: F401
 from .calls import Call
 from .eager import kernel
 from .fallback import refuse
