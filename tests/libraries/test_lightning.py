@@ -93,11 +93,9 @@ def test_a_checkpoint_resumes_and_loads(tmp_path):
     assert torch.equal(weights_of(resumed), weights_of(fitted(tmp_path)[0]))
 
 
-@pytest.mark.parametrize("devices", [0, [1], "first"])
+@pytest.mark.parametrize("devices", [-2, [1], "first"])
 def test_devices_that_cannot_be_had_are_refused(devices):
-    with pytest.raises(
-        (ValueError, lightning.fabric.utilities.exceptions.MisconfigurationException)
-    ):
+    with pytest.raises(ValueError, match="Fix:"):
         lightning.Trainer(accelerator=DEVICE, devices=devices, **QUIET)
 
 

@@ -115,6 +115,14 @@ def test_other_code_is_left_alone_with_a_warning(library, source, reason):
     assert before == (vars(module), getattr(getattr(module, "pick", None), "__code__", None))
 
 
+def test_a_function_with_another_parameter_is_left_alone(library):
+    module = importlib.import_module(library("def pick(*, fast): return 'cpu'"))
+    patching.around(module.__name__, "pick", expects="cpu")(exclaim)
+    with pytest.warns(UserWarning, match="other parameters"):
+        install()
+    assert module.pick(fast=True) == "cpu"
+
+
 def test_a_failed_import_fails_as_it_would_have(library):
     name = library("raise KeyError('its own')")
     patching.around(name, "pick", expects="")(exclaim)

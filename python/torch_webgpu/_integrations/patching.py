@@ -122,6 +122,7 @@ def _words(value: Any) -> Iterator[str]:
 def _wrap(advice: Callable[..., Any], owner: Any, name: str) -> None:
     member = vars(owner)[name]
     original = _function(member)
+    _check_parameters(advice, original)
 
     @functools.wraps(original)
     def wrapper(*args: Any, **options: Any) -> Any:
@@ -137,6 +138,16 @@ def _wrap(advice: Callable[..., Any], owner: Any, name: str) -> None:
         setattr(owner, name, wrapper)
         if isinstance(owner, ModuleType):
             _rebind(original, wrapper)
+
+
+def _check_parameters(advice: Callable[..., Any], original: Callable[..., Any]) -> None:
+    parameters = inspect.signature(original).parameters.values()
+    by_place = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    by_name = {each.name: each for each in parameters if each.kind == each.KEYWORD_ONLY}
+    try:
+        inspect.signature(advice).bind(original, *by_place, **by_name)
+    except TypeError:
+        raise UnexpectedCode("it takes other parameters") from None
 
 
 def _rebind(old: Any, new: Any) -> None:
