@@ -54,20 +54,20 @@ class LoadedModel:
             _alert_not_deterministic()
         given = self._binder.tensors(args, kwargs)
         on_device = any(map(is_on_device, given.values()))
-        tensors = {name: _plain(name, tensor) for name, tensor in given.items()}
+        tensors = {name: _plain(name, tensor, on_device) for name, tensor in given.items()}
         inputs = [
             (n, DTYPE_NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()
         ]
         shapes = self._native.output_shapes(inputs)
         outputs = {
-            name: new_on_host(shape, None, dtype)
+            name: torch.empty(shape, dtype=dtype, device=DEVICE_TYPE)
+            if on_device
+            else new_on_host(shape, None, dtype)
             for (name, dtype), shape in zip(self._outputs, shapes, strict=True)
         }
         targets = [(tensor.data_ptr(), tensor.nbytes) for tensor in outputs.values()]
         seed = int(seeds.draw(on_device)) % 2**64 if self._is_random else 0
-        self._native.run(inputs, targets, seed)
-        if on_device:
-            outputs = {name: tensor.to(DEVICE_TYPE) for name, tensor in outputs.items()}
+        (self._native.run_on_device if on_device else self._native.run)(inputs, targets, seed)
         return trees.build(self._results, outputs)
 
     def reset(self) -> None:
@@ -86,13 +86,14 @@ def _alert_not_deterministic() -> None:
     warnings.warn(message, stacklevel=3)
 
 
-def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
-    """Its elements in host memory, in row-major order."""
+def _plain(name: str, tensor: torch.Tensor, on_device: bool) -> torch.Tensor:
+    """Its elements in row-major order: in host memory, or at the start of a device storage."""
     if tensor.dtype not in DTYPE_NAMES:
         raise ValueError(f"Input {name!r} has dtype {tensor.dtype}. Fix: pass the exported dtype.")
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
         raise ValueError(f"Input {name!r} is not a dense tensor with data. Fix: pass one that is.")
-    tensor = tensor.detach().cpu()
+    tensor = tensor.detach() if is_on_device(tensor) else tensor.detach().cpu()
     if tensor.numel() and not (tensor.untyped_storage().nbytes() and tensor.data_ptr()):
         raise ValueError(f"Input {name!r} has no memory behind it. Fix: pass a plain tensor.")
-    return tensor.resolve_neg().contiguous()
+    tensor = tensor.resolve_neg().contiguous()
+    return tensor.to(DEVICE_TYPE, copy=bool(tensor.storage_offset())) if on_device else tensor
