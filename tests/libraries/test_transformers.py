@@ -248,10 +248,19 @@ def test_ways_to_generate(options):
 
 
 def test_a_mixture_of_experts():
-    model = tiny.decoder("mixtral", num_local_experts=4)
+    model = tiny.decoder("mixtral", num_local_experts=4, num_hidden_layers=1)
     expected = logits(model, "cpu")
     with on_gpu():
         assert_near(logits(model.to(DEVICE)), expected)
+        assert_near(logits(torch.compile(model)), expected)
+
+
+def test_a_mixture_of_experts_decodes_in_one_graph():
+    model = tiny.decoder("mixtral", num_local_experts=4)
+    expected, whole = tiny.greedy(model), transformers.CompileConfig(fullgraph=True)
+    with on_gpu():
+        actual = tiny.greedy(model.to(DEVICE), cache_implementation="static", compile_config=whole)
+    assert actual == expected
 
 
 def test_linear_attention():

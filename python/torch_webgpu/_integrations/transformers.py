@@ -34,6 +34,26 @@ def _compile_once(original: Any, model: Any, model_kwargs: Any, generation_confi
 add_to_list(*_AUTO_COMPILE, beside="cuda xpu")
 
 
+@around("transformers.integrations.moe", "_grouped_mm", expects="input weight offs")
+def _multiply_by_experts(
+    original: Any, input: torch.Tensor, weight: torch.Tensor, offs: torch.Tensor
+) -> Any:
+    """Its ops read the groups' sizes back, which no graph of ours can."""
+    if not (torch.compiler.is_compiling() and is_on_device(weight)):
+        return original(input, weight, offs)
+    rows, experts = input.shape[0], weight.shape[0]
+    if rows > experts:
+        return _outside_the_graph(original, input, weight, offs)
+    # A decoding step has so few rows that each may pick out its own expert.
+    chosen = (torch.arange(rows, device=offs.device)[:, None] >= offs[:-1]).sum(1)
+    return torch.bmm(input.to(weight.dtype)[:, None], weight[chosen])[:, 0]
+
+
+@torch.compiler.disable
+def _outside_the_graph(function: Any, *args: Any) -> Any:
+    return function(*args)
+
+
 @around("transformers.modeling_utils", "caching_allocator_warmup", expects="expanded_device_map")
 def _skip_warmup(original: Any, *args: Any, **options: Any) -> Any:
     """It takes one buffer of the whole model's size, which our pool could not share out."""
