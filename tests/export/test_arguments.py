@@ -92,3 +92,29 @@ def test_one_tensor_in_the_example_may_be_two_in_a_call(path):
 def test_two_inputs_may_not_share_a_name(path):
     with pytest.raises(ValueError, match=r"one name.*Fix: "):
         torch_webgpu.export(module(lambda self, x: x[1] - x["1"]), ({1: A, "1": B},), path)
+
+
+def test_a_model_that_asks_whether_two_inputs_are_one(path):
+    def forward(self, x, others):
+        return x * 2 if x is others[0] else x - others[0]
+
+    accepted = [lambda m: m(A, [B]), lambda m: m(A, [A.clone()])]
+    verify(path, forward, (B, [C]), accepted, [lambda m: m(A, [A])])
+    with pytest.raises(NotImplementedError, match="one tensor twice"):
+        torch_webgpu.export(module(forward), (A, [A]), path)
+
+
+def test_inputs_of_dynamic_sizes_may_turn_out_to_be_one(path):
+    model = module(lambda self, x, y: x.sum() if x is y else x.sum() - y.sum())
+    sizes = [{0: torch.export.Dim(name, max=8)} for name in "mn"]
+    torch_webgpu.export(model, (A, torch.ones(3)), path, dynamic_shapes=sizes)
+    with pytest.raises(ValueError, match="passed twice"):
+        torch_webgpu.load(path)(A, A)
+
+
+def test_attention_takes_a_shortcut_for_one_tensor_that_means_the_same(path):
+    model, (x, y) = nn.MultiheadAttention(4, 2, batch_first=True).eval(), torch.randn(2, 1, 3, 4)
+    torch_webgpu.export(model, (x, x, x), path)
+    loaded = torch_webgpu.load(path)
+    for call in (y, y, y), (x, y, y):
+        torch.testing.assert_close(loaded(*call), model(*call))

@@ -38,7 +38,7 @@ def has_order(signature: inspect.Signature, parameters: trees.Tree) -> bool:
     return extra > 1 or any(map(trees.has_order, given.values()))
 
 
-def describe(signature: inspect.Signature, is_ordered: bool) -> dict[str, Any]:
+def describe(signature: inspect.Signature, is_ordered: bool, is_distinct: bool) -> dict[str, Any]:
     """The manifest's field `signature`."""
     kinds = {kind: word for word, kind in _KINDS.items()}
     described: list[dict[str, Any]] = []
@@ -46,7 +46,7 @@ def describe(signature: inspect.Signature, is_ordered: bool) -> dict[str, Any]:
         described.append({"name": name, "kind": kinds[parameter.kind]})
         if parameter.default is not Parameter.empty:
             described[-1]["default"] = _constant(parameter.default)
-    return {"parameters": described, "is_ordered": is_ordered}
+    return {"parameters": described, "is_ordered": is_ordered, "is_distinct": is_distinct}
 
 
 def _constant(value: Any) -> trees.Tree | None:
@@ -64,6 +64,7 @@ class Binder:
         self._traced: dict[str, trees.Tree] = dict(parameters["dict"])
         self._defaults: dict[str, trees.Tree | None] = {}
         self._signature, self._is_ordered = None, False
+        self._is_distinct = bool(signature and signature.get("is_distinct"))
         if signature is not None:
             listed, self._is_ordered = signature["parameters"], signature["is_ordered"]
             self._signature = inspect.Signature(
@@ -102,7 +103,13 @@ class Binder:
             ours, theirs = ([n for n in each if n not in listed] for each in (given, self._traced))
             if ours != theirs:
                 raise trees.out_of_order("its keyword arguments", theirs)
-        return dict(trees.tensors(self._parameters, bound, is_ordered=self._is_ordered))
+        found = dict(trees.tensors(self._parameters, bound, is_ordered=self._is_ordered))
+        if self._is_distinct and len(set(map(id, found.values()))) < len(found):
+            raise ValueError(
+                "One tensor is passed twice, and the model's result depends on that, as with "
+                "`x is y`. Fix: pass a clone, or export a wrapper that takes the tensor once."
+            )
+        return found
 
     def _is_implied(self, name: str, tree: trees.Tree) -> bool:
         if name in self._defaults:

@@ -15,6 +15,7 @@ from .._torch_private import exported, storage_identity
 from ..compiler.decompositions import decompositions
 from ..compiler.one_hot import one_hot
 from . import rehearsal, signatures, state, trees
+from .importing import user_inputs
 from .trial import Trial
 
 _UNLIKELY_SEED = 0x7E57_AB1E_5EED
@@ -54,11 +55,9 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
     names = [name for name, _ in trees.tensors(parameters, named)]
     if len(set(names)) < len(names):
         raise ValueError("Two of the model's inputs get one name. Fix: use keys with no dot.")
+    examples = [tensor for _, tensor in trees.tensors(parameters, named)]
     # PyTorch would take a tensor that is passed twice for one input, and trace a view's strides.
-    inputs = [
-        tensor.detach().clone(memory_format=torch.contiguous_format)
-        for _, tensor in trees.tensors(parameters, named)
-    ]
+    inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in examples]
 
     def arguments(tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         plain = trees.build(parameters, dict(zip(names, tensors, strict=True)))
@@ -91,9 +90,23 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
             "The model sets the random seed, and a file draws new numbers in each run. "
             "Fix: draw them once, and keep them in a buffer."
         )
-    return Trace(
-        program, parameters, signatures.describe(signature, is_ordered), names, branches, trial
-    )
+    binding = signatures.describe(signature, is_ordered, _needs_distinct(trial, examples))
+    return Trace(program, parameters, binding, names, branches, trial)
+
+
+def _needs_distinct(trial: Trial, examples: Sequence[torch.Tensor]) -> bool:
+    """Whether a call that passes one tensor twice would mean something else than the trace."""
+    if trial.tells_copies_apart(list(map(id, examples))):
+        raise NotImplementedError(
+            "The example passes one tensor twice, and the model's result depends on that, as with "
+            "`x is y`. A file's inputs are separate. Fix: wrap the model so that it takes it once."
+        )
+    by_shape = [(x.dtype, x.shape) for x in examples]
+    # Dynamic sizes that differ in the example may be equal in a call.
+    by_rank = [(x.dtype, x.dim()) for x in examples]
+    sizes = (size for x in user_inputs(trial.program) for size in x.meta["val"].shape)
+    may_meet = len(set(by_rank)) < len(set(by_shape)) and not all(type(n) is int for n in sizes)
+    return trial.tells_copies_apart(by_shape) or (may_meet and trial.tells_copies_apart(by_rank))
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:

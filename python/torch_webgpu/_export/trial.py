@@ -1,9 +1,9 @@
-"""Runs a model and its trace on the CPU, at sizes where the model's code takes another branch."""
+"""Runs a model and its trace on the CPU, in calls where the model's code may go another way."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ from . import state, trees
 from .rehearsal import Arguments
 from .snapshot import Snapshot
 
+_Run = Callable[[list[Tensor]], Any]
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -29,26 +31,44 @@ class Trial:
     kept: Sequence[str]
 
     def agrees(self, shapes: Sequence[Sequence[int]]) -> bool:
-        """Whether both give and leave the same, on the example cut to these shapes.
-
-        An example may be all zeros, so a second try shifts its floats.
-        """
+        """Whether both give and leave the same, on the example cut to these shapes."""
         cut = [x[tuple(map(slice, shape))] for x, shape in zip(self.inputs, shapes, strict=True)]
+        try:
+            return self._are_alike(self._traced, self._eager, cut)
+        except (AssertionError, IndexError, RuntimeError, ValueError):
+            return False
+
+    def tells_copies_apart(self, groups: Sequence[Hashable]) -> bool:
+        """Whether it matters that the inputs of each group are one tensor, as with `x is y`."""
+        firsts = [groups.index(group) for group in groups]
+        if len(set(firsts)) == len(firsts):
+            return False
+        try:
+            return not self._are_alike(
+                lambda inputs: self._eager([inputs[n].clone() for n in firsts]),
+                lambda inputs: self._eager([inputs[n] for n in firsts]),
+                self.inputs,
+            )
+        except Exception:
+            # One input's values need not be valid for another.
+            return False
+
+    def _are_alike(self, one: _Run, other: _Run, inputs: Sequence[Tensor]) -> bool:
+        """An example may be all zeros, so a second try shifts its floats."""
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            shifted = [x + torch.rand_like(x) if x.is_floating_point() else x for x in cut]
-            try:
-                return all(self._agrees_on(inputs) for inputs in (cut, shifted))
-            except (AssertionError, IndexError, RuntimeError, ValueError):
-                return False
+            tries = [inputs]
+            if any(x.is_floating_point() for x in inputs):
+                tries.append(
+                    [x + torch.rand_like(x) if x.is_floating_point() else x for x in inputs]
+                )
+            for each in tries:
+                ours, theirs = self._outcome(one, each), self._outcome(other, each)
+                if len(ours) != len(theirs) or not all(map(_is_close, ours, theirs)):
+                    return False
+        return True
 
-    def _agrees_on(self, inputs: Sequence[Tensor]) -> bool:
-        ours, theirs = (self._outcome(run, inputs) for run in (self._traced, self._eager))
-        return len(ours) == len(theirs) and all(map(_is_close, ours, theirs))
-
-    def _outcome(
-        self, run: Callable[[list[Tensor]], Any], inputs: Sequence[Tensor]
-    ) -> list[Tensor]:
+    def _outcome(self, run: _Run, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The results, and then the states."""
         start, held = Snapshot(self.model), state.registered(self.model)
         try:
