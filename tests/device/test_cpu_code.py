@@ -102,3 +102,13 @@ def test_factories_follow_the_default_device():
         assert torch.nn.Linear(2, 2).weight.device.type == DEVICE
     with torch.device("meta"):
         assert torch.ones(2).is_meta and EARLIER["zeros"](2).is_meta
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors", "ignore:Dynamo does not know")
+@torch.no_grad()
+def test_a_compiled_encoder_still_zeroes_its_padding():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model, x = torch.nn.TransformerEncoder(layer, 1, mask_check=False).eval(), torch.randn(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    result = torch.compile(model, backend="eager")(x, src_key_padding_mask=padding)
+    assert torch.equal(result, model(x, src_key_padding_mask=padding)) and not result[padding].any()
