@@ -133,3 +133,14 @@ def test_deterministic_algorithms_reach_ops_that_ran_without_them():
         assert torch.ones(1, dtype=torch.int8, device=DEVICE).resize_(3).tolist() == [1, 127, 127]
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_a_warm_out_gets_its_size_and_its_checks_in_each_call():
+    x = torch.arange(6.0, device=DEVICE)
+    for alpha in 0.5, 1.5:
+        out = torch.empty(0, device=DEVICE)
+        assert torch.add(x[:2], x[4:], alpha=alpha, out=out) is out
+        assert out.tolist() == [4 * alpha, 1 + 5 * alpha]
+    torch.neg(x[:3], out=x[3:])
+    with pytest.raises(RuntimeError, match="single memory location"):
+        torch.neg(x[:3], out=x[1:4])

@@ -113,12 +113,15 @@ def zero_(x: Tensor) -> Any:
     return fill_(x, 0)
 
 
+_fill_with_number, _fill_with_tensor = kernel(aten.fill_.Scalar), kernel(aten.fill_.Tensor)
+
+
 @implements(aten.fill_.Scalar, aten.fill_.Tensor)
 def fill_(x: Tensor, value: Any) -> Tensor:
     """The one write that PyTorch allows on an expanded tensor."""
     strides = x.stride()
     target = unexpanded(x, strides) if 0 in strides else x
-    kernel(aten.fill_.Tensor if isinstance(value, Tensor) else aten.fill_.Scalar)(target, value)
+    (_fill_with_tensor if isinstance(value, Tensor) else _fill_with_number)(target, value)
     return x
 
 

@@ -66,7 +66,25 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
             return None
         return tuple(given) if len(given) > 1 else given[0]
 
-    return run
+    count = len(call.args)
+    is_flat = not any(isinstance(x, list | tuple) for x in (*call.args, *call.kwargs.values()))
+    if is_widened or not is_flat or len(outs) > 1:
+        return run
+    (target,) = outs
+    keywords = {name: n for n, name in enumerate(call.kwargs, count) if n != target}
+
+    @hide_from_dynamo
+    def run_flat(leaves: list[Any]) -> Any:
+        """The same for the usual call, which has one `out` and no list."""
+        named = {name: leaves[n] for name, n in keywords.items()} | options if keywords else options
+        out, value = leaves[target], run_twin(*leaves[:count], **named)
+        if value.dtype != out.dtype or value.shape != out.shape:
+            _check_cast(names[0], out, value)
+            _fit(out, value)
+        check_overlap(leaves)
+        return out.copy_(value)
+
+    return run_flat
 
 
 def _options(twin: Call, out: Tensor) -> dict[str, Any]:

@@ -48,12 +48,12 @@ def copy_(target: Tensor, source: Tensor | float, non_blocking: bool = False) ->
         _copy_bits(plain(target), plain(source))
     elif target.is_neg():
         copy_(flip_sign_bit(target), source.neg())
-    elif not is_on_device(target):
-        _download(plain(target), plain(source))
-    elif is_on_device(source):
+    elif target.device == source.device:
         _copy(target, _resolved(source))
-    else:
+    elif is_on_device(target):
         _upload(plain(target), plain(source))
+    else:
+        _download(plain(target), plain(source))
     return target
 
 

@@ -67,8 +67,19 @@ class Builtin:
 
 
 class _Method(Builtin):
+    def __init__(self, original: Any, keyword: str, handler: Callable[..., Any]) -> None:
+        super().__init__(original, keyword, handler)
+        self.__qualname__ = f"Tensor.{original.__name__}"
+
+        # PyTorch finds a method by its name to tell a mode of it, so this can be short.
+        @functools.wraps(original)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs) if keyword in kwargs else original(*args, **kwargs)
+
+        self._method = method
+
     def __get__(self, tensor: torch.Tensor | None, kind: type | None = None) -> Any:
-        return self if tensor is None else types.MethodType(self, tensor)
+        return self if tensor is None else types.MethodType(self._method, tensor)
 
 
 def intercept_keyword(name: str, keyword: str, handler: Callable[..., Any]) -> None:
@@ -78,9 +89,7 @@ def intercept_keyword(name: str, keyword: str, handler: Callable[..., Any]) -> N
         torch.jit._builtins._register_builtin(function, f"aten::{name}")
         setattr(torch, name, function)
     else:
-        method = _Method(getattr(torch.Tensor, name), keyword, handler)
-        method.__qualname__ = f"Tensor.{name}"
-        setattr(torch.Tensor, name, method)
+        setattr(torch.Tensor, name, _Method(getattr(torch.Tensor, name), keyword, handler))
 
 
 def answer_for_accelerator(**answers: Callable[..., Any]) -> None:
