@@ -52,3 +52,16 @@ def test_a_result_of_a_transposed_index_has_eagers_strides_whatever_it_feeds(use
         return y, use(y)
 
     check(fn, torch.randn(4, 5), torch.randint(4, (3, 2)).t())
+
+
+def test_a_wider_out_does_not_pass_through_the_narrow_dtype():
+    def fn(halves, counts):
+        return (
+            torch.prod(halves, 0, out=torch.empty(())),
+            torch.nanmean(input=halves, dim=0, out=torch.empty(())),
+            torch.stack((halves, counts), out=torch.empty(2, 2)),
+            torch.hstack([halves, counts], out=torch.empty(4)),
+        )
+
+    args = torch.full((2,), 2.0**15).half(), torch.tensor([4097, 70001])
+    torch.testing.assert_close(compile_whole(fn)(*args), fn(*args), rtol=0, atol=0)

@@ -191,6 +191,13 @@ def test_is_refused_and_leaves_the_model_as_it_was(path, name):
     assert model.total.tolist() == model.plain.tolist() == model.array.tolist() == [0, 0, 0]
 
 
+@pytest.mark.parametrize("iterate", [iter, itertools.cycle, lambda values: (x for x in values)])
+def test_an_iterator_whose_first_values_are_equal_is_refused(path, iterate):
+    scales = iterate([1] * 9 + [2])
+    with pytest.raises(NotImplementedError, match="from call to call"):
+        torch_webgpu.export(Stateful(lambda self, x: x * next(scales)), (torch.ones(3),), path)
+
+
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_a_weight_that_a_hook_works_out_is_no_state(path):
     model, x = nn.utils.weight_norm(nn.Linear(3, 2)), torch.randn(4, 3)

@@ -3,7 +3,18 @@
 import pytest
 import torch
 
-from helpers import DTYPES, INF, NAN, check, check_exact, each_dtype, sample, whole, wide_integers
+from helpers import (
+    DTYPES,
+    INF,
+    NAN,
+    check,
+    check_exact,
+    compile_whole,
+    each_dtype,
+    sample,
+    whole,
+    wide_integers,
+)
 
 static_and_dynamic = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
@@ -85,3 +96,9 @@ def test_compaction():
         )
 
     check_exact(fn, whole(5, 7), whole(7, dtype=torch.bool), torch.tensor([0, 3, 0, 1, 3]))
+
+
+def test_a_sorter_is_checked_where_the_search_does_not_look():
+    search = compile_whole(lambda row, x, order: torch.searchsorted(row, x, sorter=order))
+    with pytest.raises(IndexError):
+        search(torch.arange(3.0), torch.tensor([-1.0]), torch.tensor([0, 1, 3]))

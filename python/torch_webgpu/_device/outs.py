@@ -13,6 +13,7 @@ from torch import Tensor
 from .._torch_private import OpOverload
 from .._torch_private.dispatch import arguments_of, hide_from_dynamo, names_of
 from ..compiler import sizes
+from ..compiler.wide_outs import widened
 from .calls import Call, Runner, flattened
 from .overlap import check_apart, overlap_check
 from .refusals import check_dtypes, check_writable
@@ -47,7 +48,7 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
     def run(leaves: list[Any]) -> Any:
         now = shell.with_leaves(leaves)
         given, targets = [now.kwargs.pop(name) for name in names], [leaves[n] for n in outs]
-        args = (_widened(now.args[0], given[0].dtype), *now.args[1:]) if is_widened else now.args
+        args = (widened(now.args[0], given[0]), *now.args[1:]) if is_widened else now.args
         results = run_twin(*args, **now.kwargs | options)
         values = [results] if isinstance(results, Tensor) else flattened(results)
         named = zip(outs.values(), targets, values, strict=True)
@@ -92,12 +93,6 @@ def _options(twin: Call, out: Tensor) -> dict[str, Any]:
     taken = {each.name for each in arguments_of(twin.op) if each.is_keyword}
     wanted = {"device": out.device, "dtype": twin.kwargs.get("dtype") or out.dtype}
     return {name: value for name, value in wanted.items() if name in taken}
-
-
-def _widened(value: Tensor | list[Tensor], dtype: torch.dtype) -> Any:
-    if isinstance(value, list):
-        return [_widened(each, dtype) for each in value]
-    return value.to(dtype) if torch.can_cast(value.dtype, dtype) else value
 
 
 def _check_cast(name: str, out: Tensor, value: Tensor) -> None:

@@ -23,6 +23,8 @@ _copy, _clone, _convert = map(
 )
 
 
+#: As `RANGE_BITS` in the runtime has it.
+_ADDRESSES_PER_STORAGE: Final = 1 << 36
 _NUMBERS: Final = (int, float)
 _INTEGERS = {each.itemsize: each for each in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
@@ -30,7 +32,9 @@ _INTEGERS = {each.itemsize: each for each in (torch.int8, torch.int16, torch.int
 def _is_a_prefix(x: Tensor) -> bool:
     """Whether its elements are just the first bytes of its storage."""
     is_dense = x.is_contiguous() or sizes.is_dense(x.shape, x.stride())
-    return is_dense and not x.storage_offset() and not x.is_neg()
+    # The storage that DLPack makes of a view starts inside the view's own.
+    starts_it = not x.data_ptr() % _ADDRESSES_PER_STORAGE
+    return is_dense and starts_it and not x.is_neg()
 
 
 def _resolved(x: Tensor) -> Tensor:

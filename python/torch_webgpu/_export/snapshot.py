@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import operator
 import random
 import sys
 import types
@@ -30,7 +32,7 @@ class Snapshot:
     def __init__(self, model: torch.nn.Module) -> None:
         #: By path: each tensor itself, and for all else something to compare.
         self.leaves: dict[str, Any] = {}
-        #: The paths of iterators, whose progress cannot be seen.
+        #: The paths of iterators, whose progress cannot always be seen.
         self.opaque: list[str] = []
         self._undo: list[Callable[[], None]] = []
         self._names = {"forward", "__call__", "__getattr__", "__getitem__", "__setitem__"}
@@ -94,8 +96,16 @@ class Snapshot:
             self.leaves[path] = repr(value.bit_generator.state)
         elif isinstance(value, Iterator):
             self.opaque.append(path)
+            if _is_library(type(value).__module__):
+                self.leaves[path] = operator.length_hint(value, -1)
 
     def _items(self, path: str, value: Any) -> Branches:
+        if isinstance(value, types.GeneratorType) and (frame := value.gi_frame):
+            return [(f"the progress of {path}", (frame.f_lasti, *frame.f_locals.values()))]
+        if isinstance(value, Iterator) and _is_library(type(value).__module__):
+            # Such as `map` or `cycle`, which shows its progress only in what it draws from.
+            inner = (each for each in gc.get_referents(value) if isinstance(each, Iterator))
+            return [(f"{path}[{number}]", each) for number, each in enumerate(inner)]
         if isinstance(value, dict):
             saved = _entries(value)
             self._undo.append(functools.partial(_refill_dict, value, saved))

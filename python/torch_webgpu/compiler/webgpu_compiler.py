@@ -21,6 +21,7 @@ from .one_hot import check_classes
 from .settings import allows_fallback, tunes_thoroughly
 from .skipped_frames import warn_if_on_cpu
 from .spelled_attention import fuse_attention
+from .wide_outs import widen_inputs
 
 
 def webgpu_backend(
@@ -37,11 +38,13 @@ def webgpu_backend(
         tune_thoroughly=tunes_thoroughly(mode),
     )
     compile_ = determinism.as_traced(graph_module, with_options)
-    for part in graph_module.modules():
-        if isinstance(part, GraphModule):
-            check_classes(part)
+    parts = [part for part in graph_module.modules() if isinstance(part, GraphModule)]
+    for part in parts:
+        check_classes(part)
     fresh = fresh_results(graph_module)
     fuse_attention(graph_module)
+    for part in parts:
+        widen_inputs(part)
     nibble_owners = quantized.nibble_owners(example_inputs)
     saved_on_gpu: set[str] = set()
     draws = Draws()

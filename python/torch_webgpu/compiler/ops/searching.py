@@ -52,7 +52,13 @@ def searchsorted(
 
         return bisect(length, is_before)
 
-    return out.of(element)
+    if sorter is None or 0 in sorter.shape:
+        return out.of(element)
+    # Eager checks all of the sorter, and a search reads only a part. A bad index gives -1.
+    least = Rows(sorter.shape, None).reduce(
+        "min", lambda at: scalar.Checked(torch.int32, sorter[at], length)
+    )
+    return out.of(lambda at: where(least[()] < 0, 0, element(at)))
 
 
 @lowers(aten.bucketize.Tensor, aten.bucketize.Scalar)
