@@ -4,7 +4,9 @@ Autograd calls the device where an exception would abort, and a trace switches m
 """
 
 import _thread
+import faulthandler
 import functools
+import gc
 import operator
 import signal
 import sys
@@ -109,6 +111,51 @@ def test_one_that_comes_as_a_first_op_leaves_a_mode(exponent):
     assert (x + 1).tolist() == [2, 3]
     assert torch.is_grad_enabled()
     torch.testing.assert_close((y**power).cpu(), x**power)
+
+
+def test_a_handler_saves_a_checkpoint_while_dynamo_traces(handle, tmp_path):
+    model, path = torch.nn.Linear(2, 2).to(DEVICE), tmp_path / "last.pt"
+
+    def save(*_):
+        torch.save(model.state_dict(), path)
+
+    def interrupted(graph, inputs):
+        with torch._guards.detect_fake_mode(inputs):
+            signal.raise_signal(signal.SIGTERM)
+        return graph
+
+    handle(save)
+    torch.compile(model, backend=interrupted)(torch.ones(2, device=DEVICE))
+    assert torch.equal(torch.load(path, "cpu")["bias"], model.bias.cpu())
+    assert signal.getsignal(signal.SIGTERM) is save
+
+
+@pytest.mark.skipif(not hasattr(faulthandler, "register"), reason="it stacks no handler here")
+def test_a_handler_of_c_code_stays_on_top(handle, tmp_path):
+    handle(lambda *_: None)
+    with (tmp_path / "dump").open("w") as file:
+        faulthandler.register(signal.SIGTERM, file, chain=True)
+        try:
+            (torch.ones(2, device=DEVICE, requires_grad=True) * 2).sum().backward()
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            faulthandler.unregister(signal.SIGTERM)
+    assert "most recent call first" in (tmp_path / "dump").read_text()
+
+
+def test_garbage_that_uses_the_device_is_not_collected_inside_a_trace():
+    x, seen = torch.ones(2, device=DEVICE), []
+
+    class Garbage:
+        def __del__(self):
+            seen.append((x + 1).tolist())
+
+    gc.collect()
+    cycle = Garbage()
+    cycle.own, cycle = cycle, None
+    assert (x**2.71).tolist() == [1, 1]
+    gc.collect()
+    assert seen == [[2, 2]]
 
 
 def long_work():

@@ -58,3 +58,22 @@ def test_a_failed_run_is_undone_there_too(tmp_path):
             run(ids.to(DEVICE) + 2, nothing)
         results = run(ids.to(DEVICE), nothing)
         torch.testing.assert_close([each.cpu() for each in results], list(model(ids, nothing)))
+
+
+class Sum(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, x):
+        return self.total.add_(x) * 1
+
+
+def test_a_bad_index_elsewhere_leaves_its_state_alone(tmp_path):
+    x = torch.ones(2)
+    run = loaded(Sum(), (x,), tmp_path)
+    run(x)
+    x.to(DEVICE)[torch.tensor([2], device=DEVICE)]
+    with pytest.raises(IndexError):
+        run(x)
+    assert run(x).tolist() == [2, 2]

@@ -27,6 +27,12 @@ def test_out_of_memory_trims_the_pool_raises_and_recovers():
         with pytest.raises(torch.OutOfMemoryError) as caught, torch.no_grad():
             torch.compile(model, backend="webgpu", fullgraph=True)(torch.ones(1, 1024))
         assert held() == 0
+        # Each half fits, but not beside the other.
+        halves = [torch.compile(half, backend="webgpu") for half in (model[:4], model[4:])]
+        with torch.no_grad():
+            x = torch.ones(1, 1024)
+            torch.testing.assert_close(halves[1](halves[0](x)), model(x))
+        torch_webgpu.invalidate()
 
         torch_webgpu.enable_device()
         kept = torch.ones(5 << 20, device="webgpu")

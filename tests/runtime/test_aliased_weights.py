@@ -26,7 +26,9 @@ def digests(monkeypatch):
     sizes, digest = [], _native.digest
     monkeypatch.setattr(_native, "digest", lambda at, size: sizes.append(size) or digest(at, size))
     monkeypatch.setattr(weights, "_explained", set())
+    monkeypatch.setattr(weights, "_NOTABLE_CALLS", 1)
     monkeypatch.setattr(aliases, "_SEARCH_SHARE", 1e9)
+    monkeypatch.setattr(aliases.Census, "_next_due", 0)
     return sizes
 
 
@@ -121,6 +123,7 @@ ALIASED = {
     "DLPack view": viewed(own, lambda x: torch.from_dlpack(x.detach())),
     "DLPack view of itself": viewed(own, torch.from_dlpack),
     "tensor round a view": viewed(safetensors_file, lambda x: torch.from_numpy(x.numpy())),
+    "DLPack view in NumPy": viewed(own, np.from_dlpack),
     "NumPy array": lambda _: around(np.zeros((WIDTH, WIDTH), "f")),
     "NumPy's shared map": lambda path: around(np.memmap(path, "f", "w+", shape=(WIDTH, WIDTH))),
     "NumPy's private map": lambda path: around(
@@ -142,7 +145,7 @@ def test_aliased_memory_stays_and_every_write_shows(make, tmp_path):
     model, start = Layer(weight), address(weight)
     del weight
     compiled = compile_whole(model)
-    with pytest.warns(UserWarning, match="change unseen.*slower.*Fix:") as caught:
+    with pytest.warns(UserWarning, match=r"change unseen.*slower.*Fix:") as caught:
         for value in (2, 3):
             assert uploads(compiled, model)
             assert not uploads(compiled, model)
@@ -162,6 +165,7 @@ def test_a_view_that_comes_and_goes(kind, view, digests):
     assert settles(compiled, model, digests)
     array = view(model.weight.detach() if kind == "parameter" else model.weight)
     with pytest.warns(UserWarning, match="change unseen"):
+        uploads(compiled, model)
         uploads(compiled, model)
     array += 1
     assert uploads(compiled, model)
@@ -193,12 +197,57 @@ def test_a_state_dict_costs_nothing(load, tmp_path, digests):
     assert settles(compiled, model, digests)
 
 
-def test_training_neither_compares_nor_searches_again(digests, monkeypatch):
-    model, searches, search = Layer(own(None), "buffer"), [], aliases._Heap
+@pytest.fixture
+def searches(monkeypatch):
+    found, search = [], aliases._Heap
+    monkeypatch.setattr(aliases, "_Heap", lambda tensors: found.append(1) or search(tensors))
+    return found
+
+
+def test_one_search_serves_the_graphs_of_all_layers(tmp_path, searches, digests):
+    models = [Layer(mapped_checkpoint(tmp_path / name)) for name in "abc"]
+    assert all(settles(compile_whole(model), model, digests) for model in models)
+    assert len(searches) == 1
+
+
+def test_a_new_view_in_every_call_takes_few_searches(monkeypatch, searches):
+    monkeypatch.setattr(aliases, "_SEARCH_SHARE", 1e-9)
+    model = Layer(own(None), "buffer")
+    compiled = compile_whole(model)
+    for _ in range(6):
+        model.weight = (source := own(None)).detach()
+        assert uploads(compiled, model)
+        source += 1
+        assert uploads(compiled, model)
+    assert len(searches) <= 2
+
+
+@pytest.mark.filterwarnings("ignore:A weight of shape")
+def test_a_view_of_one_weight_in_a_storage_that_two_share():
+    models = [Layer(half.detach(), "buffer") for half in whole(2, WIDTH, WIDTH)]
+    pairs = [(compile_whole(model), model) for model in models]
+    assert all(uploads(*pair) for pair in pairs)
+    array = np.from_dlpack(models[0].weight)
+    for _ in range(2):
+        for pair in reversed(pairs):
+            uploads(*pair)
+        array += 1
+
+
+@pytest.mark.filterwarnings("ignore:A weight of shape")
+def test_a_slice_of_its_storage():
+    model = Layer(own(None))
+    part, compiled = model.weight.untyped_storage()[:4096], compile_whole(model)
+    uploads(compiled, model)
+    part.fill_(0)
+    assert uploads(compiled, model)
+
+
+def test_training_neither_compares_nor_searches_again(digests, searches, monkeypatch):
+    model = Layer(own(None), "buffer")
     compiled, optimizer = compile_whole(model), torch.optim.SGD(model.parameters(), 0.5)
     # The test runner may have a thread of its own.
     monkeypatch.setattr(other_threads, "busy", set)
-    monkeypatch.setattr(aliases, "_Heap", lambda found: searches.append(1) or search(found))
     for _ in range(4):
         loss = compiled(X).sum()
         loss.backward()
@@ -212,7 +261,7 @@ def test_a_view_that_the_collector_was_told_to_forget():
     array, compiled = model.weight.detach().numpy(), compile_whole(model)
     gc.freeze()
     try:
-        with pytest.warns(UserWarning, match="gc.freeze"):
+        with pytest.warns(UserWarning, match=r"gc.freeze"):
             uploads(compiled, model)
         array += 1
         assert uploads(compiled, model)

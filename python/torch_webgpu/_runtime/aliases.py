@@ -1,117 +1,67 @@
-"""Finds out whether anything could write to a weight's memory without going through PyTorch.
-
-An array that NumPy or DLPack made of a tensor holds a Python tensor on the same storage. So a
-storage that no other tensor holds has no such view, and otherwise its tensors are looked at.
-"""
+"""Searches the heap for whatever shares a weight's memory, as seldom as it can."""
 
 from __future__ import annotations
 
 import gc
 import itertools
-import operator
 import sys
 import time
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
+from torch.nn import Parameter
 
 from .._torch_private import memory, storage_identity
+from .verdicts import Exposure, Verdict, Witness, at_a_glance, holders_of
 
-#: Searching the heap again for a storage that is known takes at most this share of the time.
-_SEARCH_SHARE = 0.02
+#: Searches take at most this share of the time, and may save it up for this many seconds.
+_SEARCH_SHARE, _SAVING_SECONDS = 0.02, 60
 
-
-class Exposure(Enum):
-    """Why a weight can change unseen, and how to end that."""
-
-    SHARED = "lies in shared memory or in a file of its own", "give it a copy with .clone()"
-    FOREIGN = "lies in memory that PyTorch does not own", "give it a copy with .clone()"
-    VIEWED = "has a NumPy array or another view of its memory", "delete that view, or copy it"
-    HIDDEN = "has views that gc.freeze() may have hidden", "call the model once before that"
-    EXPORTED = "may have a DLPack view of its memory", "delete that view, or copy it"
-
-
-@dataclass(frozen=True)
-class Verdict:
-    exposure: Exposure | None
-    #: Whether it lies in a file's private mapping, which nothing else uses.
-    may_move: bool
-    #: What the verdict rests on: the weight's holders, and other tensors with theirs.
-    holders: tuple[int, int]
-    others: Sequence[tuple[weakref.ref[Tensor], int]] = ()
-    #: Whether it can be used again. A view could take the place of a holder that was not found.
-    is_lasting: bool = True
-
-    def holds(self, weight: Tensor) -> bool:
-        # Only a holder that leaves can end an exposure, and only a new one can begin one.
-        fewer, more = self.holders, _holders(weight)
-        if not self.exposure:
-            fewer, more = more, fewer
-        return all(map(operator.le, fewer, more)) and all(
-            (tensor := other()) is not None
-            and (tensor.requires_grad or memory.native_holders(tensor) == count)
-            for other, count in self.others
-        )
-
-
-def _holders(weight: Tensor) -> tuple[int, int]:
-    native = memory.native_holders(weight) - memory.holders_of_an_argument(weight)
-    return memory.storage_holders(weight), max(native, 0)
-
-
-def at_a_glance(weight: Tensor) -> Verdict | None:
-    """The verdict, if it takes no search."""
-    if weight.is_shared():
-        return Verdict(Exposure.SHARED, False, (0, 0))
-    # A view holds its base, which is harmless if nothing else does.
-    base = memory.base_of(weight)
-    has_lone_base = (
-        base is not None
-        and storage_identity(base) == storage_identity(weight)
-        and memory.native_holders(base) == 1
-    )
-    harmless = (int(has_lone_base), 0)
-    return (
-        Verdict(None, False, harmless, is_lasting=False) if _holders(weight) == harmless else None
-    )
+#: What the last search found of parameters that no call has used yet, such as a later graph's.
+foreseen: weakref.WeakKeyDictionary[UntypedStorage, Verdict] = weakref.WeakKeyDictionary()
 
 
 class Census:
-    """Gives one call its verdicts, from one search of the heap if it needs any."""
+    """Gives one call its verdicts, from one search if it needs any."""
 
-    _next_due = 0.0
+    _next_due = -float("inf")
 
-    def __init__(self, arguments: Sequence[Tensor]) -> None:
-        self._arguments = arguments
+    def __init__(self, arguments: Sequence[Tensor], is_first_call: bool) -> None:
+        """Beside the compiling of a graph, a search costs nothing."""
+        self._arguments, self._is_free = arguments, is_first_call
         self._heap: _Heap | None = None
         self._has_collected = False
 
-    def is_affordable(self) -> bool:
-        return self._heap is not None or time.monotonic() >= Census._next_due
-
-    def verdict(self, weight: Tensor, is_foreign: bool) -> Verdict:
-        verdict = self._searched().verdict(weight, is_foreign)
-        if verdict.exposure and verdict.others and not self._has_collected:
+    def verdict(self, weight: Tensor, is_foreign: bool) -> Verdict | None:
+        """It is `None` if a search would cost too much just now."""
+        if self._heap is None:
+            if not self._is_free and time.monotonic() < Census._next_due:
+                return None
+            self._heap = self._search()
+        verdict = self._heap.verdict(weight, is_foreign)
+        if verdict.exposure and verdict.witnesses and not self._has_collected:
             # What seems to hold it may be garbage.
             self._has_collected, self._heap = True, None
-            return self.verdict(weight, is_foreign)
+            self._heap = self._search()
+            return self._heap.verdict(weight, is_foreign)
         return verdict
 
-    def _searched(self) -> _Heap:
-        if self._heap is None:
-            started = time.monotonic()
-            if self._has_collected:
-                gc.collect()
-            with memory.without_overrides():
-                self._heap = _Heap(self._arguments)
-            Census._next_due = started + (time.monotonic() - started) / _SEARCH_SHARE
-        return self._heap
+    def _search(self) -> _Heap:
+        started = time.monotonic()
+        if self._has_collected:
+            gc.collect()
+        with memory.without_overrides():
+            heap = _Heap(self._arguments)
+            foreseen.clear()
+            foreseen.update(heap.clear_parameters())
+        if not self._is_free:
+            debt = (time.monotonic() - started) / _SEARCH_SHARE
+            Census._next_due = max(Census._next_due, started - _SAVING_SECONDS) + debt
+        return heap
 
 
 class _Heap:
@@ -119,12 +69,7 @@ class _Heap:
 
     def __init__(self, arguments: Sequence[Tensor]) -> None:
         self._arguments = set(map(id, arguments))
-        found = _instances(Tensor, torch.UntypedStorage)
-        self._files = [
-            (each.data_ptr(), each.data_ptr() + each.nbytes())
-            for each in found
-            if isinstance(each, torch.UntypedStorage) and memory.is_private_mapping(each)
-        ]
+        found = _instances(Tensor, UntypedStorage)
         self._tensors = _by_storage(
             each for each in found if isinstance(each, Tensor) and memory.has_host_memory(each)
         )
@@ -136,9 +81,34 @@ class _Heap:
             for identity, tensor in firsts.items()
             if not tensor.untyped_storage().resizable()
         }
+        self._files: list[tuple[int, int]] = []
+        #: Parts of other storages that no tensor lies in.
+        self._slices: list[tuple[int, int]] = []
+        used = {id(tensor.untyped_storage()) for tensor in firsts.values()}
+        for storage in (each for each in found if isinstance(each, UntypedStorage)):
+            if memory.is_private_mapping(storage):
+                self._files.append(_bounds(storage))
+            elif not (id(storage) in used or storage.resizable() or storage.device.type != "cpu"):
+                self._slices.append(_bounds(storage))
         self._loosely_held = _held_from_outside(
-            [self._tensors[identity] for identity in self._fixed if self._holders[identity]]
+            [
+                tensor
+                for identity, bounds in self._fixed.items()
+                if self._holders[identity] and not self._is_mapped(*bounds)
+                for tensor in self._tensors[identity]
+                if not self._is_weight(tensor)
+            ]
         )
+
+    def clear_parameters(self) -> Iterable[tuple[UntypedStorage, Verdict]]:
+        """The verdicts of those that would take a search, and that nothing exposes."""
+        for identity, family in self._tensors.items():
+            weight = next((each for each in family if isinstance(each, Parameter)), None)
+            is_mapped = identity in self._fixed and self._is_mapped(*self._fixed[identity])
+            if weight is not None and not weight.is_shared():
+                needs_search = is_mapped or not at_a_glance(weight)
+                if needs_search and not (verdict := self.verdict(weight, is_mapped)).exposure:
+                    yield weight.untyped_storage(), verdict
 
     def verdict(self, weight: Tensor, is_foreign: bool) -> Verdict:
         identity, (start, end) = storage_identity(weight), memory.bounds(weight)
@@ -146,47 +116,63 @@ class _Heap:
         aliases = [each for each in family if each is not weight]
         if len(aliases) == len(family):
             # `gc.freeze` has hidden it, and perhaps its views.
-            return Verdict(Exposure.HIDDEN, False, _holders(weight))
-        if is_foreign and not any(first <= start and end <= last for first, last in self._files):
-            return Verdict(Exposure.FOREIGN, False, (0, 0))
+            return Verdict(Exposure.HIDDEN, holders_of(weight))
+        if is_foreign and not self._is_mapped(start, end):
+            return Verdict(Exposure.FOREIGN)
         overlapping = [
             tensor
             for other, (first, last) in self._fixed.items()
             if first < end and start < last and other != identity
             for tensor in self._tensors[other]
         ]
-        exposure = None
-        if overlapping or (identity in self._fixed and self._may_be_views(aliases, is_foreign)):
+        is_complete = self._holders[identity] == len(aliases)
+        is_sliced = not is_complete and any(a < end and start < b for a, b in self._slices)
+        exposure = self._export_of(family)
+        if overlapping or is_sliced or self._may_be_views(identity, aliases, is_foreign):
             exposure = Exposure.VIEWED
-        elif self._may_be_exported(family):
-            exposure = Exposure.EXPORTED
+        witnesses = [
+            Witness(weakref.ref(each), storage_identity(each), self._native_holders(each))
+            for each in (family if aliases else []) + overlapping
+        ]
         return Verdict(
             exposure,
+            (self._holders[identity], holders_of(weight)[1]),
+            witnesses,
             may_move=is_foreign and not exposure,
-            holders=(self._holders[identity], _holders(weight)[1]),
-            others=[(weakref.ref(x), memory.native_holders(x)) for x in aliases + overlapping],
-            is_lasting=exposure is not None or self._holders[identity] == len(aliases),
+            is_lasting=is_complete or exposure is not None,
         )
 
-    def _may_be_views(self, aliases: list[Tensor], is_foreign: bool) -> bool:
+    def _is_mapped(self, start: int, end: int) -> bool:
+        return any(first <= start and end <= last for first, last in self._files)
+
+    def _is_weight(self, tensor: Tensor) -> bool:
+        return isinstance(tensor, Parameter) or id(tensor) in self._arguments
+
+    def _may_be_views(self, identity: int, aliases: list[Tensor], is_foreign: bool) -> bool:
         """Foreign memory would have to move, which it may do only under other weights."""
-        if is_foreign and not memory.CAN_SWAP:
-            return bool(aliases)
-        return any(
-            is_foreign or id(each) in self._loosely_held
-            for each in aliases
-            if not (isinstance(each, torch.nn.Parameter) or id(each) in self._arguments)
-        )
+        if is_foreign:
+            return not all(memory.CAN_SWAP and self._is_weight(each) for each in aliases)
+        return identity in self._fixed and any(id(each) in self._loosely_held for each in aliases)
 
-    def _may_be_exported(self, family: list[Tensor]) -> bool:
-        """Autograd holds a tensor that requires grad, and `__dlpack__` refuses one."""
+    def _native_holders(self, tensor: Tensor) -> int:
+        is_argument = id(tensor) in self._arguments
+        return holders_of(tensor)[1] if is_argument else memory.native_holders(tensor)
+
+    def _export_of(self, family: list[Tensor]) -> Exposure | None:
+        """DLPack holds a tensor just as autograd does, but is seldom given a weight or a view."""
         views = Counter(id(memory.base_of(each)) for each in family)
-        return any(
-            memory.native_holders(each) - views[id(each)]
-            > (memory.holders_of_an_argument(each) if id(each) in self._arguments else 0)
+        held = [
+            each
             for each in family
-            if not each.requires_grad
-        )
+            if self._native_holders(each) > views[id(each)] and not memory.is_in_a_graph(each)
+        ]
+        if any(not self._is_weight(each) and memory.base_of(each) is None for each in held):
+            return Exposure.VIEWED
+        return Exposure.HELD if held else None
+
+
+def _bounds(storage: UntypedStorage) -> tuple[int, int]:
+    return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
 
 
 def _by_storage(tensors: Iterable[Tensor]) -> dict[int, list[Tensor]]:
@@ -205,13 +191,13 @@ def _instances(*classes: type) -> list[Any]:
     return list(itertools.compress(everything, map(is_wanted, map(id, map(type, everything)))))
 
 
-def _held_from_outside(groups: list[list[Tensor]]) -> set[int]:
+def _held_from_outside(tensors: list[Tensor]) -> set[int]:
     """The ids of those with a reference that the collector cannot see, as a NumPy array's is."""
-    if not groups:
+    if not tensors:
         return set()
     # The last has only references that are seen, and so shows how many the counting adds.
-    groups = [*groups, [torch.empty(0, device="cpu")]]
-    tensors = tuple(tensor for group in groups for tensor in group)
-    seen = Counter(map(id, gc.get_referents(*gc.get_referrers(*tensors))))
+    tensors.append(torch.empty(0, device="cpu"))
+    is_wanted = set(map(id, tensors)).__contains__
+    seen = Counter(filter(is_wanted, map(id, gc.get_referents(*gc.get_objects()))))
     unseen = [sys.getrefcount(each) - seen[id(each)] for each in tensors]
     return {id(each) for each, count in zip(tensors, unseen, strict=True) if count > unseen[-1]}

@@ -25,6 +25,8 @@ launcher: ContextVar[Callable[..., None] | None] = ContextVar("launcher", defaul
 
 #: GPU memory, the address of a tensor on the device, or a host address and a length.
 Buffer = _native.Storage | int | tuple[int, int]
+#: Inputs that the program wrote a copy of, each with that copy.
+WriteBacks = Sequence[tuple[torch.Tensor, torch.Tensor]]
 
 # Looking up an enum's member is slow for a path that runs once a weight.
 _WEIGHT, _DEVICE = Home.WEIGHT, Home.DEVICE
@@ -93,24 +95,27 @@ class CompiledGraph:
         self.sized = functools.lru_cache(32)(
             lambda symbols: Sized(*signature.layouts(dict(symbols)), written)
         )
+        self._is_new = True
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         serial = weights.next_serial()
         try:
-            return self._run(arguments)
-        except torch.OutOfMemoryError as error:
-            # Its traceback would keep the call's buffers alive.
-            traceback.clear_frames(error.__traceback__)
-            weights.give_back(serial)
-            _native.empty_cache()
-            raise
-        except _native.DeviceLost:
-            # The host still has the weights. What lived on the GPU alone raises again.
-            weights.invalidate()
-            return self._run(arguments)
+            results, write_backs = self._run(arguments)
+        except (torch.OutOfMemoryError, _native.DeviceLost) as error:
+            # The host still has the weights. What lived on a lost GPU alone raises again.
+            if not _give_back(error, serial) and isinstance(error, torch.OutOfMemoryError):
+                raise
+            try:
+                results, write_backs = self._run(arguments)
+            except torch.OutOfMemoryError as again:
+                _give_back(again, serial)
+                raise again from None
+        for target, copy in write_backs:
+            target.detach().copy_(copy)
+        return results
 
-    def _run(self, arguments: list[Any]) -> list[Any]:
+    def _run(self, arguments: list[Any]) -> tuple[list[Any], WriteBacks]:
         signature = self.signature
         call = CallValues(arguments, signature.bind_symbols(arguments))
         sized = self.sized(tuple(call.symbols.items()))
@@ -122,16 +127,15 @@ class CompiledGraph:
             symbols = [call.symbols[name] for name in signature.symbols]
             scalars = [bits(call) for bits in signature.scalars]
             (launcher.get() or _native.Program.run)(self.program, symbols, scalars, buffers)
-        for target, copy in write_backs:
-            target.detach().copy_(copy)
-        return [result(call, outputs) for result in signature.results]
+        return [result(call, outputs) for result in signature.results], write_backs
 
     def _bind(
         self, inputs: list[torch.Tensor], sized: Sized, copies: list[torch.Tensor]
-    ) -> tuple[list[Buffer], Sequence[tuple[torch.Tensor, torch.Tensor]]]:
+    ) -> tuple[list[Buffer], WriteBacks]:
         """The buffer of each input, and what `_separate` returns."""
         weights.heed_other_threads()
-        many, census = [inputs[number] for number in sized.many], Census(inputs)
+        census, self._is_new = Census(inputs, self._is_new), False
+        many = [inputs[number] for number in sized.many]
         if (together := sized.bind_together(many)) is not None:
             buffers = list(together)
             for number in sized.others:
@@ -143,9 +147,7 @@ class CompiledGraph:
             sized.remember(many)
         return buffers, write_backs
 
-    def _separate(
-        self, inputs: list[torch.Tensor], layouts: Sequence[Layout]
-    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    def _separate(self, inputs: list[torch.Tensor], layouts: Sequence[Layout]) -> WriteBacks:
         """Gives each input that is written a storage to itself, by copying where that is needed.
 
         Returns the written inputs that were replaced, each with its copy.
@@ -162,6 +164,15 @@ class CompiledGraph:
             if written.get(storage_identity(tensor), number) != number:
                 inputs[number] = relocated(tensor)
         return write_backs
+
+
+def _give_back(error: Exception, serial: int) -> bool:
+    """Frees the weights' copies, which are a cache. Says whether any is older than the call."""
+    # Its traceback would keep the call's buffers alive.
+    traceback.clear_frames(error.__traceback__)
+    had_older = weights.give_back(serial)
+    _native.empty_cache()
+    return had_older
 
 
 def _input(

@@ -9,6 +9,7 @@ storage, for all graphs, so that the graph that renews a mark hides nothing from
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import threading
 import warnings
@@ -23,12 +24,13 @@ from .. import _native
 from .._torch_private import address, memory, storage_identity
 from .._torch_private.memory import is_marked
 from . import other_threads
-from .aliases import Census, Exposure, Verdict, at_a_glance
+from .aliases import Census, foreseen
 from .layout import check_storage, relocated, span
+from .verdicts import Exposure, Verdict, at_a_glance
 
 MOST_LISTS = 64
-#: A doubt about a smaller weight is not worth a warning. Autograd often holds small buffers.
-_NOTABLE_BYTES = 1 << 20
+#: Autograd often holds a weight for a while, so that is worth a warning only from these on.
+_NOTABLE_BYTES, _NOTABLE_CALLS = 1 << 20, 10
 
 
 @dataclass
@@ -48,6 +50,7 @@ class _Record:
     #: Whether the storage was marked, with nothing that could write past the mark.
     is_watched: bool = False
     verdict: Verdict | None = None
+    comparisons: int = 0
     #: Memory that the storage has left, and that a raw pointer may still reach.
     kept: list[object] = field(default_factory=list)
 
@@ -70,15 +73,18 @@ def invalidate() -> None:
     Call this after a write through a raw pointer, such as that of `data_ptr()`, which was taken
     before the model's last call.
     """
-    give_back(-1)
+    give_back(0)
 
 
-def give_back(serial: int) -> None:
-    """Frees the copies that were made after `next_serial` gave this."""
+def give_back(serial: int) -> bool:
+    """Frees every copy, and says whether any was made before `next_serial` gave this."""
     with _renewing:
         _lists.clear()
+        serials = []
         for record in list(_records.values()):
-            record.copies = {k: copy for k, copy in record.copies.items() if copy.serial < serial}
+            serials += [copy.serial for copy in record.copies.values()]
+            record.copies = {}
+        return min(serials, default=serial) < serial
 
 
 def heed_other_threads() -> None:
@@ -113,6 +119,9 @@ def _current(tensor: Tensor, record: _Record, key: Hashable) -> _native.Storage 
                 record.copies.pop(key, None)
                 return None
             copy.is_doubted = False
+            record.comparisons += 1
+        if record.comparisons == _NOTABLE_CALLS and tensor.nbytes >= _NOTABLE_BYTES:
+            _explain(tensor, record.verdict and record.verdict.exposure)
     return copy.storage
 
 
@@ -214,27 +223,36 @@ def _watch(tensor: Tensor, record: _Record, census: Census) -> _Record:
     if record.is_watched:
         _lists.clear()
         record.copies, record.is_watched = {}, False
-    verdict = record.verdict
-    if not (verdict and verdict.is_lasting and verdict.holds(tensor)) or tensor.is_shared():
-        verdict = at_a_glance(tensor)
+    verdict = _judge(tensor, record, census)
     if verdict is None:
-        if record.verdict and not census.is_affordable():
-            return record
-        is_own = tensor.untyped_storage().resizable() or memory.mark(tensor, record.kept.append)
-        verdict = census.verdict(tensor, is_foreign=not is_own)
-    if not (verdict.exposure or verdict.may_move or memory.mark(tensor, record.kept.append)):
-        verdict = census.verdict(tensor, is_foreign=True)
+        return record
     if verdict.may_move:
         old = memory.move_to_own_memory(tensor)
         record, verdict = _record_of(tensor), dataclasses.replace(verdict, may_move=False)
         record.kept.append(old)
         memory.mark(tensor, record.kept.append)
     record.verdict = verdict
-    if verdict.exposure:
+    if verdict.exposure is not Exposure.HELD:
         _explain(tensor, verdict.exposure)
-    elif verdict.holds(tensor):
+    if not verdict.exposure and verdict.holds(tensor):
         _trust(record)
     return record
+
+
+def _judge(tensor: Tensor, record: _Record, census: Census) -> Verdict | None:
+    """If the verdict is that nothing exposes it and it need not move, it is now marked."""
+    mark = functools.partial(memory.mark, tensor, record.kept.append)
+    verdict = record.verdict or foreseen.pop(tensor.untyped_storage(), None)
+    if not (verdict and verdict.is_lasting and verdict.holds(tensor)) or tensor.is_shared():
+        verdict = at_a_glance(tensor)
+    if verdict and (verdict.exposure or verdict.may_move or mark()):
+        return verdict
+    # Marking is the only way to tell foreign memory. The mark alone vouches for nothing.
+    is_own = tensor.untyped_storage().resizable() or mark()
+    verdict = census.verdict(tensor, is_foreign=not is_own)
+    if verdict and is_own and not verdict.exposure:
+        mark()
+    return verdict
 
 
 def _trust(record: _Record) -> None:
@@ -253,8 +271,8 @@ def _digest(tensor: Tensor) -> int:
     return _native.digest(address(tensor), nbytes)
 
 
-def _explain(tensor: Tensor, exposure: Exposure) -> None:
-    if exposure in _explained or (exposure is Exposure.EXPORTED and tensor.nbytes < _NOTABLE_BYTES):
+def _explain(tensor: Tensor, exposure: Exposure | None) -> None:
+    if exposure is None or exposure in _explained:
         return
     _explained.add(exposure)
     cause, fix = exposure.value

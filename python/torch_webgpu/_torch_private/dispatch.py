@@ -16,6 +16,7 @@ from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
 from .. import _native
+from .handlers import free_handlers_from_traces
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -126,6 +127,7 @@ def register_backend(name: str, module: ModuleType) -> None:
     module._initialized = True  # type: ignore[attr-defined]
     _setup_privateuseone_for_python_backend(name, module, device_guard=_Guard())
     torch.autograd._engine_run_backward = _run_backward
+    free_handlers_from_traces()
 
 
 _DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1

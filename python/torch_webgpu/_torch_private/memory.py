@@ -77,6 +77,17 @@ def _holders_in_a_function() -> list[int]:
     return counts
 
 
+def is_in_a_graph(tensor: torch.Tensor) -> bool:
+    """Whether it requires grad, and has a node in some graph of autograd's."""
+    if not (tensor.requires_grad and tensor.is_leaf) or tensor.is_inference():
+        return tensor.requires_grad
+    before = native_holders(tensor)
+    with torch.inference_mode(False), torch.enable_grad():
+        # This makes a node, which holds the tensor, only if there is none.
+        _node = torch.autograd.graph.get_gradient_edge(tensor).node
+    return native_holders(tensor) == before
+
+
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 

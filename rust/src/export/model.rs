@@ -12,7 +12,7 @@ use std::sync::Mutex;
 
 use super::{Archive, Description, Error, Manifest, Scalar, resize};
 use crate::ir::{DType, Role};
-use crate::runtime::{Argument, Call, Executable, Runtime, Storage, lock};
+use crate::runtime::{self, Argument, Call, Executable, Leases, Patience, Runtime, Storage, lock};
 use journal::Journal;
 
 /// Elements are little-endian, in row-major order.
@@ -56,6 +56,7 @@ impl Model {
     ) -> Result<Self, Error> {
         let mut executable = Executable::decode(&archive.low_ir)?;
         executable.is_isolated = true;
+        runtime.rule_out_faults()?;
         let (mut storages, mut states) = (Vec::new(), Vec::new());
         for number in 0..archive.manifest.stored.len() {
             let buffer = archive.manifest.stored[number].buffer;
@@ -87,6 +88,7 @@ impl Model {
 
     /// Gives every state, such as a KV cache, the contents that it was exported with.
     pub fn reset(&self, runtime: &mut Runtime) -> Result<(), Error> {
+        runtime.rule_out_faults()?;
         self.journal.iter().for_each(|journal| lock(journal).forget());
         for (number, first) in &self.states {
             match first.as_slice() {
@@ -126,57 +128,47 @@ impl Model {
         outputs: Vec<&mut [u8]>,
         seed: u64,
     ) -> Result<(), Error> {
-        self.run_or_undo(runtime, inputs, outputs.into_iter().map(Argument::Write).collect(), seed)
+        let outputs = outputs.into_iter().map(Argument::Write).collect();
+        Ok(self
+            .start(runtime, inputs, outputs, seed)?
+            .finish(runtime, Patience::UntilInterrupted)?)
     }
 
-    fn run_or_undo(
-        &self,
+    /// The first half of [`Self::run_into`], which queues the run.
+    pub(crate) fn start<'a>(
+        &'a self,
         runtime: &mut Runtime,
-        inputs: &[Input],
-        outputs: Vec<Argument>,
+        inputs: &[Input<'a>],
+        outputs: Vec<Argument<'a>>,
         seed: u64,
-    ) -> Result<(), Error> {
-        let Some(mut journal) = self.journal.as_ref().map(lock) else {
-            return self.run_once(runtime, inputs, outputs, seed);
-        };
-        self.bind(inputs)?;
-        let states: Vec<_> =
-            self.states.iter().map(|(number, _)| &self.storages[*number]).collect();
-        journal.begin(runtime, &states, |runtime, inputs, seed| {
-            let mut unused = self.new_outputs(inputs)?;
-            let outputs = targets(&mut unused).into_iter().map(Argument::Write);
-            self.run_once(runtime, inputs, outputs.collect(), seed)
-        })?;
-        self.run_once(runtime, inputs, outputs, seed).map(|()| journal.commit(inputs, seed))
-    }
-
-    fn run_once(
-        &self,
-        runtime: &mut Runtime,
-        inputs: &[Input],
-        outputs: Vec<Argument>,
-        seed: u64,
-    ) -> Result<(), Error> {
-        let named = inputs.iter().map(|input| (input.name, Argument::Read(input.bytes)));
-        let ports = self.manifest.outputs.iter().zip(&outputs);
-        let mut ports = ports.filter(|(port, _)| port.buffer.is_some());
-        let waits = ports.any(|(_, output)| matches!(output, Argument::Write(_)));
-        self.launch(runtime, &self.bind(inputs)?, named.collect(), outputs, seed)?;
-        // With nothing to download a run does not wait, and a fault would blame the next.
-        if !waits {
-            runtime.synchronize()?;
+    ) -> Result<Started<'a>, Error> {
+        let symbols = self.bind(inputs)?;
+        let mut journal = self.journal.as_ref().map(lock);
+        if let Some(journal) = &mut journal {
+            runtime.rule_out_faults()?;
+            let states: Vec<_> = self.states.iter().map(|(at, _)| &self.storages[*at]).collect();
+            journal.begin(runtime, &states, |runtime, inputs, seed| {
+                let mut unused = self.new_outputs(inputs)?;
+                let outputs = targets(&mut unused).into_iter().map(Argument::Write).collect();
+                self.launch(runtime, &self.bind(inputs)?, named(inputs), outputs, seed).map(drop)
+            })?;
         }
-        Ok(())
+        let started = self.launch(runtime, &symbols, named(inputs), outputs, seed)?;
+        journal.iter_mut().for_each(|journal| journal.record(inputs, seed));
+        Ok(started)
     }
 
-    fn launch(
-        &self,
+    fn launch<'a>(
+        &'a self,
         runtime: &mut Runtime,
         symbols: &[i64],
-        mut inputs: Vec<(&str, Argument)>,
-        outputs: Vec<Argument>,
+        mut inputs: Vec<(&str, Argument<'a>)>,
+        outputs: Vec<Argument<'a>>,
         seed: u64,
-    ) -> Result<(), Error> {
+    ) -> Result<Started<'a>, Error> {
+        if !self.states.is_empty() {
+            runtime.rule_out_faults()?;
+        }
         let manifest = &self.manifest;
         let mut arguments: Vec<(Option<usize>, Argument)> = Vec::new();
         for port in &manifest.inputs {
@@ -189,14 +181,15 @@ impl Model {
         }
         arguments.retain(|(buffer, _)| buffer.is_some());
         arguments.sort_by_key(|(buffer, _)| *buffer);
-        let arguments = arguments.into_iter().map(|(_, argument)| argument).collect();
+        let arguments: Vec<_> = arguments.into_iter().map(|(_, argument)| argument).collect();
 
         // Two draws in one run must differ.
         let bits = |(number, scalar): (u64, &Scalar)| {
             scalar.bits(symbols, seed.wrapping_add(number.wrapping_mul(0x9e37_79b9_7f4a_7c15)))
         };
         let scalars: Vec<u64> = (0..).zip(&manifest.scalars).map(bits).collect();
-        Ok(runtime.run(&self.executable, Call { symbols, scalars: &scalars, arguments })?)
+        let call = Call { symbols, scalars: &scalars, arguments };
+        Ok(Started { leases: runtime.start(&self.executable, &call)?, arguments: call.arguments })
     }
 
     fn bind(&self, inputs: &[Input]) -> Result<Vec<i64>, Error> {
@@ -214,6 +207,27 @@ impl Model {
         }
         Ok(symbols)
     }
+}
+
+/// A run that is queued.
+pub(crate) struct Started<'a> {
+    leases: Leases,
+    arguments: Vec<Argument<'a>>,
+}
+
+impl Started<'_> {
+    /// Waits for its outputs. With none it waits too, or a fault would blame the next run.
+    pub fn finish(
+        &mut self,
+        runtime: &mut Runtime,
+        patience: Patience,
+    ) -> Result<(), runtime::Error> {
+        runtime.read_all(self.leases.results(&mut self.arguments), patience)
+    }
+}
+
+fn named<'a>(inputs: &[Input<'a>]) -> Vec<(&'a str, Argument<'a>)> {
+    inputs.iter().map(|input| (input.name, Argument::Read(input.bytes))).collect()
 }
 
 fn targets(outputs: &mut [Output]) -> Vec<&mut [u8]> {

@@ -131,7 +131,7 @@ mod _native {
     #[pymodule_export]
     use super::program::{Program, Storage, allocate, upload};
     #[pymodule_export]
-    use super::signals::{settle, with_stand_ins, without_signals};
+    use super::signals::{set_signal_handler, settle, with_stand_ins, without_signals};
     #[pymodule_export]
     use super::tensors::{Allocator, Layouts};
     #[pymodule_export]

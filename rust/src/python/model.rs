@@ -8,12 +8,12 @@ use pyo3::prelude::*;
 
 use super::device::storage_at;
 use super::program::start;
-use super::session::{Owned, is_deterministic};
+use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, with_runtime};
 use crate::codegen::Capabilities;
 use crate::export::{self, Archive, Description, Error, Input, Manifest, browser};
 use crate::ir::{DType, Program};
-use crate::runtime::{self, Settings};
+use crate::runtime::{self, Argument, Settings};
 
 /// An input's name, dtype and shape, and the address and length of its bytes.
 type Given = (String, String, Vec<u64>, usize, usize);
@@ -59,8 +59,10 @@ impl Model {
         self.model.executable().set_deterministic(is_deterministic(py)?);
         // SAFETY: the caller keeps each output alive, and they are fresh, so none overlaps.
         let target = |(at, len)| unsafe { std::slice::from_raw_parts_mut(start(at, len), len) };
-        let outputs = outputs.into_iter().map(target).collect();
-        raised(with_runtime(py, |gpu| split(self.model.run_into(gpu, &inputs, outputs, seed)))?)
+        let outputs = outputs.into_iter().map(target).map(Argument::Write).collect();
+        let started = with_runtime(py, |gpu| split(self.model.start(gpu, &inputs, outputs, seed)));
+        let mut started = raised(started?)?;
+        waiting(py, |runtime, patience| started.finish(runtime, patience))
     }
 
     /// As `run`, with the addresses of device tensors that each start a storage.

@@ -24,7 +24,8 @@ thread_local! {
     static WAITING: RefCell<Vec<Signal>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Calls `function`. The handlers of signals that come meanwhile run after it.
+/// Calls `function`. The handlers of signals that come meanwhile run after it, and so do the
+/// finalizers of garbage.
 #[pyfunction]
 #[pyo3(signature = (function, /, *args, **kwargs))]
 pub fn without_signals<'py>(
@@ -32,8 +33,16 @@ pub fn without_signals<'py>(
     args: &Bound<'py, PyTuple>,
     kwargs: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let _hold = Hold::new(function.py())?;
-    function.call(args, kwargs)
+    let hold = Hold::new(function.py())?;
+    // SAFETY: the thread holds the GIL, both here and below.
+    let was_collecting = unsafe { ffi::PyGC_Disable() } != 0;
+    let result = function.call(args, kwargs);
+    // Before the garbage, since Python drops what a handler raises inside a finalizer.
+    let result = hold.release(function.py()).and(result);
+    if was_collecting {
+        unsafe { ffi::PyGC_Enable() };
+    }
+    result
 }
 
 /// Calls `function`, in which handlers run as ever, but holding them costs next to nothing.
@@ -46,6 +55,13 @@ pub fn with_stand_ins<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let _stand_ins = StandIns::install(function.py())?;
     function.call(args, kwargs)
+}
+
+/// As `signal.signal`, from one Python handler to another, and leaves the system's own as it is.
+#[pyfunction]
+pub fn set_signal_handler(py: Python, number: c_int, handler: Py<PyAny>) -> PyResult<()> {
+    Signals::get(py)?.set_handler(py, number, &handler);
+    Ok(())
 }
 
 /// Makes Python safe to enter from C++ code in which any exception aborts the process.
@@ -99,6 +115,15 @@ impl Hold {
         let stand_ins = StandIns::install(py)?;
         HOLDS.set(HOLDS.get() + 1);
         Ok(Self(stand_ins))
+    }
+
+    /// Ends it, and runs the handlers now. Dropping it leaves them to the next bytecode.
+    fn release(self, py: Python) -> PyResult<()> {
+        let waiting = if HOLDS.get() == 1 { WAITING.take() } else { Vec::new() };
+        drop(self);
+        let run = |(number, handler, frame): Signal| handler.call1(py, (number, frame)).map(drop);
+        let outcomes: Vec<_> = waiting.into_iter().map(run).collect();
+        outcomes.into_iter().collect()
     }
 }
 
@@ -220,6 +245,9 @@ impl Signals {
 
     /// False on any thread but the main one, which alone runs handlers.
     fn set_handler(&self, py: Python<'_>, number: c_int, handler: &Py<PyAny>) -> bool {
+        // Nothing stacks a handler on Ctrl-C's, which every process has, so it is spared the calls.
+        #[cfg(unix)]
+        let _action = (number != SIGINT).then(|| Action::save(number));
         loop {
             // It first runs the handlers of signals that have come.
             match self.set.call1(py, (number, handler)) {
@@ -234,6 +262,31 @@ impl Signals {
                 Err(raised) => postpone(Box::new(|_| Err(raised))),
             }
         }
+    }
+}
+
+/// What the system does at a signal, which is put back when this is dropped. Setting a Python handler
+/// replaces it, though C code such as `faulthandler` may have stacked its own on top.
+#[cfg(unix)]
+struct Action(c_int, libc::sigaction);
+
+#[cfg(unix)]
+impl Action {
+    fn save(number: c_int) -> Self {
+        // SAFETY: zeros are a valid action, which the call overwrites.
+        unsafe {
+            let mut action = std::mem::zeroed();
+            libc::sigaction(number, std::ptr::null(), &raw mut action);
+            Self(number, action)
+        }
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Action {
+    fn drop(&mut self) {
+        // SAFETY: it is the action that the signal had a moment ago.
+        unsafe { libc::sigaction(self.0, &raw const self.1, std::ptr::null_mut()) };
     }
 }
 

@@ -28,10 +28,10 @@ pub enum Argument<'a> {
     Resident(&'a Storage, u64),
 }
 
-pub struct Call<'a> {
-    pub symbols: &'a [i64],
+pub struct Call<'n, 'a> {
+    pub symbols: &'n [i64],
     /// The bits of each scalar.
-    pub scalars: &'a [u64],
+    pub scalars: &'n [u64],
     /// One for each buffer that is not a temporary, in order.
     pub arguments: Vec<Argument<'a>>,
 }
@@ -59,7 +59,23 @@ impl Leases {
         })
     }
 
-    pub(super) fn storages<'a>(&'a self, call: &Call<'a>, setup: &'a [Storage]) -> Storages<'a> {
+    /// Each result that goes to the host, and where.
+    pub(crate) fn results<'a>(
+        &'a self,
+        arguments: &'a mut [Argument],
+    ) -> Vec<(&'a Storage, &'a mut [u8])> {
+        let pairs = arguments.iter_mut().zip(&self.arguments).filter_map(|pair| match pair {
+            (Argument::Write(bytes), Some(storage)) => Some((storage, &mut **bytes)),
+            _ => None,
+        });
+        pairs.collect()
+    }
+
+    pub(super) fn storages<'a>(
+        &'a self,
+        call: &Call<'_, 'a>,
+        setup: &'a [Storage],
+    ) -> Storages<'a> {
         let arguments = call.arguments.iter().zip(&self.arguments).map(|pair| match pair {
             (Argument::Resident(storage, _), _) => *storage,
             (_, leased) => leased.as_ref().expect("every host argument has a lease"),
@@ -106,12 +122,7 @@ impl Runtime {
         call: &mut Call,
         patience: Patience,
     ) -> Result<(), Error> {
-        let pairs =
-            call.arguments.iter_mut().zip(&leases.arguments).filter_map(|pair| match pair {
-                (Argument::Write(bytes), Some(storage)) => Some((storage, &mut **bytes)),
-                _ => None,
-            });
-        let pairs: Vec<_> = pairs.collect();
+        let pairs = leases.results(&mut call.arguments);
         if pairs.is_empty() { Ok(()) } else { self.read_all(pairs, patience) }
     }
 
@@ -247,7 +258,7 @@ impl Step {
     }
 }
 
-impl Call<'_> {
+impl Call<'_, '_> {
     pub(super) fn sizes(&self, program: &Program) -> Result<Sizes, Error> {
         let wanted = [program.symbols.len(), program.scalars, program.arguments().count()];
         let given = [self.symbols.len(), self.scalars.len(), self.arguments.len()];

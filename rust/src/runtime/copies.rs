@@ -91,6 +91,20 @@ impl Runtime {
         self.read_all(Vec::new(), Patience::UntilInterrupted)
     }
 
+    /// Waits only if a call of this thread may yet turn out to have faulted. What is written next
+    /// then cannot be spoiled by it.
+    pub(crate) fn rule_out_faults(&mut self) -> Result<(), Error> {
+        if self.faults.latest().is_some() { self.synchronize() } else { Ok(()) }
+    }
+
+    /// Waits, if that is not yet known.
+    pub(crate) fn is_spoiled(&mut self, storage: &Storage) -> Result<bool, Error> {
+        if matches!(storage.contents(), Contents::Pending(_)) {
+            self.synchronize()?;
+        }
+        Ok(matches!(storage.contents(), Contents::Spoiled(_)))
+    }
+
     /// [`Runtime::read`] for several storages at once, or none.
     pub(crate) fn read_all(
         &mut self,

@@ -12,15 +12,20 @@ const MOST_RUNS: usize = 32;
 /// Copying states of this size costs less than keeping a run's inputs would.
 const CHEAP_BYTES: u64 = 1 << 20;
 
-/// An input's name, dtype, shape and bytes.
-type Kept = (String, DType, Vec<u64>, Vec<u8>);
+struct Run {
+    /// The name, dtype, shape and bytes of each.
+    inputs: Vec<(String, DType, Vec<u64>, Vec<u8>)>,
+    seed: u64,
+}
 
 pub(super) struct Journal {
     copies: Vec<Storage>,
-    /// The inputs and the seed of each run since the copies were made. `None` if they are stale.
-    runs: Option<Vec<(Vec<Kept>, u64)>>,
-    /// Whether a run has begun and not been committed.
-    is_open: bool,
+    /// The runs since the copies were made, but for the last.
+    earlier: Vec<Run>,
+    /// Only this one can have failed. It is `None` if new copies are cheaper than keeping it.
+    last: Option<Run>,
+    /// An undoing that fails, as for lack of memory, starts again with the next run.
+    is_undoing: bool,
 }
 
 impl Journal {
@@ -29,15 +34,15 @@ impl Journal {
         states: impl Iterator<Item = &'a Storage>,
     ) -> Result<Self, Error> {
         let copies = states.map(|state| runtime.zeros(state.bytes())).collect::<Result<_, _>>()?;
-        Ok(Self { copies, runs: None, is_open: false })
+        Ok(Self { copies, earlier: Vec::new(), last: None, is_undoing: false })
     }
 
     /// For when the states are about to be overwritten.
     pub fn forget(&mut self) {
-        (self.runs, self.is_open) = (None, false);
+        (self.last, self.is_undoing) = (None, false);
     }
 
-    /// Makes the states those of the last committed run, and gets ready to undo the next.
+    /// Undoes the last run if it failed, and gets ready to undo the next.
     pub fn begin(
         &mut self,
         runtime: &mut Runtime,
@@ -45,12 +50,14 @@ impl Journal {
         repeat: impl Fn(&mut Runtime, &[Input], u64) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let pairs = || states.iter().zip(&self.copies);
-        if self.is_open {
-            // A run that was interrupted may yet turn out to have faulted.
-            runtime.synchronize()?;
+        for state in states {
+            self.is_undoing |= runtime.is_spoiled(state)?;
+        }
+        if self.is_undoing {
             pairs().try_for_each(|(state, copy)| runtime.copy(copy, state))?;
-            for (inputs, seed) in self.runs.iter().flatten() {
-                let inputs = inputs.iter().map(|(name, dtype, shape, bytes)| Input {
+            for Run { inputs, seed } in &self.earlier {
+                let inputs = inputs.iter();
+                let inputs = inputs.map(|(name, dtype, shape, bytes)| Input {
                     name,
                     dtype: *dtype,
                     shape,
@@ -58,30 +65,26 @@ impl Journal {
                 });
                 repeat(runtime, &inputs.collect::<Vec<_>>(), *seed)?;
             }
-            self.runs = None;
-            self.is_open = false;
+            (self.last, self.is_undoing) = (None, false);
         }
-        if self.runs.is_none() {
-            pairs().try_for_each(|(state, copy)| runtime.copy(state, copy))?;
-            self.runs = Some(Vec::new());
+        match self.last.take().filter(|_| self.earlier.len() < MOST_RUNS) {
+            Some(last) => self.earlier.push(last),
+            None => {
+                pairs().try_for_each(|(state, copy)| runtime.copy(state, copy))?;
+                self.earlier.clear();
+            }
         }
-        self.is_open = true;
         Ok(())
     }
 
-    pub fn commit(&mut self, inputs: &[Input], seed: u64) {
+    /// Notes the run that was queued after [`Journal::begin`].
+    pub fn record(&mut self, inputs: &[Input], seed: u64) {
         let state_bytes: u64 = self.copies.iter().map(Storage::bytes).sum();
         let input_bytes: u64 = inputs.iter().map(|input| input.bytes.len() as u64).sum();
         let is_worth_it = state_bytes > CHEAP_BYTES.max(input_bytes * MOST_RUNS as u64);
         let keep = |each: &Input| {
             (each.name.to_owned(), each.dtype, each.shape.to_vec(), each.bytes.to_vec())
         };
-        match &mut self.runs {
-            Some(runs) if is_worth_it && runs.len() < MOST_RUNS => {
-                runs.push((inputs.iter().map(keep).collect(), seed));
-            }
-            runs => *runs = None,
-        }
-        self.is_open = false;
+        self.last = is_worth_it.then(|| Run { inputs: inputs.iter().map(keep).collect(), seed });
     }
 }

@@ -5,7 +5,7 @@ use crate::runtime::{Argument, Patience, Runtime, Storage};
 
 impl Model {
     /// As [`Model::run_into`]. Each tensor starts its storage, and an empty one has none.
-    /// It waits only if it must know whether to undo the run.
+    /// Only a model with a journal waits.
     pub(crate) fn run_resident(
         &self,
         runtime: &mut Runtime,
@@ -25,7 +25,7 @@ impl Model {
             let inputs = inputs.iter().map(|((name, ..), storage)| {
                 (*name, storage.map_or(Argument::Read(&[]), |each| Argument::Resident(each, 0)))
             });
-            return self.launch(runtime, &symbols, inputs.collect(), outputs, seed);
+            return self.launch(runtime, &symbols, inputs.collect(), outputs, seed).map(drop);
         }
 
         // The journal keeps inputs on the host.
@@ -39,6 +39,7 @@ impl Model {
         let inputs = described.iter().zip(&copies);
         let inputs =
             inputs.map(|(&(name, dtype, shape), bytes)| Input { name, dtype, shape, bytes });
-        self.run_or_undo(runtime, &inputs.collect::<Vec<_>>(), outputs, seed)
+        let mut started = self.start(runtime, &inputs.collect::<Vec<_>>(), outputs, seed)?;
+        Ok(started.finish(runtime, Patience::UntilInterrupted)?)
     }
 }

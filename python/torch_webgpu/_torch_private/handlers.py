@@ -1,0 +1,50 @@
+"""Lets a signal handler use real tensors although it interrupts one of Dynamo's traces."""
+
+import contextlib
+import functools
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._dynamo.callback import callback_handler
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .. import _native
+
+
+def free_handlers_from_traces() -> None:
+    """Dynamo enters this context for each compile. Its list of callbacks is cleared by a reset."""
+    compiling = callback_handler.install_callbacks
+
+    @contextlib.contextmanager
+    def install_callbacks(*args: Any, **kwargs: Any) -> Iterator[None]:
+        with _untraced_handlers(), compiling(*args, **kwargs):
+            yield
+
+    callback_handler.install_callbacks = install_callbacks  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def _untraced_handlers() -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()
+    wrapped = {
+        number: functools.partial(_untraced, handler)
+        for number in (signal.valid_signals() if is_main else ())
+        if callable(handler := signal.getsignal(number))
+        and handler is not signal.default_int_handler
+    }
+    try:
+        for number, wrapper in wrapped.items():
+            _native.set_signal_handler(number, wrapper)
+        yield
+    finally:
+        for number, wrapper in wrapped.items():
+            if signal.getsignal(number) is wrapper:
+                _native.set_signal_handler(number, wrapper.args[0])
+
+
+def _untraced(handler: Callable[..., object], *args: Any) -> None:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        handler(*args)
