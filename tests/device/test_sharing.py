@@ -63,3 +63,11 @@ def test_another_process_gets_a_copy_and_may_end_before_its_answer_is_read():
     assert child.exitcode == 0
     assert_same(ours.recv(), (torch.tensor([0.0, 1, 4, 6]), torch.nn.Parameter, torch.empty(0)))
     assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_a_view_that_came_through_dlpack_is_read_and_written_from_the_host():
+    x = torch.arange(6.0).to(DEVICE)
+    tail = torch.from_dlpack(x[2:])
+    assert tail.tolist() == [2, 3, 4, 5]
+    tail.copy_(torch.zeros(4))
+    assert x.tolist() == [0, 1, 0, 0, 0, 0]
