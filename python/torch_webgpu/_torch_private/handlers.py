@@ -29,8 +29,9 @@ def free_handlers_from_traces() -> None:
 @contextlib.contextmanager
 def _untraced_handlers() -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
+    keys = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
     wrapped = {
-        number: functools.partial(_untraced, handler)
+        number: functools.partial(_untraced, handler, keys)
         for number in (signal.valid_signals() if is_main else ())
         if callable(handler := signal.getsignal(number))
         and handler is not signal.default_int_handler
@@ -45,6 +46,11 @@ def _untraced_handlers() -> Iterator[None]:
                 _native.set_signal_handler(number, wrapper.args[0])
 
 
-def _untraced(handler: Callable[..., object], *args: Any) -> None:
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+def _untraced(handler: Callable[..., object], keys: tuple[Any, Any], *args: Any) -> None:
+    """`keys` are those that the dispatcher included and excluded before the trace."""
+    with (
+        _disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch._C._ForceDispatchKeyGuard(*keys),
+    ):
         handler(*args)
