@@ -71,3 +71,9 @@ def test_a_view_that_came_through_dlpack_is_read_and_written_from_the_host():
     assert tail.tolist() == [2, 3, 4, 5]
     tail.copy_(torch.zeros(4))
     assert x.tolist() == [0, 1, 0, 0, 0, 0]
+
+
+def test_an_op_in_place_reads_its_own_memory_through_dlpack():
+    x = torch.arange(4.0).to(DEVICE)
+    torch.from_dlpack(x).add_(x)
+    assert x.tolist() == [0, 2, 4, 6]

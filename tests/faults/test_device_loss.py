@@ -38,3 +38,24 @@ def test_cpu_models_recover_and_lost_tensors_say_so():
         assert (torch.ones(4, device="webgpu") * 3).tolist() == [3] * 4
         """
     )
+
+
+def test_work_that_went_down_with_a_refused_submit_is_not_read_as_done():
+    succeeds(
+        """
+        import pytest, torch, torch_webgpu
+        from torch_webgpu._runtime.graph import CompiledGraph
+        torch_webgpu.enable_device()
+        x, y = torch.ones(4, device="webgpu"), torch.ones(4, device="webgpu")
+        torch.webgpu.synchronize()
+        # wgpu refuses a buffer that is both read and written, and all that was queued with it.
+        CompiledGraph._separate = lambda *_: ()
+        with pytest.raises(RuntimeError, match="The GPU failed"):
+            y += 1
+            x[:2].add_(x[2:])
+            torch.webgpu.synchronize()
+        with pytest.raises(RuntimeError, match="GPU was lost"):
+            y.tolist()
+        assert (torch.ones(2, device="webgpu") + 1).tolist() == [2, 2]
+        """
+    )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._runtime.layout import is_on_device
+from .._runtime.layout import ADDRESSES_PER_STORAGE, is_on_device
 from .._torch_private import address, flip_sign_bit
 from ..compiler import sizes
 from .eager import kernel
@@ -23,8 +23,6 @@ _copy, _clone, _convert = map(
 )
 
 
-#: As `RANGE_BITS` in the runtime has it.
-_ADDRESSES_PER_STORAGE: Final = 1 << 36
 _NUMBERS: Final = (int, float)
 _INTEGERS = {each.itemsize: each for each in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
@@ -33,7 +31,7 @@ def _is_a_prefix(x: Tensor) -> bool:
     """Whether its elements are just the first bytes of its storage."""
     is_dense = x.is_contiguous() or sizes.is_dense(x.shape, x.stride())
     # The storage that DLPack makes of a view starts inside the view's own.
-    starts_it = not x.data_ptr() % _ADDRESSES_PER_STORAGE
+    starts_it = not x.data_ptr() % ADDRESSES_PER_STORAGE
     return is_dense and starts_it and not x.is_neg()
 
 

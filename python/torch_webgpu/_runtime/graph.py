@@ -17,7 +17,16 @@ from .._torch_private.guards import alike
 from . import handles, nibbles, weights
 from .aliases import Census
 from .call_values import CallValues
-from .layout import Home, Layout, check_storage, lies_as, relocated, restrided
+from .layout import (
+    ADDRESSES_PER_STORAGE,
+    Home,
+    Layout,
+    check_storage,
+    is_on_device,
+    lies_as,
+    relocated,
+    restrided,
+)
 from .outputs import new_on_host
 
 #: What takes the place of `Program.run` while the profiler is at work.
@@ -156,14 +165,21 @@ class CompiledGraph:
         write_backs = []
         for number in self.written:
             tensor, layout = inputs[number], layouts[number]
-            is_first = written.setdefault(storage_identity(tensor), number) == number
+            is_first = written.setdefault(_memory_of(tensor), number) == number
             if tensor.is_neg() or not (is_first and lies_as(tensor, layout.strides)):
                 inputs[number] = restrided(tensor, layout.strides)
                 write_backs.append((tensor, inputs[number]))
         for number, tensor in enumerate(inputs):
-            if written.get(storage_identity(tensor), number) != number:
+            if written.get(_memory_of(tensor), number) != number:
                 inputs[number] = relocated(tensor)
         return write_backs
+
+
+def _memory_of(tensor: torch.Tensor) -> int:
+    """Equal for tensors in one buffer. DLPack gives the same buffer a second storage."""
+    if is_on_device(tensor) and tensor.numel():
+        return -(address(tensor) // ADDRESSES_PER_STORAGE)
+    return storage_identity(tensor)
 
 
 def _give_back(error: Exception, serial: int) -> bool:

@@ -13,6 +13,8 @@ from .. import _native
 
 #: The type of `torch.device` whose tensors live on the GPU.
 DEVICE_TYPE = "webgpu"
+#: As `RANGE_BITS` in the runtime has it.
+ADDRESSES_PER_STORAGE = 1 << 36
 
 _DLPACK_CODES = {torch.bool: 6, torch.uint8: 1, torch.bfloat16: 4}
 

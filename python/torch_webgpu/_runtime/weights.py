@@ -121,7 +121,7 @@ def _current(tensor: Tensor, record: _Record, key: Hashable) -> _native.Storage 
             copy.is_doubted = False
             record.comparisons += 1
         if record.comparisons == _NOTABLE_CALLS and tensor.nbytes >= _NOTABLE_BYTES:
-            _explain(tensor, record.verdict and record.verdict.exposure)
+            _explain(tensor, record.verdict.exposure if record.verdict else None)
     return copy.storage
 
 

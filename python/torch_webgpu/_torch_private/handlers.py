@@ -42,8 +42,9 @@ def _untraced_handlers() -> Iterator[None]:
         yield
     finally:
         for number, wrapper in wrapped.items():
+            handler = wrapper.args[0]
             if signal.getsignal(number) is wrapper:
-                _native.set_signal_handler(number, wrapper.args[0])
+                _native.set_signal_handler(number, handler)
 
 
 def _untraced(handler: Callable[..., object], keys: tuple[Any, Any], *args: Any) -> None:

@@ -63,9 +63,12 @@ pub fn with_runtime<T: Send>(
         };
         let result = without_panics(|| work(runtime));
         let has_failed = matches!(result, Err(Error::Device(_) | Error::Lost));
-        if has_failed && without_panics(|| Ok(runtime.is_lost())).unwrap_or(true) {
+        let is_lost = has_failed && without_panics(|| Ok(runtime.is_lost())).unwrap_or(true);
+        if is_lost || (has_failed && runtime.has_dropped_work()) {
             // Tearing a lost device down may panic too.
             drop(without_panics(|| Ok(slot.take().map(drop))));
+        }
+        if is_lost {
             return Err(Error::Lost);
         }
         result

@@ -35,6 +35,7 @@ pub(super) struct Gpu {
     /// The first error since the last [`Gpu::check`].
     error: Arc<Mutex<Option<String>>>,
     is_lost: Arc<AtomicBool>,
+    has_dropped_work: AtomicBool,
 }
 
 /// Locks even after a panic elsewhere: everything behind the runtime's locks stays usable.
@@ -59,7 +60,17 @@ impl Gpu {
         device.set_device_lost_callback(move |_, _| flag.store(true, Relaxed));
         static OPENED: AtomicU64 = AtomicU64::new(0);
         let id = OPENED.fetch_add(1, Relaxed);
-        Self { id, is_interrupted: None, device, queue, capabilities, summary, error, is_lost }
+        Self {
+            id,
+            is_interrupted: None,
+            device,
+            queue,
+            capabilities,
+            summary,
+            error,
+            is_lost,
+            has_dropped_work: AtomicBool::new(false),
+        }
     }
 
     /// Waits, since wgpu may report a loss only once the device is idle.
@@ -75,9 +86,14 @@ impl Gpu {
         if owner == self.id { Ok(()) } else { Err(Error::Lost) }
     }
 
-    /// Has the next [`Gpu::check`] fail.
-    pub fn report(&self, cause: String) {
+    /// Notes that a submit was refused, and has the next [`Gpu::check`] fail.
+    pub fn report_dropped_work(&self, cause: String) {
+        self.has_dropped_work.store(true, Relaxed);
         lock(&self.error).get_or_insert(cause);
+    }
+
+    pub fn has_dropped_work(&self) -> bool {
+        self.has_dropped_work.load(Relaxed)
     }
 
     pub fn check(&self) -> Result<(), Error> {

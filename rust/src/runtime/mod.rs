@@ -145,6 +145,11 @@ impl Runtime {
         self.gpu.is_lost()
     }
 
+    /// After a submit was refused, any tensor may be stale, so a new runtime must take over then too.
+    pub fn has_dropped_work(&self) -> bool {
+        self.gpu.has_dropped_work()
+    }
+
     /// Destroys the device, as a driver's reset would.
     pub fn lose_device(&mut self) {
         self.gpu.device.destroy();

@@ -178,9 +178,14 @@ impl Shared {
         commands: Commands,
         sent: &mut VecDeque<Submission>,
     ) -> Submission {
-        let outcome = without_panics(|| Ok(batch.submit(&self.gpu.queue, commands?)));
+        let outcome = without_panics(|| {
+            let scope = self.gpu.device.push_error_scope(wgpu::ErrorFilter::Validation);
+            let submission = batch.submit(&self.gpu.queue, commands?);
+            pollster::block_on(scope.pop())
+                .map_or(Ok(submission), |error| Err(Error::device(error)))
+        });
         if let Err(Error::Device(cause)) = &outcome {
-            self.gpu.report(cause.clone());
+            self.gpu.report_dropped_work(cause.clone());
         }
         let submission = outcome.ok().flatten();
         if sent.len() == REMEMBERED {
