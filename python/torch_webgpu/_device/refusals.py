@@ -78,8 +78,8 @@ def _rehearse(call: Call) -> None:
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         cause = str(error).partition("\n")[0]
         if "not implemented for '" in cause:
-            # GPUs have more ops for these than the CPU has.
-            is_refused = "Half" not in cause and "BFloat16" not in cause
+            # GPUs have more ops for half types than the CPU has, and count integers in histograms.
+            is_refused = not any(word in cause for word in ("Half", "BFloat16", "histogram"))
         else:
             is_refused = bool(_OF_TYPES.search(cause)) and not isinstance(
                 error, NotImplementedError
