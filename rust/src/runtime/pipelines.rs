@@ -124,15 +124,7 @@ fn compile(
 
     let entries: Vec<_> =
         (0..).zip(&shader.bindings).map(|(number, binding)| entry(number, *binding)).collect();
-    let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-        label: None,
-        entries: &entries,
-    });
-    let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-        label: None,
-        bind_group_layouts: &[Some(&layout)],
-        immediate_size: 0,
-    });
+    let (layout, pipeline_layout) = layouts(device, &entries);
     let file = format!("pipeline-{:016x}", fingerprint(&(shader, checked)));
     let has_cache = device.features().contains(wgpu::Features::PIPELINE_CACHE);
     let saved = has_cache.then(|| disk.read(&file)).flatten();
@@ -163,6 +155,21 @@ fn compile(
     Err(details
         .first()
         .map_or_else(|| Error::device(error), |detail| Error::device(&detail.message)))
+}
+
+/// Those of a pipeline with one bind group.
+pub(super) fn layouts(
+    device: &wgpu::Device,
+    entries: &[wgpu::BindGroupLayoutEntry],
+) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+    let group =
+        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries });
+    let pipeline = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label: None,
+        bind_group_layouts: &[Some(&group)],
+        immediate_size: 0,
+    });
+    (group, pipeline)
 }
 
 fn entry(number: u32, binding: Binding) -> wgpu::BindGroupLayoutEntry {

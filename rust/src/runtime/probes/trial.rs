@@ -7,6 +7,7 @@ use wgpu::BufferUsages as Usage;
 
 use crate::codegen::{Binding, Capabilities, Overrides, Plan, Shader, Slot};
 use crate::ir::Program;
+use crate::runtime::pipelines::layouts;
 use crate::runtime::{Error, Gpu};
 
 type Test = dyn Fn(&[u8]) -> bool;
@@ -155,15 +156,7 @@ impl Compiled {
             }
         };
         let entries: Vec<_> = (0..).zip(&shader.bindings).map(entry).collect();
-        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-            label: None,
-            entries: &entries,
-        });
-        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            label: None,
-            bind_group_layouts: &[Some(&layout)],
-            immediate_size: 0,
-        });
+        let (layout, pipeline_layout) = layouts(device, &entries);
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,
             layout: Some(&pipeline_layout),
