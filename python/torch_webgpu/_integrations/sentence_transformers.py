@@ -50,7 +50,7 @@ def _restore_random_state(original: Any, context: Any, *exception: Any) -> None:
     expects="self convert_to_sparse_tensor save_to_cpu to_sparse",
 )
 def _sparse_on_host(original: Any, *args: Any, **options: Any) -> Any:
-    """The device holds no sparse tensors, so each batch is brought home before it becomes one."""
+    """The device cannot compute with sparse tensors, so each batch becomes one on the host."""
     call = bound(original, args, options)
     model = call.arguments["self"]
     place = call.arguments.get("device") or model.device
