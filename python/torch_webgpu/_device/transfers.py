@@ -50,7 +50,7 @@ def copy_(target: Tensor, source: Tensor | float, non_blocking: bool = False) ->
         _copy_bits(plain(target), plain(source))
     elif target.is_neg():
         copy_(flip_sign_bit(target), source.neg())
-    elif target.device == source.device:
+    elif not source.is_cpu and target.device == source.device:
         _copy(target, _resolved(source))
     elif is_on_device(target):
         _upload(plain(target), plain(source))
@@ -135,6 +135,10 @@ def clone(x: Tensor, **options: Any) -> Tensor:
     return result
 
 
+#: Taken before `pinning` wraps it, which would cost every upload a call.
+_empty_like = torch.empty_like
+
+
 @implements(aten._to_copy.default)
 def to_copy(
     x: Tensor,
@@ -149,7 +153,7 @@ def to_copy(
         check_device(device)
         result: Tensor = _convert(_resolved(x), **options)
         return result
-    result = copy_(torch.empty_like(x, device=device, **options), x)
+    result = copy_(_empty_like(x, device=device, **options), x)
     return pinned(result) if pin_memory else result
 
 
