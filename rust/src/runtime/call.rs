@@ -144,7 +144,8 @@ impl Runtime {
         }
         self.faults.report()?;
         let inherited = self.vet(program, call, &setup.results)?;
-        let private = lock(&executable.private_pool).clone();
+        let private =
+            executable.is_isolated.then(|| lock(&executable.private_pool).clone()).flatten();
         let mut leases =
             self.with_room(|pool| Leases::new(private.as_ref().unwrap_or(pool), ready, call))?;
         let is_set_up =
@@ -181,7 +182,7 @@ impl Runtime {
             }
         }
         for storage in setup.results.iter().filter(|_| !is_set_up) {
-            storage.note_write(Contents::depending_on(doubts.results.as_ref()));
+            storage.note_write(|_| Contents::depending_on(doubts.results.as_ref()));
         }
 
         self.queue.expect(ready.steps.len() - leases.skipped);

@@ -53,7 +53,8 @@ impl Runtime {
     /// Queues a copy between two storages of one size.
     pub(crate) fn copy(&mut self, source: &Storage, target: &Storage) -> Result<(), Error> {
         self.gpu.check_owner(source.owner).and(self.gpu.check_owner(target.owner))?;
-        target.note_write(source.contents());
+        let contents = source.contents();
+        target.note_write(|_| contents);
         for (from, to) in source.pages.iter().zip(&target.pages) {
             let bytes = from.buffer.size().min(to.buffer.size());
             self.queue.encoder().copy_buffer_to_buffer(&from.buffer, 0, &to.buffer, 0, bytes);

@@ -15,6 +15,9 @@ impl Runtime {
         call: &Call,
         setup: &[Storage],
     ) -> Result<Option<Arc<Check>>, Error> {
+        if self.faults.are_ruled_out() {
+            return Ok(None);
+        }
         let mut inherited: Option<Arc<Check>> = None;
         let arguments = program.arguments().zip(&call.arguments).filter_map(|pair| match pair {
             ((id, _), Argument::Resident(storage, _)) => Some((Some(id), *storage)),
@@ -51,12 +54,16 @@ pub(super) struct Doubts {
 impl Doubts {
     /// Notes a write to `storage`. `is_whole` says whether it leaves nothing of the old contents.
     pub fn mark(&self, storage: &Storage, is_whole: impl FnOnce() -> bool) {
-        let check = match storage.contents() {
+        storage.note_write(|contents| self.after_write(contents, is_whole));
+    }
+
+    fn after_write(&self, contents: &Contents, is_whole: impl FnOnce() -> bool) -> Contents {
+        let check = match contents {
             Contents::Blank => &self.results,
-            spoiled @ Contents::Spoiled(_) if !is_whole() => return storage.note_write(spoiled),
+            Contents::Spoiled(fault) if !is_whole() => return Contents::Spoiled(*fault),
             _ => &self.changes,
         };
-        storage.note_write(Contents::depending_on(check.as_ref()));
+        Contents::depending_on(check.as_ref())
     }
 }
 

@@ -103,6 +103,7 @@ pub(super) struct Faults {
     latest: Vec<Arc<Check>>,
     /// At most one a thread, since a thread is told before it can queue more.
     unreported: Vec<Unreported>,
+    has_ever_faulted: bool,
 }
 
 impl Faults {
@@ -110,7 +111,18 @@ impl Faults {
         let bytes = ((MOST_PENDING + 1) * UNIFORM_ALIGNMENT) as u64;
         let buffer =
             gpu.create_buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
-        Ok(Self { buffer, pending: Vec::new(), latest: Vec::new(), unreported: Vec::new() })
+        Ok(Self {
+            buffer,
+            pending: Vec::new(),
+            latest: Vec::new(),
+            unreported: Vec::new(),
+            has_ever_faulted: false,
+        })
+    }
+
+    /// Whether every storage is known to be sound, so that none need be asked.
+    pub fn are_ruled_out(&self) -> bool {
+        self.pending.is_empty() && !self.has_ever_faulted
     }
 
     pub fn is_full(&self) -> bool {
@@ -152,6 +164,7 @@ impl Faults {
             check.outcome.get_or_init(|| earlier.or(own));
             is_dirty |= own.is_some();
         }
+        self.has_ever_faulted |= is_dirty;
         is_dirty
     }
 

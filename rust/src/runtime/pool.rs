@@ -61,9 +61,12 @@ impl Storage {
         contents.clone()
     }
 
-    pub(super) fn note_write(&self, contents: Contents) {
+    /// `after` says what is known of the new contents, given what was of the old.
+    pub(super) fn note_write(&self, after: impl FnOnce(&Contents) -> Contents) {
         self.version.store(unused_number(), Relaxed);
-        *lock(&self.contents) = contents;
+        let mut contents = lock(&self.contents);
+        contents.refresh();
+        *contents = after(&contents);
     }
 
     pub fn bytes(&self) -> u64 {

@@ -209,6 +209,8 @@ impl Runtime {
             let dispatches = heat.iter().flat_map(|(_, plan)| plan.dispatches());
             // One that fails to compile is left out below.
             drop(self.compile(&dispatches.map(|dispatch| &dispatch.shader).collect::<Vec<_>>()));
+            // Quick trials are nothing beside the compiling, which would otherwise be wasted.
+            let deadline = deadline.max(Instant::now() + 2 * TRIAL);
             let mut warm_up = if once < TRIAL.as_secs_f64() { WARM_UP } else { Duration::ZERO };
             let mut least = match to_beat {
                 Some(seconds) => seconds,
