@@ -17,6 +17,7 @@ import multiprocessing
 import random
 import sys
 import traceback
+import types
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 
@@ -149,7 +150,9 @@ for sizes in {self.runs}:
 """
 
     def functions(self, result=None, **replaced):
-        namespace = {"__name__": __name__}
+        # Dynamo finds an inlined function's globals by importing its module.
+        name = f"random_graph_{len(sys.modules)}"
+        namespace = vars(sys.modules.setdefault(name, types.ModuleType(name)))
         exec(self.definitions(result), namespace)
         namespace |= replaced
         return namespace["make_inputs"], namespace["graph"]

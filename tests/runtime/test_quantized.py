@@ -126,7 +126,8 @@ def test_a_changed_weight_is_noticed(config):
     check(compiled, model, x)
 
 
-def test_a_weight_in_shared_memory_is_packed_for_each_call():
+@pytest.mark.filterwarnings("ignore:A weight of shape .* can change unseen")
+def test_a_weight_in_shared_memory_is_packed_again_after_a_write():
     model, x = linear(64, 24, int4()), torch.randn(3, 64)
     values = model[0].weight.qdata.share_memory_().numpy()
     compiled = compile_whole(model)
