@@ -132,6 +132,10 @@ impl Transfers {
         let result = self.stream(queue, downloads, gate, &mut in_flight);
         // After a failure the ring must still be unmapped for the next call.
         in_flight.iter().for_each(|chunk| chunk.buffer.unmap());
+        if matches!(result, Err(Error::Busy)) {
+            // They will be made again. Counting them twice would make the total depend on timing.
+            STATS.submits.subtract(in_flight.len() as u64);
+        }
         result.map(|()| queue.drained())
     }
 
