@@ -17,6 +17,10 @@ from helpers import compile_whole, counted
 
 SHAPE = (2, 2, 8, 8)
 
+# Dynamo's first compile would do this, and a checkpoint refuses that inside it.
+if torch.cuda.is_available():
+    torch.cuda.init()
+
 again = partial(checkpoint, use_reentrant=False)
 
 

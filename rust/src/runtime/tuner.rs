@@ -209,8 +209,6 @@ impl Runtime {
             let dispatches = heat.iter().flat_map(|(_, plan)| plan.dispatches());
             // One that fails to compile is left out below.
             drop(self.compile(&dispatches.map(|dispatch| &dispatch.shader).collect::<Vec<_>>()));
-            // Quick trials are nothing beside the compiling, which would otherwise be wasted.
-            let deadline = deadline.max(Instant::now() + 2 * TRIAL);
             let mut warm_up = if once < TRIAL.as_secs_f64() { WARM_UP } else { Duration::ZERO };
             let mut least = match to_beat {
                 Some(seconds) => seconds,
@@ -218,9 +216,11 @@ impl Runtime {
                     MARGIN * self.trial(&subject.alone, usual()?, (take(&mut warm_up), repeats))?
                 }
             };
+            // Slow compilers would otherwise tune nothing: of what was compiled, one schedule is
+            // tried at least, and all are if that is quick.
+            let is_quick = least * (repeats * heat.len()) as f64 <= TRIAL.as_secs_f64();
             for (number, (choice, plan)) in heat.into_iter().enumerate() {
-                // What was compiled gets one trial at least, or slow compilers would tune nothing.
-                if number > 0 && Instant::now() > deadline {
+                if number > 0 && !is_quick && Instant::now() > deadline {
                     return Ok(race);
                 }
                 match self.trial(&subject.alone, plan, (take(&mut warm_up), repeats)) {
