@@ -4,7 +4,7 @@ use wgpu::BufferUsages as Usage;
 
 use super::heartbeat::Heartbeat;
 use super::transfer::Download;
-use super::{Error, Patience, Runtime};
+use super::{Error, Patience, Runtime, STATS};
 
 /// The most that wgpu allows in a set.
 pub(super) const QUERIES: u32 = 4096;
@@ -37,6 +37,8 @@ impl Runtime {
             (Some(first), Some(second)) => self.ticks([&first, &second], Patience::Endless)?,
             _ => [0, 0],
         };
+        // The totals tell of the user's work, and no probe is in them.
+        STATS.submits.subtract(self.queue.closed);
         if !(0 < ticks[0] && ticks[0] <= ticks[1]) {
             self.clock = None;
         }
