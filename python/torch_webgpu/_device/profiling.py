@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from typing import Any
 
 from .. import _native
@@ -27,11 +26,5 @@ def _launch(recording: Recording, program: _native.Program, *call: Any) -> None:
 
 
 def _measure(program: _native.Program, symbols: Any, scalars: Any, buffers: Any) -> Kernels:
-    if _native.has_timestamps():
-        rows = program.profile(symbols, scalars, buffers, (0, 1, "null"))
-        return [(f"{kernel} ({schedule})", seconds) for kernel, schedule, seconds, *_ in rows]
-    _native.synchronize()
-    began = time.perf_counter()
-    program.run(symbols, scalars, buffers)
-    _native.synchronize()
-    return [("program", time.perf_counter() - began)]
+    rows = program.profile(symbols, scalars, buffers, (0, 1, "null"))
+    return [(f"{kernel} ({schedule})", seconds) for kernel, schedule, seconds, *_ in rows]

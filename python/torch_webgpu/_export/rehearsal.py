@@ -16,6 +16,7 @@ from torch.fx import Node
 
 from .._torch_private import exported
 from ..compiler.arguments import map_nodes
+from ..compiler.draws import may_draw
 from . import state, trees
 from .container import bytes_of
 from .snapshot import Snapshot
@@ -122,7 +123,7 @@ def _agree(calls: _Calls, inputs: Sequence[Tensor], draws: int = 0) -> bool:
         with torch.no_grad():
             program = exported.export(calls, (list(inputs), others), dynamic_shapes=None)
             # Two draws look alike, so one that a call kept shows only in their count.
-            if calls.has_prelude and sum(map(is_draw, program.graph.nodes)) != 3 * draws:
+            if calls.has_prelude and sum(map(may_draw, program.graph.nodes)) != 3 * draws:
                 return False
             program = program.run_decompositions({})
     except Exception:
@@ -156,7 +157,3 @@ def _numbered(program: ExportedProgram) -> list[int]:
 def _results(program: ExportedProgram) -> list[Node]:
     by_name = {node.name: node for node in program.graph.nodes}
     return [by_name[str(name)] for name in program.graph_signature.user_outputs]
-
-
-def is_draw(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())

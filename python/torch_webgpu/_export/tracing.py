@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 
 from .._torch_private import exported, storage_identity
 from ..compiler.decompositions import decompositions
+from ..compiler.draws import may_draw
 from ..compiler.one_hot import one_hot
 from . import rehearsal, signatures, state, trees
 from .importing import user_inputs
@@ -78,14 +79,14 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
         targets = {spec.target for spec in program.graph_signature.output_specs}
         kept = [name for name in state.registered(model) if name in targets]
         _check_states_are_apart(whole, kept)
-        draws = sum(map(rehearsal.is_draw, whole.graph.nodes))
+        draws = sum(map(may_draw, whole.graph.nodes))
         if changes and not rehearsal.forgets(model, inputs, arguments, kept, draws):
             raise state.lost_state(f"changes {', '.join(changes[:3])} from call to call")
         is_ordered = signatures.has_order(signature, parameters) and not rehearsal.means_the_same(
             model, inputs, arguments, reordered, kept
         )
     trial = Trial(model, whole, inputs, arguments, kept)
-    if is_reseeded and any(map(rehearsal.is_draw, program.graph.nodes)):
+    if is_reseeded and any(map(may_draw, program.graph.nodes)):
         raise NotImplementedError(
             "The model sets the random seed, and a file draws new numbers in each run. "
             "Fix: draw them once, and keep them in a buffer."

@@ -24,6 +24,11 @@ def is_ours(place: Any) -> bool:
     return str(place).partition(":")[0] == DEVICE_TYPE
 
 
+def default_device_type(original: Any) -> Any:
+    """For a function that names the kind of device to use."""
+    return DEVICE_TYPE if gpu().is_available() else original()
+
+
 def default_device_map(original: Any, quantizer: Any, device_map: Any) -> Any:
     """For a quantizer's `update_device_map`."""
     if device_map is None and gpu().is_available():

@@ -5,16 +5,11 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE
-from .common import default_device_map, gpu
+from .common import default_device_map, default_device_type, gpu
 from .patching import add_to_list, around
 
 add_to_list("diffusers.pipelines.pipeline_utils", "SUPPORTED_DEVICE_MAP", beside="balanced")
-
-
-@around("diffusers.utils.torch_utils", "get_device", expects="")
-def _default_device(original: Any) -> Any:
-    return DEVICE_TYPE if gpu().is_available() else original()
+around("diffusers.utils.torch_utils", "get_device", expects="")(default_device_type)
 
 
 def _accept_our_gpu(original: Any, *args: Any, **options: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._runtime.layout import DEVICE_TYPE
-from .common import gpu, is_ours, the_device
+from .common import default_device_type, gpu, is_ours, the_device
 from .patching import add_to_list, add_to_registry, around
 
 _TRAINERS = ("lightning.pytorch", "pytorch_lightning")
@@ -87,10 +87,6 @@ def _register(package: str, registry: Any) -> None:
     registry.register(DEVICE_TYPE, _accelerator_class(package), description="WebGPU")
 
 
-def _choose_accelerator(original: Any) -> Any:
-    return DEVICE_TYPE if gpu().is_available() else original()
-
-
 def _place_strategy(original: Any, connector: Any) -> Any:
     """With one device of a kind that it does not know, Lightning trains on the CPU."""
     strategy = original(connector)
@@ -127,9 +123,9 @@ def _set_random_states(original: Any, rng_state_dict: dict[str, Any]) -> None:
 def _patch(package: str, registry: str, module: str, connector: str, device_ids: str) -> None:
     add_to_registry(f"{package}.accelerators", registry, functools.partial(_register, package))
     module = f"{package}.{module}"
-    around(module, f"{connector}._choose_auto_accelerator", expects="")(_choose_accelerator)
+    around(module, f"{connector}._choose_auto_accelerator", expects="")(default_device_type)
     around(module, f"{connector}._choose_gpu_accelerator_backend", expects="cuda mps")(
-        _choose_accelerator
+        default_device_type
     )
     around(module, f"{connector}._choose_strategy", expects="SingleDeviceStrategy cpu")(
         _place_strategy

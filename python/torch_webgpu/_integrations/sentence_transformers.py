@@ -4,21 +4,18 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE, is_on_device
-from .common import gpu, is_ours
+from .._runtime.layout import is_on_device
+from .common import default_device_type, gpu, is_ours
 from .patching import around, bound
 
 _CACHED_LOSSES = "sentence_transformers.base.losses.gradcache"
 
-
-@around(
+around(
     "sentence_transformers.util.environment",
     "get_device_name",
     expects="cuda cpu",
     unless="current_accelerator",
-)
-def _default_device(original: Any) -> Any:
-    return DEVICE_TYPE if gpu().is_available() else original()
+)(default_device_type)
 
 
 @around(_CACHED_LOSSES, "RandContext.__init__", expects="tensors fwd_gpu_devices fwd_gpu_states")

@@ -44,7 +44,7 @@ class Draws:
         for number, node in enumerate(ours):
             node.meta[_NUMBER] = number
         self._on_device = [is_on_device(node.meta["val"]) for node in ours]
-        if any(_may_draw(node) and not node.users for node in module.graph.nodes):
+        if any(may_draw(node) and not node.users for node in module.graph.nodes):
             with partitioning.keeping_unused_draws(False):
                 module.graph.eliminate_dead_code()
 
@@ -59,7 +59,7 @@ class Draws:
                 partitioning.save_for_backward(each)
         # The partitioner would save the state of a generator for each op that may draw.
         for node in list(joint.graph.nodes):
-            if _may_draw(node) and partitioning.must_recompute(node):
+            if may_draw(node) and partitioning.must_recompute(node):
                 _retarget(node, _disguised(node.target))
         with (
             partitioning.keeping_unused_draws(False),
@@ -73,7 +73,7 @@ class Draws:
                 if hasattr(node.target, "disguises"):
                     _retarget(node, node.target.disguises)
             module.recompile()
-        if any(_NUMBER in node.meta and _may_draw(node) for node in backward.graph.nodes):
+        if any(_NUMBER in node.meta and may_draw(node) for node in backward.graph.nodes):
             visible, length = settings["num_fwd_outputs"], len(self._on_device)
             for node in partitioning.add_saved_integers(forward, backward, visible, length):
                 node.meta[_HOLDS_KEYS] = True
@@ -117,7 +117,7 @@ def _fed(compiled: Boxed, extended: Callable[[list[Any]], list[Any]]) -> Boxed:
 def _take_keys(module: GraphModule, count: int) -> None:
     keys = _new_arguments(module, [f"key_{number}" for number in range(count)])
     for node in module.graph.nodes:
-        if _NUMBER in node.meta and _may_draw(node):
+        if _NUMBER in node.meta and may_draw(node):
             node.update_kwarg(KEY_ARGUMENT, keys[node.meta[_NUMBER]])
 
 
@@ -131,13 +131,13 @@ def _new_arguments(module: GraphModule, names: list[str]) -> list[Node]:
     return nodes
 
 
-def _may_draw(node: Node) -> bool:
+def may_draw(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _takes_key(node: Node) -> bool:
     """Attention has the tag of a random op too, but what we lower of it has no dropout."""
-    if not _may_draw(node) or ops.find(node.target) is None or node.kwargs.get("generator"):
+    if not may_draw(node) or ops.find(node.target) is None or node.kwargs.get("generator"):
         return False
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
     tensors = (value for value in values if isinstance(value, torch.Tensor))
@@ -146,7 +146,7 @@ def _takes_key(node: Node) -> bool:
 
 def _draws_without_key(node: Node) -> bool:
     """Whether it is an op for the CPU that draws, or control flow that does."""
-    if _may_draw(node):
+    if may_draw(node):
         is_lowered = ops.find(node.target) is not None
         is_attention = is_lowered and not isinstance(node.meta.get("val"), torch.Tensor)
         return not (is_attention or _takes_key(node))
