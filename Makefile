@@ -80,8 +80,8 @@ fuzz-load fuzz-low_ir: fuzz-%:
 # Distributions' Mesa is too old for cooperative matrices.
 test-matrix-units: driver
 	test -d .venv/mesa || micromamba create -q -y -p "$(CURDIR)/.venv/mesa" -c conda-forge "mesa-lavapipe>=26"
-	export VK_DRIVER_FILES="$$(echo "$(CURDIR)"/.venv/mesa/share/vulkan/icd.d/*.json)" _TORCH_WEBGPU_MATRIX_UNITS=1 \
-		&& cargo test --locked --test suite -- matrix_units fragment \
+	export VK_DRIVER_FILES="$$(echo "$(CURDIR)"/.venv/mesa/share/vulkan/icd.d/*.json)" _TORCH_WEBGPU_TENSOR_CORES=1 \
+		&& cargo test --locked --test suite -- tensor_cores fragment \
 		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(BIN)/pytest -n 2 tests/ops/test_matrix_units.py
 
 build: $(NATIVE)

@@ -4,7 +4,8 @@
 
 use std::io::Cursor;
 
-use torch_webgpu::codegen::{Capabilities, Overrides, Plan};
+use torch_webgpu::plan::{Overrides, Plan};
+use torch_webgpu::target::{Target};
 use torch_webgpu::export::{Archive, Description};
 
 fn load(file: &[u8]) -> Option<Plan> {
@@ -22,7 +23,7 @@ fn load(file: &[u8]) -> Option<Plan> {
     for scalar in &manifest.scalars {
         scalar.bits(&symbols, 0);
     }
-    Plan::new(&program, &symbols, &Capabilities::BASELINE, &Overrides::default()).ok()
+    Plan::new(&program, &symbols, &Target::BASELINE, &Overrides::default()).ok()
 }
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {

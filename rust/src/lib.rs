@@ -1,13 +1,14 @@
 //! Runs tensor programs on any GPU.
 //!
-//! A program travels one road: [`ir`] decodes and validates it, [`codegen`] schedules its
+//! A program travels one road: [`ir`] decodes and validates it, [`plan`] schedules its
 //! kernels and emits WGSL, and [`runtime`] runs that on wgpu. [`export`] loads a whole model
 //! from a file. No module imports a later one.
 
-pub mod codegen;
 pub mod export;
 pub mod ir;
+pub mod plan;
 #[cfg(feature = "python")]
 mod python;
 #[cfg(feature = "runtime")]
 pub mod runtime;
+pub mod target;

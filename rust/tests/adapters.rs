@@ -1,9 +1,10 @@
 //! Which adapter a process takes, and what it does with one that misbehaves.
 
 use serde_json::json;
-use torch_webgpu::codegen::{Capabilities, Overrides, Plan};
 use torch_webgpu::ir::Program;
+use torch_webgpu::plan::{Overrides, Plan};
 use torch_webgpu::runtime::{AdapterSummary, Runtime, Settings, adapters};
+use torch_webgpu::target::Target;
 
 use crate::running::{injecting, open, run};
 use crate::support::{self, bytes, index};
@@ -42,7 +43,7 @@ fn each_local_rank_takes_a_card_of_the_best_kind() {
 #[test]
 fn special_values_are_hidden_from_a_compiler_with_fast_math() {
     let mut runtime = open(injecting("fast-math"));
-    assert!(!runtime.capabilities().keeps_special_values);
+    assert!(!runtime.target().keeps_special_values);
     let infinity = f32::INFINITY;
     let logits = [0.0, -infinity, 0.0, -infinity, -infinity, -infinity, 1.0, f32::NAN, 1.0];
     let got = run(&mut runtime, &support::softmax(3, 3), &[&logits]).unwrap();
@@ -59,7 +60,7 @@ fn an_adapter_without_special_values_is_refused() {
 #[test]
 fn loose_division_is_found_and_mended() {
     let mut runtime = open(injecting("loose-division"));
-    assert!(!runtime.capabilities().divides_f32);
+    assert!(!runtime.target().divides_f32);
     let at = index(&[(1, 0)]);
     let values = json!([{"load": [0, at]}, {"load": [1, at]}, {"apply": ["div", [0, 1]]}]);
     let program = support::program("map", &[90_000], &[("f32", 90_000); 3], values, at);
@@ -73,8 +74,8 @@ fn loose_division_is_found_and_mended() {
 fn faulty_subgroups_go_unused() {
     for fault in ["partial-subgroups", "wrong-shuffles"] {
         let mut runtime = open(injecting(fault));
-        let Capabilities { subgroup_size, matrix_units, .. } = *runtime.capabilities();
-        assert_eq!((subgroup_size, matrix_units), (None, None));
+        let Target { subgroup_size, tensor_cores, .. } = *runtime.target();
+        assert_eq!((subgroup_size, tensor_cores), (None, None));
         let mut logits = [f32::NEG_INFINITY; 1024];
         (logits[77], logits[1023]) = (3.0, 3.0);
         let got = run(&mut runtime, &support::softmax(1, 1024), &[&logits]).unwrap();
@@ -83,13 +84,13 @@ fn faulty_subgroups_go_unused() {
 }
 
 #[test]
-fn faulty_matrix_units_go_unused_and_sound_ones_do_not() {
-    let sound = open(injecting("nothing")).capabilities().clone();
+fn faulty_tensor_cores_go_unused_and_sound_ones_do_not() {
+    let sound = open(injecting("nothing")).target().clone();
     assert!(
-        sound.matrix_units.is_some() || std::env::var_os("_TORCH_WEBGPU_MATRIX_UNITS").is_none()
+        sound.tensor_cores.is_some() || std::env::var_os("_TORCH_WEBGPU_TENSOR_CORES").is_none()
     );
-    let faulty = open(injecting("wrong-fragments")).capabilities().clone();
-    assert_eq!((faulty.matrix_units, faulty.subgroup_size), (None, sound.subgroup_size));
+    let faulty = open(injecting("wrong-fragments")).target().clone();
+    assert_eq!((faulty.tensor_cores, faulty.subgroup_size), (None, sound.subgroup_size));
 }
 
 #[test]
@@ -104,8 +105,7 @@ fn a_second_process_reads_the_findings_from_disk() {
     };
     let (first, time) = (open(settings.clone()), written());
     assert_eq!(time.is_some(), !first.adapter().driver.is_empty());
-    let without_speed =
-        |it: &Runtime| Capabilities { longest_work: 0, ..it.capabilities().clone() };
+    let without_speed = |it: &Runtime| Target { longest_work: 0, ..it.target().clone() };
     assert_eq!(without_speed(&open(settings)), without_speed(&first));
     assert_eq!(written(), time);
     std::fs::remove_dir_all(folder).unwrap();
@@ -114,13 +114,13 @@ fn a_second_process_reads_the_findings_from_disk() {
 #[test]
 fn a_slow_gpu_gets_shorter_bursts() {
     let program = Program::decode(&bytes(&support::linear(2048, 2048, 2048))).unwrap();
-    let bursts = |capabilities: &Capabilities| {
-        let plan = Plan::new(&program, &[], capabilities, &Overrides::default()).unwrap();
+    let bursts = |target: &Target| {
+        let plan = Plan::new(&program, &[], target, &Overrides::default()).unwrap();
         plan.dispatches().flat_map(|dispatch| dispatch.bursts()).collect::<Vec<_>>()
     };
-    assert_eq!(bursts(&Capabilities::BASELINE).len(), 1);
+    assert_eq!(bursts(&Target::BASELINE).len(), 1);
     // It takes 40 ms or more for the 2²⁶ operations of the probe, so 2³¹ would take over a second.
-    let slow = bursts(open(injecting("slow-gpu")).capabilities());
+    let slow = bursts(open(injecting("slow-gpu")).target());
     assert!(slow.len() > 1 && slow.iter().all(|(.., work)| work.worst_cost() <= 1 << 29));
 }
 

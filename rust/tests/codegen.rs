@@ -1,12 +1,13 @@
 use std::collections::HashSet;
 
 use serde_json::{Value as Json, json};
-use torch_webgpu::codegen::{Binding, Capabilities, Error, Overrides, Plan, translate};
 use torch_webgpu::ir::{Op, Program};
+use torch_webgpu::plan::{Binding, Error, Overrides, Plan, translate};
+use torch_webgpu::target::Target;
 
 use crate::support::{self, bytes, index, program};
 
-const RICH: Capabilities = Capabilities {
+const RICH: Target = Target {
     page_bytes: 1 << 30,
     bindings: 27,
     workgroup_bytes: 48 << 10,
@@ -14,16 +15,16 @@ const RICH: Capabilities = Capabilities {
     component_stores: true,
     float_atomics: true,
     float64: true,
-    ..Capabilities::BASELINE
+    ..Target::BASELINE
 };
 
-fn try_plan(program: &Json, symbols: &[i64], capabilities: &Capabilities) -> Result<Plan, Error> {
+fn try_plan(program: &Json, symbols: &[i64], target: &Target) -> Result<Plan, Error> {
     let program = Program::decode(&bytes(program)).unwrap();
-    Plan::new(&program, symbols, capabilities, &Overrides::default())
+    Plan::new(&program, symbols, target, &Overrides::default())
 }
 
-fn plan(program: &Json, capabilities: &Capabilities) -> Plan {
-    try_plan(program, &[], capabilities).unwrap()
+fn plan(program: &Json, target: &Target) -> Plan {
+    try_plan(program, &[], target).unwrap()
 }
 
 fn assert_translates(plan: &Plan) {
@@ -67,7 +68,7 @@ fn huge_kernels_keep_to_the_baseline_limits() {
         support::ranks(4000, 50_000),
         support::scatter(400_000_000),
     ] {
-        let plan = plan(&huge, &Capabilities::BASELINE);
+        let plan = plan(&huge, &Target::BASELINE);
         assert!(plan.dispatches().count() > 0);
         for dispatch in plan.dispatches() {
             let is_storage =
@@ -117,7 +118,7 @@ fn small_dynamic_sizes_share_one_shader() {
 #[test]
 fn aligned_accesses_are_vectors() {
     let uses_vectors = |len| {
-        let plan = plan(&support::multiply_add(len), &Capabilities::BASELINE);
+        let plan = plan(&support::multiply_add(len), &Target::BASELINE);
         plan.dispatches().all(|dispatch| dispatch.shader.wgsl.contains("array<vec4<u32>>"))
     };
     assert!(uses_vectors(1000) && !uses_vectors(1001));
@@ -127,7 +128,7 @@ fn aligned_accesses_are_vectors() {
 fn a_browser_hides_uniforms_in_long_expressions_only() {
     let hides = |values: Json| {
         let program = program("map", &[1], &[("i64", 1); 2], values, index(&[]));
-        let plan = plan(&program, &Capabilities::BASELINE);
+        let plan = plan(&program, &Target::BASELINE);
         plan.dispatches().any(|dispatch| dispatch.shader.wgsl.contains("workgroup.z"))
     };
     let (key, loaded) = (json!({"const": ["i64", 7]}), json!({"load": [0, index(&[])]}));

@@ -1,7 +1,8 @@
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
-use torch_webgpu::codegen::{Capabilities, Overrides, Plan, translate};
 use torch_webgpu::ir::{Program, Size};
+use torch_webgpu::plan::{Overrides, Plan, translate};
+use torch_webgpu::target::Target;
 
 use crate::support::{self, bytes};
 
@@ -72,7 +73,7 @@ fn set_up_and_bundled() -> Json {
 fn bodies_share_a_dispatch_and_a_setup_writes_no_argument() {
     let mut program = set_up_and_bundled();
     let valid = Program::decode(&bytes(&program)).unwrap();
-    let plan = Plan::new(&valid, &[], &Capabilities::BASELINE, &Overrides::default()).unwrap();
+    let plan = Plan::new(&valid, &[], &Target::BASELINE, &Overrides::default()).unwrap();
     assert_eq!(plan.dispatches().count(), 2);
     program["setup"] = json!(2);
     let message = Program::decode(&bytes(&program)).unwrap_err().to_string();
@@ -85,7 +86,7 @@ fn a_sort_too_large_to_page_is_refused() {
         let mut program = support::ranks(2, 5);
         program["kernels"][0]["body"]["axes"] = json!(axes);
         let valid = Program::decode(&bytes(&program)).unwrap();
-        let plan = Plan::new(&valid, &[], &Capabilities::BASELINE, &Overrides::default());
+        let plan = Plan::new(&valid, &[], &Target::BASELINE, &Overrides::default());
         assert!(plan.err().is_some_and(|error| error.to_string().contains("Fix:")));
     }
 }
@@ -134,7 +135,7 @@ proptest! {
             **place.get_mut(&mut found) = value;
         }
         let planned = Program::decode(&bytes(&program)).map_err(|error| error.to_string()).and_then(|valid| {
-            Plan::new(&valid, &[], &Capabilities::BASELINE, &Overrides::default()).map_err(|error| error.to_string())
+            Plan::new(&valid, &[], &Target::BASELINE, &Overrides::default()).map_err(|error| error.to_string())
         });
         match planned {
             Ok(plan) => for dispatch in plan.dispatches().take(3) {

@@ -39,8 +39,8 @@ fn overruns_are_found_in_buffers_and_in_workgroup_arrays() {
 
 #[test]
 fn a_fragment_that_leaves_its_array_is_found() {
-    if open(injecting("nothing")).capabilities().matrix_units.is_none() {
-        return assert!(std::env::var_os("_TORCH_WEBGPU_MATRIX_UNITS").is_none());
+    if open(injecting("nothing")).target().tensor_cores.is_none() {
+        return assert!(std::env::var_os("_TORCH_WEBGPU_TENSOR_CORES").is_none());
     }
     let mut product = [support::linear(20, 24, 32)];
     (0..2).for_each(|factor| product[0]["buffers"][factor]["dtype"] = json!("f16"));

@@ -15,7 +15,7 @@ def matrix_units():
     square = halves(16, 16)
     (time,) = profile(compile_whole(torch.mm), square, square, repeats=1, warm_up=0)
     if "cooperative" not in time.schedule:
-        assert not os.environ.get("_TORCH_WEBGPU_MATRIX_UNITS"), "they were meant to be tested"
+        assert not os.environ.get("_TORCH_WEBGPU_TENSOR_CORES"), "they were meant to be tested"
         pytest.skip("the adapter has no matrix units")
 
 

@@ -4,8 +4,8 @@ use std::io::{Read, Seek};
 
 use super::container::Container;
 use super::{Error, Manifest, ensure};
-use crate::codegen::MAX_ELEMENTS;
 use crate::ir::{self, Program};
+use crate::plan::MAX_ELEMENTS;
 
 const MANIFEST: &str = "__webgpu__.manifest";
 const LOW_IR: &str = "__webgpu__.low_ir";

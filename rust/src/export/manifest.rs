@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::{Error, Scalar, ensure};
-use crate::codegen::MAX_ELEMENTS;
 use crate::ir::{DType, Program, Role, Size};
+use crate::plan::MAX_ELEMENTS;
 
 #[derive(Debug, Deserialize)]
 pub struct Manifest {

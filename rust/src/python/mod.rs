@@ -18,7 +18,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::runtime::{self, AdapterSummary, Error, STATS, Settings};
-use crate::{codegen, export, ir};
+use crate::{export, ir, plan};
 use session::{with_driver, with_runtime};
 
 fn adapter_dict(py: Python, adapter: AdapterSummary) -> PyResult<Bound<PyDict>> {
@@ -47,9 +47,7 @@ fn open_adapter(py: Python) -> PyResult<Bound<PyDict>> {
 /// The buffers that one kernel may use, and the bytes in one binding.
 #[pyfunction]
 fn limits(py: Python) -> PyResult<(usize, u64)> {
-    with_runtime(py, |runtime| {
-        Ok((runtime.capabilities().bindings, runtime.capabilities().page_bytes))
-    })
+    with_runtime(py, |runtime| Ok((runtime.target().bindings, runtime.target().page_bytes)))
 }
 
 #[pyfunction]
@@ -102,7 +100,7 @@ fn translate_new_shaders(py: Python, folder: Option<PathBuf>) -> PyResult<usize>
         let shaders = session::take_new_shaders();
         shaders
             .iter()
-            .try_for_each(|wgsl| codegen::translate(wgsl).map(drop))
+            .try_for_each(|wgsl| plan::translate(wgsl).map(drop))
             .map_err(Error::Device)?;
         if let Some(folder) = &folder {
             export::browser::save_all(&shaders, folder)

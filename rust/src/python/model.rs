@@ -10,10 +10,10 @@ use super::device::storage_at;
 use super::program::start;
 use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, with_runtime};
-use crate::codegen::Capabilities;
 use crate::export::{self, Archive, Description, Error, Input, Manifest, browser};
 use crate::ir::{DType, Program};
 use crate::runtime::{self, Argument, Settings};
+use crate::target::Target;
 
 /// An input's name, dtype and shape, and the address and length of its bytes.
 type Given = (String, String, Vec<u64>, usize, usize);
@@ -131,7 +131,7 @@ pub fn browser_plan(py: Python, low_ir: &[u8], manifest: &[u8]) -> PyResult<(Vec
     let (program, settings) =
         errors::guarded(py, || Ok((Program::decode(low_ir)?, Settings::from_environment()?)))?;
     let manifest = raised(Manifest::decode(manifest, &program))?;
-    let page_bytes = settings.page_bytes.unwrap_or(Capabilities::BASELINE.page_bytes);
+    let page_bytes = settings.page_bytes.unwrap_or(Target::BASELINE.page_bytes);
     let plan = errors::guarded(py, || Ok(browser::plan(&program, &manifest, page_bytes)))?;
     let plan = plan.map_err(|error| {
         PyNotImplementedError::new_err(format!("A browser could not run this model. {error}"))

@@ -12,8 +12,8 @@ use pyo3::types::PyInt;
 
 use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, tensors, with_runtime};
-use crate::codegen::Overrides;
 use crate::ir::Role;
+use crate::plan::Overrides;
 use crate::runtime::{self, Argument, Call, Effort, Executable};
 
 #[pyclass(frozen, module = "torch_webgpu._native")]

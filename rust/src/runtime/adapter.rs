@@ -6,7 +6,7 @@ use wgpu::{Backends, DeviceType, Features, InstanceFlags};
 
 use super::error::without_panics;
 use super::{Error, Gpu, Settings, probes};
-use crate::codegen::{Capabilities, MatrixUnits};
+use crate::target::{Target, TensorCores};
 
 /// Pages stay below 2 GiB, where drivers' own address arithmetic ends.
 const LARGEST_PAGE: u64 = 1 << 30;
@@ -152,7 +152,7 @@ const MATRIX_FEATURES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
 /// The schedules load fragments from arrays of vectors, which only SPIR-V allows.
-fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
+fn tensor_cores(adapter: &wgpu::Adapter) -> Option<TensorCores> {
     use wgpu::CooperativeScalarType::{F16, F32};
     let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
     let has = |size: &u32| {
@@ -166,7 +166,7 @@ fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
         && info.backend == wgpu::Backend::Vulkan
         && subgroup == info.subgroup_max_size
         && 4 * subgroup <= fragment * fragment;
-    suits.then_some(MatrixUnits { fragment, subgroup })
+    suits.then_some(TensorCores { fragment, subgroup })
 }
 
 pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
@@ -188,9 +188,9 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
     // These two change no shader, so the baseline may have them too.
     let mut features =
         adapter.features() & (optional | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
-    let matrix_units = matrix_units(adapter).filter(|_| !settings.baseline);
+    let tensor_cores = tensor_cores(adapter).filter(|_| !settings.baseline);
     let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
-    if matrix_units.is_some() {
+    if tensor_cores.is_some() {
         features |= MATRIX_FEATURES;
         // SAFETY: the feature's only use is the cooperative schedules, on workgroup memory that they
         // address in bounds.
@@ -207,7 +207,7 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
 
     let info = adapter.get_info();
     let page = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(LARGEST_PAGE);
-    let capabilities = Capabilities {
+    let target = Target {
         page_bytes: 1 << settings.page_bytes.map_or(page, |bytes| bytes.clamp(256, page)).ilog2(),
         // Metal counts the two uniform buffers and a table of sizes against the same limit.
         bindings: (limits.max_storage_buffers_per_shader_stage - spare).min(MOST_BINDINGS - 3)
@@ -223,13 +223,13 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
         float64: features.contains(float64) && info.backend == wgpu::Backend::Vulkan,
         inlines_uniforms: info.device_type == wgpu::DeviceType::Cpu,
         walks_uniforms: info.backend == wgpu::Backend::Gl,
-        matrix_units,
+        tensor_cores,
         detects_overruns: settings.detects_overruns,
         defect: settings.defect(),
-        ..Capabilities::BASELINE
+        ..Target::BASELINE
     };
-    let mut gpu = Gpu::new(device, queue, capabilities, AdapterSummary::of(adapter, true));
+    let mut gpu = Gpu::new(device, queue, target, AdapterSummary::of(adapter, true));
     gpu.is_interrupted = settings.is_interrupted;
-    gpu.capabilities = probes::proven(&gpu, settings)?;
+    gpu.target = probes::proven(&gpu, settings)?;
     Ok(gpu)
 }

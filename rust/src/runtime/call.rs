@@ -12,8 +12,8 @@ use super::memory::Place;
 use super::pool::Pool;
 use super::queue::SCALAR_BYTES;
 use super::{Error, Executable, Patience, Runtime, STATS, Storage};
-use crate::codegen::Binding;
 use crate::ir::Program;
+use crate::plan::Binding;
 
 /// How many bind groups a dispatch keeps. An eager op's one dispatch serves every layer of a model.
 const KEPT_GROUPS: usize = 256;

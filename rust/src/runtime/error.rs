@@ -3,14 +3,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Fault;
-use crate::{codegen, ir};
+use crate::{ir, plan};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Program(#[from] ir::Error),
     #[error(transparent)]
-    Plan(#[from] codegen::Error),
+    Plan(#[from] plan::Error),
     #[error(
         "No GPU adapter was found. Fix: install your GPU's Vulkan, Metal or Direct3D 12 driver, \
          or a software one (on Debian or Ubuntu: apt-get install mesa-vulkan-drivers)."

@@ -14,8 +14,8 @@ use super::queue::UNIFORM_ALIGNMENT;
 use super::setup::Setup;
 use super::tuner::Decisions;
 use super::{Effort, Error, Runtime, effects};
-use crate::codegen::{Binding, Overrides, Plan, Work};
 use crate::ir::Program;
+use crate::plan::{Binding, Overrides, Plan, Work};
 
 /// How many sets of sizes a program keeps ready, or more as long as they hold few kernels.
 const KEPT_SIZES: usize = 32;
@@ -125,7 +125,7 @@ impl Executable {
             (Cow::Owned(program), symbols)
         };
         let overrides = forced.copied().unwrap_or_default();
-        let mut plan = Plan::new(&program, &symbols, runtime.capabilities(), &overrides)?;
+        let mut plan = Plan::new(&program, &symbols, runtime.target(), &overrides)?;
         // Every offset would be tuned anew, since each is a parameter of its own.
         if forced.is_none() && sizes.offsets.is_empty() && !self.is_deterministic.load(Relaxed) {
             runtime.tune(

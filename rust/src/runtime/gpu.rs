@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{AdapterSummary, Error, STATS};
-use crate::codegen::Capabilities;
+use crate::target::Target;
 
 /// How long a wait polls before it sleeps. Waking up takes a good part of a small model's time.
 pub(super) const SPIN: Duration = Duration::from_millis(10);
@@ -30,7 +30,7 @@ pub(super) struct Gpu {
     pub is_interrupted: Option<fn() -> bool>,
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    pub capabilities: Capabilities,
+    pub target: Target,
     pub summary: AdapterSummary,
     /// The first error since the last [`Gpu::check`].
     error: Arc<Mutex<Option<String>>>,
@@ -47,7 +47,7 @@ impl Gpu {
     pub fn new(
         device: wgpu::Device,
         queue: wgpu::Queue,
-        capabilities: Capabilities,
+        target: Target,
         summary: AdapterSummary,
     ) -> Self {
         let error = Arc::new(Mutex::new(None));
@@ -65,7 +65,7 @@ impl Gpu {
             is_interrupted: None,
             device,
             queue,
-            capabilities,
+            target,
             summary,
             error,
             is_lost,

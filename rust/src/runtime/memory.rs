@@ -2,8 +2,8 @@
 
 use super::pool::size_class;
 use super::setup;
-use crate::codegen::{Plan, Slot};
 use crate::ir::{Program, Role};
+use crate::plan::{Plan, Slot};
 
 /// Where a dispatch finds a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

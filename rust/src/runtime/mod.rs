@@ -43,7 +43,8 @@ pub use settings::Settings;
 pub use stats::{Counter, STATS};
 pub use tuner::Effort;
 
-use crate::codegen::{Capabilities, Shader};
+use crate::plan::Shader;
+use crate::target::Target;
 use clock::Clock;
 #[cfg(feature = "python")]
 pub(crate) use error::without_panics;
@@ -88,7 +89,7 @@ impl Runtime {
             settings: settings.clone(),
             disk_cache: DiskCache::new(
                 settings.cache_folder.as_deref(),
-                (&gpu.summary, &gpu.capabilities),
+                (&gpu.summary, &gpu.target),
             ),
             waiting_since: Instant::now(),
             pool: Arc::new(Pool::new(Arc::clone(&gpu), settings.memory_limit)),
@@ -107,8 +108,8 @@ impl Runtime {
         &self.gpu.summary
     }
 
-    pub fn capabilities(&self) -> &Capabilities {
-        &self.gpu.capabilities
+    pub fn target(&self) -> &Target {
+        &self.gpu.target
     }
 
     /// Room for a result that stays on the GPU. It returns to the pool when dropped.

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::disk_cache::fingerprint;
 use super::progress::Progress;
 use super::{DiskCache, Error, Gpu, STATS};
-use crate::codegen::{Binding, Shader};
+use crate::plan::{Binding, Shader};
 
 /// Past this many that no program holds, the oldest go. Dropping many at once fragments the heap.
 const MOST_KEPT: usize = 128;

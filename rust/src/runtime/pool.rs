@@ -156,7 +156,7 @@ impl Pool {
     }
 
     fn page_sizes(&self, bytes: u64) -> impl Iterator<Item = u64> + use<> {
-        let page = self.gpu.capabilities.page_bytes;
+        let page = self.gpu.target.page_bytes;
         (0..bytes.div_ceil(page).max(1)).map(move |number| page.min(bytes - number * page))
     }
 

@@ -11,7 +11,7 @@ use super::faults::IGNORED_WORD;
 use super::gpu::lock;
 use super::transfer::Download;
 use super::{Call, Error, Executable, Patience, Runtime, Storage};
-use crate::codegen::{Overrides, Work};
+use crate::plan::{Overrides, Work};
 
 type Bound<'a> = (&'a Step, &'a wgpu::BindGroup);
 
@@ -125,7 +125,7 @@ impl Runtime {
                     offsets,
                 );
                 cost += step.work.worst_cost();
-                if cost >= self.gpu.capabilities.longest_work {
+                if cost >= self.gpu.target.longest_work {
                     self.queue.submit()?;
                     cost = 0;
                 }

@@ -13,17 +13,17 @@ static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
 const WIDTH: usize = 30;
 
 pub(super) struct Progress {
-    task: &'static str,
+    problem: &'static str,
     total: usize,
     done: AtomicUsize,
-    /// When the user began to wait, which may be before this task.
+    /// When the user began to wait, which may be before this problem.
     since: Instant,
     is_shown: AtomicBool,
 }
 
 impl Progress {
-    pub fn new(task: &'static str, total: usize, since: Instant) -> Self {
-        Self { task, total, done: AtomicUsize::new(0), since, is_shown: AtomicBool::new(false) }
+    pub fn new(problem: &'static str, total: usize, since: Instant) -> Self {
+        Self { problem, total, done: AtomicUsize::new(0), since, is_shown: AtomicBool::new(false) }
     }
 
     pub fn advance(&self) {
@@ -31,8 +31,8 @@ impl Progress {
         if self.since.elapsed() > *PATIENCE && stderr().is_terminal() {
             self.is_shown.store(true, Relaxed);
             let bar = "#".repeat(WIDTH * done / self.total.max(done));
-            let (task, total) = (self.task, self.total);
-            drop(write!(stderr(), "\rtorch-webgpu: {task} [{bar:WIDTH$}] {done}/{total}"));
+            let (problem, total) = (self.problem, self.total);
+            drop(write!(stderr(), "\rtorch-webgpu: {problem} [{bar:WIDTH$}] {done}/{total}"));
         }
     }
 }

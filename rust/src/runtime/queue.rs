@@ -8,8 +8,8 @@ use super::heartbeat::Heartbeat;
 use super::pool::Page;
 use super::submitter::{Batch, Submission, Submitter};
 use super::{Error, Gpu, Patience};
-use crate::codegen::Work;
 use crate::ir::Program;
+use crate::plan::Work;
 
 /// The dispatches in a submit. A long program's first has few, so that the GPU starts while the host
 /// encodes the rest, and each next one twice as many.
@@ -135,7 +135,7 @@ impl Queue {
     pub fn count(&mut self, work: Work, patience: Patience) -> Result<(), Error> {
         (self.dispatches, self.cost) = (self.dispatches + 1, self.cost + work.cost());
         self.worst_cost += work.worst_cost();
-        let is_long = self.worst_cost >= self.gpu.capabilities.longest_work / 4;
+        let is_long = self.worst_cost >= self.gpu.target.longest_work / 4;
         if self.dispatches >= self.batch_size || self.cost >= self.batch_cost || is_long {
             // A batch is cut short only so that the GPU need not wait for it.
             self.hand_over(self.dispatches < LARGEST_SUBMIT, patience)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Error;
-use crate::codegen::Defect;
+use crate::target::Defect;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {

@@ -54,7 +54,7 @@ impl<'a> Download<'a> {
         target: &'a mut [u8],
         gpu: &Gpu,
     ) -> impl Iterator<Item = Self> + use<'a> {
-        let parts = target.chunks_mut(gpu.capabilities.page_bytes as usize);
+        let parts = target.chunks_mut(gpu.target.page_bytes as usize);
         storage.pages.iter().zip(parts).map(|(page, target)| Self { source: &page.buffer, target })
     }
 }
@@ -86,7 +86,7 @@ impl Transfers {
         mut bytes: &[u8],
     ) -> Result<(), Error> {
         STATS.bytes_uploaded.add(bytes.len() as u64);
-        let page_bytes = queue.gpu.capabilities.page_bytes;
+        let page_bytes = queue.gpu.target.page_bytes;
         while !bytes.is_empty() {
             let (page, within) = (&storage.pages[(at / page_bytes) as usize], at % page_bytes);
             let len = bytes.len().min(CHUNK_BYTES).min((page_bytes - within) as usize);

@@ -12,8 +12,8 @@ use super::disk_cache::fingerprint;
 use super::executable::{Ready, Step};
 use super::progress::Progress;
 use super::{Error, Runtime, STATS};
-use crate::codegen::{KernelPlan, Overrides, Plan, Work};
 use crate::ir::Program;
+use crate::plan::{KernelPlan, Overrides, Plan, Work};
 
 /// A dispatch's cost besides its own time.
 const DISPATCH_SECONDS: f64 = 2e-6;
@@ -135,7 +135,7 @@ impl Runtime {
             if subject.usual.is_fixed {
                 decisions.insert(subject.file, decision);
             }
-            let replan = |choice| Plan::new(&subject.alone, symbols, self.capabilities(), &choice);
+            let replan = |choice| Plan::new(&subject.alone, symbols, self.target(), &choice);
             if let Some(Ok(best)) = decision.choice.map(replan) {
                 let copies =
                     plan.kernels.iter_mut().filter(|each| Arc::ptr_eq(each, &subject.usual));
@@ -181,8 +181,8 @@ impl Runtime {
         symbols: &[i64],
         Budget { count, time, deadline, .. }: Budget,
     ) -> Result<Race, Error> {
-        let capabilities = self.capabilities().clone();
-        let plan = |choice: &Overrides| Plan::new(&subject.alone, symbols, &capabilities, choice);
+        let target = self.target().clone();
+        let plan = |choice: &Overrides| Plan::new(&subject.alone, symbols, &target, choice);
         let usual = || plan(&Overrides::default());
         let is_light = subject.usual.dispatches.iter().all(|it| it.work.worst_cost() < LIGHT_WORK);
         let mut once = if is_light { 0.0 } else { self.estimate(&subject.alone, usual()?)? };

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::{Value as Json, json};
 
 use super::dialect;
-use crate::codegen::{Binding, Dispatch, KernelPlan, Plan, Slot};
 use crate::ir::{Dim, Node, Program, Role};
+use crate::plan::{Binding, Dispatch, KernelPlan, Plan, Slot};
 
 /// A list in which equal items appear once.
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl<'a> Document<'a> {
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Json {
         let wgsl = dialect::for_browsers(&dispatch.shader.wgsl)
-            .expect("a browser's capabilities hold none of wgpu's extensions");
+            .expect("a browser's target hold none of wgpu's extensions");
         let binding = |binding: &Binding| match binding {
             Binding::Parameters => "parameters",
             Binding::Scalars => "scalars",

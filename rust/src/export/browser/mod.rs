@@ -10,8 +10,9 @@ mod ranges;
 pub use dialect::{for_browsers, save_all};
 
 use super::Manifest;
-use crate::codegen::{Capabilities, Error, Overrides, Plan};
 use crate::ir::{Dim, Program};
+use crate::plan::{Error, Overrides, Plan};
+use crate::target::Target;
 use document::Document;
 
 /// The smallest subgroup of each variant, fastest first: that of most GPUs, and WebGPU's least.
@@ -27,8 +28,8 @@ pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<B
     let mut document = Document::new(program, page_bytes);
     let plan_all = |dims: &[Dim]| {
         let plan = |subgroup_size| {
-            let capabilities = Capabilities { subgroup_size, page_bytes, ..Capabilities::BASELINE };
-            Plan::over(program, dims, &capabilities, &Overrides::default())
+            let target = Target { subgroup_size, page_bytes, ..Target::BASELINE };
+            Plan::over(program, dims, &target, &Overrides::default())
         };
         SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
     };

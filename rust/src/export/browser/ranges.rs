@@ -1,8 +1,8 @@
 //! The ranges of sizes that get a plan each. A range starts at each symbol's minimum.
 
-use crate::codegen::{Error, MAX_ELEMENTS};
 use crate::export::manifest::Symbol;
 use crate::ir::{Dim, Program};
+use crate::plan::{Error, MAX_ELEMENTS};
 
 /// Where ranges end, besides at the maximum. At 1, products run as matrix-vector kernels.
 const STEPS: [i64; 3] = [1, 32, 256];

@@ -4,18 +4,18 @@
 
 mod division;
 mod halves;
-mod matrix_units;
 mod programs;
 pub(super) mod self_test;
 mod special_values;
 mod speed;
 mod subgroups;
+mod tensor_cores;
 mod trial;
 
 use serde::{Deserialize, Serialize};
 
 use super::{DiskCache, Error, Gpu, Settings};
-use crate::codegen::Capabilities;
+use crate::target::Target;
 use trial::all_pass;
 
 const FILE: &str = "probes";
@@ -29,15 +29,15 @@ struct Findings {
     unpacks_halves: bool,
     packs_halves: bool,
     has_subgroups: bool,
-    has_matrix_units: bool,
+    has_tensor_cores: bool,
 }
 
-/// The capabilities that the adapter claims, less what it gets wrong, and with what it gets right.
-pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Capabilities, Error> {
-    let plain = plain(&gpu.capabilities);
+/// The target that the adapter claims, less what it gets wrong, and with what it gets right.
+pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Target, Error> {
+    let plain = plain(&gpu.target);
     let disk = DiskCache::new(settings.cache_folder.as_deref(), (&gpu.summary, &plain));
     let longest_work = speed::longest_work(gpu, settings, &disk)?;
-    let claimed = Capabilities { longest_work, ..gpu.capabilities.clone() };
+    let claimed = Target { longest_work, ..gpu.target.clone() };
     if settings.baseline {
         return Ok(claimed);
     }
@@ -55,23 +55,23 @@ pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Capabilities, Err
 }
 
 /// Whatever tests have changed, a probe is one plain dispatch.
-fn plain(capabilities: &Capabilities) -> Capabilities {
-    let Capabilities { page_bytes, longest_work, detects_overruns, .. } = Capabilities::BASELINE;
+fn plain(target: &Target) -> Target {
+    let Target { page_bytes, longest_work, detects_overruns, .. } = Target::BASELINE;
     // An injected overrun is ours, not the adapter's, and nothing would catch it here.
-    let defect = capabilities.defect.filter(|defect| !defect.is_overrun());
-    Capabilities { page_bytes, longest_work, detects_overruns, defect, ..capabilities.clone() }
+    let defect = target.defect.filter(|defect| !defect.is_overrun());
+    Target { page_bytes, longest_work, detects_overruns, defect, ..target.clone() }
 }
 
 impl Findings {
-    fn of(gpu: &Gpu, claimed: &Capabilities) -> Result<Self, Error> {
+    fn of(gpu: &Gpu, claimed: &Target) -> Result<Self, Error> {
         // Each trial rests on nothing else that is still in doubt.
-        let plain = Capabilities { subgroup_size: None, matrix_units: None, ..claimed.clone() };
-        let trusting = Capabilities { divides_f32: true, divides_f64: true, ..plain.clone() };
+        let plain = Target { subgroup_size: None, tensor_cores: None, ..claimed.clone() };
+        let trusting = Target { divides_f32: true, divides_f64: true, ..plain.clone() };
         let [special, divides_f32, divides_f64, unpacks_halves, packs_halves, has_subgroups] =
             all_pass(
                 gpu,
                 [
-                    special_values::trials(&Capabilities { keeps_special_values: true, ..plain })?,
+                    special_values::trials(&Target { keeps_special_values: true, ..plain })?,
                     vec![division::in_f32(&trusting)?],
                     claimed
                         .float64
@@ -92,17 +92,17 @@ impl Findings {
             unpacks_halves,
             packs_halves,
             has_subgroups,
-            has_matrix_units: true,
+            has_tensor_cores: true,
         };
         // Kernels with wrongly numbered threads would leave their arrays, so these come second.
         let so_far = findings.applied_to(claimed);
-        let alone = Capabilities { subgroup_size: None, ..so_far.clone() };
+        let alone = Target { subgroup_size: None, ..so_far.clone() };
         let [is_usable, shuffles, multiplies] = all_pass(
             gpu,
             [
                 if special { Vec::new() } else { special_values::trials(&alone)? },
                 subgroups::sums(&so_far)?,
-                matrix_units::trials(&so_far)?,
+                tensor_cores::trials(&so_far)?,
             ],
         )?;
         if !is_usable {
@@ -110,20 +110,20 @@ impl Findings {
             return Err(Error::device(format!("{name} gets NaN or infinity wrong.")));
         }
         findings.has_subgroups &= shuffles;
-        findings.has_matrix_units = multiplies;
+        findings.has_tensor_cores = multiplies;
         Ok(findings)
     }
 
-    fn applied_to(&self, claimed: &Capabilities) -> Capabilities {
-        let has_matrix_units = self.has_matrix_units && self.has_subgroups && self.unpacks_halves;
-        Capabilities {
+    fn applied_to(&self, claimed: &Target) -> Target {
+        let has_tensor_cores = self.has_tensor_cores && self.has_subgroups && self.unpacks_halves;
+        Target {
             keeps_special_values: self.keeps_special_values,
             divides_f32: self.divides_f32,
             divides_f64: self.divides_f64,
             unpacks_halves: self.unpacks_halves,
             packs_halves: self.packs_halves,
             subgroup_size: claimed.subgroup_size.filter(|_| self.has_subgroups),
-            matrix_units: claimed.matrix_units.filter(|_| has_matrix_units),
+            tensor_cores: claimed.tensor_cores.filter(|_| has_tensor_cores),
             ..claimed.clone()
         }
     }

@@ -21,7 +21,7 @@ pub fn passes(gpu: &Gpu) -> Result<bool, Error> {
     let stored = [(3, index(0, &[(side, 1), (1, 2)]))];
     let program = program(("matmul", &[1, side, side, inner]), &buffers, values, stored);
     let is_right = move |got: &[u8]| agree(got, &expected, 0.0);
-    let capabilities = super::plain(&gpu.capabilities);
-    let trial = Trial::of_program(&program, &capabilities, vec![bytes(&factor)], is_right)?;
+    let target = super::plain(&gpu.target);
+    let trial = Trial::of_program(&program, &target, vec![bytes(&factor)], is_right)?;
     all_pass(gpu, [vec![trial]]).map(|[verdict]| verdict)
 }

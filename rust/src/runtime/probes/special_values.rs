@@ -5,20 +5,20 @@ use serde_json::json;
 
 use super::programs::{agree, bytes, index, program};
 use super::trial::Trial;
-use crate::codegen::Capabilities;
 use crate::runtime::Error;
+use crate::target::Target;
 
 const INFINITY: f32 = f32::INFINITY;
 const NAN: f32 = f32::NAN;
 /// These trials are about the special values, so ordinary ones need only be near.
 const NEAR: f32 = 1e-2;
 
-pub fn trials(capabilities: &Capabilities) -> Result<Vec<Trial>, Error> {
-    Ok(vec![arithmetic(capabilities)?, masked_softmax(capabilities)?])
+pub fn trials(target: &Target) -> Result<Vec<Trial>, Error> {
+    Ok(vec![arithmetic(target)?, masked_softmax(target)?])
 }
 
 /// Its ops take a difference, since a compiler knows most about a float that it computed itself.
-fn arithmetic(capabilities: &Capabilities) -> Result<Trial, Error> {
+fn arithmetic(target: &Target) -> Result<Trial, Error> {
     const NUMBERS: [f32; 5] = [0.0, 2.0, INFINITY, -INFINITY, NAN];
     let pairs = NUMBERS.iter().flat_map(|x| NUMBERS.map(|y| (*x, y)));
     let (xs, ys): (Vec<_>, Vec<_>) = pairs.clone().unzip();
@@ -43,10 +43,10 @@ fn arithmetic(capabilities: &Capabilities) -> Result<Trial, Error> {
     let buffers = [("f32", len), ("f32", len), ("f32", expected.len())];
     let program = program(("map", &[len]), &buffers, values, stored);
     let inputs = vec![bytes(&xs), bytes(&ys)];
-    Trial::of_program(&program, capabilities, inputs, move |got| agree(got, &expected, NEAR))
+    Trial::of_program(&program, target, inputs, move |got| agree(got, &expected, NEAR))
 }
 
-fn masked_softmax(capabilities: &Capabilities) -> Result<Trial, Error> {
+fn masked_softmax(target: &Target) -> Result<Trial, Error> {
     let rows = [
         ([1.0, -INFINITY, 1.0], [0.5, 0.0, 0.5]),
         ([-INFINITY, -INFINITY, -90.0], [0.0, 0.0, 1.0]),
@@ -62,7 +62,7 @@ fn masked_softmax(capabilities: &Capabilities) -> Result<Trial, Error> {
     ]);
     let program =
         program(("reduce", &[rows.len(), 3]), &[("f32", logits.len()); 2], values, [(5, at)]);
-    Trial::of_program(&program, capabilities, vec![bytes(&logits)], move |got| {
+    Trial::of_program(&program, target, vec![bytes(&logits)], move |got| {
         agree(got, &expected, NEAR)
     })
 }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::trial::Compiled;
-use crate::codegen::{Capabilities, probes};
+use crate::plan::probes;
 use crate::runtime::{DiskCache, Error, Gpu, Settings};
+use crate::target::Target;
 
 /// The longest work takes this long at the GPU's peak. Watchdogs allow two seconds, and real
 /// kernels are several times slower than the probe.
@@ -34,7 +35,7 @@ pub fn longest_work(gpu: &Gpu, settings: &Settings, disk: &DiskCache) -> Result<
     }
     // Nothing watches over a driver that computes on the CPU.
     if gpu.summary.software {
-        return Ok(Capabilities::BASELINE.longest_work);
+        return Ok(Target::BASELINE.longest_work);
     }
     let known = disk.read(FILE).and_then(|bytes| serde_json::from_slice(&bytes).ok());
     let mut record: Record = known.unwrap_or_default();

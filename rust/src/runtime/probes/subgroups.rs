@@ -6,25 +6,25 @@ use serde_json::json;
 
 use super::programs::{agree, bytes, index, numbers, program, scrambled};
 use super::trial::Trial;
-use crate::codegen::{Capabilities, probes};
+use crate::plan::probes;
 use crate::runtime::Error;
+use crate::target::Target;
 
 /// One for each size of workgroup that folds and the cooperative schedules use subgroups in.
-pub fn lanes(capabilities: &Capabilities) -> Vec<Trial> {
-    let folds = capabilities.subgroup_size.iter().flat_map(|_| [128, 256]);
-    let teams =
-        capabilities.matrix_units.iter().flat_map(|units| [2, 4, 8].map(|n| n * units.subgroup));
+pub fn lanes(target: &Target) -> Vec<Trial> {
+    let folds = target.subgroup_size.iter().flat_map(|_| [128, 256]);
+    let teams = target.tensor_cores.iter().flat_map(|units| [2, 4, 8].map(|n| n * units.subgroup));
     let sizes: BTreeSet<u32> = folds.chain(teams).filter(|threads| *threads <= 256).collect();
     let trial = |threads: u32| {
         let is_right = |counts: &[u8]| numbers::<u32>(counts).iter().all(|count| *count == 1);
-        Trial::of_shader(probes::lanes(threads, capabilities), (1, 4 * threads as usize), is_right)
+        Trial::of_shader(probes::lanes(threads, target), (1, 4 * threads as usize), is_right)
     };
     sizes.into_iter().map(trial).collect()
 }
 
 /// Sums of rows that take a whole workgroup each.
-pub fn sums(capabilities: &Capabilities) -> Result<Vec<Trial>, Error> {
-    if capabilities.subgroup_size.is_none() {
+pub fn sums(target: &Target) -> Result<Vec<Trial>, Error> {
+    if target.subgroup_size.is_none() {
         return Ok(Vec::new());
     }
     let (rows, len) = (3, 251);
@@ -34,5 +34,5 @@ pub fn sums(capabilities: &Capabilities) -> Result<Vec<Trial>, Error> {
     let buffers = [("f32", terms.len()), ("f32", rows)];
     let program = program(("reduce", &[rows, len]), &buffers, values, [(1, index(0, &[(1, 0)]))]);
     let is_right = move |got: &[u8]| agree(got, &expected, 0.0);
-    Ok(vec![Trial::of_program(&program, capabilities, vec![bytes(&terms)], is_right)?])
+    Ok(vec![Trial::of_program(&program, target, vec![bytes(&terms)], is_right)?])
 }

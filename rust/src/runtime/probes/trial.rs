@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use rayon::prelude::*;
 use wgpu::BufferUsages as Usage;
 
-use crate::codegen::{Binding, Capabilities, Overrides, Plan, Shader, Slot};
 use crate::ir::Program;
+use crate::plan::{Binding, Overrides, Plan, Shader, Slot};
 use crate::runtime::pipelines::layouts;
 use crate::runtime::{Error, Gpu};
+use crate::target::Target;
 
 type Test = dyn Fn(&[u8]) -> bool;
 
@@ -53,12 +54,12 @@ impl Trial {
     /// One of a program of one kernel, whose output follows its `inputs`.
     pub fn of_program(
         program: &serde_json::Value,
-        capabilities: &Capabilities,
+        target: &Target,
         inputs: Vec<Vec<u8>>,
         is_right: impl Fn(&[u8]) -> bool + 'static,
     ) -> Result<Self, Error> {
         let program = Program::decode(program.to_string().as_bytes())?;
-        let plan = Plan::new(&program, &[], capabilities, &Overrides::default())?;
+        let plan = Plan::new(&program, &[], target, &Overrides::default())?;
         let (result, mut buffers) = (inputs.len(), inputs);
         let empty = plan.buffer_bytes[result..].iter().chain(&plan.kernels[0].scratch_bytes);
         buffers.extend(empty.map(|bytes| vec![0; *bytes as usize]));

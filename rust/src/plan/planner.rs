@@ -1,0 +1,294 @@
+//! The result of codegen, and the walk that takes each kernel through its steps.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::problem::{Operand, Problem};
+use super::schedule::{Overrides, Scheduler};
+use super::{
+    Binding, Error, Shader, Target, Work, alternatives, family, lanes, paging, segments, sorting,
+};
+use crate::ir::{Body, Dim, Family, Kernel, Program, Size, Type};
+
+/// The most elements in a buffer or points on an axis: shaders index with 32 bits.
+pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
+
+/// Cutting a problem into more parts than this for paging suggests cutting its inner axis instead.
+const FEW_PARTS: usize = 256;
+/// For all the problems of a kernel, so that planning ends within seconds whatever the sizes.
+const MOST_PARTS: usize = 1 << 14;
+
+/// Everything needed to run a program at one set of sizes.
+#[derive(Debug)]
+pub struct Plan {
+    /// The size of each of the program's buffers.
+    pub buffer_bytes: Vec<u64>,
+    /// One for each of the program's kernels. Equal kernels share theirs.
+    pub kernels: Vec<Arc<KernelPlan>>,
+}
+
+#[derive(Debug, Default)]
+pub struct KernelPlan {
+    pub scratch_bytes: Vec<u64>,
+    /// The same as sizes, which may have formulas.
+    pub scratch_dims: Vec<Dim>,
+    pub dispatches: Vec<Dispatch>,
+    /// Other schedules, if the kernel is large enough for them to be worth timing.
+    pub alternatives: Vec<Overrides>,
+    /// Whether it is the same at all sizes of its program.
+    pub is_fixed: bool,
+}
+
+/// A buffer, as one kernel names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Slot {
+    Operand(usize),
+    Scratch(usize),
+}
+
+#[derive(Debug)]
+pub struct Dispatch {
+    /// The schedule, for people.
+    pub schedule: String,
+    pub shader: Shader,
+    /// The slot and page behind each of the shader's [`Binding::Storage`] bindings.
+    pub pages: Vec<(Slot, u32)>,
+    /// The contents of [`Binding::Parameters`].
+    pub parameters: Vec<u32>,
+    pub grid: [u32; 2],
+    /// The sizes behind the grid, and behind each parameter but the first.
+    pub dims: (Vec<Dim>, [Dim; 2]),
+    pub work: Work,
+    /// If it is long: the parameter that numbers the grid's first row, so that each can run alone.
+    pub first_row: Option<usize>,
+}
+
+impl Dispatch {
+    /// The parameters, grid and work of each part that may be submitted on its own.
+    pub fn bursts(&self) -> Vec<(Vec<u32>, [u32; 2], Work)> {
+        let Some(position) = self.first_row else {
+            return vec![(self.parameters.clone(), self.grid, self.work)];
+        };
+        let [width, height] = self.grid;
+        let burst = |row| {
+            let mut parameters = self.parameters.clone();
+            parameters[position] = row;
+            (parameters, [width, 1], self.work.divided(height.into()))
+        };
+        (0..height).map(burst).collect()
+    }
+}
+
+impl Plan {
+    pub fn new(
+        program: &Program,
+        symbols: &[i64],
+        target: &Target,
+        overrides: &Overrides,
+    ) -> Result<Self, Error> {
+        let symbol = |(id, value): (usize, &i64)| Dim::symbol(id, *value);
+        let symbols: Vec<Dim> = symbols.iter().enumerate().map(symbol).collect();
+        Self::over(program, &symbols, target, overrides)
+    }
+
+    /// A plan for symbols that may be [`Dim::ranging`]. Its shaders are then right for all their
+    /// values, given parameters and grids from [`Dispatch::dims`], and fastest for the largest.
+    pub fn over(
+        program: &Program,
+        symbols: &[Dim],
+        target: &Target,
+        overrides: &Overrides,
+    ) -> Result<Self, Error> {
+        let mut lens = Vec::with_capacity(program.buffers.len());
+        for buffer in &program.buffers {
+            lens.push(count(buffer.len.over(symbols), || format!("Tensor {}", buffer.name))?);
+        }
+        let scheduler = Scheduler { target, overrides };
+        let planner = Planner { symbols, target, scheduler, parts_left: Cell::default() };
+        let mut seen: HashMap<(Vec<_>, Vec<Operand>), Arc<KernelPlan>> = HashMap::new();
+        let mut kernels = Vec::with_capacity(program.kernels.len());
+        for kernel in &program.kernels {
+            let operand = |(position, &buffer): (usize, &usize)| Operand {
+                slot: Slot::Operand(position),
+                dtype: program.buffers[buffer].dtype,
+                len: lens[buffer],
+            };
+            let key = (
+                kernel.bodies().collect(),
+                kernel.operands.iter().enumerate().map(operand).collect(),
+            );
+            let plan = match seen.get(&key) {
+                Some(plan) => Arc::clone(plan),
+                None => Arc::new(planner.kernel(kernel, key.1.clone())?),
+            };
+            kernels.push(Arc::clone(seen.entry(key).or_insert(plan)));
+        }
+        let sizes = program.buffers.iter().zip(lens);
+        let buffer_bytes =
+            sizes.map(|(buffer, len)| len.value as u64 * buffer.dtype.bytes()).collect();
+        Ok(Self { buffer_bytes, kernels })
+    }
+
+    pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
+        self.kernels.iter().flat_map(|kernel| &kernel.dispatches)
+    }
+
+    /// Whether a shader can report a bad index or divisor.
+    pub fn can_fault(&self) -> bool {
+        self.dispatches().any(|dispatch| dispatch.shader.bindings.contains(&Binding::Faults))
+    }
+}
+
+/// A number of elements or points that a shader can index.
+fn count(dim: Option<Dim>, what: impl Fn() -> String) -> Result<Dim, Error> {
+    match dim {
+        Some(dim) if dim.value > MAX_ELEMENTS => {
+            Err(Error::TooLarge { what: what(), elements: dim.value })
+        }
+        Some(dim) if dim.value >= 0 => Ok(dim),
+        _ => Err(Error::BadSize(what())),
+    }
+}
+
+struct Planner<'a> {
+    symbols: &'a [Dim],
+    target: &'a Target,
+    scheduler: Scheduler<'a>,
+    parts_left: Cell<usize>,
+}
+
+impl Planner<'_> {
+    fn kernel(&self, kernel: &Kernel, operands: Vec<Operand>) -> Result<KernelPlan, Error> {
+        let what = || format!("Kernel {}", kernel.name);
+        let (mut scratch, mut stages) = (Vec::new(), Vec::<Vec<_>>::new());
+        let (mut plan, mut most_points) = (KernelPlan::default(), 0);
+        plan.is_fixed = operands.iter().all(|operand| operand.len.is_fixed());
+        self.parts_left.set(MOST_PARTS);
+        for body in kernel.bodies() {
+            body.convert(&mut |size| {
+                plan.is_fixed &= size.over(self.symbols).is_some_and(|dim| dim.is_fixed());
+            });
+            // Earlier scratch is listed too, so that no two bodies give a buffer the same number.
+            let problem = Problem::new(self.sized(body, what)?, [&operands[..], &scratch].concat());
+            if count(Some(problem.rows()), what)?.value == 0 || problem.stores.is_empty() {
+                continue;
+            }
+            if !self.target.float64 && problem.types().contains(&Type::F64) {
+                return Err(Error::NoFloat64(kernel.name.clone()));
+            }
+            let points = problem.rows() * problem.row_len();
+            if Scheduler::is_large(points)
+                && points.value > most_points
+                && problem.family != Family::Sort
+            {
+                plan.alternatives =
+                    alternatives::of(&problem, self.scheduler.pick(&problem)?, self.target);
+                most_points = points.value;
+            }
+            let problems = self.parts(problem, &mut scratch);
+            let problems = problems.ok_or_else(|| Error::TooManyBindings(kernel.name.clone()))?;
+            stages.resize(stages.len().max(problems.len()), Vec::new());
+            for (stage, problem) in stages.iter_mut().zip(problems) {
+                count(Some(problem.rows()), what)?;
+                let schedule = self.scheduler.pick(&problem)?;
+                stage.push((problem, schedule));
+            }
+        }
+        for operand in scratch {
+            plan.scratch_bytes
+                .push(count(Some(operand.len), what)?.value as u64 * operand.dtype.bytes());
+            plan.scratch_dims.push(operand.len * Dim::fixed(operand.dtype.bytes() as i64));
+        }
+        for stage in stages {
+            let may_share = stage.len() > 1;
+            match may_share.then(|| family::emit_together(&stage, self.target)).flatten() {
+                Some(dispatch) => plan.dispatches.push(dispatch),
+                None => plan.dispatches.extend(
+                    stage.iter().map(|(problem, each)| family::emit(problem, *each, self.target)),
+                ),
+            }
+        }
+        Ok(plan)
+    }
+
+    fn sized(
+        &self,
+        body: &Body<Size>,
+        what: impl Fn() -> String + Copy,
+    ) -> Result<Body<Dim>, Error> {
+        let mut points = Dim::ONE;
+        for axis in &body.axes {
+            points = points * count(axis.over(self.symbols), what)?;
+        }
+        let mut failure = None;
+        let body = body.convert(&mut |size| {
+            let dim = size.over(self.symbols);
+            let magnitude = dim.map(|dim| Dim::fixed(dim.value.saturating_abs()));
+            failure = failure.take().or(count(magnitude, what).err());
+            let dim = dim.unwrap_or(Dim::ZERO);
+            // Vector accesses are worth a second shader only for a large kernel.
+            if Scheduler::is_large(points) { dim.assume_factor(lanes::WIDTH) } else { dim }
+        });
+        failure.map_or(Ok(body), Err)
+    }
+
+    /// Problems of one dispatch each that, in order, do the work of `problem`.
+    fn parts(&self, problem: Problem, scratch: &mut Vec<Operand>) -> Option<Vec<Problem>> {
+        if problem.family == Family::Sort {
+            let passes =
+                sorting::expand(&problem, scratch).into_iter().filter(|pass| pass.rows().value > 0);
+            let parts: Option<Vec<_>> = passes.map(|pass| self.parts(pass, scratch)).collect();
+            return Some(parts?.concat());
+        }
+        if let Some(len) = self.scheduler.segment_len(&problem) {
+            if let Some(parts) = self.segmented(&problem, len, scratch) {
+                return Some(parts);
+            }
+        } else if let Some(parts) = self.fit(problem.clone(), FEW_PARTS) {
+            return Some(parts);
+        }
+        // One row reaches too many pages, so try ever shorter segments of it.
+        let mut len = self.scheduler.segment_len(&problem).unwrap_or(problem.row_len()).value;
+        while problem.inner.is_some() && problem.segments.is_none() && len > 1 {
+            len = (len as u64).next_power_of_two().div_ceil(8) as i64;
+            if let Some(parts) = self.segmented(&problem, Dim::fixed(len), scratch) {
+                return Some(parts);
+            }
+        }
+        self.fit(problem, self.most_parts())
+    }
+
+    fn fit(&self, problem: Problem, most_parts: usize) -> Option<Vec<Problem>> {
+        // A long body takes as much planning as several short ones.
+        let (left, weight) = (self.parts_left.get(), problem.values.len().div_ceil(32).max(1));
+        let parts = paging::fit(problem, self.target, most_parts.min(left / weight))?;
+        self.parts_left.set(left.saturating_sub(weight * parts.len()));
+        Some(parts)
+    }
+
+    /// A plan for a range of sizes goes into a file, where every part takes room.
+    fn most_parts(&self) -> usize {
+        if self.symbols.iter().any(|dim| dim.formula().is_some()) { FEW_PARTS } else { MOST_PARTS }
+    }
+
+    fn segmented(
+        &self,
+        problem: &Problem,
+        len: Dim,
+        scratch: &mut Vec<Operand>,
+    ) -> Option<Vec<Problem>> {
+        let (mut parts, mut grown) = (Vec::new(), scratch.clone());
+        for step in segments::split(problem, len, &mut grown) {
+            // A merge is itself a shorter reduction, and may be split again.
+            let is_merge = step.segments.is_none() && step.inner.is_some();
+            parts.extend(if is_merge && step.row_len().value < problem.row_len().value {
+                self.parts(step, &mut grown)?
+            } else {
+                self.fit(step, self.most_parts())?
+            });
+        }
+        *scratch = grown;
+        Some(parts)
+    }
+}

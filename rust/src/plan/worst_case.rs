@@ -1,0 +1,168 @@
+//! What a problem may cost at worst, in plain operations. It keeps submits clear of the watchdog.
+//!
+//! The weights are rough counts of instructions, and err on the high side.
+
+use super::problem::Problem;
+use crate::ir::{
+    Attend, COLUMN, Combine, DEPTH, DType, Dim, Family, Index, Op, ROW, Store, Term, Type, Value,
+};
+
+/// A GPU does about this many operations in the time that it moves a byte.
+pub const BYTE: f64 = 10.0;
+/// An operand of this size stays in a cache, and a load from there costs this much.
+const CACHED_BYTES: f64 = (1 << 20) as f64;
+const CACHED_LOAD: f64 = 4.0;
+/// An access at an unforeseen place moves a whole cache line.
+const LINE: f64 = 64.0 * BYTE;
+/// Atomics on one word take turns, and a compare-and-swap loop also loses most of its tries.
+const CONTENDED_ATOMIC: f64 = 2048.0;
+const CONTENDED_LOOP: f64 = 131_072.0;
+/// Consumer GPUs do float64 this much slower.
+const FLOAT64: f64 = 64.0;
+/// The side of a tile, all of which shares a factor's value. No shorter axis than `THIN` is tiled.
+const TILE: f64 = 64.0;
+const THIN: f64 = 16.0;
+/// The threads that each compute what is the same along a row.
+const TEAM: f64 = 32.0;
+
+pub fn at_worst(problem: &Problem, float_atomics: bool) -> f64 {
+    let (axes, types) = (Axes::of(problem), problem.types());
+    let mut total = 0.0;
+    for (id, value) in problem.values.iter().enumerate() {
+        let varies =
+            |id: usize| (0..problem.axes.len()).map(|axis| axes.varies[axis][id]).collect();
+        total += match value {
+            Value::Load(operand, index) => {
+                let times = axes.evaluations(varies(id));
+                let bytes = problem.operands[*operand].dtype.bytes() as f64;
+                if bytes * problem.operands[*operand].len.value as f64 <= CACHED_BYTES {
+                    times * CACHED_LOAD
+                } else {
+                    times * bytes * BYTE + axes.jumps(index).min(times) * LINE
+                }
+            }
+            // A sum works at each point of its last argument, and a softmax takes an exponential.
+            Value::Fold(combine, of) | Value::Scan(combine, of) => {
+                axes.evaluations(varies(*of)) * weight(combine.op(), types[id])
+            }
+            Value::Attend(Attend::Softened, ids) => {
+                axes.evaluations(varies(ids[0])) * weight(Op::Exp, Type::F32)
+            }
+            Value::Apply(op, ids) => axes.evaluations(varies(id)) * weight(*op, types[ids[0]]),
+            Value::Cast(dtype, from) => {
+                let is_wide = [types[*from], types[id]].iter().any(|of| of.dtype().bytes() == 8);
+                axes.evaluations(varies(id)) * if is_wide || dtype.bytes() < 4 { 16.0 } else { 1.0 }
+            }
+            Value::Const(..) | Value::Scalar(..) | Value::Attend(..) => 0.0,
+            _ => axes.evaluations(varies(id)),
+        };
+    }
+    total + problem.stores.iter().map(|store| axes.store(store, float_atomics)).sum::<f64>()
+}
+
+fn weight(op: Op, of: Type) -> f64 {
+    let float = match op {
+        Op::Sqrt | Op::Rsqrt | Op::Div => 24.0,
+        Op::Exp | Op::Erf => 32.0,
+        Op::Expm1 | Op::Log | Op::Log1p | Op::Tanh => 64.0,
+        Op::Sin | Op::Cos | Op::Atan2 | Op::Erfc => 128.0,
+        Op::Pow => 192.0,
+        Op::Rem => 512.0,
+        Op::Min | Op::Max | Op::Eq | Op::Lt | Op::Le => 4.0,
+        _ => 1.0,
+    };
+    match (of, op) {
+        (Type::F32, _) => float,
+        // Its series are long, and divide at each term.
+        (Type::F64, _) if float > 24.0 => 8.0 * FLOAT64 * float,
+        (Type::F64, _) => FLOAT64 * float,
+        (Type::I64, Op::Div | Op::Rem) => 1536.0,
+        (Type::I64, Op::Pow) => 4096.0,
+        (Type::I64, Op::Random) => 128.0,
+        (Type::I64, Op::Mul | Op::Shl | Op::Shr) => 24.0,
+        (Type::I64, _) => 4.0,
+        (_, Op::Div | Op::Rem) => 48.0,
+        (_, Op::Pow) => 192.0,
+        _ => 1.0,
+    }
+}
+
+struct Axes<'a> {
+    problem: &'a Problem,
+    /// For each axis and value, whether the value varies along it.
+    varies: Vec<Vec<bool>>,
+}
+
+impl<'a> Axes<'a> {
+    fn of(problem: &'a Problem) -> Self {
+        Self {
+            problem,
+            varies: (0..problem.axes.len()).map(|axis| problem.dependents(axis)).collect(),
+        }
+    }
+
+    fn len(&self, axis: usize) -> f64 {
+        let is_inner = self.problem.inner == Some(axis);
+        (if is_inner { self.problem.row_len() } else { self.problem.axes[axis].len }).value as f64
+    }
+
+    /// The points on the axes that `counts` picks. A segment's number goes with the inner axis.
+    fn points(&self, counts: impl Fn(usize) -> bool) -> f64 {
+        let segment = self.problem.segments.map(|segments| segments.axis);
+        let is_counted = |axis: &usize| {
+            counts(*axis) || (segment == Some(*axis) && self.problem.inner.is_some_and(&counts))
+        };
+        (0..self.problem.axes.len()).filter(is_counted).map(|axis| self.len(axis)).product()
+    }
+
+    /// How often a value that `varies` along these axes is computed.
+    fn evaluations(&self, varies: Vec<bool>) -> f64 {
+        let problem = self.problem;
+        let depth = (problem.family == Family::Attention).then_some(DEPTH);
+        let is_product = matches!(problem.family, Family::Matmul | Family::Attention);
+        if !problem.inner.into_iter().chain(depth).any(|axis| varies[axis]) {
+            let sharers = if is_product { 1.0 } else { TEAM.min(problem.row_len().value as f64) };
+            return problem.rows().value as f64 * sharers.max(1.0);
+        }
+        let repeats = |axis: usize| {
+            let is_tiled =
+                is_product && ([ROW, COLUMN].contains(&axis) || problem.inner == Some(axis));
+            match self.len(axis) {
+                len if varies[axis] => len,
+                _ if depth == Some(axis) => 1.0,
+                len if is_tiled && len > THIN => (len / TILE).ceil(),
+                len => len,
+            }
+        };
+        (0..problem.axes.len()).map(repeats).product()
+    }
+
+    /// How many places that depend on data an access goes to.
+    fn jumps(&self, index: &Index<Dim>) -> f64 {
+        let values = index.values();
+        let moves = |axis: usize| values.iter().any(|id| self.varies[axis][*id]);
+        // It is in one piece along the axis that it runs through element by element.
+        let runs = |axis: usize| index.terms.contains(&(Dim::ONE, Term::Axis(axis)));
+        let jumps = |axis| moves(axis) || (index.names_axis(axis) && !runs(axis));
+        if values.is_empty() { 0.0 } else { self.points(jumps) }
+    }
+
+    fn store(&self, store: &Store<Dim>, float_atomics: bool) -> f64 {
+        let problem = self.problem;
+        let is_at_points =
+            problem.inner.is_some_and(|axis| store.depends_on(axis, &self.varies[axis]));
+        let times = problem.rows().value as f64
+            * problem.inner.filter(|_| is_at_points).map_or(1.0, |axis| self.len(axis));
+        let dtype = problem.operands[store.operand].dtype;
+        let contended = match (store.combine, dtype) {
+            (None, _) => 0.0,
+            (Some(Combine::Add), DType::I32 | DType::I64) => CONTENDED_ATOMIC,
+            (Some(Combine::Add), DType::F32) if float_atomics => CONTENDED_ATOMIC,
+            _ => CONTENDED_LOOP,
+        };
+        // Only the points that the axes themselves keep apart are sure not to meet.
+        let is_apart = |axis| store.index.terms.iter().any(|(_, term)| *term == Term::Axis(axis));
+        let each = dtype.bytes() as f64 * BYTE + contended / self.points(is_apart).max(1.0);
+        times * each + self.jumps(&store.index).min(times) * LINE
+    }
+}

@@ -1,0 +1,88 @@
+//! What an adapter can do, as far as codegen cares.
+
+mod defect;
+
+use std::hash::{Hash, Hasher};
+
+pub use defect::Defect;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The size of one binding, a power of two. A larger buffer is held as several pages.
+    pub page_bytes: u64,
+    /// Storage bindings in one dispatch.
+    pub bindings: usize,
+    pub workgroup_bytes: u32,
+    /// The smallest subgroup, if subgroup operations may be used.
+    pub subgroup_size: Option<u32>,
+    /// Writing one component of a vector leaves the others to other threads. WGSL does not
+    /// promise that, and SPIR-V does.
+    pub component_stores: bool,
+    pub float_atomics: bool,
+    pub float64: bool,
+    /// The built-in that widens float16 keeps subnormals, infinities and NaN.
+    pub unpacks_halves: bool,
+    /// So does the one that narrows to float16, and it rounds to nearest even.
+    pub packs_halves: bool,
+    /// The compiler leaves tests for NaN and infinity in place, even where it sees the floats.
+    pub keeps_special_values: bool,
+    /// The usual division gives the float32 nearest to the quotient.
+    pub divides_f32: bool,
+    /// Likewise for float64.
+    pub divides_f64: bool,
+    pub tensor_cores: Option<TensorCores>,
+    /// The driver may recompile a shader with the values of the uniforms that it branches on.
+    pub inlines_uniforms: bool,
+    /// It may be one of Mesa's that look for such uniforms, which can take for ever.
+    pub walks_uniforms: bool,
+    /// About how many threads it takes to keep the adapter busy.
+    pub busy_threads: i64,
+    /// The [`Work::worst_cost`](crate::plan::Work::worst_cost) past which a dispatch runs in bursts. The
+    /// GPU does that much well within the two seconds after which a desktop's watchdog resets it.
+    pub longest_work: u64,
+    /// For tests: shaders report each access out of bounds, through a binding beyond `bindings`.
+    pub detects_overruns: bool,
+    /// For tests: what shaders are made to get wrong.
+    pub defect: Option<Defect>,
+}
+
+/// Cooperative matrices that multiply float16 and sum in float32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TensorCores {
+    /// The side of a square fragment.
+    pub fragment: u32,
+    /// The threads in every subgroup.
+    pub subgroup: u32,
+}
+
+impl Target {
+    /// What every WebGPU implementation offers.
+    pub const BASELINE: Self = Self {
+        page_bytes: 128 << 20,
+        bindings: 8,
+        workgroup_bytes: 16 << 10,
+        subgroup_size: None,
+        component_stores: false,
+        float_atomics: false,
+        float64: false,
+        unpacks_halves: false,
+        packs_halves: false,
+        keeps_special_values: false,
+        divides_f32: false,
+        divides_f64: false,
+        tensor_cores: None,
+        inlines_uniforms: false,
+        walks_uniforms: true,
+        busy_threads: 1 << 16,
+        longest_work: 1 << 38,
+        detects_overruns: false,
+        defect: None,
+    };
+}
+
+impl Hash for Target {
+    /// Without the speed, whose measure varies, so that the disk cache's keys do not.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        format!("{:?}", Self { longest_work: 0, ..self.clone() }).hash(state);
+    }
+}
