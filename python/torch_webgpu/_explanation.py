@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ._profiling import DispatchTime, profile
-from ._torch_private import is_compiled
+from ._torch.private import is_compiled
 
 _WIDEST_OPS = 60
 

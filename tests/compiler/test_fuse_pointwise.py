@@ -11,8 +11,8 @@ from torch import fx, nn
 
 import torch_webgpu.compiler
 from helpers import check, check_call, sample, whole
+from torch_webgpu._compiler.frontend.fx_nodes import _POINTWISE
 from torch_webgpu.compiler import fuse_pointwise
-from torch_webgpu.compiler.fx_nodes import _POINTWISE
 
 
 class Function(nn.Module):

@@ -9,13 +9,12 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from helpers import assert_close, check_exact
-from torch_webgpu.compiler import lowering
-from torch_webgpu.compiler.aten_graph import compile_graph
-from torch_webgpu.compiler.decompositions import decompositions
-from torch_webgpu.compiler.importer import Importer
-from torch_webgpu.compiler.mutations import expose_mutations
-from torch_webgpu.compiler.passes import Budget
-from torch_webgpu.compiler.results import Results
+from torch_webgpu._compiler.frontend.importer import Importer
+from torch_webgpu._compiler.frontend.mutations import expose_mutations
+from torch_webgpu._compiler.frontend.results import Results
+from torch_webgpu._compiler.ops.decompositions import decompositions
+from torch_webgpu._compiler.passes import Budget, lowering
+from torch_webgpu.compiler.lowering import compile_graph
 
 
 def chain(x, others):

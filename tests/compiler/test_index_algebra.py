@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torch_webgpu.compiler import index, sizes
+from torch_webgpu._compiler.ir import index, sizes
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 N = sizes.of(sizes.Symbol("n", 2, 4))

@@ -4,7 +4,7 @@ import pytest
 import torch
 from on_device import DEVICE, assert_same
 
-from torch_webgpu._torch_private import storages
+from torch_webgpu._torch import storages
 
 WAYS = {
     "resize_": lambda x: x.resize_(3, 4),

@@ -19,7 +19,7 @@ from on_device import DEVICE
 
 import torch_webgpu
 from helpers import succeeds
-from torch_webgpu._torch_private.dispatch import _Guard
+from torch_webgpu._torch.dispatch import _Guard
 
 
 @pytest.fixture(autouse=True)

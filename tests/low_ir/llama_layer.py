@@ -10,9 +10,9 @@
 
 import torch
 
-from torch_webgpu.compiler import sizes
-from torch_webgpu.compiler.index import as_index, axes
-from torch_webgpu.compiler.low_ir import Buffer, Family, Kernel, Program, Role, bits_of
+from torch_webgpu._compiler.ir import sizes
+from torch_webgpu._compiler.ir.index import as_index, axes
+from torch_webgpu._compiler.ir.low_ir import Buffer, Family, Kernel, Program, Role, bits_of
 
 HIDDEN, HEADS, KV_HEADS, WIDTH, MIDDLE, CAPACITY = 64, 4, 2, 16, 96, 12
 HALF, SHARING, EPS = WIDTH // 2, HEADS // KV_HEADS, 1e-6

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from helpers import assert_close, counted
 from torch_webgpu import _native
-from torch_webgpu.compiler import low_ir
+from torch_webgpu._compiler.ir import low_ir
 
 GOLDEN = Path(__file__).with_name("version_1.json")
 

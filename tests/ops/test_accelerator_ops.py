@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from helpers import FLOATS, assert_close, compile_whole, each_dtype, sample
-from torch_webgpu.compiler.decompositions import decompositions
+from torch_webgpu._compiler.ops.decompositions import decompositions
 
 aten = torch.ops.aten
 BATCH, HIDDEN = 3, 5

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from helpers import INF, assert_close, compile_whole
-from torch_webgpu.compiler.decompositions import ctc
+from torch_webgpu._compiler.ops.decompositions import ctc
 
 aten = torch.ops.aten
 # With a repeated label, an empty target, one too long for its input, and an empty input.

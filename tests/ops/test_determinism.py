@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from helpers import EPS, INF, NAN, check, check_exact, compile_whole, mismatch, whole
-from torch_webgpu.compiler import program_cache
+from torch_webgpu._compiler import program_cache
 
 
 @pytest.fixture(autouse=True)

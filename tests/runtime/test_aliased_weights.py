@@ -14,7 +14,7 @@ from torch import nn
 from helpers import compile_whole, counted, whole
 from torch_webgpu import _native
 from torch_webgpu._runtime import aliases, other_threads, weights
-from torch_webgpu._torch_private import address
+from torch_webgpu._torch.private import address
 
 WIDTH = 512
 X = torch.ones(1, WIDTH)

@@ -5,8 +5,8 @@ import threading
 import torch
 
 from .._runtime.layout import DEVICE_TYPE
-from .._runtime.seeds import device_generator
-from .._torch_private import dispatch as private
+from .._torch import dispatch as private
+from .._torch.seeds import device_generator
 
 _enabling = threading.Lock()
 
@@ -17,7 +17,7 @@ def enable_device() -> None:
     It makes webgpu the process's accelerator.
     """
     from .. import _integrations
-    from . import habits, module, registration
+    from . import cuda_compatibility, module, registration
 
     with _enabling:
         owner = private.backend_name()
@@ -30,6 +30,6 @@ def enable_device() -> None:
             )
         private.register_backend(DEVICE_TYPE, module)
         registration.register_kernels()
-        habits.install()
+        cuda_compatibility.install()
         device_generator.manual_seed(torch.initial_seed())
         _integrations.install()

@@ -1,8 +1,8 @@
 """`torch.accelerator`, which would ask the device for a C++ allocator and generator."""
 
-from .._dtypes import DTYPE_NAMES
-from .._runtime.seeds import device_generator
-from .._torch_private.patching import answer_for_accelerator
+from .._torch.dtypes import DTYPE_NAMES
+from .._torch.patching import answer_for_accelerator
+from .._torch.seeds import device_generator
 from . import module
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import Argument, arguments_of, is_dispatched, names_of
-from .._torch_private.schemas import takes_numbers_as_tensors
+from .._torch.dispatch import Argument, arguments_of, is_dispatched, names_of
+from .._torch.private import OpOverload
+from .._torch.schemas import takes_numbers_as_tensors
 
 #: Takes a call's leaves. It returns `NotImplemented` if a float has left the range that it serves.
 Runner = Callable[[list[Any]], Any]

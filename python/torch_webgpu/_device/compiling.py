@@ -7,8 +7,8 @@ import torch
 from torch.fx import GraphModule
 
 from .._runtime.layout import is_on_device
-from .._torch_private.patching import divert_from_inductor
-from ..compiler.arguments import map_leaves
+from .._torch.arguments import map_leaves
+from .._torch.patching import divert_from_inductor
 from ..compiler.webgpu_compiler import webgpu_backend
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from .._runtime.layout import DEVICE_TYPE, unexpanded
-from .._torch_private import VALUE_CHECKS, OpOverload, decompose
-from .._torch_private.dispatch import AUTOGRAD_KEY, BACKEND_KEY
+from .._torch.dispatch import AUTOGRAD_KEY, BACKEND_KEY
+from .._torch.private import VALUE_CHECKS, OpOverload, decompose
 from .calls import Call
 from .eager import kernel
 from .fallback import refuse

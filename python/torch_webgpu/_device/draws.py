@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._torch_private import OpOverload
+from .._torch.private import OpOverload
 from .eager import kernel
 from .library import aten, implements
 

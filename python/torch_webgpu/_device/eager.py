@@ -16,10 +16,10 @@ import torch
 
 from .. import _native
 from .._runtime.layout import DEVICE_TYPE
-from .._runtime.seeds import chosen_generator
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import BACKEND_KEY, arguments_of, hide_from_dynamo
-from ..compiler.settings import allows_fallback
+from .._torch.dispatch import BACKEND_KEY, arguments_of, hide_from_dynamo
+from .._torch.private import OpOverload
+from .._torch.seeds import chosen_generator
+from .._torch.settings import allows_fallback
 from .calls import Call, Runner
 from .fallback import refuse
 from .launching import runner_for

@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.library import Library
 
 from .. import _native
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import BACKEND_KEY, Argument, arguments_of
-from .._torch_private.patching import bare_function, register_for_good
+from .._torch.dispatch import BACKEND_KEY, Argument, arguments_of
+from .._torch.patching import bare_function, register_for_good
+from .._torch.private import OpOverload
 from .library import KERNELS
 from .storage import BOOKKEEPING
 

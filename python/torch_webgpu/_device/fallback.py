@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
+from .._compiler.frontend.errors import warn_of_fallbacks
+from .._compiler.frontend.host_steps import fetched
 from .._runtime.device import counters
 from .._runtime.layout import DEVICE_TYPE
-from .._runtime.seeds import chosen_generator
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import names_of
-from ..compiler.arguments import map_leaves
-from ..compiler.errors import warn_of_fallbacks
-from ..compiler.host_steps import fetched
-from ..compiler.settings import allows_fallback
+from .._torch.arguments import map_leaves
+from .._torch.dispatch import names_of
+from .._torch.private import OpOverload
+from .._torch.seeds import chosen_generator
+from .._torch.settings import allows_fallback
 from .calls import Call, with_generator
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])

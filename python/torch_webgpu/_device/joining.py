@@ -16,8 +16,8 @@ from torch import Tensor
 
 from .. import _native
 from .._runtime.layout import is_on_device
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import hide_from_dynamo
+from .._torch.dispatch import hide_from_dynamo
+from .._torch.private import OpOverload
 from .calls import Runner
 from .eager import kernel, resolver
 from .library import aten, implements

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _native
+from .._compiler.frontend.mutations import Updating
 from .._runtime.call_values import CallValues, Passed, Stored
 from .._runtime.graph import CompiledGraph, launcher
 from .._runtime.layout import Home
-from .._torch_private.dispatch import hide_from_dynamo
-from ..compiler.mutations import Updating
+from .._torch.dispatch import hide_from_dynamo
 from .calls import Runner
 from .subclasses import plain
 from .tracing import Variant

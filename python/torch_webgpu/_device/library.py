@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import BACKEND_KEY, Function
+from .._torch.dispatch import BACKEND_KEY, Function
+from .._torch.private import OpOverload
 
 aten = torch.ops.aten
 

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_private import OpOverload
-from ..compiler.arguments import map_leaves
+from .._torch.arguments import map_leaves
+from .._torch.private import OpOverload
 from .library import aten, implements
 
 

@@ -12,7 +12,7 @@ import torch
 
 from .. import _native
 from .._runtime.device import open_device
-from .._runtime.seeds import device_generator
+from .._torch.seeds import device_generator
 from .memory import (
     empty_cache,
     max_memory_allocated,

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import arguments_of, hide_from_dynamo, names_of
-from ..compiler import sizes
-from ..compiler.wide_outs import widened
+from .._compiler.frontend.out_promotion import widened
+from .._compiler.ir import sizes
+from .._torch.dispatch import arguments_of, hide_from_dynamo, names_of
+from .._torch.private import OpOverload
 from .calls import Call, Runner, flattened
 from .overlap import check_apart, overlap_check
 from .refusals import check_dtypes, check_writable

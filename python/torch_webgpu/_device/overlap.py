@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_private import OpOverload, address, storage_identity
-from .._torch_private.dispatch import names_of
-from ..compiler import sizes
+from .._compiler.ir import sizes
+from .._torch.dispatch import names_of
+from .._torch.private import OpOverload, address, storage_identity
 from .calls import Call
 from .schemas import functional_twin
 

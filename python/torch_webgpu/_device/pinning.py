@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_private.patching import intercept_keyword
+from .._torch.patching import intercept_keyword
 from .library import aten, implements
 
 _FACTORIES = """

@@ -8,8 +8,8 @@ from typing import Any
 from .. import _native
 from .._runtime.graph import launcher
 from .._runtime.layout import DEVICE_TYPE
-from .._torch_private.dispatch import hide_from_dynamo
-from .._torch_private.profiler import Kernels, Recording, report_device_times
+from .._torch.dispatch import hide_from_dynamo
+from .._torch.profiler import Kernels, Recording, report_device_times
 
 
 def install() -> None:

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch.library import Library
 
-from .._torch_private import OpOverload
-from .._torch_private import dispatch as private
-from .._torch_private.sparse import SPARSE_KEY
-from ..compiler import ops
-from ..compiler.decompositions import decompositions
+from .._compiler import ops
+from .._compiler.ops.decompositions import decompositions
+from .._torch import dispatch as private
+from .._torch.private import OpOverload
+from .._torch.sparse import SPARSE_KEY
 from . import (
     autocast,
     composites,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import Argument, arguments_of, names_of
-from .._torch_private.schemas import defaults_of
+from .._torch.dispatch import Argument, arguments_of, names_of
+from .._torch.private import OpOverload
+from .._torch.schemas import defaults_of
 from .calls import Call, overloads_of, types_of
 from .fallback import unsupported
 

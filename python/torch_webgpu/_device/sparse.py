@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_private import OpOverload
-from .._torch_private.sparse import SPARSE_KEY, sparse_cpu_kernel
+from .._torch.private import OpOverload
+from .._torch.sparse import SPARSE_KEY, sparse_cpu_kernel
 from .calls import Call
 from .fallback import refuse
 from .library import aten, implements

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._dtypes import DTYPE_NAMES
+from .._compiler.frontend.errors import check_size
+from .._compiler.ir import sizes
 from .._runtime.device import open_device
 from .._runtime.layout import DEVICE_TYPE, Home, Layout
-from .._torch_private import intercepts_ops
-from .._torch_private.dispatch import cpu_kernel, hide_from_dynamo
-from .._torch_private.storages import swap_memory
-from ..compiler import sizes
-from ..compiler.errors import check_size
+from .._torch.dispatch import cpu_kernel, hide_from_dynamo
+from .._torch.dtypes import DTYPE_NAMES
+from .._torch.private import intercepts_ops
+from .._torch.storages import swap_memory
 from .library import aten, implements
 from .naming import check_device
 

@@ -11,7 +11,7 @@ import torch
 
 from .. import _native
 from .._runtime.layout import DEVICE_TYPE
-from .._torch_private.patching import break_graphs_at_streams, is_timed, set_method
+from .._torch.patching import break_graphs_at_streams, is_timed, set_method
 from .naming import Device, check_device, names_device
 
 

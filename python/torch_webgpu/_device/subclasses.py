@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 
-from .._torch_private import intercepts_ops
-from .._torch_private.subclasses import as_plain_tensor
+from .._torch.private import intercepts_ops
+from .._torch.subclasses import as_plain_tensor
 
 
 def plain(value: Any) -> Any:

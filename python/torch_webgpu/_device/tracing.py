@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
+from .._compiler.frontend.eager_layout import dense_or_none, restore_layouts
+from .._compiler.frontend.host_steps import Boxed
+from .._compiler.ops.decompositions import decompositions
 from .._runtime.layout import DEVICE_TYPE
-from .._torch_private import OpOverload
-from .._torch_private.dispatch import Argument, arguments_of, names_of, result_count, returns_list
-from .._torch_private.symbolic import UNTRACEABLE, Tracer, clean_thread
-from ..compiler.aten_graph import compile_graph
-from ..compiler.decompositions import decompositions
-from ..compiler.eager_layout import dense_or_none, restore_layouts
-from ..compiler.host_steps import Boxed
+from .._torch.dispatch import Argument, arguments_of, names_of, result_count, returns_list
+from .._torch.private import OpOverload
+from .._torch.symbolic import UNTRACEABLE, Tracer, clean_thread
+from ..compiler.lowering import compile_graph
 from .calls import Call, flattened
 from .fallback import unsupported
 from .refusals import check_dtypes

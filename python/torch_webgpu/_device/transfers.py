@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._compiler.ir import sizes
 from .._runtime.layout import ADDRESSES_PER_STORAGE, is_on_device
-from .._torch_private import address, flip_sign_bit
-from ..compiler import sizes
+from .._torch.private import address, flip_sign_bit
 from .eager import kernel
 from .library import aten, implements
 from .naming import check_device

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from .._dtypes import DTYPE_NAMES
+from .._torch.dtypes import DTYPE_NAMES
 from .replacing import replacing
 
 VERSION = 1

@@ -16,14 +16,13 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
 from .. import _native
-from .. import _torch_private as private
-from .._dtypes import DTYPE_NAMES
+from .._compiler.ir import high_ir, scalar, sizes
+from .._compiler.ir.high_ir import Output, Source
+from .._compiler.ir.low_ir import Json
+from .._compiler.passes import Budget, lowering
 from .._runtime.call_values import CallValues
-from .._torch_private import exported
-from ..compiler import high_ir, lowering, scalar, sizes
-from ..compiler.high_ir import Output, Source
-from ..compiler.low_ir import Json
-from ..compiler.passes import Budget
+from .._torch import exported, private
+from .._torch.dtypes import DTYPE_NAMES
 from . import container, trees
 from .importing import FileImporter, user_inputs
 from .shapes import Shapes, declarations, exact, unsupported

@@ -10,15 +10,17 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from .. import _torch_private as private
-from ..compiler import high_ir, host_steps, sizes
-from ..compiler.errors import Unsupported, listed
-from ..compiler.high_ir import Source
-from ..compiler.host import HostValue
-from ..compiler.importer import Importer
-from ..compiler.low_ir import Role
-from ..compiler.ops.searching import with_repeats_checked
-from ..compiler.symbols import Symbols
+from .._compiler.frontend import host_steps
+from .._compiler.frontend.errors import listed
+from .._compiler.frontend.importer import Importer
+from .._compiler.frontend.symbols import Symbols
+from .._compiler.ir import high_ir, sizes
+from .._compiler.ir.high_ir import Source
+from .._compiler.ir.host import HostValue
+from .._compiler.ir.low_ir import Role
+from .._compiler.ops.searching import with_repeats_checked
+from .._compiler.ops.unsupported import Unsupported
+from .._torch import private
 
 _ON_SIZES = host_steps.CHECKS - private.VALUE_CHECKS
 

@@ -10,11 +10,10 @@ import sympy
 import torch
 from torch.export import Dim
 
-from .. import _torch_private as private
-from .._torch_private import exported
-from ..compiler import low_ir, sizes
-from ..compiler.low_ir import Json
-from ..compiler.symbols import Symbols
+from .._compiler.frontend.symbols import Symbols
+from .._compiler.ir import low_ir, sizes
+from .._compiler.ir.low_ir import Json
+from .._torch import exported, private
 from . import size_one
 from .tracing import Trace
 

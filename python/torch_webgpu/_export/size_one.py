@@ -12,9 +12,9 @@ import sympy
 import torch
 from torch.fx import Node
 
-from .. import _torch_private as private
-from ..compiler.arguments import map_leaves, map_nodes
-from ..compiler.decompositions.indices import CHECKS
+from .._compiler.ops.decompositions.indices import CHECKS
+from .._torch import private
+from .._torch.arguments import map_leaves, map_nodes
 from .importing import user_inputs
 from .tracing import Trace
 

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._torch_private import exported, storage_identity
+from .._torch import exported
+from .._torch.private import storage_identity
 from .snapshot import Snapshot
 
 _ASSIGNMENTS = frozenset({

@@ -11,10 +11,11 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from .._torch_private import exported, storage_identity
-from ..compiler.decompositions import decompositions
-from ..compiler.draws import may_draw
-from ..compiler.one_hot import one_hot
+from .._compiler.frontend.one_hot import one_hot
+from .._compiler.frontend.random_keys import may_draw
+from .._compiler.ops.decompositions import decompositions
+from .._torch import exported
+from .._torch.private import storage_identity
 from . import rehearsal, signatures, state, trees
 from .importing import user_inputs
 from .trial import Trial

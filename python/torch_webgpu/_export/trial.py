@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from .._torch_private import exported
+from .._torch import exported
 from . import state, trees
 from .rehearsal import Arguments
 from .snapshot import Snapshot

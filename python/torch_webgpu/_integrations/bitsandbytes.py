@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .._runtime.layout import DEVICE_TYPE
-from .._torch_private.dispatch import runs_on_any_device
+from .._torch.dispatch import runs_on_any_device
 from .patching import PATCHES, Patch
 
 

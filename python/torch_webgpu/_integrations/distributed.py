@@ -13,16 +13,16 @@ from torch import Tensor
 from torch.library import Library
 
 from .._runtime.layout import DEVICE_TYPE, is_on_device
-from .._torch_private import OpOverload
-from .._torch_private import dispatch as private
-from .._torch_private.collectives import (
+from .._torch import dispatch as private
+from .._torch.arguments import map_leaves
+from .._torch.collectives import (
     collectives,
     deferred_work,
     finished_work,
     usage_map_on_host,
     wait_for,
 )
-from ..compiler.arguments import map_leaves
+from .._torch.private import OpOverload
 from .common import is_ours
 from .patching import around, bound
 

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
-from .._torch_private import memory, storage_identity
+from .._torch import memory
+from .._torch.private import storage_identity
 from .verdicts import Exposure, Verdict, Witness, at_a_glance, holders_of
 
 #: Searches take at most this share of the time, and may save it up for this many seconds.

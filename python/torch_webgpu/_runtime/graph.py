@@ -12,9 +12,10 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._torch_private import address, storage_identity, takes_boxed_arguments
-from .._torch_private.guards import alike
-from . import handles, nibbles, weights
+from .._torch import packed_int4
+from .._torch.guards import alike
+from .._torch.private import address, storage_identity, takes_boxed_arguments
+from . import handles, weights
 from .aliases import Census
 from .call_values import CallValues
 from .layout import (
@@ -215,8 +216,8 @@ def _input(
         return tensor.data_ptr() or _NOTHING
     if not nbytes:
         return _NOTHING
-    if home is Home.NIBBLES:
-        return weights.keep_rearranged(tensor, home, nbytes, nibbles.packed, census)
+    if home is Home.PACKED_INT4:
+        return weights.keep_rearranged(tensor, home, nbytes, packed_int4.packed, census)
     if not is_as_traced:
         rearrange = functools.partial(restrided, strides=layout.strides)
         if home is _WEIGHT:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 
 from .. import _native
-from .._torch_private import storage_identity
+from .._torch.private import storage_identity
 
 _storages: dict[int, _native.Storage] = {}
 

@@ -26,7 +26,7 @@ class Home(Enum):
     #: On the host, with a copy kept on the GPU.
     WEIGHT = auto()
     #: On the host, with a copy kept on the GPU at four bits a value.
-    NIBBLES = auto()
+    PACKED_INT4 = auto()
     #: On the GPU only, behind a stand-in tensor.
     HANDLE = auto()
     #: On the GPU only, as a tensor of the webgpu device.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._torch_private import takes_boxed_arguments
+from .._torch.private import takes_boxed_arguments
 
 
 @dataclass(frozen=True)

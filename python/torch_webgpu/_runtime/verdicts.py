@@ -13,7 +13,8 @@ from enum import Enum
 
 from torch import Tensor
 
-from .._torch_private import memory, storage_identity
+from .._torch import memory
+from .._torch.private import storage_identity
 
 
 class Exposure(Enum):

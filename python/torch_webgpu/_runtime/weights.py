@@ -21,8 +21,9 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._torch_private import address, memory, storage_identity
-from .._torch_private.memory import is_marked
+from .._torch import memory
+from .._torch.memory import is_marked
+from .._torch.private import address, storage_identity
 from . import other_threads
 from .aliases import Census, foreseen
 from .layout import check_storage, relocated, span

@@ -1,8 +1,4 @@
-"""From FX graphs to the Low IR. It knows PyTorch, and nothing of GPUs.
-
-Only `last_log`, `fuse_pointwise`, `webgpu_compiler.webgpu_backend` and `lowering.DEBUG_LOWERING`
-are public.
-"""
+"""The `torch.compile` backend, and the names for inspecting and extending the compiler."""
 
 from . import lowering
 from .fx_fusion import fuse_pointwise

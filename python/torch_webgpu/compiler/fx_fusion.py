@@ -11,8 +11,8 @@ import torch
 from torch import nn
 from torch.fx import Graph, GraphModule, Node
 
-from .. import _torch_private as private
-from . import fx_nodes
+from .._compiler.frontend import fx_nodes
+from .._torch import private
 from .log import last_log
 from .webgpu_compiler import webgpu_backend
 

@@ -7,21 +7,21 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from .. import _torch_private as private
-from .._runtime import seeds
+from .._compiler.frontend import quantized
+from .._compiler.frontend.attention_patterns import fuse_attention
+from .._compiler.frontend.eager_layout import fresh_results, restore_layouts
+from .._compiler.frontend.one_hot import check_classes
+from .._compiler.frontend.out_promotion import widen_inputs
+from .._compiler.frontend.random_keys import Draws
+from .._compiler.ops import determinism
+from .._compiler.ops.decompositions import decompositions
 from .._runtime.layout import is_on_device
-from .._torch_private.frames import watch_frames
-from .._torch_private.partitioning import keeping_unused_draws
-from . import determinism, quantized
-from .aten_graph import compile_graph
-from .decompositions import decompositions
-from .draws import Draws
-from .eager_layout import fresh_results, restore_layouts
-from .one_hot import check_classes
-from .settings import allows_fallback, tunes_thoroughly
+from .._torch import private, seeds
+from .._torch.frames import watch_frames
+from .._torch.partitioning import keeping_unused_draws
+from .._torch.settings import allows_fallback, tunes_thoroughly
+from .lowering import compile_graph
 from .skipped_frames import warn_if_on_cpu
-from .spelled_attention import fuse_attention
-from .wide_outs import widen_inputs
 
 
 def webgpu_backend(
@@ -45,19 +45,19 @@ def webgpu_backend(
     fuse_attention(graph_module)
     for part in parts:
         widen_inputs(part)
-    nibble_owners = quantized.nibble_owners(example_inputs)
+    int4_owners = quantized.int4_owners(example_inputs)
     saved_on_gpu: set[str] = set()
     draws = Draws()
 
     def inference(module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         restore_layouts(module, fresh, private.user_output_positions())
-        quantized.mark_packed(module, nibble_owners)
+        quantized.mark_packed(module, int4_owners)
         draws.number(module)
         with_keys = draws.feed_forward(module)
         return with_keys(compile_(module, private.static_input_positions())[0])
 
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> Any:
-        quantized.mark_packed(joint, nibble_owners)
+        quantized.mark_packed(joint, int4_owners)
         quantized.dequantize_again_in_backward(joint)
         draws.number(joint)
         return draws.partition(joint, inputs, **settings)

@@ -66,11 +66,8 @@ impl CallCache {
         let leaves = PyList::empty(py);
         let mut key = Key { cache: self, numbers: Vec::with_capacity(64), is_whole: true };
         key.add_object(&DEFAULT_DTYPE.import(py, "torch", "get_default_dtype")?.call0()?)?;
-        let ask = IS_DETERMINISTIC.import(
-            py,
-            "torch_webgpu._torch_private.dispatch",
-            "is_deterministic",
-        )?;
+        let ask =
+            IS_DETERMINISTIC.import(py, "torch_webgpu._torch.dispatch", "is_deterministic")?;
         key.numbers.extend([ask.call0()?.is_truthy()?.into(), args.len() as i64]);
         for (position, value) in args.iter().enumerate() {
             key.add_argument(position.into_pyobject(py)?.as_any(), value, &leaves)?;

@@ -1,0 +1,1 @@
+"""From FX to the High IR: graph rewrites, the importer, and partitioning at host steps."""

@@ -1,0 +1,99 @@
+"""Keeps integer weights small on the GPU, from the upload through to the backward pass.
+
+Dequantizing is ordinary ops, which `passes/inline.py` moves into the loads that need the weight.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from ..._runtime.layout import is_on_device
+from ..._torch import packed_int4
+from ..._torch.private import is_incoming_gradient, recompute_in_backward
+from ..._torch.subclasses import owner_of
+from ..ir import high_ir, index, scalar, sizes
+from ..ir.high_ir import Source, Tensor
+from ..ir.index import Indices
+from ..ir.low_ir import Role
+
+_MARK = "webgpu_packed_int4"
+_FITS_INT4 = [getattr(torch, f"int{bits}") for bits in range(1, 5)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PackedInt4(Source):
+    """The words that hold an int8 weight at four bits a value."""
+
+    unpacked_shape: sizes.Shape = ()
+
+    @staticmethod
+    def of(name: str, shape: Sequence[int]) -> PackedInt4:
+        words = packed_int4.word_count(shape)
+        return PackedInt4((words,), torch.int32, name, Role.WEIGHT, (1,), False, tuple(shape))
+
+    def unpacked(self) -> Tensor:
+        def element(at: Indices) -> scalar.Scalar:
+            place = index.flatten(at, self.unpacked_shape)
+            word, nibble = self[(place // packed_int4.PER_WORD,)], place % packed_int4.PER_WORD
+            # To the top of the word and back down, which extends the sign.
+            return (word << scalar.position(28 - nibble * 4)) >> 28
+
+        return high_ir.compute(self.unpacked_shape, torch.int8, element)
+
+
+def is_packed(placeholder: Node) -> bool:
+    return _MARK in placeholder.meta
+
+
+def int4_owners(arguments: Sequence[Any]) -> set[int]:
+    """The positions of the tensors that torchao declares to have four bits or fewer.
+
+    Dynamo guards on that declaration, so it holds for every call. The values seen now might not.
+    """
+    declared = (getattr(argument, "target_dtype", None) for argument in arguments)
+    return {position for position, dtype in enumerate(declared) if dtype in _FITS_INT4}
+
+
+def mark_packed(module: GraphModule, owners: Collection[int]) -> None:
+    """Marks the CPU weights that hold the values of `owners`, one a byte."""
+    for node in module.graph.find_nodes(op="placeholder"):
+        owner, attribute = owner_of(node) or (None, None)
+        example: Any = node.meta.get("val")
+        if (
+            attribute == "qdata"
+            and owner in owners
+            and example.dtype == torch.int8
+            and not is_on_device(example)
+            and all(isinstance(size, int) and size > 0 for size in example.shape)
+        ):
+            node.meta[_MARK] = True
+
+
+def dequantize_again_in_backward(joint: GraphModule) -> None:
+    """Or else the forward graph would store each weight in floats, to save it."""
+    inputs = joint.graph.find_nodes(op="placeholder")
+    # What depends on an incoming gradient is no work of the forward graph.
+    from_inputs = {node for node in inputs if not is_incoming_gradient(node)}
+    from_bytes = {node for node in from_inputs if _dtype(node) in (torch.int8, torch.uint8)}
+    for node in joint.graph.nodes:
+        sources = node.all_input_nodes
+        if sources and from_inputs.issuperset(sources) and _is_elementwise(node.target):
+            from_inputs.add(node)
+            if not from_bytes.isdisjoint(sources):
+                from_bytes.add(node)
+                recompute_in_backward(node)
+
+
+def _dtype(node: Node) -> torch.dtype | None:
+    return getattr(node.meta.get("val"), "dtype", None)
+
+
+def _is_elementwise(op: Any) -> bool:
+    tags = getattr(op, "tags", ())
+    moves = getattr(op, "is_view", False) or op is torch.ops.aten._to_copy.default
+    return moves or (torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags)

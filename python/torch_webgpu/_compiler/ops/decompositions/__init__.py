@@ -1,0 +1,96 @@
+"""The ops that are rewritten into simpler ATen ops before we see a graph.
+
+PyTorch's own rules come first. The modules here hold rules for ops where it has none that serves.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ...._torch import private, tracing_faults
+from ..registry import find
+from . import (
+    area,
+    arguments,
+    bags,
+    ctc,
+    distances,
+    gradients,
+    histograms,
+    indices,
+    lists,
+    losses,
+    optimizers,
+    prims,
+    random,
+    recurrent,
+    rejection,
+    segments,
+    transformer,
+    upsampling,
+)
+from .registry import RULES, aten
+
+__all__ = [
+    "area",
+    "bags",
+    "ctc",
+    "decompositions",
+    "distances",
+    "gradients",
+    "histograms",
+    "indices",
+    "lists",
+    "losses",
+    "optimizers",
+    "prims",
+    "random",
+    "recurrent",
+    "rejection",
+    "segments",
+    "transformer",
+    "upsampling",
+]
+
+#: Beyond those that lead to core ATen.
+_BORROWED = [
+    aten._addmm_activation,
+    aten._batch_norm_no_update,
+    aten._batch_norm_with_update,
+    aten._batch_norm_with_update_functional,
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+    aten.addmv,
+    aten.as_strided_copy,
+    aten.batch_norm_backward,
+    aten.dist,
+    aten.elu,
+    aten.hardtanh,
+    aten.ldexp,
+    aten.leaky_relu,
+    aten.linalg_vector_norm,
+    aten.narrow_copy,
+    aten.native_batch_norm,
+    aten.native_group_norm,
+    aten.permute_copy,
+    aten.rrelu_with_noise_backward,
+    aten.unbind_copy,
+    aten.upsample_bicubic2d,
+    aten.upsample_bilinear2d,
+    aten.upsample_linear1d,
+    aten.upsample_trilinear3d,
+    aten.view_copy,
+]
+
+# Before Dynamo or the exporter traces anything for us.
+tracing_faults.mend()
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """An op that we lower ourselves stays whole, since its structure is its speed."""
+    table = {**private.core_aten_decompositions(), **private.get_decompositions(_BORROWED), **RULES}
+    table = {op: rule for op, rule in table.items() if find(op) is None} | indices.CHECKS
+    checks = arguments.CHECKS.items()
+    return table | {op: arguments.checked(check, table.get(op)) for op, check in checks}

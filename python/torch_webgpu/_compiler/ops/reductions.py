@@ -1,0 +1,135 @@
+"""Reductions and scans. Half types accumulate in float32."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..ir import high_ir, index, scalar
+from ..ir.high_ir import Scan, Tensor
+from ..ir.index import Indices
+from ..ir.low_ir import Combine
+from ..ir.scalar import Scalar, apply, where
+from .common import Rows, count, reshaped
+from .registry import Meta, aten, lowers, prims
+
+Dims = int | Sequence[int] | None
+
+
+def per_row(out: Meta, rows: Rows, value: Callable[[Indices], Scalar]) -> Tensor:
+    return reshaped(high_ir.compute(rows.shape, out.dtype, value), out.shape)
+
+
+def _reduction(combine: Combine) -> Callable[..., Tensor]:
+    def lower(
+        out: Meta, x: Tensor, dim: Dims = None, keepdim: bool = False, **options: Any
+    ) -> Tensor:
+        rows = Rows(x.shape, dim)
+        return per_row(out, rows, rows.reduce(combine, lambda at: x[at].to(out.dtype)).__getitem__)
+
+    return lower
+
+
+lowers(aten.sum.default, aten.sum.dim_IntList, prims.sum)(_reduction("add"))
+lowers(aten.amax, aten.max.default)(_reduction("max"))
+lowers(aten.amin, aten.min.default)(_reduction("min"))
+
+
+@lowers(aten.any.default, aten.any.dim, aten.any.dims)
+def any_(out: Meta, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    if isinstance(dim, Sequence) and not dim:
+        return out.of(lambda at: x[at].to(torch.bool))
+    rows = Rows(x.shape, dim)
+    return per_row(out, rows, rows.reduce("add", lambda at: x[at].to(torch.bool)).__getitem__)
+
+
+@lowers(aten.mean.default, aten.mean.dim)
+def mean(out: Meta, x: Tensor, dim: Dims = None, keepdim: bool = False, **options: Any) -> Tensor:
+    rows = Rows(x.shape, dim)
+    return per_row(out, rows, rows.mean(lambda at: x[at].to(scalar.widened(out.dtype))))
+
+
+def moments(x: Tensor, rows: Rows, correction: Any = 0) -> tuple[Callable[[Indices], Scalar], ...]:
+    """Each row's mean and variance. Two passes, since a large mean would cancel in one."""
+    centre = rows.mean(x.__getitem__)
+
+    def squared_deviation(at: Indices) -> Scalar:
+        deviation = x[at] - centre(rows.row(at))
+        return deviation * deviation
+
+    total = rows.reduce("add", squared_deviation)
+    freedom = count(rows.length, total.dtype)
+    if correction != 0:
+        freedom = apply("max", freedom - correction, 0)
+    return centre, lambda row: total[row] / freedom
+
+
+@lowers(aten.var_mean.correction)
+def var_mean(
+    outs: Sequence[Meta],
+    x: Tensor,
+    dim: Dims = None,
+    *,
+    correction: Any = None,
+    keepdim: bool = False,
+) -> tuple[Tensor, ...]:
+    rows = Rows(x.shape, dim)
+    centre, variance = moments(x, rows, 1 if correction is None else correction)
+    return per_row(outs[0], rows, variance), per_row(outs[1], rows, centre)
+
+
+@lowers(aten.var.correction)
+def var(out: Meta, *args: Any, **kwargs: Any) -> Tensor:
+    return var_mean((out, out), *args, **kwargs)[0]
+
+
+def _extreme(combine: Combine) -> Callable[..., tuple[Tensor, Tensor]]:
+    def lower(
+        outs: Sequence[Meta], x: Tensor, dim: Dims = None, keepdim: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The extreme, and the first place that holds it. A NaN is the extreme of its row."""
+        rows = Rows(x.shape, dim)
+        best = rows.reduce(combine, x.__getitem__)
+
+        def candidate(at: Indices) -> Scalar:
+            is_best = x[at].eq(best[rows.row(at)]) | x[at].is_nan()
+            return where(is_best, scalar.position(rows.place(at)), 2**31 - 1)
+
+        place = rows.reduce("min", candidate)
+        return per_row(outs[0], rows, best.__getitem__), per_row(outs[1], rows, place.__getitem__)
+
+    return lower
+
+
+def _place_of_extreme(combine: Combine) -> Callable[..., Tensor]:
+    return lambda out, *args, **kwargs: _extreme(combine)((out, out), *args, **kwargs)[1]
+
+
+lowers(aten.max.dim)(_extreme("max"))
+lowers(aten.min.dim)(_extreme("min"))
+lowers(aten.argmax)(_place_of_extreme("max"))
+lowers(aten.argmin)(_place_of_extreme("min"))
+
+
+def scan(
+    combine: Combine, rows: Rows, element: Callable[[Indices], Scalar]
+) -> Callable[[Indices], Scalar]:
+    """The running result along rows of one dimension, as a function of the element."""
+    if rows.length == 1:
+        return element
+    shape = (*rows.shape, *rows.inner)
+    axes = index.axes(shape)
+    body = element(rows.element(axes[:-1], axes[-1:]))
+    running = Scan(shape, body.dtype, body, combine)
+    return lambda at: running[(*rows.row(at), *rows.along(at))]
+
+
+def _cumulative(combine: Combine) -> Callable[..., Tensor]:
+    def lower(out: Meta, x: Tensor, dim: int, **options: Any) -> Tensor:
+        wide = torch.int32 if out.dtype == torch.bool else scalar.widened(out.dtype)
+        return out.of(scan(combine, Rows(x.shape, dim), lambda at: x[at].to(out.dtype).to(wide)))
+
+    return lower
+
+
+lowers(aten.cumsum.default)(_cumulative("add"))

@@ -1,0 +1,149 @@
+"""Sorting, and what picks from a sorted row. Equal elements keep their order, and NaN is last."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from ..ir import high_ir, index, scalar
+from ..ir.high_ir import Rank, Scatter, Tensor
+from ..ir.index import Index, Indices
+from ..ir.scalar import Scalar, indirect, position, where
+from ..ir.sizes import Size
+from .common import Rows, at_least_1d, reshaped
+from .float_bits import ordered
+from .reductions import per_row, scan
+from .registry import Meta, aten, lowers
+
+
+class Sorted:
+    """The first `kept` elements of each row of `x` along `dim`, in order."""
+
+    def __init__(
+        self, x: Tensor, dim: int, descending: bool = False, kept: Size | None = None
+    ) -> None:
+        self._x = at_least_1d(x)
+        self.rows = rows = Rows(self._x.shape, dim)
+        kept = rows.length if kept is None else kept
+        whole, shape = (*rows.shape, rows.length), (*rows.shape, kept)
+        if rows.length == 1 or 0 in shape:
+            self._order = high_ir.compute(shape, torch.int32, lambda _: 0)
+            return
+        axes = index.axes(whole)
+        key = ordered(self._x[rows.element(axes[:-1], axes[-1:])])
+        rank = Rank(whole, torch.int32, ~key if descending else key)
+
+        def element(at: Indices) -> tuple[Indices, Scalar, Scalar]:
+            is_kept = scalar.TRUE if kept == rows.length else rank[at] < position(kept)
+            return (*at[:-1], indirect(rank[at], kept)), position(at[-1]), is_kept
+
+        self._order = Scatter(shape, torch.int32, (high_ir.write(shape, whole, element),))
+
+    def source(self, row: Indices, place: Index) -> Scalar:
+        """Where in its row the element at a sorted place came from."""
+        return self._order[(*row, place)]
+
+    def value(self, row: Indices, place: Index) -> Scalar:
+        return self._x[
+            self.rows.element(row, [indirect(self.source(row, place), self.rows.length)])
+        ]
+
+    def listed(self, outs: Sequence[Meta]) -> list[Tensor]:
+        """The values and their sources, laid out as `x` is."""
+
+        def filled(out: Meta, part: Callable[[Indices, Index], Scalar]) -> Tensor:
+            def element(at: Indices) -> Scalar:
+                at = at or (index.ZERO,)
+                return part(self.rows.row(at), self.rows.along(at)[0])
+
+            return out.of(element)
+
+        return [filled(outs[0], self.value), filled(outs[1], self.source)]
+
+    def picked(self, outs: Sequence[Meta], place: Callable[[Indices], Index]) -> list[Tensor]:
+        """One value a row, and its source."""
+        return [
+            per_row(outs[0], self.rows, lambda row: self.value(row, place(row))),
+            per_row(outs[1], self.rows, lambda row: self.source(row, place(row))),
+        ]
+
+
+@lowers(aten.sort.default, aten.sort.stable)
+def sort(
+    outs: Sequence[Meta], x: Tensor, dim: int = -1, descending: bool = False, stable: bool = False
+) -> list[Tensor]:
+    return Sorted(x, dim, descending).listed(outs)
+
+
+@lowers(aten.topk.default)
+def topk(
+    outs: Sequence[Meta],
+    x: Tensor,
+    k: Size,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+) -> list[Tensor]:
+    return Sorted(x, dim, largest, k if x.rank else 1).listed(outs)
+
+
+@lowers(aten.kthvalue.default)
+def kthvalue(
+    outs: Sequence[Meta], x: Tensor, k: Size, dim: int = -1, keepdim: bool = False
+) -> list[Tensor]:
+    return Sorted(x, dim, kept=k).picked(outs, lambda _: index.as_index(k - 1))
+
+
+def _median(skips_nan: bool) -> Callable[..., Tensor | list[Tensor]]:
+    def along(outs: Sequence[Meta], x: Tensor, dim: int) -> list[Tensor]:
+        order = Sorted(x, dim)
+        length = order.rows.length
+        numbers = order.rows.reduce("add", lambda at: (~x[at].is_nan()).to(torch.int32))
+
+        def place(row: Indices) -> Index:
+            """The lower middle of the numbers, or else the first NaN, which follows them."""
+            if not x.dtype.is_floating_point:
+                return index.as_index((length - 1) // 2)
+            middle = (numbers[row] - 1) >> 1
+            has_nan = scalar.FALSE if skips_nan else numbers[row] < position(length)
+            return indirect(where(has_nan, numbers[row], middle), length)
+
+        return order.picked(outs, place)
+
+    def lower(
+        out: Meta | Sequence[Meta], x: Tensor, dim: int = 0, keepdim: bool = False
+    ) -> Tensor | list[Tensor]:
+        if not isinstance(out, Meta):
+            return along(out, at_least_1d(x), dim)
+        if 0 in x.shape:
+            return out.of(lambda _: scalar.as_scalar(torch.nan, torch.float32))
+        return along((out, out), reshaped(x, (x.numel,)), 0)[0]
+
+    return lower
+
+
+lowers(aten.median.default, aten.median.dim)(_median(skips_nan=False))
+lowers(aten.nanmedian.default, aten.nanmedian.dim)(_median(skips_nan=True))
+
+
+@lowers(aten.mode.default)
+def mode(outs: Sequence[Meta], x: Tensor, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
+    """The end of the first among the longest runs of equal values."""
+    order = Sorted(x, dim)
+    rows = order.rows
+
+    def run_start(at: Indices) -> Scalar:
+        row, place = rows.row(at), rows.place(at)
+        before = order.value(row, (place - 1).within(rows.length))
+        return where(order.value(row, place).eq(before), 0, position(place))
+
+    start = scan("max", rows, run_start)
+
+    def run(at: Indices) -> Scalar:
+        return position(rows.place(at)) - start(at)
+
+    longest = rows.reduce("max", run)
+    end = rows.reduce(
+        "min",
+        lambda at: where(run(at).eq(longest[rows.row(at)]), position(rows.place(at)), 2**31 - 1),
+    )
+    return order.picked(outs, lambda row: indirect(end[row], rows.length))

@@ -1,0 +1,45 @@
+"""From a High IR graph to kernels. `plan_kernels` shows the order of the passes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..ir.high_ir import Output, Tensor
+from ..ir.sizes import Shape
+from .budget import Budget
+from .fuse import fuse
+from .group import Group
+from .horizontal_fusion import fuse_horizontally
+from .inline import inline
+from .layouts import gemm_layouts
+from .outputs import place_outputs
+from .prologues import fuse_prologues
+from .updates import Kernels, update_in_place
+from .weight_preprocessing import weight_only_groups
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernels: Kernels
+    #: The groups of each kernel that depends on weights alone, and of each that follows those.
+    setup: list[Sequence[Group]]
+    rest: list[Sequence[Group]]
+    #: The strides of the temporaries that are not contiguous.
+    strides: dict[Tensor, Shape]
+
+
+def plan_kernels(outputs: Sequence[Output], budget: Budget) -> Plan:
+    layouts = place_outputs(outputs)
+    steps = inline(list(layouts), budget)
+    steps = fuse_prologues(steps, layouts, budget)
+    groups = fuse(steps, layouts, budget)
+    kernels = update_in_place(groups, layouts, [output.target for output in outputs])
+    constant = weight_only_groups(kernels)
+    setup = [group for group in kernels.groups if group in constant]
+    rest = [group for group in kernels.groups if group not in constant]
+    strides = gemm_layouts(kernels.groups)
+    return Plan(
+        kernels,
+        fuse_horizontally(setup, kernels, budget),
+        fuse_horizontally(rest, kernels, budget),
+        strides,
+    )

@@ -1,0 +1,229 @@
+"""Groups steps into kernels.
+
+In order, each step joins the kernels of its producers where it reads them at its own place, no
+cycle arises and the bindings suffice. That one rule gives pointwise groups, matmul epilogues, and
+reductions with their consumers.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..ir import index, sizes
+from ..ir.high_ir import LogTotal, Map, Matmul, Reduce, Source, Tensor
+from ..ir.low_ir import Family
+from .budget import MOST_CODE, Budget
+from .group import Group, Member
+from .inline import Step, expand
+from .outputs import Layouts
+
+#: Two kernels stay apart if it takes more edges than this to show that no cycle would arise.
+LONGEST_SEARCH = 512
+
+
+def fuse(steps: Sequence[Step], layouts: Layouts, budget: Budget) -> list[Group]:
+    """The kernels, in an order that can run."""
+    fuser = _Fuser(steps, layouts, budget)
+    for step in steps:
+        fuser.add(step)
+    for group in reversed(list(fuser.users)):
+        if group in fuser.users:
+            fuser.absorb_broadcast(group)
+    return fuser.ordered()
+
+
+class _Fuser:
+    def __init__(self, steps: Sequence[Step], layouts: Layouts, budget: Budget) -> None:
+        self.layouts, self.budget = layouts, budget
+        self.readers: dict[Tensor, set[Tensor]] = defaultdict(set)
+        for step in steps:
+            for tensor in step.inputs:
+                self.readers[tensor].add(step.tensor)
+        #: The kernel that finishes each tensor.
+        self.home: dict[Tensor, Group] = {}
+        #: The edges between kernels, both ways. Dicts keep the order repeatable.
+        self.users: dict[Group, dict[Group, None]] = {}
+        self.needs: dict[Group, dict[Group, None]] = {}
+        self.last_map_reader: dict[Tensor, Tensor] = {}
+
+    def add(self, step: Step) -> None:
+        tensor = step.tensor
+        if isinstance(tensor, LogTotal):
+            self.home[tensor] = self.home[step.inputs[0]]
+            self.home[tensor].members[tensor] = Member(step, (), per_row=True)
+            return
+        group = Group.around(step, self.layouts.get(tensor))
+        # A later write of a scatter waits for the one before it.
+        producers = {self.home[t]: None for t in (*step.inputs, tensor) if t in self.home}
+        self.home[tensor], self.users[group], self.needs[group] = group, {}, producers
+        for producer in producers:
+            self.users[producer][group] = None
+        if step.write or not isinstance(tensor, Map | Reduce) or isinstance(tensor, Matmul):
+            return
+        # Folds first: a map can still join them afterwards, whichever way it walks.
+        for producer in sorted(producers, key=lambda g: (g.family == Family.MAP, -g.last_serial)):
+            group = self._join(group, producer, step) or group
+        if group.family == Family.MAP:
+            self._join_siblings(group, step)
+
+    def _join(self, group: Group, producer: Group, step: Step) -> Group | None:
+        """Merges the group that holds `step` into `producer`, if it can."""
+        if not producer.is_open:
+            return None
+        starts_fold = producer.family == Family.MAP and isinstance(step.tensor, Reduce)
+        walked = producer.turned_for(step) if starts_fold and len(group.members) == 1 else producer
+        member = walked.seat(step)
+        if member is None:
+            return None
+        if len(group.members) == 1:
+            members = {step.tensor: member}
+        else:
+            own = group.members[step.tensor]
+            # Only the reads of `step` itself are known to be at the right place.
+            crossing = (t for s in group.steps if s is not step for t in s.inputs)
+            is_tangled = group in self.needs[producer] or any(
+                t in producer.members for t in crossing
+            )
+            if own.strides != member.strides or is_tangled:
+                return None
+            members = group.members
+            if group.family == Family.MAP:
+                members = {
+                    t: dataclasses.replace(m, per_row=member.per_row) for t, m in members.items()
+                }
+            elif producer.family != Family.MAP and not self._same_rows(group, producer):
+                return None
+        if not self._can_merge(group, producer):
+            return None
+        if producer.family == Family.MAP and group.family != Family.MAP:
+            per_row = group.members[step.tensor].per_row
+            for tensor, each in walked.members.items():
+                producer.members[tensor] = dataclasses.replace(each, per_row=per_row)
+            members = {**members, step.tensor: dataclasses.replace(member, per_row=per_row)}
+            producer.family, producer.rows, producer.inner = group.family, group.rows, group.inner
+        self._merge(group, producer, members)
+        return producer
+
+    def _join_siblings(self, group: Group, step: Step) -> None:
+        """Merges maps of one size that read the same tensor, and not each other."""
+        for tensor in step.inputs:
+            earlier = self.last_map_reader.get(tensor)
+            self.last_map_reader[tensor] = step.tensor
+            sibling = self.home.get(earlier) if earlier else None
+            if sibling is None or sibling is group or sibling.family != Family.MAP:
+                continue
+            is_shared_work = not isinstance(tensor, Source) or tensor.numel == group.rows
+            apart = sibling not in self.needs[group] and group not in self.needs[sibling]
+            if (
+                is_shared_work
+                and apart
+                and sibling.rows == group.rows
+                and self._can_merge(group, sibling)
+            ):
+                self._merge(group, sibling, group.members)
+                group = sibling
+
+    def absorb_broadcast(self, group: Group) -> None:
+        """Recomputes a small map in the maps that broadcast it, if those can be one kernel."""
+        users = sorted(self.users[group], key=lambda user: sizes.example(user.rows))
+        if not users or not all(g.family == Family.MAP and g.is_open for g in (group, *users)):
+            return
+        readers = (step for user in users for step in user.all_steps)
+        if not all(_broadcasts(step, group) for step in readers):
+            return
+        largest = users.pop()
+        if any(self.users[user] or largest in self.needs[user] for user in users):
+            return
+        if all(self._carry(user, largest) for user in users):
+            self._carry(group, largest)
+
+    def _carry(self, group: Group, host: Group) -> bool:
+        """Moves a map that only `host` reads into it, and stores its outputs as passengers."""
+        if not sizes.at_most(group.rows, host.rows) or not self._can_merge(group, host):
+            return False
+        bodies: dict[Tensor, Step] = {}
+        for step in group.steps:
+            bodies[step.tensor] = expand(step, bodies)
+        if any(step.needs_one_place for step in bodies.values()):
+            return False  # Past its own end, a passenger loads arbitrary elements.
+        for tensor, member in host.members.items():
+            host.members[tensor] = dataclasses.replace(member, step=expand(member.step, bodies))
+        host.passengers = [expand(step, bodies) for step in host.passengers]
+        host.passengers += [step for tensor, step in bodies.items() if tensor in self.layouts]
+        host.passengers += group.passengers
+        self._merge(group, host, {})
+        return True
+
+    @staticmethod
+    def _same_rows(one: Group, other: Group) -> bool:
+        if one.family == other.family == Family.MATMUL:
+            return one.product.is_thin and one.product.domain == other.product.domain
+        shapes = {(group.family, group.rows, group.inner) for group in (one, other)}
+        return len(shapes) == 1 and one.family == Family.REDUCE
+
+    def _can_merge(self, one: Group, other: Group) -> bool:
+        steps = one.all_steps + other.all_steps
+        inside = {step.tensor for step in steps}
+        stored = [t for t in inside if t in self.layouts or not self.readers[t] <= inside]
+        loaded = {tensor for step in steps for tensor in step.inputs} - inside
+        extra = any(step.can_fault for step in steps) + sum(step.folds for step in steps)
+        return (
+            self.budget.cost([*stored, *loaded]) + extra <= self.budget.bindings
+            and sum(step.code_size for step in steps) <= MOST_CODE
+            and not self._has_detour(one, other)
+            and not self._has_detour(other, one)
+        )
+
+    def _has_detour(self, start: Group, end: Group) -> bool:
+        """Whether a path may lead from `start` to `end` through some other kernel."""
+        if start in self.users[end]:
+            return False
+        # Either search alone would settle it, so the shorter one does.
+        searches = _search(self.users, start, end), _search(self.needs, end, start)
+        steps = zip(*searches, strict=False)
+        return any(map(any, itertools.islice(steps, LONGEST_SEARCH))) or bool(next(steps, None))
+
+    def _merge(self, gone: Group, kept: Group, members: dict[Tensor, Member]) -> None:
+        merged = {**kept.members, **members}
+        kept.members = dict(sorted(merged.items(), key=lambda item: item[0].serial))
+        self.home.update(dict.fromkeys(gone.members, kept))
+        for edges, reverse in ((self.users, self.needs), (self.needs, self.users)):
+            for neighbour in edges.pop(gone):
+                del reverse[neighbour][gone]
+                if neighbour is not kept:
+                    edges[kept][neighbour] = reverse[neighbour][kept] = None
+
+    def ordered(self) -> list[Group]:
+        """Kernels by their last step, which keeps temporaries as short-lived as in the model."""
+        order: dict[Group, None] = {}
+        by_last_step = sorted(self.users, key=lambda group: group.last_serial)
+        stack = by_last_step[::-1]
+        while stack:
+            waiting = [need for need in self.needs[stack[-1]] if need not in order]
+            if waiting:
+                stack += waiting
+            else:
+                order[stack.pop()] = None
+        return list(order)
+
+
+def _search(edges: Mapping[Group, dict[Group, None]], start: Group, end: Group) -> Iterator[bool]:
+    """For each edge that can be reached from `start`, whether it ends a detour to `end`."""
+    found = [start]
+    seen = {start, end}
+    for group in found:
+        for neighbour in edges[group]:
+            yield neighbour is end and group is not start
+            if neighbour not in seen:
+                seen.add(neighbour)
+                found.append(neighbour)
+
+
+def _broadcasts(step: Step, producer: Group) -> bool:
+    """Whether `step` reads `producer` at its own coordinates, less some."""
+    own = {*index.axes(step.tensor.shape), index.ZERO}
+    reads = (read for read in step.reads if read.tensor in producer.members)
+    return all(own.issuperset(read.indices) for read in reads)

@@ -1,0 +1,229 @@
+"""Moves each map into its readers, unless that would repeat real work or overfill a kernel.
+
+This is how producers fuse into reductions and into loads. What is left are steps, each of which
+computes one tensor from stored ones.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from ..ir import index, scalar, sizes
+from ..ir.high_ir import (
+    Map,
+    Matmul,
+    Origin,
+    Rank,
+    Reduce,
+    Scan,
+    Scatter,
+    Source,
+    Tensor,
+    Write,
+    ancestry,
+    reads,
+)
+from ..ir.scalar import Read, Scalar
+from .budget import MOST_CODE, Budget, can_fault, code_size, example_bytes
+
+#: Copying a body into its reader costs time by its length, so a long chain stops here and is
+#: joined again by fusion.
+LONGEST_BODY = 96
+#: Work up to this is cheaper to repeat than to store.
+TRIVIAL_WORK = 2
+#: Work up to this is repeated under a broadcast into a reduction or a gather.
+LIGHT_WORK = 16
+_HEAVY_OPS = frozenset(
+    {"div", "rem", "pow", "exp", "expm1", "log", "log1p", "sin", "cos", "atan2", "tanh"}
+    | {"erf", "erfc", "random"}
+)
+
+#: For a scatter and a tensor, the writes that read it.
+_Writes = dict[tuple[Tensor, Tensor], list[Write]]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One tensor, or one write of a scatter, in terms of stored tensors."""
+
+    tensor: Tensor
+    expressions: tuple[Scalar, ...]
+    origins: tuple[Origin, ...]
+    write: Write | None = None
+
+    @cached_property
+    def values(self) -> list[Scalar]:
+        return list(scalar.walk(self.expressions))
+
+    @cached_property
+    def code_size(self) -> int:
+        return code_size(self.values)
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        return [value for value in self.values if isinstance(value, Read)]
+
+    @cached_property
+    def inputs(self) -> list[Tensor]:
+        return list(dict.fromkeys(read.tensor for read in self.reads))
+
+    @cached_property
+    def can_fault(self) -> bool:
+        return any(map(can_fault, self.values))
+
+    @cached_property
+    def needs_one_place(self) -> bool:
+        """Whether it could report a false fault, if its loads were of unrelated elements."""
+        risky = (
+            value.operands[1] if isinstance(value, scalar.Apply) else value
+            for value in filter(can_fault, self.values)
+        )
+        return any(
+            sum(isinstance(part, Read | scalar.Position) for part in scalar.walk([value])) > 1
+            for value in risky
+        )
+
+    @property
+    def folds(self) -> int:
+        """Each takes a binding for scratch memory when a row is split or sorted."""
+        return isinstance(self.tensor, Reduce | Scan | Rank)
+
+    @cached_property
+    def work(self) -> int:
+        """A rough count of arithmetic and loads, beyond one load."""
+        ops = [value.op for value in self.values if isinstance(value, scalar.Apply)]
+        return sum(8 if op in _HEAVY_OPS else 1 for op in ops) + 3 * max(len(self.reads) - 1, 0)
+
+
+def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
+    """The steps that compute `outputs`, in order."""
+    graph = ancestry(outputs)
+    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+    strayed: set[Tensor] = set()
+    gathered: set[Tensor] = set()
+    plain = {tensor: _plain_steps(tensor) for tensor in graph}
+    writes: _Writes = defaultdict(list)
+    for tensor in graph:
+        for step in plain[tensor]:
+            if step.write:
+                for source in step.inputs:
+                    writes[tensor, source].append(step.write)
+        for read in reads(tensor.expressions()):
+            readers[read.tensor].append(tensor)
+            if any(at.can_stray for at in read.indices):
+                strayed.add(read.tensor)
+            if read.arguments:
+                gathered.add(read.tensor)
+
+    inlined: dict[Tensor, Step] = {}
+    steps: list[Step] = []
+    kept = set(outputs)
+    for tensor in graph:
+        for step in plain[tensor]:
+            expanded = expand(step, inlined)
+            while not _fits(expanded, budget) and (
+                found := [t for t in step.inputs if t in inlined]
+            ):
+                steps.append(inlined.pop(max(found, key=lambda t: len(inlined[t].inputs))))
+                expanded = expand(step, inlined)
+            is_kept = tensor in kept or (tensor in strayed and expanded.needs_one_place)
+            # A stand-in for a missing element must not report a fault, and an empty map has none.
+            if expanded.can_fault and (tensor in strayed or tensor in gathered):
+                is_kept |= not sizes.at_most(1, tensor.numel)
+            if isinstance(tensor, Map) and not is_kept and _is_cheap(expanded, readers, writes):
+                inlined[tensor] = expanded
+            else:
+                steps.append(expanded)
+    return sorted(steps, key=lambda step: step.tensor.serial)
+
+
+def expand(step: Step, inlined: dict[Tensor, Step]) -> Step:
+    """`step` with the bodies of `inlined` tensors in place of reading them."""
+    used = [inlined[tensor] for tensor in step.inputs if tensor in inlined]
+    if not used:
+        return step
+
+    def body(read: Read) -> Scalar:
+        found = inlined.get(read.tensor)
+        if found is None:
+            return read
+        if read.indices == index.axes(read.tensor.shape):
+            return found.expressions[0]
+        return scalar.rewrite(found.expressions, read.indices)[0]
+
+    origins = dict.fromkeys(origin for each in (*used, step) for origin in each.origins)
+    expressions = tuple(scalar.rewrite(step.expressions, read=body))
+    return Step(step.tensor, expressions, tuple(origins), step.write)
+
+
+def _plain_steps(tensor: Tensor) -> list[Step]:
+    if isinstance(tensor, Scatter):
+        return [
+            Step(tensor, (w.position, w.value, w.mask), (tensor.origin,), w) for w in tensor.writes
+        ]
+    return [Step(tensor, tensor.expressions(), (tensor.origin,))] if tensor.expressions() else []
+
+
+def _fits(step: Step, budget: Budget) -> bool:
+    return budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.folds <= budget.bindings
+
+
+def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) -> bool:
+    """Whether computing a map wherever it is read beats storing it."""
+    own = readers[step.tensor]
+    index_length = sum(len(at.key) for read in step.reads for at in read.indices)
+    if len(step.values) > LONGEST_BODY or 2 * step.code_size > MOST_CODE or index_length > 2000:
+        return False
+    if _rounds_a_product(step) and any(isinstance(reader, Matmul) for reader in own):
+        return False
+    if step.work == 0 or (step.work <= TRIVIAL_WORK and not step.reads):
+        return True
+    if _unpacks(step):
+        return True
+    if len(own) > 1 or isinstance(own[0], Matmul):
+        return False
+    repeats = _points(own[0], step, writes) > sizes.example(step.tensor.numel)
+    return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK
+
+
+def _points(reader: Tensor, step: Step, writes: _Writes) -> int:
+    """At how many points `reader` would compute the map."""
+    domains = [reader.domain]
+    # A write that reads what the scatter starts from could no longer happen in place.
+    if isinstance(reader, Scatter) and not any(
+        reader.writes[0] in writes[reader, each][:1] for each in step.inputs
+    ):
+        domains = [write.domain for write in writes[reader, step.tensor]]
+    return max(sizes.example(sizes.product(domain)) for domain in domains)
+
+
+def _rounds_a_product(step: Step) -> bool:
+    """The product's own kernel can do that, and then stores half the bytes."""
+    return any(
+        isinstance(source, Matmul)
+        and source.numel == step.tensor.numel
+        and source.dtype.itemsize > step.tensor.dtype.itemsize
+        for source in step.inputs
+    )
+
+
+def _unpacks(step: Step) -> bool:
+    """Whether it only widens integers that come with the call, as dequantizing a weight does.
+
+    Loading the integers again and again then moves fewer bytes than loading the result would.
+    """
+    if step.work > LIGHT_WORK or not all(isinstance(tensor, Source) for tensor in step.inputs):
+        return False
+    # At under a bit an element, the integers are broadcast and are not what is widened.
+    is_widened = any(
+        not tensor.dtype.is_floating_point
+        and tensor.dtype != torch.bool
+        and 8 * example_bytes(tensor) >= sizes.example(step.tensor.numel)
+        for tensor in step.inputs
+    )
+    return is_widened and sum(map(example_bytes, step.inputs)) < example_bytes(step.tensor)

@@ -1,0 +1,218 @@
+"""From the High IR to the Low IR: gives tensors buffers, and each group one scalar program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..._torch.dtypes import DTYPE_NAMES
+from ..ir import high_ir, index, low_ir, scalar, sizes
+from ..ir.high_ir import Attention, LogTotal, Matmul, Output, Rank, Reduce, Scan, Source, Tensor
+from ..ir.index import Index
+from ..ir.low_ir import Buffer, Family, Role
+from ..ir.scalar import Read, Scalar
+from . import Budget, plan_kernels
+from .group import Group
+from .inline import Step
+from .updates import Kernels
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A program whose arguments are `sources`, then the outputs."""
+
+    encoded: bytes
+    symbols: list[str]
+    sources: list[Source]
+    scalars: list[scalar.Parameter]
+    #: What `last_log` reports.
+    counts: dict[str, int]
+
+
+def lower(outputs: Sequence[Output], budget: Budget) -> Lowered:
+    plan = plan_kernels(outputs, budget)
+    groups, fused, lowering = plan.kernels.groups, plan.setup + plan.rest, _Lowering(plan.kernels)
+    for group in groups:
+        for step in group.all_steps:
+            lowering.store((t for t in step.inputs if t not in group.members), plan.strides)
+    lowering.program.kernels = list(map(lowering.kernel, fused))
+
+    sources = [tensor for tensor in lowering.buffers if isinstance(tensor, Source)]
+    in_order = (lowering.buffers[tensor] for tensor in (*sources, *lowering.buffers))
+    lowering.program.buffers = list(dict.fromkeys(in_order))
+    lowering.program.setup = len(plan.setup)
+    lowering.program.scalars = len(lowering.scalars)
+    encoded, counts = lowering.program.serialize(), _count(groups, len(fused))
+    return Lowered(encoded, lowering.program.symbols, sources, list(lowering.scalars), counts)
+
+
+def _count(groups: Sequence[Group], kernels: int) -> dict[str, int]:
+    def pointwise_ops(steps: Sequence[Step]) -> int:
+        return len({origin for step in steps for origin in step.origins if origin.is_pointwise})
+
+    def has_epilogue(group: Group) -> bool:
+        return any(step.work for step in group.steps if not isinstance(step.tensor, Matmul))
+
+    maps = [group for group in groups if group.family == Family.MAP]
+    return {
+        "kernels": kernels,
+        "pointwise_groups": sum(pointwise_ops(group.steps) > 1 for group in maps),
+        "gemm_epilogue": sum(has_epilogue(g) for g in groups if g.family == Family.MATMUL),
+    }
+
+
+@dataclass(frozen=True)
+class _Store:
+    tensor: Tensor
+    address: Index
+    value: Scalar
+    mask: Scalar = scalar.TRUE
+    combine: low_ir.Combine | None = None
+
+
+class _Lowering:
+    def __init__(self, kernels: Kernels) -> None:
+        self.program = low_ir.Program()
+        self.strides: dict[Tensor, sizes.Shape] = {}
+        self.buffers: dict[Tensor, Buffer] = {}
+        self.scalars: dict[scalar.Parameter, int] = {}
+        for number, (tensor, strides) in enumerate(kernels.outputs.items()):
+            self._add(tensor, strides, f"output {number}", Role.OUTPUT)
+        for tensor, (target, strides) in kernels.updates.items():
+            self._add(target, target.strides, target.name, Role.STATE)
+            self.strides[tensor], self.buffers[tensor] = strides, self.buffers[target]
+
+    def store(self, tensors: Iterable[Tensor], chosen: Mapping[Tensor, sizes.Shape]) -> None:
+        """Gives each tensor a buffer, if it has none."""
+        for tensor in tensors:
+            if tensor in self.buffers:
+                continue
+            if isinstance(tensor, Source):
+                self._add(tensor, tensor.strides, tensor.name, tensor.role)
+            else:
+                strides = chosen.get(tensor) or sizes.contiguous_strides(tensor.shape)
+                self._add(tensor, strides, tensor.origin.name, Role.TEMPORARY)
+
+    def _add(self, tensor: Tensor, strides: sizes.Shape, name: str, role: Role) -> None:
+        is_dense = sizes.is_dense(tensor.shape, strides)
+        length = tensor.numel if is_dense else sizes.span(tensor.shape, strides)
+        self.strides[tensor] = strides
+        self.buffers[tensor] = Buffer(name, tensor.dtype, length, role)
+
+    def kernel(self, groups: Sequence[Group]) -> low_ir.Kernel:
+        operands: list[Buffer] = []
+        first, *beside = (self._body(group, operands) for group in groups)
+        first.name, first.beside = " | ".join(each.name for each in (first, *beside)), beside
+        return first
+
+    def _body(self, group: Group, operands: list[Buffer]) -> low_ir.Kernel:
+        names = dict.fromkeys(origin.name for step in group.steps for origin in step.origins)
+        shape, row, point = _iteration_space(group)
+        kernel = low_ir.Kernel(self.program, ", ".join(names), group.family, shape, operands)
+        stores = self._stores(group, row, point)
+        roots = [
+            root
+            for store in stores
+            for root in (store.value, store.mask, *scalar.indirect_values(store.address))
+            if root is not scalar.TRUE or root is store.value
+        ]
+        for value in scalar.walk(roots):
+            kernel.numbers[value] = self._value(kernel, value)
+        for store in stores:
+            mask = None if store.mask is scalar.TRUE else kernel.numbers[store.mask]
+            value_number = kernel.numbers[store.value]
+            kernel.store(
+                self.buffers[store.tensor], store.address, value_number, mask, store.combine
+            )
+        return kernel
+
+    def _stores(self, group: Group, row: Index, point: Index) -> list[_Store]:
+        results: dict[Tensor, Scalar] = {}
+        stores = []
+        for tensor, member in group.members.items():
+            step = member.step
+            if isinstance(tensor, LogTotal):
+                stores.append(self._log_total(tensor, group.product, results[group.product]))
+                continue
+            if isinstance(tensor, Matmul):
+                at = index.axes(tensor.domain)
+            else:
+                domain = step.write.domain if step.write else tensor.domain
+                at = index.unflatten(row if member.per_row else point, domain, member.strides)
+            found = scalar.rewrite(
+                step.expressions, at, lambda read: results.get(read.tensor, read)
+            )
+            if step.write:
+                position, value, mask = found
+                assert isinstance(position, scalar.Position)
+                return [_Store(tensor, position.index, value, mask, step.write.combine)]
+            (value,) = found
+            if isinstance(tensor, Reduce | Scan) and not isinstance(tensor, Attention):
+                value = scalar.Fold(value.dtype, tensor.combine, value, isinstance(tensor, Scan))
+            elif isinstance(tensor, Rank):
+                value = scalar.Ranked(tensor.dtype, value)
+            results[tensor] = value
+            if tensor in self.buffers:
+                stores.append(_Store(tensor, self._address(tensor, at[: tensor.rank]), value))
+        for step in group.passengers:
+            tensor = step.tensor
+            order = sizes.without_gaps(tensor.shape, self.strides[tensor])
+            at = index.unflatten(point.within(tensor.numel), tensor.shape, order)
+            (value,) = scalar.rewrite(step.expressions, at)
+            mask = scalar.in_range(point, tensor.numel)
+            stores.append(_Store(tensor, self._address(tensor, at), value, mask))
+        return stores
+
+    def _log_total(self, tensor: Tensor, attention: Tensor, mean: Scalar) -> _Store:
+        *row, column = index.axes(attention.shape)
+        at = index.unflatten(index.flatten(row, attention.shape[:2]), tensor.shape)
+        is_first = scalar.position(column).eq(0)
+        return _Store(tensor, self._address(tensor, at), high_ir.log_total(mean), is_first)
+
+    def _address(self, tensor: Tensor, at: Sequence[Index]) -> Index:
+        return index.strided(at, self.strides[tensor])
+
+    def _value(self, kernel: low_ir.Kernel, value: Scalar) -> int:
+        dtype = DTYPE_NAMES[value.exact]
+        arguments = [kernel.numbers[argument] for argument in value.arguments]
+        match value:
+            case scalar.Const():
+                return kernel.add("const", dtype, value.bits)
+            case scalar.Parameter():
+                return kernel.add(
+                    "scalar", dtype, self.scalars.setdefault(value, len(self.scalars))
+                )
+            case scalar.Position():
+                return kernel.add("index", kernel.index(value.index))
+            case Read():
+                return kernel.load(
+                    self.buffers[value.tensor], self._address(value.tensor, value.indices)
+                )
+            case scalar.Cast():
+                return kernel.add("cast", dtype, *arguments)
+            case scalar.Bitcast():
+                return kernel.add("bitcast", *arguments)
+            case scalar.Apply():
+                return kernel.add("apply", value.op, arguments)
+            case scalar.Select():
+                return kernel.add("select", *arguments)
+            case scalar.Checked():
+                return kernel.add("checked", *arguments, self.program.size(value.size))
+            case scalar.Attend():
+                return kernel.add("attend", value.part, arguments)
+            case scalar.Ranked():
+                return kernel.add("rank", *arguments)
+            case scalar.Fold():
+                return kernel.add("scan" if value.running else "fold", value.combine, *arguments)
+        raise TypeError(f"unknown scalar expression {type(value).__name__}")
+
+
+def _iteration_space(group: Group) -> tuple[sizes.Shape, Index, Index]:
+    """The kernel's axes, and the numbers of a row and of a point in terms of them."""
+    if group.family in (Family.MATMUL, Family.ATTENTION):
+        product = group.product
+        point = index.flatten(index.axes(product.shape), product.shape)
+        return product.domain, point, point
+    shape = (group.rows,) if group.family == Family.MAP else (group.rows, group.inner)
+    axes = index.axes(shape)
+    return shape, axes[0], index.flatten(axes, shape)

@@ -1,0 +1,110 @@
+"""Moves a norm into the matrix-vector products that read it, which saves a kernel.
+
+The norm's reductions run along the product's inner axis, so they become earlier folds of it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from ..ir import index, scalar, sizes
+from ..ir.high_ir import Map, Matmul, Reduce, Tensor
+from ..ir.scalar import Read, Scalar
+from .budget import Budget
+from .inline import Step
+
+#: Every workgroup repeats the norm. Past this many products, that costs more than a dispatch.
+MOST_PRODUCTS = 2**24
+#: The normalized row must fit in workgroup memory at baseline limits.
+LONGEST_ROW = 3072
+#: A workgroup takes this many columns, which must all belong to one row.
+COLUMNS_A_WORKGROUP = 8
+#: A norm has a few statistics. Whatever lies further back is stored.
+MOST_STEPS = 8
+
+
+def fuse_prologues(
+    steps: Sequence[Step], outputs: Collection[Tensor], budget: Budget
+) -> list[Step]:
+    by_tensor = {step.tensor: step for step in steps if step.write is None}
+    readers: dict[Tensor, list[Step]] = defaultdict(list)
+    for step in steps:
+        for tensor in step.inputs:
+            readers[tensor].append(step)
+    private = {t: step for t, step in by_tensor.items() if t not in outputs}
+
+    replaced: dict[Step, Step | None] = {}
+    for tensor, step in private.items():
+        products = readers[tensor]
+        if not isinstance(tensor, Map) or not all(map(_is_small_product, products)):
+            continue
+        norm = _norm_behind(step, private, readers)
+        folded = [_folded(replaced.get(each) or each, norm, budget) for each in products]
+        if any(isinstance(each, Reduce) for each in norm) and None not in folded:
+            replaced |= {**dict.fromkeys(norm.values()), **dict(zip(products, folded, strict=True))}
+    return [new for step in steps if (new := replaced.get(step, step)) is not None]
+
+
+def _is_small_product(step: Step) -> bool:
+    tensor = step.tensor
+    if not (isinstance(tensor, Matmul) and tensor.is_thin):
+        return False
+    batch, rows, columns, inner = tensor.domain
+    return (
+        isinstance(inner, int)
+        and inner <= LONGEST_ROW
+        and (batch * rows == 1 or columns % COLUMNS_A_WORKGROUP == 0)
+        and sizes.example(sizes.product(tensor.domain)) <= MOST_PRODUCTS
+    )
+
+
+def _norm_behind(
+    result: Step, private: dict[Tensor, Step], readers: dict[Tensor, list[Step]]
+) -> dict[Tensor, Step]:
+    """`result`, and the statistics that nothing else needs."""
+    norm, size = {result.tensor: result}, sizes.example(result.tensor.numel)
+    waiting = set(result.inputs)
+    while waiting and len(norm) < MOST_STEPS:
+        waiting.remove(tensor := max(waiting, key=lambda each: each.serial))
+        if (
+            tensor in private
+            and type(tensor) in (Map, Reduce)
+            and sizes.example(tensor.numel) < size
+            and all(reader.tensor in norm for reader in readers[tensor])
+        ):
+            norm[tensor] = private[tensor]
+            waiting.update(private[tensor].inputs)
+    return norm
+
+
+def _folded(product: Step, norm: dict[Tensor, Step], budget: Budget) -> Step | None:
+    *_, column, inner = index.axes(product.tensor.domain)
+    along_the_row = {leaf for axis in (column, inner) for leaf in axis.leaves()}
+    is_possible = True
+
+    def body(read: Read) -> Scalar:
+        nonlocal is_possible
+        tensor = read.tensor
+        if tensor not in norm:
+            return read
+        if not isinstance(tensor, Reduce):
+            return scalar.rewrite(norm[tensor].expressions, read.indices, body)[0]
+        leaves = {leaf for at in read.indices for leaf in at.leaves()}
+        if (
+            sizes.product(tensor.inner) != product.tensor.domain[-1]
+            or leaves & along_the_row
+            or read.arguments
+        ):
+            is_possible = False
+            return read
+        at = (*read.indices, *index.unflatten(inner, tensor.inner))
+        (value,) = scalar.rewrite(norm[tensor].expressions, at, body)
+        return scalar.Fold(value.dtype, tensor.combine, value, False)
+
+    origins = dict.fromkeys(o for step in (*reversed(norm.values()), product) for o in step.origins)
+    step = Step(
+        product.tensor, tuple(scalar.rewrite(product.expressions, read=body)), tuple(origins)
+    )
+    bindings = budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.folds
+    return step if is_possible and bindings <= budget.bindings else None
