@@ -1,10 +1,12 @@
-//! What an adapter can do, as far as codegen cares.
+//! What an adapter can do, as far as planning cares.
 
 mod defect;
+mod tensor_cores;
 
 use std::hash::{Hash, Hasher};
 
 pub use defect::Defect;
+pub use tensor_cores::{FragmentLayout, FragmentLayouts, TensorCores};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -37,22 +39,13 @@ pub struct Target {
     pub walks_uniforms: bool,
     /// About how many threads it takes to keep the adapter busy.
     pub busy_threads: i64,
-    /// The [`Work::worst_cost`](crate::plan::Work::worst_cost) past which a dispatch runs in bursts. The
-    /// GPU does that much well within the two seconds after which a desktop's watchdog resets it.
+    /// The [`Work::worst_cost`](crate::plan::Work::worst_cost) past which a dispatch runs in
+    /// bursts. The GPU does that much well within the two seconds that a desktop's watchdog allows.
     pub longest_work: u64,
     /// For tests: shaders report each access out of bounds, through a binding beyond `bindings`.
     pub detects_overruns: bool,
     /// For tests: what shaders are made to get wrong.
     pub defect: Option<Defect>,
-}
-
-/// Cooperative matrices that multiply float16 and sum in float32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TensorCores {
-    /// The side of a square fragment.
-    pub fragment: u32,
-    /// The threads in every subgroup.
-    pub subgroup: u32,
 }
 
 impl Target {
