@@ -157,7 +157,7 @@ fn heavy_ops_and_scattered_accesses_weigh_more_for_the_watchdog_alone() {
 
     let mut scatter = support::scatter(len);
     let plain = work(&scatter);
-    scatter["kernels"][0]["body"]["stores"][0]["combine"] = json!("max");
+    scatter["kernels"][0]["bodies"][0]["stores"][0]["atomic"] = json!("max");
     scatter["buffers"][2]["role"] = json!("state");
     assert!(plain.worst_cost() > 4 * plain.cost());
     assert!(work(&scatter).worst_cost() > 100 * plain.worst_cost());
@@ -165,10 +165,9 @@ fn heavy_ops_and_scattered_accesses_weigh_more_for_the_watchdog_alone() {
     let mut product = support::linear(1024, 1024, 1024);
     let plain = work(&product);
     assert!(plain.worst_cost() < 3 * plain.cost());
-    let values = product["kernels"][0]["body"]["values"].as_array_mut().unwrap();
-    values.insert(2, json!({"apply": ["pow", [0, 1]]}));
-    values[3]["apply"][1] = json!([2, 1]);
-    values[4]["fold"][1] = json!(3);
-    product["kernels"][0]["body"]["stores"][0]["value"] = json!(4);
+    let values = product["kernels"][0]["bodies"][0]["values"].as_array_mut().unwrap();
+    values[2] = json!({"apply": ["pow", [0, 1]]});
+    values.extend([json!({"apply": ["mul", [2, 1]]}), json!({"reduce": ["add", 3]})]);
+    product["kernels"][0]["bodies"][0]["stores"][0]["value"] = json!(4);
     assert!(work(&product).worst_cost() > 20 * plain.worst_cost());
 }

@@ -10,6 +10,7 @@ mod running;
 mod runtime;
 mod support;
 mod tuner;
+mod upgrade;
 
 /// Seeded, so that a failure repeats.
 fn cases(cases: u32) -> proptest::test_runner::Config {

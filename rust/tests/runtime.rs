@@ -117,7 +117,7 @@ fn a_bad_index_is_an_error_and_the_next_call_works() {
 #[test]
 fn a_program_that_reaches_outside_its_buffer_reads_the_edge() {
     let mut program = support::multiply_add(3);
-    program["kernels"][0]["body"]["values"][1]["load"][1]["offset"] = json!(1_000_000);
+    program["kernels"][0]["bodies"][0]["values"][1]["load"][1]["offset"] = json!(1_000_000);
     assert_gives(&program, &[&[1.0, 2.0, 3.0], &[0.0, 0.0, 9.0]], &[10.0, 20.0, 30.0], 0.0);
 }
 

@@ -13,7 +13,7 @@ fn processes_without_time_race_nothing_slow_and_settle_a_kernel_each() {
     let folder = std::env::temp_dir().join(format!("torch-webgpu-tuner-{}", std::process::id()));
     let mut program = support::multiply_add(1 << 20);
     let mut second = program["kernels"][0].clone();
-    second["body"]["values"][3]["apply"][0] = json!("sub");
+    second["bodies"][0]["values"][3]["apply"][0] = json!("sub");
     program["kernels"].as_array_mut().unwrap().push(second);
 
     // The kernels that one more process races, and those that are settled after it.

@@ -50,8 +50,8 @@ def test_a_llama_decode_step_takes_at_most_seven_kernels(source):
 
 
 def test_an_unknown_version_is_refused_with_a_fix():
-    newer = json.loads(GOLDEN.read_bytes()) | {"version": low_ir.VERSION + 1}
-    with pytest.raises(ValueError, match=rf"version {low_ir.VERSION + 1}.*Fix:"):
+    newer = json.loads(GOLDEN.read_bytes()) | {"version": 99}
+    with pytest.raises(ValueError, match=r"version 99.*Fix:"):
         _native.Program(json.dumps(newer).encode())
 
 

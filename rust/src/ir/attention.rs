@@ -1,118 +1,142 @@
-//! The values of the attention family: two products in a row, whose middle is never stored.
+//! The attention family: contractions in a row, whose middle is never stored.
 
 use serde::Deserialize;
 
-use super::{Body, Value, ValueId, dependents};
+use super::{
+    Body, COLUMN, Contraction, DEPTH, KEY, Precision, ROW, Type, Value, ValueId, dependents,
+};
 
-/// The axes of a matmul or an attention kernel begin with these.
-pub const BATCH: usize = 0;
-pub const ROW: usize = 1;
-pub const COLUMN: usize = 2;
-/// In an attention kernel the axis of its dots, which the inner axis of the keys follows.
-pub const DEPTH: usize = 3;
-pub const KEY: usize = 4;
-
+/// A result of the online softmax of a logit over the keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Attend {
-    /// `Σ a · b` over the depth, for a row's `a` and a key's `b`.
-    Dot,
-    /// `Σ weight · value` over the keys.
-    Weighted,
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Softmax {
     /// The largest logit of a row.
-    Peak,
-    /// `Σ exp(logit − peak)` over the keys, or zero if the peak is −∞.
-    Total,
-    /// `Σ exp(logit − peak) · value` over the keys, or zero if the peak is −∞.
-    Softened,
+    RowMax,
+    /// `Σ exp(logit − row max)`, or zero if the row max is −∞.
+    RowSum,
+    /// `Σ exp(logit − row max) · b`, or zero if the row max is −∞.
+    Contract { b: ValueId, precision: Precision },
 }
 
-impl Attend {
-    pub fn arity(self) -> usize {
-        if matches!(self, Self::Peak | Self::Total) { 1 } else { 2 }
+/// The keys that count for a row. Any other has the logit −∞, or weights of zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mask {
+    /// The first key that counts, as an `i32` that varies with batch and row alone.
+    pub first: Option<ValueId>,
+    /// Likewise the last. A causal mask is this alone.
+    pub last: Option<ValueId>,
+    /// A `bool` that may vary with the key too.
+    pub keep: Option<ValueId>,
+}
+
+impl Mask {
+    /// The values that it reads.
+    pub fn values(&self) -> Vec<ValueId> {
+        [self.first, self.last, self.keep].into_iter().flatten().collect()
     }
 
-    /// The axis that it sums over.
-    pub fn axis(self) -> usize {
-        if self == Self::Dot { DEPTH } else { KEY }
+    /// The same mask with other value numbers.
+    pub fn convert(&self, value: &impl Fn(ValueId) -> ValueId) -> Self {
+        let [first, last, keep] = [self.first, self.last, self.keep].map(|id| id.map(value));
+        Self { first, last, keep }
     }
 }
 
-/// What the attention values among some values come to.
+/// The contractions among some values, each with its number.
 #[derive(Clone, Debug, Default)]
 pub struct Attention {
-    /// Each dot, with its two factors.
-    pub dots: Vec<(ValueId, [ValueId; 2])>,
-    /// The sums over the keys. All have the same first argument, and all the same second.
-    pub sums: Vec<(ValueId, Attend)>,
-    pub weight: ValueId,
-    pub value: Option<ValueId>,
+    /// Those over the depth.
+    pub scores: Vec<(ValueId, Contraction)>,
+    /// Those over the keys. Under a softmax it is its `Contract`, if any, whose `a` is the logit.
+    pub outputs: Vec<(ValueId, Contraction)>,
+    /// What the softmax is of, if there is one.
+    pub logit: Option<ValueId>,
 }
 
 impl Attention {
-    /// `None` if there is no sum over the keys, or two of them differ in an argument or in kind.
+    /// `None` unless the sums over the keys are all contractions, or all of one softmax.
     pub fn of<S>(values: &[Value<S>]) -> Option<Self> {
-        let mut found = Self::default();
+        let (mut found, mut is_plain) = (Self::default(), false);
         for (id, value) in values.iter().enumerate() {
-            let Value::Attend(part, arguments) = value else { continue };
-            if *part == Attend::Dot {
-                found.dots.push((id, [arguments[0], arguments[1]]));
-                continue;
-            }
-            if found.sums.is_empty() {
-                found.weight = arguments[0];
-            }
-            let second = arguments.get(1).copied();
-            found.value = found.value.or(second);
-            found.sums.push((id, *part));
-            if found.weight != arguments[0]
-                || (second.is_some() && second != found.value)
-                || found.is_softmax() == (*part == Attend::Weighted)
-            {
-                return None;
+            match *value {
+                Value::Contract(score) if score.axis == DEPTH => found.scores.push((id, score)),
+                Value::Contract(output) if output.axis == KEY => {
+                    found.outputs.push((id, output));
+                    is_plain = true;
+                }
+                Value::Contract(_) => return None,
+                Value::Softmax(logit, _) if *found.logit.get_or_insert(logit) != logit => {
+                    return None;
+                }
+                Value::Softmax(a, Softmax::Contract { b, precision }) => {
+                    found.outputs.push((id, Contraction { axis: KEY, a, b, precision }));
+                }
+                _ => {}
             }
         }
-        (!found.sums.is_empty()).then_some(found)
-    }
-
-    pub fn is_softmax(&self) -> bool {
-        self.sums[0].1 != Attend::Weighted
+        let is_one_kind = match found.logit {
+            Some(_) => !is_plain && found.outputs.len() <= 1,
+            None => is_plain,
+        };
+        is_one_kind.then_some(found)
     }
 }
 
+/// The last step of the kernel that a value waits for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Loads,
+    Scores,
+    Outputs,
+}
+
 /// Whether each value varies only along the axes where its kernel computes it.
-pub(super) fn is_well_formed<S>(body: &Body<S>) -> bool {
-    let Some(attention) = Attention::of(&body.values) else { return false };
+pub(super) fn is_attention<S>(body: &Body<S>, types: &[Type]) -> bool {
+    let Some(Attention { scores, outputs, logit }) = Attention::of(&body.values) else {
+        return false;
+    };
     let varies: Vec<_> =
         (0..=KEY).map(|axis| dependents(&body.values, axis, axis == KEY)).collect();
-    // 0 for a value that reads no product, 1 for one that reads a dot, 2 for one that reads a sum.
-    let mut stages: Vec<usize> = Vec::new();
+    let mut stages: Vec<Stage> = Vec::new();
     for value in &body.values {
         let own = match value {
-            Value::Attend(part, _) => 1 + usize::from(*part != Attend::Dot),
-            _ => 0,
+            _ if value.is_over_keys() => Stage::Outputs,
+            Value::Contract(_) => Stage::Scores,
+            _ => Stage::Loads,
         };
-        stages.push(value.arguments().iter().map(|id| stages[*id]).fold(own, usize::max));
+        stages.push(value.arguments().iter().map(|id| stages[*id]).fold(own, Stage::max));
     }
-    let fits = |id: ValueId, stage: usize, fixed: [usize; 2]| {
+    let fits = |id: ValueId, stage: Stage, fixed: &[usize]| {
         stages[id] <= stage && fixed.iter().all(|axis| !varies[*axis][id])
     };
-    let mut stored: Vec<ValueId> = body.stores.iter().flat_map(|s| s.arguments()).collect();
-    let (mut seen, mut stores_a_sum) = (vec![false; stages.len()], false);
-    while let Some(id) = stored.pop() {
+    let is_loaded = |id, fixed: &[usize]| fits(id, Stage::Loads, fixed);
+    let is_weight = |id| fits(id, Stage::Scores, &[COLUMN, DEPTH]);
+    let masks = |id: Option<ValueId>, of: Type, fixed: &[usize]| {
+        id.is_none_or(|id| types.get(id) == Some(&of) && is_loaded(id, fixed))
+    };
+    let Mask { first, last, keep } = body.mask;
+
+    scores.iter().all(|(_, c)| is_loaded(c.a, &[COLUMN, KEY]) && is_loaded(c.b, &[ROW, COLUMN]))
+        && outputs.iter().all(|(_, c)| is_weight(c.a) && is_loaded(c.b, &[ROW, DEPTH]))
+        && logit.is_none_or(is_weight)
+        && [first, last].into_iter().all(|id| masks(id, Type::I32, &[COLUMN, DEPTH, KEY]))
+        && masks(keep, Type::Bool, &[COLUMN, DEPTH])
+        && body.stores.iter().all(|s| [DEPTH, KEY].iter().all(|a| !s.depends_on(*a, &varies[*a])))
+        && stores_outputs(body)
+}
+
+/// Whether its stores read a sum over the keys, and no score but through one.
+fn stores_outputs<S>(body: &Body<S>) -> bool {
+    let mut open: Vec<ValueId> = body.stores.iter().flat_map(|store| store.arguments()).collect();
+    let (mut seen, mut found) = (vec![false; body.values.len()], false);
+    while let Some(id) = open.pop() {
         match &body.values[id] {
-            Value::Attend(Attend::Dot, _) => return false,
-            Value::Attend(..) => stores_a_sum = true,
-            value if !std::mem::replace(&mut seen[id], true) => stored.extend(value.arguments()),
+            value if value.is_over_keys() => found = true,
+            Value::Contract(_) => return false,
+            value if !std::mem::replace(&mut seen[id], true) => open.extend(value.arguments()),
             _ => {}
         }
     }
-    stores_a_sum
-        && attention
-            .dots
-            .iter()
-            .all(|(_, [a, b])| fits(*a, 0, [COLUMN, KEY]) && fits(*b, 0, [ROW, COLUMN]))
-        && fits(attention.weight, 1, [COLUMN, DEPTH])
-        && attention.value.is_none_or(|value| fits(value, 0, [ROW, DEPTH]))
-        && body.stores.iter().all(|s| [DEPTH, KEY].iter().all(|a| !s.depends_on(*a, &varies[*a])))
+    found
 }

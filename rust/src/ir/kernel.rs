@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Attend, Combine, DType, Index, Op, Size};
+use super::{Contraction, DType, Index, KEY, Mask, Op, ROW, ReduceOp, Size, Softmax, Type};
 
 /// The position of a value in its kernel's list.
 pub type ValueId = usize;
@@ -12,29 +12,24 @@ pub type ValueId = usize;
 pub struct Kernel {
     /// What it fused, for people.
     pub name: String,
-    /// The program's buffers that the body calls operand 0, 1, and so on. The indirection makes
+    /// The program's buffers that a body calls operand 0, 1, and so on. The indirection makes
     /// the bodies of repeated layers equal.
     pub operands: Vec<usize>,
-    pub body: Body<Size>,
-    /// More bodies, which run beside that one in no order. None reads what another writes.
-    #[serde(default)]
-    pub beside: Vec<Body<Size>>,
-}
-
-impl Kernel {
-    pub fn bodies(&self) -> impl Iterator<Item = &Body<Size>> {
-        std::iter::once(&self.body).chain(&self.beside)
-    }
+    /// Several are fused horizontally: they run in no order, and none reads what another writes.
+    pub bodies: Vec<Body<Size>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Body<S> {
     pub family: Family,
-    /// Except in a map, the last is the inner axis, along which folds, scans and ranks run.
+    /// Except in a map, the last is the inner axis, along which reductions, scans and ranks run.
     pub axes: Vec<S>,
     pub values: Vec<Value<S>>,
     pub stores: Vec<Store<S>>,
+    /// Only attention has one.
+    #[serde(default)]
+    pub mask: Mask,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -42,13 +37,13 @@ pub struct Body<S> {
 pub enum Family {
     /// Independent points. With data-dependent stores it is a scatter.
     Map,
-    /// Any number of folds, which may read each other's results.
+    /// Any number of reductions, which may read each other's results.
     Reduce,
-    /// A reduce over the axes batch, row, column and inner that asks to be tiled.
-    Matmul,
-    /// Sums over the keys of what dots give, over the axes batch, row, column, depth and key.
+    /// Contractions, and reductions too, over the axes batch, row, column and K.
+    Gemm,
+    /// Sums over the keys of what scores give, over the axes batch, row, column, depth and key.
     Attention,
-    /// Running folds, none of which reads another.
+    /// Scans, none of which reads another.
     Scan,
     /// Ranks, none of which reads another.
     Sort,
@@ -74,13 +69,15 @@ pub enum Value<S> {
     Select(ValueId, ValueId, ValueId),
     /// An integer in `0..size` as an `i32`. Any other is a fault, and gives -1.
     Checked(ValueId, S),
-    /// Combines a value over the whole inner axis.
-    Fold(Combine, ValueId),
-    /// Combines a value over the inner axis up to and including this point.
-    Scan(Combine, ValueId),
+    /// Reduces a value over the whole inner axis.
+    Reduce(ReduceOp, ValueId),
+    /// Reduces a value over the inner axis up to and including this point.
+    Scan(ReduceOp, ValueId),
     /// The place, as an `i32`, of this integer key in a stable ascending sort of its row.
     Rank(ValueId),
-    Attend(Attend, Vec<ValueId>),
+    Contract(Contraction),
+    /// A result of the softmax of this logit over the keys.
+    Softmax(ValueId, Softmax),
 }
 
 /// A write of one value. It runs once a row if nothing in it varies along the inner axis.
@@ -92,8 +89,8 @@ pub struct Store<S> {
     pub value: ValueId,
     /// Writes only where this value is true.
     pub mask: Option<ValueId>,
-    /// Combines with what is there, atomically, instead of replacing it.
-    pub combine: Option<Combine>,
+    /// Applies this to the value and what is there, atomically, instead of replacing that.
+    pub atomic: Option<ReduceOp>,
 }
 
 impl<S> Value<S> {
@@ -104,17 +101,40 @@ impl<S> Value<S> {
         }
     }
 
-    /// The values that it reads.
+    /// Whether it takes a whole axis to one number.
+    pub fn is_reduction(&self) -> bool {
+        matches!(self, Self::Reduce(..) | Self::Contract(_) | Self::Softmax(..))
+    }
+
+    /// Whether it is a reduction over the keys of attention, and so under the body's mask.
+    pub fn is_over_keys(&self) -> bool {
+        matches!(self, Self::Softmax(..) | Self::Contract(Contraction { axis: KEY, .. }))
+    }
+
+    /// Whether it divides integers, given its own type.
+    pub fn divides_integers(&self, of: Type) -> bool {
+        matches!((self, of), (Self::Apply(Op::Div | Op::Rem, _), Type::I32 | Type::I64))
+    }
+
+    /// Whether it can meet a bad index or a zero divisor, given its own type.
+    pub fn can_fault(&self, of: Type) -> bool {
+        matches!(self, Self::Checked(..)) || self.divides_integers(of)
+    }
+
+    /// The values that it reads, leaving aside the body's mask.
     pub fn arguments(&self) -> Vec<ValueId> {
         match self {
             Self::Const(..) | Self::Scalar(..) => Vec::new(),
             Self::Index(index) | Self::Load(_, index) => index.values(),
-            Self::Apply(_, arguments) | Self::Attend(_, arguments) => arguments.clone(),
+            Self::Apply(_, arguments) => arguments.clone(),
+            Self::Contract(Contraction { a, b, .. })
+            | Self::Softmax(a, Softmax::Contract { b, .. }) => vec![*a, *b],
             Self::Select(condition, yes, no) => vec![*condition, *yes, *no],
             Self::Cast(_, id)
             | Self::Bitcast(id)
             | Self::Checked(id, _)
-            | Self::Fold(_, id)
+            | Self::Reduce(_, id)
+            | Self::Softmax(id, _)
             | Self::Rank(id)
             | Self::Scan(_, id) => vec![*id],
         }
@@ -135,13 +155,17 @@ impl<S> Value<S> {
             Self::Bitcast(id) => Value::Bitcast(value(*id)),
             Self::Rank(id) => Value::Rank(value(*id)),
             Self::Apply(op, ids) => Value::Apply(*op, ids.iter().map(|id| value(*id)).collect()),
-            Self::Attend(part, ids) => {
-                Value::Attend(*part, ids.iter().copied().map(value).collect())
+            Self::Contract(found) => {
+                Value::Contract(Contraction { a: value(found.a), b: value(found.b), ..*found })
             }
+            &Self::Softmax(logit, Softmax::Contract { b, precision }) => {
+                Value::Softmax(value(logit), Softmax::Contract { b: value(b), precision })
+            }
+            Self::Softmax(logit, part) => Value::Softmax(value(*logit), *part),
             Self::Select(test, yes, no) => Value::Select(value(*test), value(*yes), value(*no)),
             Self::Checked(id, len) => Value::Checked(value(*id), size(len)),
-            Self::Fold(combine, id) => Value::Fold(*combine, value(*id)),
-            Self::Scan(combine, id) => Value::Scan(*combine, value(*id)),
+            Self::Reduce(op, id) => Value::Reduce(*op, value(*id)),
+            Self::Scan(op, id) => Value::Scan(*op, value(*id)),
         }
     }
 }
@@ -154,7 +178,7 @@ impl<S: Clone> Store<S> {
             index: index.clone(),
             value,
             mask: None,
-            combine: None,
+            atomic: None,
         };
         values.iter().zip(operands).map(store).collect()
     }
@@ -182,7 +206,7 @@ impl<S> Store<S> {
             index: self.index.convert(size, value),
             value: value(self.value),
             mask: self.mask.map(value),
-            combine: self.combine,
+            atomic: self.atomic,
         }
     }
 }
@@ -199,6 +223,7 @@ impl<S> Body<S> {
             axes: self.axes.iter().map(&mut *size).collect(),
             values: self.values.iter().map(|value| value.convert(size, &|id| id)).collect(),
             stores: self.stores.iter().map(|store| store.convert(size, &|id| id)).collect(),
+            mask: self.mask,
         }
     }
 }
@@ -208,8 +233,11 @@ pub fn dependents<S>(values: &[Value<S>], axis: usize, is_inner: bool) -> Vec<bo
     let mut varies: Vec<bool> = Vec::with_capacity(values.len());
     for value in values {
         varies.push(match value {
-            Value::Fold(..) if is_inner => false,
-            Value::Attend(part, _) if part.axis() == axis => false,
+            Value::Reduce(..) if is_inner => false,
+            Value::Contract(found) if found.axis == axis => false,
+            Value::Softmax(..) if axis == KEY => false,
+            // The mask may vary with batch and row where nothing else does.
+            _ if value.is_over_keys() && axis <= ROW => true,
             Value::Scan(..) | Value::Rank(_) if is_inner => true,
             _ => {
                 value.index().is_some_and(|index| index.names_axis(axis))

@@ -3,6 +3,7 @@
 //! It names no workgroup size and no GPU feature. `docs/low-ir.md` gives the format.
 
 mod attention;
+mod contraction;
 mod dtype;
 mod formula;
 mod index;
@@ -12,14 +13,16 @@ mod op;
 mod program;
 mod size;
 mod text;
+mod v1;
 mod validate;
 
-pub use attention::{Attend, Attention, BATCH, COLUMN, DEPTH, KEY, ROW};
+pub use attention::{Attention, Mask, Softmax};
+pub use contraction::{BATCH, COLUMN, Contraction, DEPTH, K, KEY, Precision, ROW};
 pub use dtype::{DType, Type};
 pub use formula::{Arithmetic, Formula, Node};
 pub use index::{Index, Term};
 pub use kernel::{Body, Family, Kernel, Store, Value, ValueId, dependents};
-pub use op::{Combine, Op};
+pub use op::{Op, ReduceOp};
 pub use program::{Buffer, Program, Role, VERSION};
 pub use size::{Dim, Size};
 pub use validate::value_types;
@@ -28,7 +31,7 @@ pub use validate::value_types;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "The Low IR has version {0}, and this build reads version {VERSION}. \
+        "The Low IR has version {0}, and this build reads versions 1 to {VERSION}. \
          Fix: upgrade torch-webgpu, or build the program again with this version."
     )]
     Version(u64),

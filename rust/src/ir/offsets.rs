@@ -17,7 +17,7 @@ impl Program {
         }
         for kernel in &mut program.kernels {
             let start = |operand: usize| starts[kernel.operands[operand]];
-            for body in std::iter::once(&mut kernel.body).chain(&mut kernel.beside) {
+            for body in &mut kernel.bodies {
                 for value in &mut body.values {
                     if let Value::Load(operand, index) = value {
                         shift(&mut index.offset, start(*operand));

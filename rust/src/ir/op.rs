@@ -89,17 +89,17 @@ ops! {
     Random "random" 2 [I64];
 }
 
-/// An associative op: what a fold, a scan or an accumulating store applies.
+/// An associative op: what a reduction, a scan or an atomic store applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Combine {
+pub enum ReduceOp {
     Add,
     Mul,
     Min,
     Max,
 }
 
-impl Combine {
+impl ReduceOp {
     pub fn op(self) -> Op {
         match self {
             Self::Add => Op::Add,
@@ -109,7 +109,7 @@ impl Combine {
         }
     }
 
-    /// The bits of the value that changes nothing it is combined with.
+    /// The bits of the value that changes nothing that it is reduced with.
     pub fn identity(self, of: Type) -> u64 {
         let float = match self {
             Self::Add => 0.0,

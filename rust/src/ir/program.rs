@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{DType, Error, Kernel, Size, validate};
+use super::{DType, Error, Kernel, Size, v1, validate};
 
-/// The format version that this build reads.
-pub const VERSION: u64 = 1;
+/// The format version that Python writes. This build reads every earlier one too.
+pub const VERSION: u64 = 2;
 
 /// A valid program: [`Program::decode`] is the only way to get one.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Program {
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
     /// How many of the first kernels need to run only when an argument that they read has changed.
-    pub setup: usize,
+    pub preprocessing: usize,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -71,7 +71,7 @@ struct Document {
     buffers: Vec<Buffer>,
     kernels: Vec<Kernel>,
     #[serde(default)]
-    setup: usize,
+    preprocessing: usize,
 }
 
 impl Program {
@@ -80,12 +80,16 @@ impl Program {
         let malformed = |error: serde_json::Error| Error::Malformed(error.to_string());
         // The version is read alone, so that a newer format is not reported as a broken one.
         let Header { version } = serde_json::from_slice(bytes).map_err(malformed)?;
-        if version != VERSION {
-            return Err(Error::Version(version));
-        }
-        let Document { symbols, scalars, buffers, kernels, setup, .. } =
-            serde_json::from_slice(bytes).map_err(malformed)?;
-        let program = Self { symbols, scalars, buffers, kernels, setup };
+        let program = match version {
+            1 => v1::upgrade(serde_json::from_slice(bytes).map_err(malformed)?)
+                .map_err(Error::Malformed)?,
+            VERSION => {
+                let Document { symbols, scalars, buffers, kernels, preprocessing, .. } =
+                    serde_json::from_slice(bytes).map_err(malformed)?;
+                Self { symbols, scalars, buffers, kernels, preprocessing }
+            }
+            _ => return Err(Error::Version(version)),
+        };
         validate::program(&program).map_err(Error::Malformed)?;
         Ok(program)
     }
@@ -95,12 +99,12 @@ impl Program {
         self.buffers.iter().enumerate().filter(|(_, buffer)| buffer.role != Role::Temporary)
     }
 
-    /// Whether threads combine floats in memory, so that their order may show in a result.
+    /// Whether threads update floats atomically, so that their order may show in a result.
     pub fn depends_on_order(&self) -> bool {
         self.kernels.iter().any(|kernel| {
-            let stores = kernel.bodies().flat_map(|body| &body.stores);
-            let mut combined = stores.filter(|store| store.combine.is_some());
-            combined.any(|store| self.buffers[kernel.operands[store.operand]].dtype == DType::F32)
+            let stores = kernel.bodies.iter().flat_map(|body| &body.stores);
+            let mut atomics = stores.filter(|store| store.atomic.is_some());
+            atomics.any(|store| self.buffers[kernel.operands[store.operand]].dtype == DType::F32)
         })
     }
 
@@ -115,7 +119,7 @@ impl Program {
             scalars: self.scalars,
             buffers,
             kernels: vec![kernel],
-            setup: 0,
+            preprocessing: 0,
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{DType, Index, Kernel, Program, Size, Store, Term, Value};
+use super::{
+    DType, Index, Kernel, Mask, Precision, Program, Size, Softmax, Store, Term, Value, ValueId,
+};
 
 fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
@@ -57,8 +59,8 @@ impl Display for Program {
                 buffer.name
             )?;
         }
-        if self.setup > 0 {
-            writeln!(f, "setup: the first {} kernels", self.setup)?;
+        if self.preprocessing > 0 {
+            writeln!(f, "preprocessing: the first {} kernels", self.preprocessing)?;
         }
         self.kernels.iter().try_for_each(|kernel| kernel.fmt(f))
     }
@@ -66,7 +68,7 @@ impl Display for Program {
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter) -> Result {
-        for (number, body) in self.bodies().enumerate() {
+        for (number, body) in self.bodies.iter().enumerate() {
             let family = format!("{:?}", body.family).to_lowercase();
             write!(
                 f,
@@ -78,14 +80,29 @@ impl Display for Kernel {
             for (id, value) in body.values.iter().enumerate() {
                 writeln!(f, "  v{id} = {}", self.value_text(value))?;
             }
-            for Store { operand, index, value, mask, combine } in &body.stores {
-                let how = combine.map_or("", |combine| combine.op().name());
+            if body.mask != Mask::default() {
+                writeln!(f, "  mask {}", body.mask)?;
+            }
+            for Store { operand, index, value, mask, atomic } in &body.stores {
+                let how = atomic.map_or("", |op| op.op().name());
                 let mask = mask.map_or(String::new(), |mask| format!(" if v{mask}"));
                 writeln!(f, "  b{}[{index}] {how}= v{value}{mask}", self.operands[*operand])?;
             }
         }
         Ok(())
     }
+}
+
+impl Display for Mask {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let parts = [("first", self.first), ("last", self.last), ("keep", self.keep)];
+        let given = parts.into_iter().filter_map(|(name, id)| Some(format!("{name} v{}", id?)));
+        f.write_str(&joined(given, ", "))
+    }
+}
+
+fn contraction(name: &str, [a, b]: [ValueId; 2], precision: Precision) -> String {
+    format!("{name}(v{a}, v{b}, {})", format!("{precision:?}").to_lowercase())
 }
 
 impl Kernel {
@@ -101,11 +118,19 @@ impl Kernel {
             Value::Cast(dtype, _) => dtype.name(),
             Value::Bitcast(_) => "bitcast".to_owned(),
             Value::Apply(op, _) => op.name().to_owned(),
-            Value::Attend(part, _) => format!("{part:?}").to_lowercase(),
+            Value::Contract(found) => {
+                let name = format!("contract_i{}", found.axis);
+                return contraction(&name, [found.a, found.b], found.precision);
+            }
+            Value::Softmax(logit, Softmax::Contract { b, precision }) => {
+                return contraction("softmax_contract", [*logit, *b], *precision);
+            }
+            Value::Softmax(_, Softmax::RowMax) => "row_max".to_owned(),
+            Value::Softmax(_, Softmax::RowSum) => "row_sum".to_owned(),
             Value::Rank(_) => "rank".to_owned(),
             Value::Select(..) => "select".to_owned(),
-            Value::Fold(combine, _) => format!("fold_{}", combine.op().name()),
-            Value::Scan(combine, _) => format!("scan_{}", combine.op().name()),
+            Value::Reduce(op, _) => format!("reduce_{}", op.op().name()),
+            Value::Scan(op, _) => format!("scan_{}", op.op().name()),
         };
         format!("{name}({})", joined(value.arguments().iter().map(|id| format!("v{id}")), ", "))
     }

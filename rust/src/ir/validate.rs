@@ -5,8 +5,8 @@
 use std::collections::HashSet;
 
 use super::{
-    Body, Combine, DType, Family, Index, Kernel, Program, Role, Size, Store, Term, Type, Value,
-    ValueId, attention,
+    Body, DType, Family, Index, Kernel, Mask, Program, ReduceOp, Role, Size, Store, Term, Type,
+    Value, ValueId, attention, contraction,
 };
 
 const MAX_AXES: usize = 8;
@@ -28,33 +28,35 @@ pub(super) fn program(program: &Program) -> Check {
         kernel(each, program, &mut filled)
             .map_err(|why| format!("kernel {number} ({:?}): {why}", each.name))?;
     }
-    setup(program)
+    preprocessing(program)
 }
 
-/// What the setup kernels leave must hold for every call that brings the same arguments.
-fn setup(program: &Program) -> Check {
-    let (setup, rest) =
-        program.kernels.split_at_checked(program.setup).ok_or("its setup is too long")?;
+/// What the preprocessing kernels leave must hold for every call that brings the same arguments.
+fn preprocessing(program: &Program) -> Check {
+    let (preprocessing, rest) = program
+        .kernels
+        .split_at_checked(program.preprocessing)
+        .ok_or("its preprocessing is too long")?;
     let written = |kernels: &[Kernel]| -> HashSet<usize> {
         let each = |k: &Kernel| -> Vec<_> {
-            k.bodies().flat_map(|b| &b.stores).map(|s| k.operands[s.operand]).collect()
+            k.bodies.iter().flat_map(|b| &b.stores).map(|s| k.operands[s.operand]).collect()
         };
         kernels.iter().flat_map(each).collect()
     };
-    let (early, late) = (written(setup), written(rest));
+    let (early, late) = (written(preprocessing), written(rest));
     let is_temporary = |id: &usize| program.buffers[*id].role == Role::Temporary;
-    ensure(early.iter().all(is_temporary), "its setup writes to an argument")?;
+    ensure(early.iter().all(is_temporary), "its preprocessing writes to an argument")?;
     let mut is_fixed = true;
-    for kernel in setup {
+    for kernel in preprocessing {
         for id in &kernel.operands {
             is_fixed &= !late.contains(id) && program.buffers[*id].len.evaluate(&[]).is_some();
         }
-        for body in kernel.bodies() {
+        for body in &kernel.bodies {
             body.convert(&mut |size| is_fixed &= size.evaluate(&[]).is_some());
             is_fixed &= !body.values.iter().any(|value| matches!(value, Value::Scalar(..)));
         }
     }
-    ensure(is_fixed, "its setup depends on a symbol, a scalar or a later kernel")
+    ensure(is_fixed, "its preprocessing depends on a symbol, a scalar or a later kernel")
 }
 
 fn size(expression: &Size, program: &Program) -> Check {
@@ -76,8 +78,8 @@ fn kernel(kernel: &Kernel, program: &Program, filled: &mut [bool]) -> Check {
         ensure(!operands[..position].contains(id), "a buffer is an operand twice")?;
         dtypes.push(program.buffers.get(*id).ok_or("an operand is no buffer")?.dtype);
     }
-    ensure(kernel.beside.len() < MAX_BODIES, "it has too many bodies")?;
-    kernel.bodies().try_for_each(|each| body(each, (operands, &dtypes), program, filled))
+    ensure((1..=MAX_BODIES).contains(&kernel.bodies.len()), "it has no body, or too many")?;
+    kernel.bodies.iter().try_for_each(|each| body(each, (operands, &dtypes), program, filled))
 }
 
 fn body(
@@ -109,13 +111,20 @@ fn body(
         ensure(program.buffers[buffer].role.is_writable(), "it writes to an input or a weight")?;
         filled[buffer] = true;
     }
-    let is_sound = body.family != Family::Attention || attention::is_well_formed(body);
-    ensure(is_sound, "its dots and sums do not form attention")
+    match body.family {
+        Family::Attention => ensure(
+            attention::is_attention(body, &types),
+            "its contractions and mask do not form attention",
+        ),
+        _ if body.mask != Mask::default() => Err("its family does not allow a mask".to_owned()),
+        Family::Gemm => ensure(contraction::is_gemm(body), "its contractions do not form a GEMM"),
+        _ => Ok(()),
+    }
 }
 
 fn family(body: &Body<Size>) -> Check {
     let axes = match body.family {
-        Family::Matmul => 4..=4,
+        Family::Gemm => 4..=4,
         Family::Attention => 5..=5,
         _ => 1..=MAX_AXES,
     };
@@ -124,13 +133,14 @@ fn family(body: &Body<Size>) -> Check {
     for value in &body.values {
         let reads_scan = value.arguments().iter().any(|id| after_scan[*id]);
         let allowed = match value {
-            Value::Fold(..) => matches!(body.family, Family::Reduce | Family::Matmul),
+            Value::Reduce(..) => matches!(body.family, Family::Reduce | Family::Gemm),
             Value::Scan(..) => body.family == Family::Scan && !reads_scan,
             Value::Rank(_) => body.family == Family::Sort && !reads_scan,
-            Value::Attend(..) => body.family == Family::Attention,
+            Value::Contract(_) => matches!(body.family, Family::Gemm | Family::Attention),
+            Value::Softmax(..) => body.family == Family::Attention,
             _ => true,
         };
-        ensure(allowed, "its family does not allow one of its folds, scans or ranks")?;
+        ensure(allowed, "its family does not allow one of its reductions, scans or ranks")?;
         after_scan.push(reads_scan || matches!(value, Value::Scan(..) | Value::Rank(_)));
     }
     Ok(())
@@ -148,11 +158,11 @@ fn store(store: &Store<Size>, dtype: DType, types: &[Type]) -> Check {
     ensure(types.get(store.value) == Some(&dtype.widened()), "a store has the wrong type")?;
     ensure(store.mask.is_none_or(|id| types.get(id) == Some(&Type::Bool)), "a mask is no bool")?;
     // Atomics are 32 bits wide, and only a sum can carry from one word to the next.
-    let atomic = match (store.combine, dtype) {
-        (None, _) | (Some(Combine::Add), DType::I64) => true,
+    let atomic = match (store.atomic, dtype) {
+        (None, _) | (Some(ReduceOp::Add), DType::I64) => true,
         (Some(_), dtype) => matches!(dtype, DType::I32 | DType::F32),
     };
-    ensure(atomic, "a store cannot combine in that dtype")
+    ensure(atomic, "a store cannot be atomic in that dtype")
 }
 
 /// The type of each value, given the dtype of each operand.
@@ -188,9 +198,8 @@ fn value_type<S>(value: &Value<S>, earlier: &[Type], operands: &[DType]) -> Chec
             let fits = op.types().contains(&first) && ids.iter().all(|id| of(id) == first);
             fits.then(|| op.result(first))
         }
-        Value::Attend(part, ids) => {
-            ensure(ids.len() == part.arity(), "has the wrong number of arguments")?;
-            ids.iter().all(|id| of(id) == Type::F32).then_some(Type::F32)
+        Value::Contract(_) | Value::Softmax(..) => {
+            value.arguments().iter().all(|id| of(id) == Type::F32).then_some(Type::F32)
         }
         Value::Select(test, yes, no) => {
             (of(test) == Type::Bool && of(yes) == of(no)).then(|| of(yes))
@@ -198,7 +207,7 @@ fn value_type<S>(value: &Value<S>, earlier: &[Type], operands: &[DType]) -> Chec
         Value::Checked(id, _) | Value::Rank(id) => {
             matches!(of(id), Type::I32 | Type::I64).then_some(Type::I32)
         }
-        Value::Fold(_, id) | Value::Scan(_, id) => (of(id) != Type::Bool).then(|| of(id)),
+        Value::Reduce(_, id) | Value::Scan(_, id) => (of(id) != Type::Bool).then(|| of(id)),
     };
     found.ok_or_else(|| "has arguments of the wrong type".to_owned())
 }

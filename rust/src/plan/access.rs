@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::scalar;
 use super::shader::Code;
-use crate::ir::{Combine, DType};
+use crate::ir::{DType, ReduceOp};
 
 /// How a kernel uses one operand.
 #[derive(Clone, Debug, Default)]
@@ -18,7 +18,7 @@ pub struct Usage {
     pub load8: bool,
     pub store: bool,
     pub store4: bool,
-    pub combines: Vec<Combine>,
+    pub combines: Vec<ReduceOp>,
 }
 
 impl Usage {
@@ -64,7 +64,7 @@ impl<'a> Accessors<'a> {
     ) -> Self {
         let bytes = dtype.bytes();
         let only_adds =
-            !(usage.reads() || usage.store || usage.store4) && usage.combines == [Combine::Add];
+            !(usage.reads() || usage.store || usage.store4) && usage.combines == [ReduceOp::Add];
         let unit = if only_adds && float_atomics && dtype == DType::F32 {
             Unit::AtomicFloat
         } else if !usage.combines.is_empty() || (usage.store && bytes < 4) {
@@ -255,13 +255,13 @@ impl<'a> Accessors<'a> {
         vec![format!("{b}[i / 4u] = {packed};")]
     }
 
-    fn combine(&self, combine: Combine, b: &str) -> Vec<String> {
+    fn combine(&self, combine: ReduceOp, b: &str) -> Vec<String> {
         let dtype = self.dtype;
         match (dtype, combine) {
             _ if self.unit == Unit::AtomicFloat => {
                 vec![format!("atomicAdd(&{b}[i], bitcast<f32>(bits));")]
             }
-            (DType::I32, Combine::Add) => vec![format!("atomicAdd(&{b}[i], bits);")],
+            (DType::I32, ReduceOp::Add) => vec![format!("atomicAdd(&{b}[i], bits);")],
             (DType::I64, _) => vec![
                 format!("let low = atomicAdd(&{b}[2u * i], bits.x);"),
                 format!("atomicAdd(&{b}[2u * i + 1u], bits.y + u32(low + bits.x < low));"),

@@ -9,6 +9,7 @@ use super::{Target, tiling};
 
 /// Some may not fit the adapter. Planning with them then fails.
 pub fn of(problem: &Problem, usual: Schedule, target: &Target) -> Vec<Overrides> {
+    let problem = &super::family::spelled_out::spelled_out(problem);
     let (none, len) = (Overrides::default(), problem.row_len().value);
     // The usual segments also bound a thread's walk, so none here is longer than that allows.
     let segment = |parts: i64| Some(ceil_div(len, parts).min(1 << 15) as u32);

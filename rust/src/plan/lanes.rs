@@ -1,7 +1,7 @@
 //! Finds which accesses stay together when a thread takes four neighbouring points of one axis.
 
 use super::problem::Problem;
-use crate::ir::{Dim, Index, Term, Value};
+use crate::ir::{Dim, Family, Index, ROW, Term, Value};
 
 /// How many points a vectorized thread takes. The first is a multiple of this.
 pub const WIDTH: u32 = 4;
@@ -33,8 +33,12 @@ impl Lanes {
         for value in &problem.values {
             lanes.shared.push(match (value, value.index()) {
                 (_, Some(index)) => matches!(lanes.pattern(index), Pattern::Same { .. }),
-                (Value::Fold(..), _) if problem.inner == Some(axis) => true,
-                (Value::Fold(..) | Value::Scan(..), _) => false,
+                (Value::Scan(..), _) => false,
+                // The mask may differ from row to row.
+                _ if value.is_over_keys() && axis <= ROW => false,
+                _ if value.is_reduction() && problem.family != Family::Attention => {
+                    problem.inner == Some(axis)
+                }
                 _ => value.arguments().iter().all(|id| lanes.shared[*id]),
             });
         }

@@ -11,7 +11,7 @@ use super::problem::{Problem, Span, Window};
 use super::range::reached;
 use super::scalar::can_fault;
 use super::{MAX_ELEMENTS, Target};
-use crate::ir::{DEPTH, Dim, Family, Term, Value};
+use crate::ir::{DEPTH, Dim, Family, Term};
 
 /// The parts multiply with each window, so an operand that is gathered from more often than this,
 /// as in a binary search, must fit whole.
@@ -76,10 +76,10 @@ fn halvings(problem: &Problem) -> Vec<[Problem; 2]> {
             })
         }));
     }
-    // A window masks whole rows, so its index must not vary within one, nor wait for a fold.
+    // A window masks whole rows, so its index must not vary in one, nor wait for a reduction.
     let varies = problem.inner.map(|inner| problem.dependents(inner));
-    let is_sum = |id: &usize| matches!(problem.values[*id], Value::Fold(..) | Value::Attend(..));
-    let folds: Vec<usize> = (0..problem.values.len()).filter(is_sum).collect();
+    let reductions: Vec<usize> =
+        (0..problem.values.len()).filter(|id| problem.values[*id].is_reduction()).collect();
     let in_depth = (problem.family == Family::Attention).then(|| problem.dependents(DEPTH));
     let gathers = |operand| {
         problem.accesses().filter(|(o, index)| *o == operand && !index.values().is_empty()).count()
@@ -89,7 +89,7 @@ fn halvings(problem: &Problem) -> Vec<[Problem; 2]> {
         let &Term::Value(value, size) = leaf else { continue };
         let needed = problem.needed(&[value], |_| false);
         let is_inner = [&varies, &in_depth].into_iter().flatten().any(|varies| varies[value]);
-        if is_inner || folds.iter().any(|id| needed[*id]) {
+        if is_inner || reductions.iter().any(|id| needed[*id]) {
             continue;
         }
         ways.extend(halves(problem.window(value, size), ("value", value)).map(|spans| {

@@ -115,7 +115,7 @@ impl Plan {
                 len: lens[buffer],
             };
             let key = (
-                kernel.bodies().collect(),
+                kernel.bodies.iter().collect(),
                 kernel.operands.iter().enumerate().map(operand).collect(),
             );
             let plan = match seen.get(&key) {
@@ -165,7 +165,7 @@ impl Planner<'_> {
         let (mut plan, mut most_points) = (KernelPlan::default(), 0);
         plan.is_fixed = operands.iter().all(|operand| operand.len.is_fixed());
         self.parts_left.set(MOST_PARTS);
-        for body in kernel.bodies() {
+        for body in &kernel.bodies {
             body.convert(&mut |size| {
                 plan.is_fixed &= size.over(self.symbols).is_some_and(|dim| dim.is_fixed());
             });

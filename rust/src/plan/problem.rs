@@ -2,7 +2,7 @@
 
 use super::Slot;
 use crate::ir::{
-    Body, DEPTH, DType, Dim, Family, Index, Store, Term, Type, Value, ValueId, dependents,
+    Body, DEPTH, DType, Dim, Family, Index, Mask, Store, Term, Type, Value, ValueId, dependents,
     value_types,
 };
 
@@ -59,6 +59,7 @@ pub struct Problem {
     pub operands: Vec<Operand>,
     pub values: Vec<Value<Dim>>,
     pub stores: Vec<Store<Dim>>,
+    pub mask: Mask,
 }
 
 impl Problem {
@@ -72,6 +73,7 @@ impl Problem {
             operands,
             values: body.values,
             stores: body.stores,
+            mask: body.mask,
         }
         .pruned()
     }
@@ -122,13 +124,14 @@ impl Problem {
         dependents(&self.values, axis, self.inner == Some(axis))
     }
 
-    /// The folds, grouped into passes over the row. A fold reads those of earlier passes only.
+    /// The reductions, a GEMM's contractions among them, grouped into passes over the row. Each
+    /// reads those of earlier passes only. Attention has none.
     pub fn passes(&self) -> Vec<Vec<ValueId>> {
         let mut passes: Vec<Vec<ValueId>> = Vec::new();
         let mut ready_after: Vec<usize> = Vec::new();
         for (id, value) in self.values.iter().enumerate() {
             let mut pass = value.arguments().iter().map(|id| ready_after[*id]).max().unwrap_or(0);
-            if matches!(value, Value::Fold(..)) {
+            if value.is_reduction() && self.family != Family::Attention {
                 passes.resize(passes.len().max(pass + 1), Vec::new());
                 passes[pass].push(id);
                 pass += 1;
@@ -166,9 +169,10 @@ impl Problem {
         needed
     }
 
-    /// The index of each load that `value` needs, not looking behind an attention's products.
+    /// The index of each load that `value` needs, not looking behind the contractions of attention.
     pub fn loads_behind(&self, value: ValueId) -> Vec<&Index<Dim>> {
-        let needed = self.needed(&[value], |id| matches!(self.values[id], Value::Attend(..)));
+        let is_attention = self.family == Family::Attention;
+        let needed = self.needed(&[value], |id| is_attention && self.values[id].is_reduction());
         let loads = self.values.iter().zip(needed).filter_map(|pair| match pair {
             (Value::Load(_, index), true) => Some(index),
             _ => None,
@@ -195,12 +199,13 @@ impl Problem {
         }
         let stores =
             self.stores.iter().map(|s| s.convert(&mut |dim| *dim, &|id| moved[id])).collect();
-        Self { values, stores, ..self.clone() }
+        Self { values, stores, mask: self.mask.convert(&|id| moved[id]), ..self.clone() }
     }
 
-    /// Without the values that no store needs.
+    /// Without the values that neither a store nor the mask needs.
     pub fn pruned(&self) -> Self {
-        let roots: Vec<ValueId> = self.stores.iter().flat_map(Store::arguments).collect();
+        let stored = self.stores.iter().flat_map(Store::arguments);
+        let roots: Vec<ValueId> = stored.chain(self.mask.values()).collect();
         let needed = self.needed(&roots, |_| false);
         self.rewritten(|id, value, values| values.extend(needed[id].then_some(value)))
     }

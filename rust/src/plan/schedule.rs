@@ -11,6 +11,7 @@ use super::family::cooperative_attention::{self, Bands};
 use super::family::map::Map;
 use super::family::matmul::{INNER, Product, Tiles};
 use super::family::rows::{Rows, inner_lanes};
+use super::family::spelled_out::{Attention, spelled_out};
 use super::family::{attention, decoding, few_rows};
 use super::lanes::{WIDTH, distance};
 use super::problem::Problem;
@@ -103,12 +104,16 @@ impl Scheduler<'_> {
     }
 
     pub fn pick(&self, problem: &Problem) -> Result<Schedule, Error> {
+        let problem = &spelled_out(problem);
+        if problem.family == Family::Attention && Attention::of(&problem.values).is_none() {
+            return Err(Error::BadSchedule("attention with several outputs".to_owned()));
+        }
         let schedule = match problem.family {
             Family::Map | Family::Sort => {
                 Schedule::Map(self.overrides.map.unwrap_or_else(|| Self::map(problem)))
             }
             Family::Scan => Schedule::Scan(self.rows(problem)),
-            Family::Reduce | Family::Matmul | Family::Attention => {
+            Family::Reduce | Family::Gemm | Family::Attention => {
                 self.tiled(problem).map_or_else(|| self.folded(problem), |pair| pair.0)
             }
         };
@@ -138,6 +143,7 @@ impl Scheduler<'_> {
     /// are too long for one team, or too few to fill the adapter.
     pub fn segment_len(&self, problem: &Problem) -> Option<Dim> {
         problem.inner?;
+        let problem = &spelled_out(problem);
         let (rows, len) = (problem.rows().value, problem.row_len().value);
         let usual = if let Some((_, parts)) = self.tiled(problem) {
             ceil_div(len, parts).min(LONGEST_WALK * 32)
@@ -194,7 +200,7 @@ impl Scheduler<'_> {
         let taps = problem.row_len();
         let mut tapped =
             problem.accesses().map(|pair| pair.1).filter(|index| index.names_axis(INNER));
-        problem.family == Family::Matmul
+        problem.family == Family::Gemm
             && problem.axes[ROW].len.is(1)
             && !problem.axes[COLUMN].len.is(1)
             && taps.is_fixed()
@@ -207,7 +213,7 @@ impl Scheduler<'_> {
     /// Whether it is a product whose few rows gain from sharing the loads of the other factor.
     fn has_few_rows(problem: &Problem) -> bool {
         let len = |axis: usize| problem.axes[axis].len;
-        problem.family == Family::Matmul
+        problem.family == Family::Gemm
             && len(ROW).is_fixed()
             && (2..=FEW_ROWS).contains(&len(ROW).value)
             && Self::is_large(problem.rows() * problem.row_len())
@@ -252,7 +258,7 @@ impl Scheduler<'_> {
 
     /// Whether it is a product that computes the norm before it.
     fn has_prologue(problem: &Problem) -> bool {
-        problem.family == Family::Matmul && problem.passes().len() > 1
+        problem.family == Family::Gemm && problem.passes().len() > 1
     }
 
     /// Whether memory runs from row to row rather than along a row.
@@ -299,7 +305,7 @@ impl Scheduler<'_> {
     /// The tiles of a matmul and the parts to cut its inner axis into, unless it is so thin that
     /// it is better off as a reduction.
     fn tiles(&self, problem: &Problem, ignores_sizes: bool) -> Option<(Tiles, i64)> {
-        (problem.family == Family::Matmul).then(|| Product::of(problem))??;
+        (problem.family == Family::Gemm).then(|| Product::of(problem))??;
         if let Some(forced) = self.overrides.tiles {
             return Some((forced, 1));
         }

@@ -1,13 +1,14 @@
 //! Cuts a long inner axis into segments that run side by side.
 //!
-//! Each pass of folds becomes a problem that leaves one partial result a segment in scratch memory,
-//! and a problem that merges them. For a matmul this is split-K. A scan first finds the running
-//! total before each segment in the same way.
+//! Each pass of reductions becomes a problem that leaves one partial result a segment in scratch
+//! memory, and a problem that merges them. For a GEMM this is split-K. A scan first finds the
+//! running total before each segment in the same way.
 
 use super::Slot;
 use super::problem::{Operand, Problem, Segments, Span};
 use crate::ir::{
-    Attend, Attention, Combine, DEPTH, DType, Dim, Family, Index, Op, Store, Term, Value, ValueId,
+    Attention, DEPTH, DType, Dim, Family, Index, Mask, Op, ReduceOp, Softmax, Store, Term, Value,
+    ValueId,
 };
 
 /// Problems that, in order, do the work of `problem`. Buffers that they need are added to `scratch`.
@@ -34,25 +35,26 @@ struct Splitter<'a> {
 impl Splitter<'_> {
     fn reduce(&mut self) -> Vec<Problem> {
         let mut problems = Vec::new();
-        while let Some(folds) = self.problem.passes().into_iter().next() {
-            let (partial, partials) = self.partial(&folds);
+        while let Some(reductions) = self.problem.passes().into_iter().next() {
+            let (partial, partials) = self.partial(&reductions);
             problems.push(partial);
-            let mut merge = self.merge(&folds, &partials);
+            let mut merge = self.merge(&reductions, &partials);
             if self.problem.passes().len() == 1 && self.problem.row_and_point_stores().1.is_empty()
             {
                 problems.push(merge.pruned());
                 return problems;
             }
             let row = self.problem.row_index();
-            let totals: Vec<usize> = folds.iter().map(|id| self.allocate(*id, Dim::ONE)).collect();
+            let totals: Vec<usize> =
+                reductions.iter().map(|id| self.allocate(*id, Dim::ONE)).collect();
             merge.operands.clone_from(&self.problem.operands);
             merge.stores = self.merged_stores(&merge, &totals, &row);
             problems.push(merge.pruned());
-            for (fold, total) in folds.iter().zip(totals) {
-                self.problem.values[*fold] = Value::Load(total, row.clone());
+            for (reduction, total) in reductions.iter().zip(totals) {
+                self.problem.values[*reduction] = Value::Load(total, row.clone());
             }
         }
-        // No fold is left, so the inner axis is one more axis of a map.
+        // No reduction is left, so the inner axis is one more axis of a map.
         let (per_row, per_point) = self.problem.row_and_point_stores();
         for (stores, len) in [(per_row, Dim::ONE), (per_point, self.problem.axes[self.inner].len)] {
             let stores: Vec<Store<Dim>> = stores.into_iter().cloned().collect();
@@ -64,14 +66,14 @@ impl Splitter<'_> {
         problems
     }
 
-    /// Each segment's sums are relative to its own peak, so the merge scales them to the row's.
+    /// Under a softmax each segment's sums are relative to its own row max, so the merge scales
+    /// them to that of the whole row.
     fn attention(&mut self) -> Vec<Problem> {
-        let found = Attention::of(&self.problem.values).expect("validation found its sums");
-        let mut sums: Vec<ValueId> = found.sums.iter().map(|(id, _)| *id).collect();
-        if found.is_softmax() {
-            sums.push(self.problem.values.len());
-            self.problem.values.push(Value::Attend(Attend::Peak, vec![found.weight]));
-        }
+        let values = &mut self.problem.values;
+        let logit = Attention::of(values).and_then(|found| found.logit);
+        values.extend(logit.map(|logit| Value::Softmax(logit, Softmax::RowMax)));
+        let sums: Vec<ValueId> =
+            (0..values.len()).filter(|id| values[*id].is_over_keys()).collect();
         let partials: Vec<usize> = sums.iter().map(|id| self.allocate(*id, self.count)).collect();
         let mut partial = self.segmented();
         partial.stores =
@@ -80,14 +82,12 @@ impl Splitter<'_> {
         let load = |which: usize| Value::Load(partials[which], self.partial_index(self.inner));
         let mut scale = None;
         let mut merge = self.problem.rewritten(|id, value, values| {
-            let (Value::Attend(part, _), Ok(which)) = (&value, sums.binary_search(&id)) else {
-                return values.push(value);
-            };
+            let Ok(which) = sums.binary_search(&id) else { return values.push(value) };
             let at = values.len();
-            if found.is_softmax() && scale.is_none() {
+            if logit.is_some() && scale.is_none() {
                 values.extend([
                     load(sums.len() - 1),
-                    Value::Fold(Combine::Max, at),
+                    Value::Reduce(ReduceOp::Max, at),
                     Value::Const(DType::F32, f32::MIN.to_bits().into()),
                     Value::Apply(Op::Max, vec![at + 1, at + 2]),
                     Value::Apply(Op::Sub, vec![at, at + 3]),
@@ -96,13 +96,14 @@ impl Splitter<'_> {
                 scale = Some(at + 5);
             }
             values.push(load(which));
-            if let Some(scale) = scale.filter(|_| *part != Attend::Peak) {
+            let is_max = matches!(value, Value::Softmax(_, Softmax::RowMax));
+            if let Some(scale) = scale.filter(|_| !is_max) {
                 values.push(Value::Apply(Op::Mul, vec![values.len() - 1, scale]));
             }
-            let combine = if *part == Attend::Peak { Combine::Max } else { Combine::Add };
-            values.push(Value::Fold(combine, values.len() - 1));
+            let op = if is_max { ReduceOp::Max } else { ReduceOp::Add };
+            values.push(Value::Reduce(op, values.len() - 1));
         });
-        merge.family = Family::Reduce;
+        (merge.family, merge.mask) = (Family::Reduce, Mask::default());
         merge.axes[DEPTH] = Span::whole(Dim::ONE);
         merge.axes[self.inner] = Span::whole(self.count);
         vec![partial.pruned(), merge.pruned()]
@@ -126,10 +127,10 @@ impl Splitter<'_> {
         let last = self.segmented().rewritten(|id, value, values| {
             let at = values.len();
             values.push(value.clone());
-            if let (Value::Scan(combine, _), Ok(which)) = (value, scans.binary_search(&id)) {
+            if let (Value::Scan(op, _), Ok(which)) = (value, scans.binary_search(&id)) {
                 values.extend([
                     Value::Load(totals[which], before.clone()),
-                    Value::Apply(combine.op(), vec![at + 1, at]),
+                    Value::Apply(op.op(), vec![at + 1, at]),
                     Value::Index(segment.clone()),
                     Value::Cast(DType::Bool, at + 3),
                     Value::Select(at + 4, at + 2, at),
@@ -139,7 +140,7 @@ impl Splitter<'_> {
         vec![partial, running.pruned(), last]
     }
 
-    /// A problem that folds each segment of `values`, and the operands that get the results.
+    /// A problem that reduces each segment of `values`, and the operands that get the results.
     fn partial(&mut self, values: &[ValueId]) -> (Problem, Vec<usize>) {
         let partials: Vec<usize> = values.iter().map(|id| self.allocate(*id, self.count)).collect();
         let mut problem = self.segmented();
@@ -149,8 +150,9 @@ impl Splitter<'_> {
         let index = self.partial_index(self.problem.axes.len());
         problem.stores = Store::each(values, &partials, &index);
         for id in values {
-            let (combine, argument) = parts(&problem.values[*id]);
-            problem.values[*id] = Value::Fold(combine, argument);
+            if let Value::Scan(op, argument) = problem.values[*id] {
+                problem.values[*id] = Value::Reduce(op, argument);
+            }
         }
         (problem.pruned(), partials)
     }
@@ -160,14 +162,15 @@ impl Splitter<'_> {
         let mut problem = self.problem.rewritten(|id, value, rebuilt| {
             let Ok(which) = values.binary_search(&id) else { return rebuilt.push(value) };
             rebuilt.push(Value::Load(partials[which], self.partial_index(self.inner)));
-            let (combine, loaded) = (parts(&value).0, rebuilt.len() - 1);
+            let loaded = rebuilt.len() - 1;
             rebuilt.push(match value {
-                Value::Scan(..) => Value::Scan(combine, loaded),
-                _ => Value::Fold(combine, loaded),
+                Value::Scan(op, _) => Value::Scan(op, loaded),
+                Value::Reduce(op, _) => Value::Reduce(op, loaded),
+                _ => Value::Reduce(ReduceOp::Add, loaded),
             });
         });
         problem.axes[self.inner] = Span::whole(self.count);
-        if problem.family == Family::Matmul {
+        if problem.family == Family::Gemm {
             problem.family = Family::Reduce;
         }
         problem
@@ -209,12 +212,5 @@ impl Splitter<'_> {
         self.scratch.push(operand);
         self.problem.operands.push(operand);
         self.problem.operands.len() - 1
-    }
-}
-
-fn parts(value: &Value<Dim>) -> (Combine, ValueId) {
-    match value {
-        Value::Fold(combine, id) | Value::Scan(combine, id) => (*combine, *id),
-        _ => unreachable!("only folds and scans are split"),
     }
 }

@@ -188,7 +188,7 @@ pub fn for_attention(problem: &Problem, target: &Target, ignores_rows: bool) -> 
         33..=64 => 64,
         _ => 128,
     };
-    let has_one_dot = Attention::of(&problem.values).is_some_and(|found| found.dots.len() == 1);
+    let has_one_dot = Attention::of(&problem.values).is_some_and(|found| found.scores.len() == 1);
     let of = |height, width| {
         let tall = if height == 64 && has_one_dot || height * width > 4096 { 8 } else { 4 };
         Tiles::new([height, width], [tall, 4], 16)

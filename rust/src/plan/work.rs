@@ -3,7 +3,7 @@
 use super::problem::Problem;
 use super::range::reached;
 use super::{Target, worst_case};
-use crate::ir::{Attention, BATCH, COLUMN, DEPTH, Family, ROW, Value};
+use crate::ir::{Attention, BATCH, COLUMN, DEPTH, Family, ROW};
 
 /// No real work comes near this bound, which keeps sums of it from overflowing.
 const MOST: f64 = 1e15;
@@ -67,24 +67,25 @@ fn bytes(problem: &Problem) -> u64 {
 }
 
 fn values(problem: &Problem) -> u64 {
-    let is_product = matches!(problem.family, Family::Matmul | Family::Attention);
+    let is_product = matches!(problem.family, Family::Gemm | Family::Attention);
     let points = (problem.rows() * problem.row_len()).value as f64;
     if is_product { 0 } else { (points * problem.values.len() as f64).min(MOST) as u64 }
 }
 
 fn flops(problem: &Problem) -> u64 {
     let len = |axis: usize| problem.axes[axis].len.value as f64;
-    let (Family::Matmul | Family::Attention, Some(inner)) = (problem.family, problem.inner) else {
+    let (Family::Gemm | Family::Attention, Some(inner)) = (problem.family, problem.inner) else {
         return 0;
     };
-    let products = Attention::of(&problem.values).map_or_else(
-        || {
-            let by_column = problem.dependents(COLUMN);
-            let folds = (0..problem.values.len())
-                .filter(|id| matches!(problem.values[*id], Value::Fold(..)));
-            folds.filter(|id| by_column[*id]).count().max(1) as f64 * len(COLUMN)
-        },
-        |attention| attention.dots.len() as f64 * len(DEPTH) + len(COLUMN),
-    );
+    let products = match Attention::of(&problem.values) {
+        Some(Attention { scores, outputs, .. }) => {
+            scores.len() as f64 * len(DEPTH) + outputs.len().max(1) as f64 * len(COLUMN)
+        }
+        None => {
+            let values = problem.values.iter().zip(problem.dependents(COLUMN));
+            let wide = values.filter(|(value, by_column)| value.is_reduction() && *by_column);
+            wide.count().max(1) as f64 * len(COLUMN)
+        }
+    };
     (2.0 * len(BATCH) * len(ROW) * len(inner) * products).min(MOST) as u64
 }

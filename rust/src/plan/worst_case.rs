@@ -4,7 +4,7 @@
 
 use super::problem::Problem;
 use crate::ir::{
-    Attend, COLUMN, Combine, DEPTH, DType, Dim, Family, Index, Op, ROW, Store, Term, Type, Value,
+    COLUMN, DEPTH, DType, Dim, Family, Index, Op, ROW, ReduceOp, Softmax, Store, Term, Type, Value,
 };
 
 /// A GPU does about this many operations in the time that it moves a byte.
@@ -19,7 +19,7 @@ const CONTENDED_ATOMIC: f64 = 2048.0;
 const CONTENDED_LOOP: f64 = 131_072.0;
 /// Consumer GPUs do float64 this much slower.
 const FLOAT64: f64 = 64.0;
-/// The side of a tile, all of which shares a factor's value. No shorter axis than `THIN` is tiled.
+/// The side of a tile, all of which shares an operand's value. No shorter axis than `THIN` is tiled.
 const TILE: f64 = 64.0;
 const THIN: f64 = 16.0;
 /// The threads that each compute what is the same along a row.
@@ -41,19 +41,20 @@ pub fn at_worst(problem: &Problem, float_atomics: bool) -> f64 {
                     times * bytes * BYTE + axes.jumps(index).min(times) * LINE
                 }
             }
-            // A sum works at each point of its last argument, and a softmax takes an exponential.
-            Value::Fold(combine, of) | Value::Scan(combine, of) => {
-                axes.evaluations(varies(*of)) * weight(combine.op(), types[id])
+            // A reduction works at each point of its argument, and a softmax takes an exponential.
+            Value::Reduce(op, of) | Value::Scan(op, of) => {
+                axes.evaluations(varies(*of)) * weight(op.op(), types[id])
             }
-            Value::Attend(Attend::Softened, ids) => {
-                axes.evaluations(varies(ids[0])) * weight(Op::Exp, Type::F32)
+            Value::Softmax(logit, Softmax::Contract { .. }) => {
+                axes.evaluations(varies(*logit)) * weight(Op::Exp, Type::F32)
             }
             Value::Apply(op, ids) => axes.evaluations(varies(id)) * weight(*op, types[ids[0]]),
             Value::Cast(dtype, from) => {
                 let is_wide = [types[*from], types[id]].iter().any(|of| of.dtype().bytes() == 8);
                 axes.evaluations(varies(id)) * if is_wide || dtype.bytes() < 4 { 16.0 } else { 1.0 }
             }
-            Value::Const(..) | Value::Scalar(..) | Value::Attend(..) => 0.0,
+            // Contractions are counted as flops.
+            Value::Const(..) | Value::Scalar(..) | Value::Contract(_) | Value::Softmax(..) => 0.0,
             _ => axes.evaluations(varies(id)),
         };
     }
@@ -119,7 +120,7 @@ impl<'a> Axes<'a> {
     fn evaluations(&self, varies: Vec<bool>) -> f64 {
         let problem = self.problem;
         let depth = (problem.family == Family::Attention).then_some(DEPTH);
-        let is_product = matches!(problem.family, Family::Matmul | Family::Attention);
+        let is_product = matches!(problem.family, Family::Gemm | Family::Attention);
         if !problem.inner.into_iter().chain(depth).any(|axis| varies[axis]) {
             let sharers = if is_product { 1.0 } else { TEAM.min(problem.row_len().value as f64) };
             return problem.rows().value as f64 * sharers.max(1.0);
@@ -154,10 +155,10 @@ impl<'a> Axes<'a> {
         let times = problem.rows().value as f64
             * problem.inner.filter(|_| is_at_points).map_or(1.0, |axis| self.len(axis));
         let dtype = problem.operands[store.operand].dtype;
-        let contended = match (store.combine, dtype) {
+        let contended = match (store.atomic, dtype) {
             (None, _) => 0.0,
-            (Some(Combine::Add), DType::I32 | DType::I64) => CONTENDED_ATOMIC,
-            (Some(Combine::Add), DType::F32) if float_atomics => CONTENDED_ATOMIC,
+            (Some(ReduceOp::Add), DType::I32 | DType::I64) => CONTENDED_ATOMIC,
+            (Some(ReduceOp::Add), DType::F32) if float_atomics => CONTENDED_ATOMIC,
             _ => CONTENDED_LOOP,
         };
         // Only the points that the axes themselves keep apart are sure not to meet.

@@ -151,7 +151,8 @@ impl Runtime {
         let is_set_up =
             self.with_room(|pool| setup.prepare(&call.arguments, &ready.setup_bytes, pool))?;
         if is_set_up {
-            leases.skipped = ready.steps.partition_point(|step| step.kernel < program.setup);
+            leases.skipped =
+                ready.steps.partition_point(|step| step.kernel < program.preprocessing);
         }
         let storages = leases.storages(call, &setup.results);
         let buffers = || program.arguments().zip(call.arguments.iter().zip(&storages.arguments));

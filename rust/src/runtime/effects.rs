@@ -70,7 +70,7 @@ impl Doubts {
 fn bodies_using(program: &Program, id: usize) -> impl Iterator<Item = (&Body<Size>, usize)> {
     program.kernels.iter().flat_map(move |kernel| {
         let operand = kernel.operands.iter().position(|each| *each == id);
-        kernel.bodies().filter_map(move |body| Some((body, operand?)))
+        kernel.bodies.iter().filter_map(move |body| Some((body, operand?)))
     })
 }
 
@@ -84,7 +84,7 @@ fn is_loaded(program: &Program, id: usize) -> bool {
 pub(super) fn overwrites(program: &Program, id: usize, symbols: &[i64], bytes: u64) -> bool {
     bodies_using(program, id).any(|(body, operand)| {
         let is_plain = |store: &Store<Size>| {
-            (store.operand, store.mask, store.combine) == (operand, None, None)
+            (store.operand, store.mask, store.atomic) == (operand, None, None)
                 && store.index.values().is_empty()
         };
         let times = |product: u64, axis: &Size| {
@@ -98,12 +98,13 @@ pub(super) fn overwrites(program: &Program, id: usize, symbols: &[i64], bytes: u
 
 /// Whether any of its kernels takes an index or a divisor from the data.
 pub(super) fn can_fault(program: &Program) -> bool {
-    let mut values = program.kernels.iter().flat_map(Kernel::bodies).flat_map(|body| &body.values);
+    let mut values =
+        program.kernels.iter().flat_map(|kernel| &kernel.bodies).flat_map(|body| &body.values);
     values.any(|value| matches!(value, Value::Checked(..))) || can_divide_by_zero(program)
 }
 
 pub(super) fn can_divide_by_zero(program: &Program) -> bool {
-    program.kernels.iter().any(|k| k.bodies().any(|body| divides_integers(program, k, body)))
+    program.kernels.iter().any(|k| k.bodies.iter().any(|body| divides_integers(program, k, body)))
 }
 
 fn divides_integers(program: &Program, kernel: &Kernel, body: &Body<Size>) -> bool {

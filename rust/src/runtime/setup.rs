@@ -15,7 +15,7 @@ pub(super) struct Setup {
 
 /// The temporaries that the setup hands to the other kernels.
 pub(super) fn results_of(program: &Program) -> Vec<usize> {
-    let (setup, rest) = program.kernels.split_at(program.setup);
+    let (setup, rest) = program.kernels.split_at(program.preprocessing);
     let mut found: Vec<usize> = setup.iter().flat_map(|kernel| &kernel.operands).copied().collect();
     found.sort_unstable();
     found.dedup();
@@ -28,7 +28,7 @@ pub(super) fn results_of(program: &Program) -> Vec<usize> {
 impl Setup {
     pub fn new(program: &Program) -> Self {
         let is_read =
-            |id| program.kernels[..program.setup].iter().any(|k| k.operands.contains(&id));
+            |id| program.kernels[..program.preprocessing].iter().any(|k| k.operands.contains(&id));
         let arguments = program.arguments().enumerate();
         let sources = arguments.filter(|(_, (id, _))| is_read(*id)).map(|(position, _)| position);
         Self { sources: sources.collect(), stamp: None, results: Vec::new() }

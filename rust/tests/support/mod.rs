@@ -26,12 +26,16 @@ pub fn program(
     let store = json!({"operand": last, "index": target, "value": value});
     let body = json!({"family": family, "axes": axes, "values": values, "stores": [store]});
     json!({
-        "version": 1,
+        "version": 2,
         "symbols": [],
         "scalars": 0,
         "buffers": buffers.iter().enumerate().map(buffer).collect::<Vec<_>>(),
-        "kernels": [{"name": family, "operands": (0..=last).collect::<Vec<_>>(), "body": body}],
+        "kernels": [{"name": family, "operands": (0..=last).collect::<Vec<_>>(), "bodies": [body]}],
     })
+}
+
+pub fn contract(axis: usize, [a, b]: [usize; 2], precision: &str) -> Json {
+    json!({"contract": {"axis": axis, "a": a, "b": b, "precision": precision}})
 }
 
 pub fn bytes(program: &Json) -> Vec<u8> {
@@ -50,8 +54,8 @@ pub fn multiply_add(len: i64) -> Json {
 pub fn softmax(rows: i64, len: i64) -> Json {
     let at = index(&[(len, 0), (1, 1)]);
     let values = json!([
-        {"load": [0, at]}, {"fold": ["max", 0]}, {"apply": ["sub", [0, 1]]}, {"apply": ["exp", [2]]},
-        {"fold": ["add", 3]}, {"apply": ["div", [3, 4]]},
+        {"load": [0, at]}, {"reduce": ["max", 0]}, {"apply": ["sub", [0, 1]]}, {"apply": ["exp", [2]]},
+        {"reduce": ["add", 3]}, {"apply": ["div", [3, 4]]},
     ]);
     program("reduce", &[rows, len], &[("f32", rows * len); 2], values, at)
 }
@@ -73,10 +77,10 @@ pub fn ranks(rows: i64, len: i64) -> Json {
 pub fn linear(rows: i64, columns: i64, inner: i64) -> Json {
     let values = json!([
         {"load": [0, index(&[(inner, 1), (1, 3)])]}, {"load": [1, index(&[(inner, 2), (1, 3)])]},
-        {"apply": ["mul", [0, 1]]}, {"fold": ["add", 2]},
+        contract(3, [0, 1], "exact"),
     ]);
     let buffers = [rows * inner, columns * inner, rows * columns].map(|len| ("f32", len));
-    program("matmul", &[1, rows, columns, inner], &buffers, values, index(&[(columns, 1), (1, 2)]))
+    program("gemm", &[1, rows, columns, inner], &buffers, values, index(&[(columns, 1), (1, 2)]))
 }
 
 /// `out[places[i]] = x[i]`, where the places are floats.
@@ -92,10 +96,19 @@ pub fn scatter(len: i64) -> Json {
 pub fn attention(heads: i64, len: i64, width: i64) -> Json {
     let at = |along, across| index(&[(len * width, 0), (width, along), (1, across)]);
     let values = json!([
-        {"load": [0, at(1, 3)]}, {"load": [1, at(4, 3)]}, {"attend": ["dot", [0, 1]]},
-        {"load": [2, at(4, 2)]}, {"attend": ["softened", [2, 3]]}, {"attend": ["total", [2]]},
-        {"apply": ["div", [4, 5]]},
+        {"load": [0, at(1, 3)]}, {"load": [1, at(4, 3)]}, contract(3, [0, 1], "exact"),
+        {"load": [2, at(4, 2)]}, {"softmax": [2, {"contract": {"b": 3, "precision": "exact"}}]},
+        {"softmax": [2, "row_sum"]}, {"apply": ["div", [4, 5]]},
     ]);
     let buffers = [("f32", heads * len * width); 4];
     program("attention", &[heads, len, width, width, len], &buffers, values, at(1, 2))
+}
+
+/// [`attention`] in which a row sees no later key.
+pub fn causal_attention(heads: i64, len: i64, width: i64) -> Json {
+    let mut program = attention(heads, len, width);
+    let body = &mut program["kernels"][0]["bodies"][0];
+    body["values"].as_array_mut().expect("it is a list").push(json!({"index": index(&[(1, 1)])}));
+    body["mask"] = json!({"last": 7});
+    program
 }

@@ -122,12 +122,14 @@ impl<'a> Document<'a> {
 
     pub fn finish(mut self, symbols: &[Dim]) -> Vec<u8> {
         let program = self.program;
-        let early: BTreeSet<usize> =
-            program.kernels[..program.setup].iter().flat_map(|k| k.operands.clone()).collect();
+        let early: BTreeSet<usize> = program.kernels[..program.preprocessing]
+            .iter()
+            .flat_map(|k| k.operands.clone())
+            .collect();
         // A browser runs the setup once, so it may read only what never changes.
         let is_constant =
             |id: &usize| matches!(program.buffers[*id].role, Role::Weight | Role::Temporary);
-        let setup = if early.iter().all(is_constant) { program.setup } else { 0 };
+        let setup = if early.iter().all(is_constant) { program.preprocessing } else { 0 };
         let bytes: Vec<Dim> = (program.buffers.iter())
             .map(|b| b.len.over(symbols).unwrap_or(Dim::ZERO) * Dim::fixed(b.dtype.bytes() as i64))
             .collect();

@@ -159,7 +159,7 @@ impl<'a> Emitter<'a> {
             let shared = |id: ValueId| point.lanes.is_some_and(|lanes| lanes.shared[id]);
             let together = point.pattern(&store.index) == Pattern::Consecutive
                 && dtype.bytes() < 8
-                && store.combine.is_none()
+                && store.atomic.is_none()
                 && windows.clone().chain(store.mask).all(shared);
             for number in 0..if together { 1 } else { point.width() } {
                 let at = self.address(operand, &store.index, &lane(number), together);
@@ -168,7 +168,7 @@ impl<'a> Emitter<'a> {
                     usage.store4 = true;
                     let bits: Vec<String> = (0..WIDTH).map(bits).collect();
                     format!("store4_b{operand}({at}, vec4({}));", bits.join(", "))
-                } else if let Some(combine) = store.combine {
+                } else if let Some(combine) = store.atomic {
                     if !usage.combines.contains(&combine) {
                         usage.combines.push(combine);
                     }
@@ -265,7 +265,11 @@ impl<'a> Emitter<'a> {
                 let len = self.size(len.max(Dim::ZERO));
                 format!("checked_{}({}, {len})", self.types[*from].name(), name(from))
             }
-            Value::Fold(..) | Value::Scan(..) | Value::Rank(_) | Value::Attend(..) => {
+            Value::Reduce(..)
+            | Value::Scan(..)
+            | Value::Rank(_)
+            | Value::Contract(_)
+            | Value::Softmax(..) => {
                 unreachable!("the family gives these")
             }
         }

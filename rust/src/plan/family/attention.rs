@@ -15,7 +15,8 @@
 use super::factor::{COMPONENTS, Factor, coordinate};
 use super::matmul::{Tiles, accumulate, blocks, declare_sums, epilogue, multiply, open, place};
 use super::slices::Sliced;
-use crate::ir::{Attend, Attention, COLUMN, DEPTH, DType, KEY, ROW, Value, ValueId};
+use super::spelled_out::{Attend, Attention};
+use crate::ir::{COLUMN, DEPTH, DType, KEY, ROW, Value, ValueId};
 use crate::plan::emitter::{Emitter, Point};
 use crate::plan::lanes::{Lanes, WIDTH};
 use crate::plan::scalar;

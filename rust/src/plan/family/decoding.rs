@@ -13,7 +13,8 @@ use super::factor::{COMPONENTS, coordinate};
 use super::matmul::{TileStores, open_tile};
 use super::reduce::share;
 use super::rows::{Combiner, Rows};
-use crate::ir::{Attend, Attention, COLUMN, Combine, DEPTH, KEY, ROW, Type, ValueId};
+use super::spelled_out::{Attend, Attention};
+use crate::ir::{COLUMN, DEPTH, KEY, ROW, ReduceOp, Type, ValueId};
 use crate::plan::emitter::{Emitter, Point};
 use crate::plan::lanes::{Lanes, WIDTH};
 use crate::plan::problem::Problem;
@@ -57,7 +58,7 @@ pub fn emit(emitter: &mut Emitter) {
     let values = load_values(emitter, attention.value.expect("it suits"), &point);
     let logit = logit(emitter, &attention, &point, &hidden);
     emitter.code.line(format!("var larger = max_f32(peak, {logit});"));
-    combined(emitter, Combine::Max, "larger");
+    combined(emitter, ReduceOp::Max, "larger");
     let code = &mut emitter.code;
     code.line("let shift = softmax_shift(larger);");
     code.line("let scale = exp_f32(sub_f32(peak, shift));");
@@ -73,7 +74,7 @@ pub fn emit(emitter: &mut Emitter) {
 
     code.line("parts[thread] = sums;");
     code.line("workgroupBarrier();");
-    combined(emitter, Combine::Add, "total");
+    combined(emitter, ReduceOp::Add, "total");
     store(emitter, &attention, &point);
 }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::factor::{COMPONENTS, Factor, PADDING, coordinate};
 use super::rows::bounds;
 use super::slices::for_each_step;
-use crate::ir::{COLUMN, Combine, Dim, Op, ROW, Type, Value, ValueId};
+use crate::ir::{COLUMN, Dim, Op, ROW, ReduceOp, Type, Value, ValueId};
 use crate::plan::emitter::{Emitter, Point, Write};
 use crate::plan::lanes::{Lanes, WIDTH};
 use crate::plan::problem::Problem;
@@ -99,7 +99,7 @@ pub struct Product {
 impl Product {
     pub fn of(problem: &Problem) -> Option<Self> {
         let [fold] = problem.passes().concat()[..] else { return None };
-        let Value::Fold(Combine::Add, product) = problem.values[fold] else { return None };
+        let Value::Reduce(ReduceOp::Add, product) = problem.values[fold] else { return None };
         let Value::Apply(Op::Mul, ids) = &problem.values[product] else { return None };
         let (by_row, by_column) = (problem.dependents(ROW), problem.dependents(COLUMN));
         let orders = [[ids[0], ids[1]], [ids[1], ids[0]]];

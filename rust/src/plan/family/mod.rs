@@ -13,8 +13,8 @@ pub mod reduce;
 pub mod rows;
 pub mod scan;
 pub mod slices;
+pub mod spelled_out;
 
-use std::borrow::Cow;
 use std::mem::discriminant;
 
 use super::emitter::Emitter;
@@ -44,7 +44,7 @@ pub fn emit_together(problems: &[(Problem, Schedule)], target: &Target) -> Optio
     }
     let laid_out: Vec<_> =
         problems.iter().map(|(problem, each)| as_laid_out(problem, each)).collect();
-    let mut emitter = Emitter::new(&laid_out.iter().map(Cow::as_ref).collect::<Vec<_>>(), target);
+    let mut emitter = Emitter::new(&laid_out.iter().collect::<Vec<_>>(), target);
     for (problem, (_, schedule)) in laid_out.iter().zip(problems) {
         let schedule = match *schedule {
             Schedule::Map(map) => Schedule::Map(map::Map { threads, ..map }),
@@ -59,10 +59,11 @@ pub fn emit_together(problems: &[(Problem, Schedule)], target: &Target) -> Optio
     (dispatch.pages.len() + faults <= target.bindings).then_some(dispatch)
 }
 
-fn as_laid_out<'a>(problem: &'a Problem, schedule: &Schedule) -> Cow<'a, Problem> {
+fn as_laid_out(problem: &Problem, schedule: &Schedule) -> Problem {
+    let problem = spelled_out::spelled_out(problem);
     match schedule {
-        Schedule::FewRows(_) => Cow::Owned(few_rows::unrolled(problem)),
-        _ => Cow::Borrowed(problem),
+        Schedule::FewRows(_) => few_rows::unrolled(&problem),
+        _ => problem,
     }
 }
 

@@ -44,10 +44,10 @@ struct Staged {
 impl Staged {
     fn of(problem: &Problem, layout: &Rows, target: &Target) -> Option<Self> {
         let (len, passes) = (problem.row_len(), problem.passes());
-        let (last, earlier) = passes.split_last().filter(|_| problem.family == Family::Matmul)?;
+        let (last, earlier) = passes.split_last().filter(|_| problem.family == Family::Gemm)?;
         let (by_column, by_inner) =
             (problem.dependents(COLUMN), problem.dependents(problem.inner?));
-        let Value::Fold(_, product) = problem.values[last[0]] else { return None };
+        let Value::Reduce(_, product) = problem.values[last[0]] else { return None };
         let value = problem.values[product]
             .arguments()
             .into_iter()
@@ -108,7 +108,7 @@ fn fold(emitter: &mut Emitter, walk: &mut Walk, passes: Vec<Vec<ValueId>>, shuff
         let mut totals = Vec::new();
         let mut arguments = Vec::new();
         for &id in &folds {
-            let Value::Fold(combine, argument) = problem.values[id] else { continue };
+            let Value::Reduce(combine, argument) = problem.values[id] else { continue };
             let (combiner, total) =
                 (Combiner { combine, of: emitter.types[id] }, emitter.code.fresh("total"));
             emitter.code.line(format!("var {total} = {};", combiner.identity()));

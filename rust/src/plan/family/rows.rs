@@ -11,7 +11,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::{Combine, Dim, Type};
+use crate::ir::{Dim, ReduceOp, Type};
 use crate::plan::emitter::{Emitter, Point};
 use crate::plan::lanes::{Lanes, WIDTH};
 use crate::plan::problem::Problem;
@@ -111,7 +111,7 @@ pub fn inner_lanes(problem: &Problem) -> Option<Lanes> {
 /// The WGSL of one fold or scan.
 #[derive(Clone, Copy)]
 pub struct Combiner {
-    pub combine: Combine,
+    pub combine: ReduceOp,
     pub of: Type,
 }
 
