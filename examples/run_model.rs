@@ -1,6 +1,6 @@
 //! Runs a file from `torch_webgpu.export` with no Python, on zeros at its smallest sizes.
 //!
-//! `cargo run --release --example run_model -- tests/export/version_1.safetensors`
+//! `cargo run --release --example run_model -- tests/compat/v1/golden.safetensors`
 
 use std::process::ExitCode;
 

@@ -11,7 +11,7 @@ use torch_webgpu::runtime::{Runtime, Settings};
 
 use crate::ir::{leaves, replacement};
 
-const GOLDEN: &[u8] = include_bytes!("../../tests/export/version_1.safetensors");
+const GOLDEN: &[u8] = include_bytes!("../../tests/compat/v1/golden.safetensors");
 
 /// All of loading that needs no GPU.
 fn read(file: &[u8]) -> Result<Archive<Cursor<&[u8]>>, Error> {

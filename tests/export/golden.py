@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch.export import Dim
 
-PATH = Path(__file__).with_name("version_1.safetensors")
+PATH = Path(__file__).parents[1] / "compat/v1/golden.safetensors"
 EXAMPLE, SIZES = (torch.tensor([0, 1, 2]),), ({0: Dim("n", max=8)},)
 CALLS = [{"ids": torch.tensor(ids)} for ids in ([3, 0, 1, 1], [2])]
 

@@ -14,7 +14,7 @@ from helpers import assert_close, counted
 from torch_webgpu import _native
 from torch_webgpu._compiler.ir import low_ir
 
-GOLDEN = Path(__file__).with_name("version_1.json")
+GOLDEN = Path(__file__).parents[1] / "compat/v1/llama_layer.json"
 
 
 def decode_step(t, past):

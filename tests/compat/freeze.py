@@ -1,0 +1,202 @@
+"""Writes the frozen files of one format version, with the torch-webgpu that Python imports.
+
+`python tests/compat/freeze.py FOLDER` is run once for each version, and never again. Beside each
+model file or program it stores some calls, with the answers that this build gave. It checks those
+against eager PyTorch first.
+"""
+
+import copy
+import ctypes
+import json
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import nn
+from torch.export import Dim
+from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, PerGroup, quantize_
+
+import torch_webgpu
+from torch_webgpu import _native
+
+attend = F.scaled_dot_product_attention
+DTYPES = {"bool": torch.bool, "u8": torch.uint8, "i8": torch.int8, "i32": torch.int32}
+DTYPES |= {"i64": torch.int64, "f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float}
+
+
+class Attention(nn.Module):
+    def forward(self, q, k, v, keep):
+        return {
+            "causal": attend(q, k, v, is_causal=True, enable_gqa=True),
+            "masked": attend(q, k, v, keep, enable_gqa=True),
+            "decoding": attend(q[:, :1, -1:], k, v),
+        }
+
+
+def attention_inputs(dtype):
+    q, k, v = (torch.randn(1, heads, 20, 16).to(dtype) for heads in (2, 1, 1))
+    keep = torch.rand(20, 20) < 0.6
+    keep[3] = False
+    return {"q": q, "k": k, "v": v, "keep": keep}
+
+
+class Convolutions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.strided = nn.Conv2d(3, 8, 3, 2, 1)
+        self.depthwise = nn.Conv2d(8, 8, 3, padding=1, groups=8)
+        self.transposed = nn.ConvTranspose2d(8, 5, 2, 2)
+
+    def forward(self, image):
+        return {"image": self.transposed(self.depthwise(self.strided(image).relu()))}
+
+
+class ScanSortScatter(nn.Module):
+    def forward(self, x, places):
+        values, order = x.sort(stable=True)
+        return {
+            "sums": x.cumsum(1),
+            "values": values,
+            "order": order,
+            "added": torch.zeros(3, 5).scatter_add(1, places, x),
+            "largest": torch.zeros(3, 5).scatter_reduce(1, places, x, "amax"),
+        }
+
+
+class Decoder(nn.Module):
+    """It has a KV cache, three GEMMs of one input, and a GEMM of weights alone."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.RMSNorm(16)
+        self.q, self.k, self.v = (nn.Linear(16, 16) for _ in range(3))
+        self.down, self.up = nn.Parameter(torch.randn(16, 2)), nn.Parameter(torch.randn(2, 16))
+        self.register_buffer("keys", torch.zeros(1, 1, 16, 16))
+        self.register_buffer("values", torch.zeros(1, 1, 16, 16))
+        self.register_buffer("position", torch.tensor(0))
+
+    def forward(self, x):
+        places = self.position + torch.arange(x.shape[0])
+        q, k, v = (linear(self.norm(x))[None, None] for linear in (self.q, self.k, self.v))
+        self.keys.index_copy_(2, places, k)
+        self.values.index_copy_(2, places, v)
+        self.position += x.shape[0]
+        mixed = attend(q, self.keys, self.values, torch.arange(16) <= places[:, None])
+        return {"y": mixed[0, 0] @ (self.down @ self.up)}
+
+
+class Quantized(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.int8, self.int4 = nn.Sequential(nn.Linear(32, 64)), nn.Sequential(nn.Linear(64, 8))
+        quantize_(self.int8, Int8WeightOnlyConfig())
+        quantize_(self.int4, IntxWeightOnlyConfig(torch.int4, granularity=PerGroup(32)))
+
+    def forward(self, x):
+        return {"y": self.int4(self.int8(x))}
+
+
+def assert_like_eager(actual, expected):
+    within = 1e-2 if actual.dtype == torch.half else 1e-4
+    torch.testing.assert_close(actual, expected, rtol=within, atol=within)
+
+
+def save_calls(path, calls, terms):
+    """Each call is its inputs and its outputs by name. No output sums more than `terms` terms."""
+    tensors = {
+        f"{number}.{side}.{name}": tensor.contiguous().clone()
+        for number, call in enumerate(calls)
+        for side, named in zip(("input", "output"), call, strict=True)
+        for name, tensor in named.items()
+    }
+    save_file(tensors, path.with_suffix(".calls"), {"terms": str(terms)})
+
+
+@torch.no_grad()
+def freeze_model(path, model, calls, terms, sizes=None):
+    torch_webgpu.export(model.eval(), tuple(calls[0].values()), path, sizes)
+    loaded, eager = torch_webgpu.load(path), copy.deepcopy(model)
+    answers = [loaded(**call) for call in calls]
+    for call, answer in zip(calls, answers, strict=True):
+        for name, expected in eager(**call).items():
+            assert_like_eager(answer[name], expected)
+    save_calls(path, zip(calls, answers, strict=True), terms)
+
+
+def freeze_program(path, function, eager, terms):
+    """Stores the last program that `function` runs. Its tensors are named by argument number."""
+    native, runs = _native.Program, []
+
+    class Recording:
+        """Keeps every buffer in host memory, where it can be read."""
+
+        def __init__(self, low_ir, *options):
+            self.low_ir, self.native = low_ir, native(low_ir, *options)
+
+        def run(self, symbols, scalars, buffers):
+            assert not symbols and not scalars
+            spans = [b if isinstance(b, tuple) else (ctypes.addressof(b), len(b)) for b in buffers]
+            self.native.run(symbols, scalars, spans)
+            runs.append((self.low_ir, [ctypes.string_at(*span) for span in spans]))
+
+    def upload(address, nbytes):
+        return ctypes.create_string_buffer(ctypes.string_at(address, nbytes), nbytes)
+
+    allocate = ctypes.create_string_buffer
+    with mock.patch.multiple(_native, Program=Recording, upload=upload, allocate=allocate):
+        for actual, expected in zip(function(), eager(), strict=True):
+            assert_like_eager(actual, expected)
+    low_ir, contents = runs[-1]
+    arguments = [each for each in json.loads(low_ir)["buffers"] if each["role"] != "temporary"]
+    inputs, outputs = {}, {}
+    for number, (buffer, content) in enumerate(zip(arguments, contents, strict=True)):
+        tensor = torch.frombuffer(bytearray(content), dtype=DTYPES[buffer["dtype"]])
+        (outputs if buffer["role"] == "output" else inputs)[number] = tensor
+    path.write_bytes(low_ir)
+    save_calls(path, [(inputs, outputs)], terms)
+
+
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, backend="webgpu", fullgraph=True, dynamic=False)
+
+
+def freeze_backward(path, dtype, is_causal):
+    q, k, v, keep = attention_inputs(dtype).values()
+    leaves, grad = [each.requires_grad_() for each in (q, k, v)], torch.randn_like(q)
+
+    def forward(q, k, v):
+        return attend(q, k, v, None if is_causal else keep, is_causal=is_causal, enable_gqa=True)
+
+    def gradients(function):
+        return lambda: torch.autograd.grad(function(*leaves), leaves, grad)
+
+    freeze_program(path, gradients(compiled(forward)), gradients(forward), 40 * 16)
+
+
+def freeze(folder):
+    torch.manual_seed(0)
+    for name, dtype in ("f32", torch.float), ("f16", torch.half):
+        path = folder / f"attention_{name}.safetensors"
+        freeze_model(path, Attention(), [attention_inputs(dtype)], 20 * 16)
+        freeze_backward(folder / f"causal_backward_{name}.json", dtype, is_causal=True)
+    freeze_backward(folder / "masked_backward_f32.json", torch.float, is_causal=False)
+
+    calls = [{"image": torch.randn(2, 3, 9, 10)}]
+    freeze_model(folder / "convolution.safetensors", Convolutions(), calls, 27 + 9 + 8)
+    calls = [{"x": torch.randint(-9, 9, (3, 12)).float(), "places": torch.randint(5, (3, 12))}]
+    freeze_model(folder / "scan_sort_scatter.safetensors", ScanSortScatter(), calls, 0)
+    calls, sizes = [{"x": torch.randn(n, 16)} for n in (6, 1, 1)], ({0: Dim("tokens", max=8)},)
+    freeze_model(folder / "decoder.safetensors", Decoder(), calls, 16 * 16, sizes)
+
+    model, x = Quantized().requires_grad_(False), torch.randn(6, 32)
+    freeze_model(folder / "quantized.safetensors", model, [{"x": x}], 32 + 64)
+    path = folder / "packed_int4.json"
+    freeze_program(path, lambda: compiled(model)(x).values(), lambda: model(x).values(), 32 + 64)
+
+
+if __name__ == "__main__":
+    freeze(Path(sys.argv[1]))
