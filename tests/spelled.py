@@ -16,13 +16,13 @@ QUERIES, KEYS, WIDTH = 5, 7, 4
 @contextlib.contextmanager
 def lowered_ops():
     """Yields a list that gathers the target of every ATen node which is compiled."""
-    targets, compile_graph = [], webgpu_compiler.compile_graph
+    targets, compile_for_gpu = [], webgpu_compiler.compile_for_gpu
 
-    def spy(module, *args, **options):
-        targets.extend(node.target for node in module.graph.nodes)
-        return compile_graph(module, *args, **options)
+    def spy(graph, **options):
+        targets.extend(node.target for node in graph.module.graph.nodes)
+        return compile_for_gpu(graph, **options)
 
-    with mock.patch.object(webgpu_compiler, "compile_graph", spy):
+    with mock.patch.object(webgpu_compiler, "compile_for_gpu", spy):
         yield targets
 
 

@@ -9,12 +9,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from helpers import assert_close, check_exact
-from torch_webgpu._compiler.frontend.importer import Importer
-from torch_webgpu._compiler.frontend.mutations import expose_mutations
-from torch_webgpu._compiler.frontend.results import Results
-from torch_webgpu._compiler.ops.decompositions import decompositions
-from torch_webgpu._compiler.passes import Budget, lowering
-from torch_webgpu.compiler.lowering import compile_graph
+from torch_webgpu._compiler import api
+from torch_webgpu.compiler.lowering import compile_for_gpu
 
 
 def chain(x, others):
@@ -85,13 +81,10 @@ def broadcasts(x, others):
 def lowered(shape, length):
     """The Low IR, and how many function calls it took."""
     tensors = [torch.ones(4, 4) for _ in range(length + 1)]
-    module = make_fx(lambda x, *others: shape(x, others), decompositions())(*tensors)
+    module = make_fx(lambda x, *others: shape(x, others), api.decompositions())(*tensors)
     with cProfile.Profile() as profile:
-        updated = expose_mutations(module, None)
-        importer = Importer(module, range(1, length + 1), ())
-        importer.run()
-        program = lowering.lower(Results(importer, None, updated).outputs, Budget(8, 2**27))
-    return json.loads(program.encoded), pstats.Stats(profile).total_calls
+        (program,) = api.compile(api.AtenGraph(module, range(1, length + 1)), api.BASELINE).programs
+    return json.loads(program.low_ir), pstats.Stats(profile).total_calls
 
 
 @pytest.mark.parametrize(
@@ -139,5 +132,5 @@ def test_long_arithmetic_on_python_numbers():
     for node in list(module.graph.nodes)[:-2]:
         node.meta.pop("original_aten", None)
     x = torch.ones(2)
-    compiled = compile_graph(module)[0]
+    compiled = compile_for_gpu(api.AtenGraph(module))[0]
     assert_close(compiled([x, torch.tensor(0.3, dtype=torch.float64)])[0], logistic(x, 0.3))

@@ -11,10 +11,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from .. import _native
-from .._runtime.device import counters
 from .ir import index, scalar, sizes
 from .ir.high_ir import Origin, Output, Tensor, Write
 from .ir.host import HostValue
@@ -22,13 +20,18 @@ from .passes import Budget, lowering
 from .passes.lowering import Lowered
 
 
-def lower(outputs: Sequence[Output], budget: Budget) -> Lowered:
+class Cache(Protocol):
+    def read(self, name: str) -> bytes | None: ...
+
+    def write(self, name: str, contents: bytes) -> None: ...
+
+
+def lower(outputs: Sequence[Output], budget: Budget, cache: Cache) -> Lowered:
     """As `lowering.lower`."""
     graph = _Description(outputs)
     digest = hashlib.sha256(repr((_code_digest(), budget, graph.lines)).encode()).hexdigest()
     name = f"program-{digest[:32]}"
-    if (saved := _native.read_cache(name)) is not None:
-        counters["disk_cache_hits"] += 1
+    if (saved := cache.read(name)) is not None:
         head, _, encoded = saved.partition(b"\n")
         symbols, sources, scalars, counts = json.loads(head)
         sources, scalars = ([graph.nodes[n] for n in each] for each in (sources, scalars))
@@ -38,7 +41,7 @@ def lower(outputs: Sequence[Output], budget: Budget) -> Lowered:
         [graph.numbers[node] for node in each] for each in (lowered.sources, lowered.scalars)
     )
     head = json.dumps([lowered.symbols, *numbers, lowered.counts]).encode()
-    _native.write_cache(name, head + b"\n" + lowered.encoded)
+    cache.write(name, head + b"\n" + lowered.encoded)
     return lowered
 
 

@@ -4,8 +4,8 @@ import threading
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE
 from .._torch import dispatch as private
+from .._torch.layout import DEVICE_TYPE
 from .._torch.seeds import device_generator
 
 _enabling = threading.Lock()

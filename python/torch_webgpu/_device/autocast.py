@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch.arguments import map_leaves
 from .._torch.dispatch import AUTOCAST_KEY, arguments_of, is_dispatched, without_autocast
+from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.private import OpOverload
 from .library import aten, implements
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from .._runtime.layout import is_on_device
 from .._torch.arguments import map_leaves
+from .._torch.layout import is_on_device
 from .._torch.patching import divert_from_inductor
 from ..compiler.webgpu_compiler import webgpu_backend
 

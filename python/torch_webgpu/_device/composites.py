@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._runtime.layout import DEVICE_TYPE, unexpanded
 from .._torch.dispatch import AUTOGRAD_KEY, BACKEND_KEY
+from .._torch.layout import DEVICE_TYPE, unexpanded
 from .._torch.private import VALUE_CHECKS, OpOverload, decompose
 from .calls import Call
 from .eager import kernel

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch import dispatch as private
+from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.patching import keep_channels_last_in_convolutions
 from . import (
     accelerator,

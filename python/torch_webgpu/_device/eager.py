@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._runtime.layout import DEVICE_TYPE
 from .._torch.dispatch import BACKEND_KEY, arguments_of, hide_from_dynamo
+from .._torch.layout import DEVICE_TYPE
 from .._torch.private import OpOverload
 from .._torch.seeds import chosen_generator
 from .._torch.settings import allows_fallback

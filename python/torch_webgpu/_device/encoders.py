@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._runtime.layout import is_on_device
+from .._torch.layout import is_on_device
 
 _NAME = "use_nested_tensor"
 

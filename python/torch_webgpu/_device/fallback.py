@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
-from .._compiler.frontend.errors import warn_of_fallbacks
-from .._compiler.frontend.host_steps import fetched
 from .._runtime.device import counters
-from .._runtime.layout import DEVICE_TYPE
 from .._torch.arguments import map_leaves
 from .._torch.dispatch import names_of
+from .._torch.fallbacks import fetched, warn_of_fallbacks
+from .._torch.layout import DEVICE_TYPE
 from .._torch.private import OpOverload
 from .._torch.seeds import chosen_generator
 from .._torch.settings import allows_fallback

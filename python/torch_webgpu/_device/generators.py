@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE
+from .._torch.layout import DEVICE_TYPE
 from .naming import check_device, names_device
 
 _CpuGenerator: Any = torch.Generator

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._runtime.layout import is_on_device
 from .._torch.dispatch import hide_from_dynamo
+from .._torch.layout import is_on_device
 from .._torch.private import OpOverload
 from .calls import Runner
 from .eager import kernel, resolver

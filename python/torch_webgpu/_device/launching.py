@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _native
-from .._compiler.frontend.mutations import Updating
-from .._runtime.call_values import CallValues, Passed, Stored
+from .._artifact import CallValues, Home, Passed, Stored
 from .._runtime.graph import CompiledGraph, launcher
-from .._runtime.layout import Home
+from .._runtime.loading import Updating
 from .._torch.dispatch import hide_from_dynamo
 from .calls import Runner
 from .subclasses import plain
@@ -66,7 +65,7 @@ def _native_runner(variant: Variant, leaves: list[Any], general: Runner) -> Runn
         [symbols[name] for name in signature.symbols],
         scalars if signature.scalars else None,
         (inputs, graph.written),
-        [layout.new_on_device for layout in sized.outputs],
+        list(filter(None, sized.allocators)),
         returned,
         (general, launcher.get),
     )

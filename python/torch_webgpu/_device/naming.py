@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE
+from .._torch.layout import DEVICE_TYPE
 
 Device = torch.device | str | int | None
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._compiler.frontend.out_promotion import widened
 from .._compiler.ir import sizes
 from .._torch.dispatch import arguments_of, hide_from_dynamo, names_of
+from .._torch.dtypes import widened
 from .._torch.private import OpOverload
 from .calls import Call, Runner, flattened
 from .overlap import check_apart, overlap_check

@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import _native
 from .._runtime.graph import launcher
-from .._runtime.layout import DEVICE_TYPE
 from .._torch.dispatch import hide_from_dynamo
+from .._torch.layout import DEVICE_TYPE
 from .._torch.profiler import Kernels, Recording, report_device_times
 
 

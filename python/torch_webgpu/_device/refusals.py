@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch.dispatch import Argument, arguments_of, hide_from_dynamo, names_of
 from .._torch.dtypes import is_supported
+from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.private import OpOverload
 from .calls import Call, Runner, with_generator
 from .naming import check_device

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch.library import Library
 
-from .._compiler import ops
-from .._compiler.ops.decompositions import decompositions
+from .._compiler.api import has_rule
 from .._torch import dispatch as private
 from .._torch.private import OpOverload
 from .._torch.sparse import SPARSE_KEY
@@ -81,7 +80,7 @@ def _is_traced(op: OpOverload) -> bool:
         return True
     if any(each.name == "device" or each.is_written for each in private.arguments_of(op)):
         return op is aten.index_put_.default or op.overloadpacket is aten.arange
-    return ops.find(op) is not None or op in decompositions()
+    return has_rule(op)
 
 
 def _any_other(op: OpOverload, *args: Any, **kwargs: Any) -> Any:

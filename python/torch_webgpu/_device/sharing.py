@@ -10,7 +10,7 @@ import torch
 from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.dlpack import DLDeviceType
 
-from .._runtime.layout import DEVICE_TYPE, is_on_device
+from .._torch.layout import DEVICE_TYPE, is_on_device
 from .naming import names_device
 
 

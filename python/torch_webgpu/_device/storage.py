@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._compiler.frontend.errors import check_size
+from .._artifact import Home, Layout
 from .._compiler.ir import sizes
+from .._runtime.allocation import allocator
 from .._runtime.device import open_device
-from .._runtime.layout import DEVICE_TYPE, Home, Layout
 from .._torch.dispatch import cpu_kernel, hide_from_dynamo
 from .._torch.dtypes import DTYPE_NAMES
+from .._torch.layout import DEVICE_TYPE, check_size
 from .._torch.private import intercepts_ops
 from .._torch.storages import swap_memory
 from .library import aten, implements
@@ -60,7 +61,9 @@ for _op in _VIEWING:
     implements(_op)(cpu_kernel(_op))
 
 
-def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Layout:
+def _allocator(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+) -> _native.Allocator:
     if dtype not in DTYPE_NAMES:
         raise TypeError(
             f"The webgpu device cannot hold {dtype}. Fix: keep that tensor on the CPU, or use one "
@@ -75,7 +78,7 @@ def _layout(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
     length = sizes.example(sizes.span(shape, strides))
     # Bytes may stand for a whole storage, whose elements are wider.
     check_size(shape if dtype != torch.uint8 else (), length // (8 if dtype == torch.uint8 else 1))
-    return Layout(dtype, shape, strides, length * dtype.itemsize, Home.DEVICE)
+    return allocator(Layout(dtype, shape, strides, length * dtype.itemsize, Home.DEVICE))
 
 
 @hide_from_dynamo
@@ -91,9 +94,9 @@ def _maker(
     strides = _strides(tuple(shape), memory_format) if strides is None else strides
     if dtype is not None and dtype in HELD:
         nbytes = sizes.example(sizes.span(shape, strides)) * dtype.itemsize
-        raw = _layout((nbytes,), (1,), torch.uint8).new_on_device
+        raw = _allocator((nbytes,), (1,), torch.uint8)
         return hide_from_dynamo(lambda leaves: raw().view(dtype).as_strided(shape, strides))
-    new = _layout(tuple(shape), tuple(strides), dtype or torch.get_default_dtype()).new_on_device
+    new = _allocator(tuple(shape), tuple(strides), dtype or torch.get_default_dtype())
     if torch.are_deterministic_algorithms_enabled():
         return hide_from_dynamo(lambda leaves: _filled(new()))
     return hide_from_dynamo(lambda leaves: new())
@@ -130,7 +133,7 @@ def empty_like(x: Tensor, pin_memory: bool | None = None, **options: Any) -> Any
 
 
 def new_storage(nbytes: int) -> torch.UntypedStorage:
-    return _layout((nbytes,), (1,), torch.uint8).new_on_device().untyped_storage()
+    return _allocator((nbytes,), (1,), torch.uint8)().untyped_storage()
 
 
 def _bytes(storage: torch.UntypedStorage, count: int) -> Tensor:

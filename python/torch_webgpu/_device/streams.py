@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._runtime.layout import DEVICE_TYPE
+from .._torch.layout import DEVICE_TYPE
 from .._torch.patching import break_graphs_at_streams, is_timed, set_method
 from .naming import Device, check_device, names_device
 

@@ -11,14 +11,13 @@ from typing import Any
 
 import torch
 
-from .._compiler.frontend.eager_layout import dense_or_none, restore_layouts
-from .._compiler.frontend.host_steps import Boxed
-from .._compiler.ops.decompositions import decompositions
-from .._runtime.layout import DEVICE_TYPE
+from .._artifact import Boxed
+from .._compiler.api import AtenGraph, decompositions
 from .._torch.dispatch import Argument, arguments_of, names_of, result_count, returns_list
+from .._torch.layout import DEVICE_TYPE
 from .._torch.private import OpOverload
 from .._torch.symbolic import UNTRACEABLE, Tracer, clean_thread
-from ..compiler.lowering import compile_graph
+from ..compiler.lowering import compile_for_gpu
 from .calls import Call, flattened
 from .fallback import unsupported
 from .refusals import check_dtypes
@@ -172,10 +171,11 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
     for position, value in zip(written, flat[len(own) :], strict=True):
         _check_fits(examples[position], value)
     module = tracer.trace(whole, examples, decompositions())
-    restore_layouts(module, list(map(dense_or_none, own)), range(len(own)))
     if tracer.fixed_a_float():
         raise NotImplementedError
-    program, _ = compile_graph(module)
+    program, _ = compile_for_gpu(
+        AtenGraph(module, eager_results=own, eager_positions=range(len(own)))
+    )
     assemble = _assembler(call.op, expected, written)
     depends_on_floats = has_fixed_floats or tracer.depends_on_floats()
     return Variant(tracer.guard(), depends_on_floats, taken, program, assemble)

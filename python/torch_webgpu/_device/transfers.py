@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .. import _native
 from .._compiler.ir import sizes
-from .._runtime.layout import ADDRESSES_PER_STORAGE, is_on_device
+from .._runtime.allocation import ADDRESSES_PER_STORAGE
+from .._torch.layout import is_on_device
 from .._torch.private import address, flip_sign_bit
 from .eager import kernel
 from .library import aten, implements

@@ -16,20 +16,15 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
 from .. import _native
-from .._compiler.ir import high_ir, scalar, sizes
-from .._compiler.ir.high_ir import Output, Source
+from .._artifact import CallValues
+from .._compiler import api
 from .._compiler.ir.low_ir import Json
-from .._compiler.passes import Budget, lowering
-from .._runtime.call_values import CallValues
 from .._torch import exported, private
 from .._torch.dtypes import DTYPE_NAMES
+from ..compiler.lowering import is_debugging
 from . import container, trees
-from .importing import FileImporter, user_inputs
 from .shapes import Shapes, declarations, exact, unsupported
 from .tracing import trace
-
-#: What every WebGPU implementation binds, so that the one Low IR serves them all.
-_BASELINE = Budget(bindings=8, binding_bytes=128 << 20)
 
 
 def export(
@@ -46,48 +41,49 @@ def export(
     target = Path(path)
     traced = trace(model, args, dynamic_shapes)
     program = traced.program
-    names = dict(zip(user_inputs(program), traced.input_names, strict=True))
+    names = dict(zip(exported.user_inputs(program), traced.input_names, strict=True))
     shapes = Shapes(
         traced,
         {name: node.meta["val"] for node, name in names.items()},
         dict(declarations(traced.parameters, dynamic_shapes)),
     )
-    importer = FileImporter(program, shapes.symbols, names)
-    importer.run()
-    results, outputs = _results(program, importer)
-    updates = _updates(program, importer)
-    lowered = lowering.lower([*updates, *outputs.values()], _BASELINE)
+    results, outputs = _results(program)
+    graph = api.ExportedGraph(program, shapes.symbols, names, list(outputs.values()))
+    # At the baseline's limits, so that the one Low IR serves every GPU.
+    compiled = api.compile(graph, api.BASELINE, api.Options(verbose=is_debugging()))
+    interface = compiled.interface
 
-    symbols = shapes.number_as(lowered.symbols)
-    low_ir = json.loads(lowered.encoded) | {"symbols": [symbol["name"] for symbol in symbols]}
-    buffers: dict[Any, int] = {source: number for number, source in enumerate(lowered.sources)}
+    symbols = shapes.number_as(compiled.symbols)
+    low_ir = json.loads(compiled.low_ir) | {"symbols": [symbol["name"] for symbol in symbols]}
     written = [number for number, each in enumerate(low_ir["buffers"]) if each["role"] == "output"]
-    states = {update.target for update in updates}
-    # An empty cache takes no room in the file.
-    stored = {
-        source: None if source in states and _is_zeros(tensor) else tensor
-        for source, tensor in importer.stored.items()
-        if source in buffers
-    }
     weights: dict[str, torch.Tensor] = {}
-    labels: dict[Source, str] = {}
-    for source, tensor in stored.items():
-        if tensor is not None:
-            labels[source] = container.free_name(source.name, weights)
-            weights[labels[source]] = tensor
+    stored = []
+    for each in interface.stored:
+        label = None
+        # An empty cache takes no room in the file.
+        if not (each.is_state and _is_zeros(each.contents)):
+            label = container.free_name(each.name, weights)
+            weights[label] = each.contents
+        stored.append({"buffer": each.buffer, "tensor": label})
+    scalars = [_scalar(each, shapes) for each in interface.scalars]
+    if traced.is_reseeded and "seed" in scalars:
+        raise NotImplementedError(
+            "The model sets the random seed, and a file draws new numbers in each run. "
+            "Fix: draw them once, and keep them in a buffer."
+        )
     manifest = {
         "symbols": symbols,
         "conditions": shapes.conditions(),
         "inputs": [
-            _port(name, node.meta["val"], shapes.extent, buffers.get(importer.values[node]))
+            _port(name, node.meta["val"], shapes.extent, interface.inputs[node])
             for node, name in names.items()
         ],
         "outputs": [
-            _port(name, output.tensor, shapes.size, buffer)
-            for (name, output), buffer in zip(outputs.items(), written, strict=True)
+            _port(name, output, shapes.size, buffer)
+            for name, output, buffer in zip(outputs, interface.outputs, written, strict=True)
         ],
-        "stored": [{"buffer": buffers[source], "tensor": labels.get(source)} for source in stored],
-        "scalars": [_scalar(parameter, importer, shapes) for parameter in lowered.scalars],
+        "stored": stored,
+        "scalars": scalars,
         "parameters": traced.parameters,
         "signature": traced.signature,
         "results": results,
@@ -105,49 +101,24 @@ def export(
     container.write(target, documents, weights)
 
 
-def _returned(program: ExportedProgram, importer: FileImporter) -> list[tuple[Any, Any]]:
-    return list(zip(program.graph_signature.output_specs, importer.returned, strict=True))
-
-
-def _results(
-    program: ExportedProgram, importer: FileImporter
-) -> tuple[trees.Tree, dict[str, Output]]:
+def _results(program: ExportedProgram) -> tuple[trees.Tree, dict[str, Node]]:
     """How the results nest, and each tensor among them by name."""
-    values: dict[int, high_ir.Tensor] = {}
+    values: dict[int, Node] = {}
+    returned: Any = program.graph.output_node().args[0]
     leaves = []
-    for spec, node in _returned(program, importer):
+    for spec, node in zip(program.graph_signature.output_specs, returned, strict=True):
         if spec.kind is not OutputKind.USER_OUTPUT:
             continue
         leaf = node.meta.get("val") if isinstance(node, Node) else node
         if isinstance(leaf, torch.Tensor):
-            values[id(leaf := torch.empty(0, device="cpu"))] = importer.values[node]
+            values[id(leaf := torch.empty(0, device="cpu"))] = node
         leaves.append(leaf)
     nested = exported.nest_results(program, leaves)
     tree = trees.describe(nested, "output", is_root=True)
     found = {name: values[id(leaf)] for name, leaf in trees.tensors(tree, nested)}
     if len(found) < len(values):
         raise ValueError("Two of the model's outputs get one name. Fix: use keys with no dot.")
-    return tree, {n: Output(t, sizes.contiguous_strides(t.shape)) for n, t in found.items()}
-
-
-def _updates(program: ExportedProgram, importer: FileImporter) -> list[Output]:
-    """The new value of each buffer that the model mutates."""
-    specs = program.graph_signature.input_specs
-    holders = {spec.target: node for spec, node in zip(specs, importer.positions, strict=True)}
-    updates = []
-    for spec, node in _returned(program, importer):
-        if spec.kind is OutputKind.USER_OUTPUT:
-            continue
-        if spec.kind is OutputKind.USER_INPUT_MUTATION or spec.target not in holders:
-            raise NotImplementedError(
-                f"The model writes to its input {spec.target!r}, and a file keeps only its own "
-                "buffers between runs. Fix: use register_buffer for it, or return the new value."
-            )
-        target: Source = importer.values[holders[spec.target]]
-        value = importer.values[node]
-        if 0 not in target.shape:
-            updates.append(Output(value, target.strides, target))
-    return updates
+    return tree, found
 
 
 def _is_zeros(tensor: torch.Tensor) -> bool:
@@ -159,21 +130,19 @@ def _port(name: str, tensor: Any, describe: Any, buffer: int | None) -> Json:
     return {"name": name, "dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "buffer": buffer}
 
 
-def _scalar(parameter: scalar.Parameter, importer: FileImporter, shapes: Shapes) -> Json:
-    dtype = DTYPE_NAMES[parameter.dtype]
-    for node, value in importer.host.items():
-        if value is parameter.source:
-            example = node.meta["val"]
-            if isinstance(example, torch.SymBool):
-                raise unsupported("a truth value")
-            is_symbolic = isinstance(example, torch.SymInt | torch.SymFloat)
-            expression = private.expression_of(example) if is_symbolic else sympy.S(example + 0)
-            return {"number": [dtype, shapes.number(expression)]}
+def _scalar(scalar: api.TracedScalar, shapes: Shapes) -> Json:
+    dtype, traced = DTYPE_NAMES[scalar.dtype], scalar.traced
+    if isinstance(traced, torch.SymBool):
+        raise unsupported("a truth value")
+    if traced is not None:
+        is_symbolic = isinstance(traced, torch.SymInt | torch.SymFloat)
+        expression = private.expression_of(traced) if is_symbolic else sympy.S(traced + 0)
+        return {"number": [dtype, shapes.number(expression)]}
     # Any other is a size or a seed. Symbols in the place of a size's values give its formula.
     symbolic: Any = shapes.values
     with torch.random.fork_rng(devices=[]):
         try:
-            found = parameter.source.compute(CallValues((), symbolic))
+            found = scalar.compute(CallValues((), symbolic))
         except KeyError:
             raise unsupported("the size of a tensor by rounding a float") from None
     if isinstance(found, torch.Tensor):

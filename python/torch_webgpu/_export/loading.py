@@ -9,10 +9,10 @@ import torch
 
 from .. import _native
 from .._runtime.device import open_device
-from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._runtime.outputs import new_on_host
 from .._torch import seeds
 from .._torch.dtypes import DTYPE_NAMES
+from .._torch.layout import DEVICE_TYPE, is_on_device
 from . import trees
 from .signatures import Binder
 

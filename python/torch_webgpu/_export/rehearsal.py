@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from .._compiler.frontend.random_keys import may_draw
 from .._torch import exported
 from .._torch.arguments import map_nodes
+from .._torch.seeds import may_draw
 from . import state, trees
 from .container import bytes_of
 from .snapshot import Snapshot

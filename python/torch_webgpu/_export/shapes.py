@@ -10,7 +10,7 @@ import sympy
 import torch
 from torch.export import Dim
 
-from .._compiler.frontend.symbols import Symbols
+from .._compiler.api import Symbols
 from .._compiler.ir import low_ir, sizes
 from .._compiler.ir.low_ir import Json
 from .._torch import exported, private

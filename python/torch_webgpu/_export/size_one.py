@@ -12,10 +12,10 @@ import sympy
 import torch
 from torch.fx import Node
 
-from .._compiler.ops.decompositions.indices import CHECKS
+from .._compiler.api import INDEX_CHECKS
 from .._torch import private
 from .._torch.arguments import map_leaves, map_nodes
-from .importing import user_inputs
+from .._torch.exported import user_inputs
 from .tracing import Trace
 
 Symbols = Collection[sympy.Symbol]
@@ -54,8 +54,8 @@ def fit(
 
 
 def _run_checked(op: Any, *args: Any, **kwargs: Any) -> Any:
-    if op in CHECKS:
-        CHECKS[op](*args, **kwargs)
+    if op in INDEX_CHECKS:
+        INDEX_CHECKS[op](*args, **kwargs)
     return op(*args, **kwargs)
 
 

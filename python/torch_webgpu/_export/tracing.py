@@ -11,13 +11,12 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from .._compiler.frontend.one_hot import one_hot
-from .._compiler.frontend.random_keys import may_draw
-from .._compiler.ops.decompositions import decompositions
+from .._compiler.api import decompose_exported
 from .._torch import exported
+from .._torch.exported import user_inputs
 from .._torch.private import storage_identity
+from .._torch.seeds import may_draw
 from . import rehearsal, signatures, state, trees
-from .importing import user_inputs
 from .trial import Trial
 
 _UNLIKELY_SEED = 0x7E57_AB1E_5EED
@@ -35,6 +34,8 @@ class Trace:
     #: The conditions on sizes under which the model's own code went the way that it did.
     branches: list[sympy.Basic]
     trial: Trial
+    #: Whether the model set the random seed.
+    is_reseeded: bool
 
 
 def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
@@ -87,13 +88,8 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
             model, inputs, arguments, reordered, kept
         )
     trial = Trial(model, whole, inputs, arguments, kept)
-    if is_reseeded and any(map(may_draw, program.graph.nodes)):
-        raise NotImplementedError(
-            "The model sets the random seed, and a file draws new numbers in each run. "
-            "Fix: draw them once, and keep them in a buffer."
-        )
     binding = signatures.describe(signature, is_ordered, _needs_distinct(trial, examples))
-    return Trace(program, parameters, binding, names, branches, trial)
+    return Trace(program, parameters, binding, names, branches, trial, is_reseeded)
 
 
 def _needs_distinct(trial: Trial, examples: Sequence[torch.Tensor]) -> bool:
@@ -120,10 +116,8 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             "dynamic_shapes makes an integer argument dynamic, and a file takes only tensors. "
             "Fix: pass it as a tensor."
         )
-    rules = exported.composite_rules() | decompositions()
-    rules[torch.ops.aten.one_hot.default] = one_hot
     try:
-        program = program.run_decompositions(rules)
+        return decompose_exported(program)
     except (AssertionError, RuntimeError) as error:
         if "is mutated in the forward" not in str(error):
             # PyTorch fails with a bare assertion where an updated buffer overlaps another tensor.
@@ -131,7 +125,6 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             raise
         what = "writes to a tensor that is neither a buffer nor a parameter"
         raise state.lost_state(what) from error
-    return program
 
 
 def _rotated(value: Any) -> Any:

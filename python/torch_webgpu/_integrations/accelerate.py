@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE
+from .._torch.layout import DEVICE_TYPE
 from .common import gpu, is_ours, load_random_state, save_random_state, the_device
 from .patching import add_to_list, around, bound
 

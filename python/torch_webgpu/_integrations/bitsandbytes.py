@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE
 from .._torch.dispatch import runs_on_any_device
+from .._torch.layout import DEVICE_TYPE
 from .patching import PATCHES, Patch
 
 

@@ -12,7 +12,6 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.library import Library
 
-from .._runtime.layout import DEVICE_TYPE, is_on_device
 from .._torch import dispatch as private
 from .._torch.arguments import map_leaves
 from .._torch.collectives import (
@@ -22,6 +21,7 @@ from .._torch.collectives import (
     usage_map_on_host,
     wait_for,
 )
+from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.private import OpOverload
 from .common import is_ours
 from .patching import around, bound

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE
+from .._torch.layout import DEVICE_TYPE
 from .common import default_device_type, gpu, is_ours, the_device
 from .patching import add_to_list, add_to_registry, around
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
-from .._runtime.layout import DEVICE_TYPE
+from .._torch.layout import DEVICE_TYPE
 
 Advice = TypeVar("Advice", bound=Callable[..., Any])
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import is_on_device
+from .._torch.layout import is_on_device
 from .common import default_device_type, gpu, is_ours
 from .patching import around, bound
 

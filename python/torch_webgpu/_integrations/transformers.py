@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import DEVICE_TYPE, is_on_device
+from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.modules import is_compiled_in_place
 from .common import (
     default_device_map,

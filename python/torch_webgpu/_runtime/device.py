@@ -1,4 +1,4 @@
-"""The process's GPU: opening it, listing adapters, and the counters."""
+"""The process's GPU: opening it, listing adapters, its disk cache, and the counters."""
 
 from __future__ import annotations
 
@@ -32,3 +32,15 @@ def open_device() -> _native.Adapter:
             stacklevel=2,
         )
     return adapter
+
+
+class DiskCache:
+    """The cache folder, in which the runtime also keeps its tuning results."""
+
+    def read(self, name: str) -> bytes | None:
+        contents = _native.read_cache(name)
+        counters["disk_cache_hits"] += contents is not None
+        return contents
+
+    def write(self, name: str, contents: bytes) -> None:
+        _native.write_cache(name, contents)

@@ -4,30 +4,21 @@ from __future__ import annotations
 
 import functools
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from .. import _native
+from .._artifact import CallValues, Home, Layout, Signature
 from .._torch import packed_int4
 from .._torch.guards import alike
+from .._torch.layout import check_storage, is_on_device, lies_as, relocated, restrided
 from .._torch.private import address, storage_identity, takes_boxed_arguments
 from . import handles, weights
 from .aliases import Census
-from .call_values import CallValues
-from .layout import (
-    ADDRESSES_PER_STORAGE,
-    Home,
-    Layout,
-    check_storage,
-    is_on_device,
-    lies_as,
-    relocated,
-    restrided,
-)
+from .allocation import ADDRESSES_PER_STORAGE, allocator
 from .outputs import new_on_host
 
 #: What takes the place of `Program.run` while the profiler is at work.
@@ -44,31 +35,13 @@ _WEIGHT, _DEVICE = Home.WEIGHT, Home.DEVICE
 _NOTHING = (0, 0)
 
 
-@dataclass(frozen=True)
-class Signature:
-    """How a graph's arguments and results relate to its program's."""
-
-    #: The value of every symbol, from the arguments.
-    bind_symbols: Callable[[Sequence[Any]], dict[str, int]]
-    #: Those that the program takes, in its order.
-    symbols: Sequence[str]
-    #: The bits of each scalar.
-    scalars: Sequence[Callable[[CallValues], int]]
-    #: For each input buffer, the position of its argument or a constant.
-    inputs: Sequence[int | torch.Tensor]
-    #: The positions of the arguments that the program writes to.
-    updated: frozenset[int]
-    #: The input buffers and the output buffers, given the symbols.
-    layouts: Callable[[Mapping[str, int]], tuple[list[Layout], list[Layout]]]
-    #: Each result of the graph, from the call and the output tensors.
-    results: Sequence[Callable[[CallValues, Sequence[torch.Tensor]], Any]]
-
-
 class Sized:
     """A graph's buffers at one call's sizes."""
 
     def __init__(self, inputs: list[Layout], outputs: list[Layout], written: Sequence[int]) -> None:
         self.inputs, self.outputs = inputs, outputs
+        #: What makes each output that is a tensor of the device.
+        self.allocators = [allocator(each) if each.home is _DEVICE else None for each in outputs]
         homes = [layout.home if layout.nbytes else None for layout in inputs]
         #: The numbers of the many inputs that are bound together, and those of the others.
         self.home = _DEVICE if _DEVICE in homes else _WEIGHT
@@ -132,7 +105,9 @@ class CompiledGraph:
         inputs = [arguments[at] if isinstance(at, int) else at for at in signature.inputs]
         copies: list[torch.Tensor] = []
         buffers, write_backs = self._bind(inputs, sized, copies)
-        outputs = [_output(layout, buffers) for layout in sized.outputs]
+        outputs = [
+            _output(*pair, buffers) for pair in zip(sized.outputs, sized.allocators, strict=True)
+        ]
         if self.program is not None:
             symbols = [call.symbols[name] for name in signature.symbols]
             scalars = [bits(call) for bits in signature.scalars]
@@ -231,10 +206,12 @@ def _input(
     return weights.find(tensor, nbytes) or (address(tensor), nbytes)
 
 
-def _output(layout: Layout, buffers: list[Buffer]) -> torch.Tensor:
+def _output(
+    layout: Layout, allocate: _native.Allocator | None, buffers: list[Buffer]
+) -> torch.Tensor:
     """A fresh tensor, whose buffer is added to `buffers`."""
-    if layout.home is _DEVICE:
-        tensor = layout.new_on_device()
+    if allocate is not None:
+        tensor = allocate()
         buffers.append(tensor.data_ptr() or _NOTHING)
         return tensor
     if layout.home is Home.HANDLE:

@@ -22,11 +22,11 @@ from torch import Tensor
 
 from .. import _native
 from .._torch import memory
+from .._torch.layout import check_storage, relocated, span
 from .._torch.memory import is_marked
 from .._torch.private import address, storage_identity
 from . import other_threads
 from .aliases import Census, foreseen
-from .layout import check_storage, relocated, span
 from .verdicts import Exposure, Verdict, at_a_glance
 
 MOST_LISTS = 64

@@ -1,4 +1,6 @@
-"""The Low IR's name for each dtype. It lies here so that loading needs no compiler."""
+"""The dtypes that kernels know, with the Low IR's name for each."""
+
+from typing import Any
 
 import torch
 
@@ -18,3 +20,11 @@ DTYPE_NAMES = {
 
 def is_supported(tensor: torch.Tensor) -> bool:
     return tensor.dtype in DTYPE_NAMES and tensor.layout == torch.strided
+
+
+def widened(value: Any, out: torch.Tensor) -> Any:
+    """A tensor, or each in a list, in the dtype of `out` if that is the wider."""
+    if isinstance(value, list | tuple):
+        return [widened(each, out) for each in value]
+    is_wider = torch.promote_types(value.dtype, out.dtype) == out.dtype
+    return value.to(out.dtype) if is_wider else value

@@ -1,6 +1,7 @@
 """What `torch.export` knows and does not make public."""
 
 import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,8 @@ from torch._dynamo.exc import UserError
 from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.modules.module import _global_buffer_registration_hooks
 from torch.utils._pytree import tree_unflatten
@@ -54,6 +57,30 @@ def _deferred(environment: Any) -> list[sympy.Basic]:
 def composite_rules() -> dict[Any, Callable[..., Any]]:
     """Rules for the ops that `torch.compile` never sees, and that an export would keep whole."""
     return {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    return [
+        node
+        for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True)
+        if spec.kind is InputKind.USER_INPUT and isinstance(node.meta.get("val"), torch.Tensor)
+    ]
+
+
+def with_own_graph(program: ExportedProgram) -> ExportedProgram:
+    """The same program, with a graph that can be rewritten. It shares weights and traced values."""
+    module, twin = program.graph_module, copy.copy(program)
+    twin._graph_module = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
+    twin._graph_module.meta.update(module.meta)
+    return twin
+
+
+def drop_metadata_checks(module: torch.fx.GraphModule) -> None:
+    """The trace checks the dtype before each cast, and a file's dtypes never change."""
+    check = torch.ops.aten._assert_tensor_metadata.default
+    for node in module.graph.find_nodes(op="call_function", target=check):
+        module.graph.erase_node(node)
 
 
 def nest_results(program: ExportedProgram, leaves: Sequence[Any]) -> Any:

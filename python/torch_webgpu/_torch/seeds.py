@@ -33,3 +33,7 @@ def set_aside() -> Iterator[None]:
         yield
     finally:
         chosen_generator.reset(token)
+
+
+def may_draw(node: torch.fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from .._runtime.layout import is_on_device
 from .._torch.frames import Skip
+from .._torch.layout import is_on_device
 
 _PYTORCH = Path(torch.__file__).parent
 _FIND_THE_BREAK = "pass fullgraph=True to see the break, and move it out of the compiled code"

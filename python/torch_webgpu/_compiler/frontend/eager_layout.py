@@ -41,24 +41,22 @@ def fresh_results(module: GraphModule) -> list[torch.Tensor | None]:
     ]
 
 
-def dense_or_none(traced: Any) -> torch.Tensor | None:
+def _dense_or_none(traced: Any) -> torch.Tensor | None:
     is_dense = private.is_plain_traced_tensor(traced) and sizes.is_dense(*_layout(traced))
     return traced if is_dense else None
 
 
-def restore_layouts(
-    module: GraphModule, wanted: Sequence[torch.Tensor | None], places: range
-) -> None:
+def restore_layouts(module: GraphModule, wanted: Sequence[Any], places: range) -> None:
     """`wanted` are the fresh results before decomposing, and `places` their positions after."""
     output = module.graph.output_node()
-    if len(places) != len(wanted):
+    if not wanted or len(places) != len(wanted):
         return
     returned: Any = output.args[0]
     returned = list(returned)
     inputs = module.graph.find_nodes(op="placeholder")
     visible = [*inputs, *returned[: max(places, default=0) + 1]]
     owners = _storage_counts([_tensor(node, "val") for node in visible])
-    for place, example in zip(places, wanted, strict=True):
+    for place, example in zip(places, map(_dense_or_none, wanted), strict=True):
         traced = _tensor(returned[place], "val")
         if example is None or traced is None or traced.dim() != example.dim():
             continue

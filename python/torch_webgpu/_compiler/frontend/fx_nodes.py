@@ -13,9 +13,9 @@ import torch
 from torch import nn
 from torch.fx import GraphModule, Node
 
-from ..._runtime.layout import is_on_device
 from ..._torch import private
 from ..._torch.dtypes import is_supported
+from ..._torch.layout import is_on_device
 
 #: By the names that functions, methods, operators and ATen ops share. The compiler has them all.
 _POINTWISE = frozenset({

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ..._runtime.device import counters
-from ..._runtime.layout import DEVICE_TYPE, is_on_device, lies_as
-from ..._runtime.stages import Frame, Step
+from ..._artifact import Boxed, Frame, HostStep
 from ..._torch import private
 from ..._torch.arguments import map_leaves, map_nodes
+from ..._torch.fallbacks import fetched
+from ..._torch.layout import is_on_device, lies_as
 from .errors import source_line
 
 aten = torch.ops.aten
@@ -27,8 +27,6 @@ CHECKS = private.VALUE_CHECKS | {
     aten.sym_constrain_range_for_size.default,
 }
 READ = aten._local_scalar_dense.default
-
-Boxed = Callable[[list[Any]], list[Any]]
 
 
 def _cond(predicate: Any, yes: Boxed, no: Boxed, operands: Sequence[Any]) -> list[Any]:
@@ -57,7 +55,7 @@ class _Slot:
     key: Hashable
 
 
-def call(node: Node, key_of: Callable[[Node], Hashable], is_fallback: bool) -> Step:
+def call(node: Node, key_of: Callable[[Node], Hashable], is_fallback: bool) -> HostStep:
     """Calls the node's target, and learns the sizes that its result settles."""
     target: Any = CONTROL_FLOW.get(node.target, node.target)
     arguments = map_nodes((node.args, node.kwargs), lambda n: _Slot(key_of(n)))
@@ -70,17 +68,8 @@ def call(node: Node, key_of: Callable[[Node], Hashable], is_fallback: bool) -> S
             arguments, lambda leaf: frame.values[leaf.key] if isinstance(leaf, _Slot) else leaf
         )
         frame.values[key] = settle(target(*args, **kwargs), frame.symbols)
-        if is_fallback:
-            counters["cpu_fallbacks"] += 1
 
-    return step
-
-
-def fetched(leaf: Any) -> Any:
-    """An op's argument, on the CPU if it was on the device."""
-    if isinstance(leaf, torch.device) and leaf.type == DEVICE_TYPE:
-        return torch.device("cpu")
-    return leaf.cpu() if isinstance(leaf, torch.Tensor) and is_on_device(leaf) else leaf
+    return HostStep(step, is_fallback)
 
 
 def _on_cpu(op: Callable[..., Any], example: Any, *args: Any, **kwargs: Any) -> Any:
@@ -96,13 +85,13 @@ def _on_cpu(op: Callable[..., Any], example: Any, *args: Any, **kwargs: Any) -> 
     return sent(op(*args, **kwargs), example)
 
 
-def size(value: torch.SymInt, key: Hashable) -> Step:
+def size(value: torch.SymInt, key: Hashable) -> HostStep:
     evaluate = _evaluator(value)
-    return lambda frame: operator.setitem(frame.values, key, evaluate(frame.symbols))
+    return HostStep(lambda frame: operator.setitem(frame.values, key, evaluate(frame.symbols)))
 
 
-def constant(value: Any, key: Hashable) -> Step:
-    return lambda frame: operator.setitem(frame.values, key, value)
+def constant(value: Any, key: Hashable) -> HostStep:
+    return HostStep(lambda frame: operator.setitem(frame.values, key, value))
 
 
 def _sizes_in(example: Any) -> Iterator[tuple[Any, Callable[[Any], Any]]]:

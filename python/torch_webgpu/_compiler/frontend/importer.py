@@ -9,10 +9,11 @@ from typing import Any, TypeGuard
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._runtime.layout import DEVICE_TYPE, is_on_device
 from ..._torch import private
 from ..._torch.arguments import map_leaves, map_nodes
 from ..._torch.dtypes import is_supported
+from ..._torch.fallbacks import fetched
+from ..._torch.layout import DEVICE_TYPE, check_size, is_on_device
 from .. import ops
 from ..ir import high_ir, sizes
 from ..ir.high_ir import Origin, Source
@@ -20,7 +21,6 @@ from ..ir.host import KEY_ARGUMENT, Formula, HostValue, Keys, current_keys
 from ..ir.low_ir import Role
 from ..ops.unsupported import Unsupported
 from . import host_steps, quantized
-from .errors import check_size
 from .symbols import Symbols
 
 aten = torch.ops.aten
@@ -59,7 +59,7 @@ class Importer:
         #: The ops that only the CPU could run: the problems, and those that read what they give.
         self.fallbacks: dict[Node, None] = {}
         #: The fallbacks, and the nodes that read, check or steer. If there are any, the values are
-        #: of no use: the graph must be cut at these, and each part imported.
+        #: of no use: the graph must be partitioned at these, and each part imported.
         self.needs_host: set[Node] = set()
         self._bases: dict[Node, Node] = {}
         self._keys = Keys()
@@ -250,9 +250,7 @@ class Importer:
         if not all(argument in self.host for argument in node.all_input_nodes):
             return None
         function: Any = node.target
-        arguments = map_leaves(
-            map_nodes((node.args, node.kwargs), self.host.__getitem__), host_steps.fetched
-        )
+        arguments = map_leaves(map_nodes((node.args, node.kwargs), self.host.__getitem__), fetched)
 
         operands = [self.host[argument] for argument in node.all_input_nodes]
 

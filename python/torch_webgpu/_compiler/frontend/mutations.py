@@ -1,14 +1,12 @@
 """A graph that updates its inputs ends in a `copy_` for each. Here those become results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ..._torch import private
-from .host_steps import Boxed
 
 aten = torch.ops.aten
 
@@ -62,25 +60,3 @@ def _save_old_values(graph: Graph, visible: int, targets: Sequence[Any]) -> None
                 copy = returned[place] = graph.call_function(aten.clone.default, (node,))
             copy.meta.update(node.meta, val=private.traced_empty_like(example), **{SNAPSHOT: True})
     output.args = (tuple(returned),)
-
-
-def with_write_backs(compiled: Boxed, updated: Sequence[int]) -> Boxed:
-    """Takes the new values off the results again."""
-    return Updating(compiled, updated) if updated else compiled
-
-
-@dataclass
-class Updating:
-    compiled: Boxed
-    updated: Sequence[int]
-
-    def __post_init__(self) -> None:
-        private.takes_boxed_arguments(self)
-
-    def __call__(self, arguments: list[Any]) -> list[Any]:
-        results = self.compiled(arguments)
-        for position, value in zip(self.updated, results, strict=False):
-            # A program that wrote in place returns the argument itself.
-            if value is not arguments[position]:
-                arguments[position].detach().copy_(value)
-        return results[len(self.updated) :]

@@ -1,4 +1,4 @@
-"""Cuts an ATen graph into GPU segments, at the nodes that need the host.
+"""Partitions an ATen graph into GPU segments, at the nodes that need the host.
 
 Stage n is some steps on the host and then one segment. Tensors pass from segment to segment on the
 GPU, and only those that own their storage do: each segment repeats the views that it needs.
@@ -8,36 +8,29 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 import sympy
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from ..._runtime.stages import Frame, StagedGraph, Step
+from ..._artifact import Body, Frame, Partitioned, Segment, Step, Subgraph
 from ..._torch import private
 from . import host_steps
-from .host_steps import Boxed
+from .aten_graph import AtenGraph
 from .importer import Importer
 
-
-class Compile(Protocol):
-    def __call__(
-        self,
-        module: GraphModule,
-        weights: Collection[int],
-        inputs_on_gpu: Collection[str],
-        visible_outputs: int | None,
-    ) -> tuple[Boxed, set[str]]: ...
+#: It also gives the names of the results that stay on the GPU.
+Compile = Callable[[AtenGraph], tuple[Body, set[str]]]
 
 
-def cut(importer: Importer, visible: int | None, compile: Compile) -> tuple[Boxed, set[str]]:
-    """As `compile_graph`, for a graph that `importer` has been through."""
-    return _Cutter(importer, compile).run(visible)
+def partition(importer: Importer, visible: int | None, compile: Compile) -> tuple[Body, set[str]]:
+    """As `compile`, for a graph that `importer` has found to need the host."""
+    return _Partitioner(importer, compile).run(visible)
 
 
-class _Cutter:
+class _Partitioner:
     def __init__(self, importer: Importer, compile: Compile) -> None:
         self._importer, self._compile = importer, compile
         #: Where each node runs. For a view it is the first stage that could repeat it.
@@ -52,7 +45,7 @@ class _Cutter:
         self._kept: defaultdict[int, dict[Node, None]] = defaultdict(dict)
         self._resident: set[Node] = set()
 
-    def run(self, visible: int | None) -> tuple[Boxed, set[str]]:
+    def run(self, visible: int | None) -> tuple[Body, set[str]]:
         last = self._place_nodes()
         returned = self._importer.returned
         shown, saved = returned[:visible], returned[len(returned[:visible]) :]
@@ -81,7 +74,7 @@ class _Cutter:
             for step, keys in reversed(self._steps[stage]):
                 steps.append((step, set(keys) - needed))
                 needed.update(keys)
-        graph = StagedGraph(self._importer.bind_arguments, steps[::-1], results)
+        graph = Partitioned(self._importer.bind_arguments, steps[::-1], results)
         return graph, {node.name for node in self._from_gpu(saved) if node in self._resident}
 
     def _key(self, node: Node) -> Hashable:
@@ -109,7 +102,7 @@ class _Cutter:
                     self._on_host.add(node)
                 self._learn_symbols(example, 0)
             elif node.op == "get_attr":
-                self._add_step(node, 0, host_steps.constant(self._attribute(node), node.name))
+                self._add_step(node, 0, self._attribute(node))
             elif isinstance(example, torch.SymInt) and self._is_size(node):
                 stage = self._symbols_stage(example)
                 self._add_step(node, stage, host_steps.size(example, node.name))
@@ -152,14 +145,14 @@ class _Cutter:
         self._on_host.add(node)
         self._steps[stage].append((step, list(map(self._key, node.all_input_nodes))))
 
-    def _attribute(self, node: Node) -> Any:
+    def _attribute(self, node: Node) -> Step:
         value = operator.attrgetter(str(node.target))(self._importer.module)
         user = next(iter(node.users), None)
         if isinstance(value, GraphModule) and user and user.target in host_steps.CONTROL_FLOW:
             operands = [n for group in user.args[1:] if isinstance(group, Sequence) for n in group]
             weights = [n for n, operand in enumerate(operands) if self._is_weight(operand)]
-            return self._compile(value, weights, (), None)[0]
-        return value
+            return Subgraph(self._compile(AtenGraph(value, weights))[0], node.name)
+        return host_steps.constant(value, node.name)
 
     def _is_weight(self, node: Any) -> bool:
         importer = self._importer
@@ -196,22 +189,19 @@ class _Cutter:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output([copies[node] for node in (*shown, *kept)])
         weights = [len(symbols) + n for n, node in enumerate(inputs) if self._is_weight(node)]
-        program, on_gpu = self._compile(
+        segment = AtenGraph(
             GraphModule(torch.nn.Module(), graph),
             weights,
             {copies[node].name for node in resident if not self._importer.is_on_device(node)},
             len(shown),
         )
+        body, on_gpu = self._compile(segment)
 
         names = list(map(str, symbols))
         sources = [self._key(n) if n in self._on_host else self._kept_key(n) for n in inputs]
         targets = [*map(self._key, shown), *map(self._kept_key, kept)]
 
-        def step(frame: Frame) -> None:
-            arguments = [*map(frame.symbols.get, names), *map(frame.values.__getitem__, sources)]
-            frame.values.update(zip(targets, program(arguments), strict=True))
-
-        self._steps[stage].append((step, sources))
+        self._steps[stage].append((Segment(body, names, sources, targets), sources))
         self._resident.update(node for node in kept if copies[node].name in on_gpu)
 
     def _reach(self, stage: int, results: Sequence[Node]) -> tuple[list[Node], list[Node]]:

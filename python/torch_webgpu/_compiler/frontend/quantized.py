@@ -5,16 +5,16 @@ Dequantizing is ordinary ops, which `passes/inline.py` moves into the loads that
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._runtime.layout import is_on_device
 from ..._torch import packed_int4
-from ..._torch.private import is_incoming_gradient, recompute_in_backward
+from ..._torch.layout import is_on_device
+from ..._torch.private import is_incoming_gradient, recompute_in_backward, storage_identity
 from ..._torch.subclasses import owner_of
 from ..ir import high_ir, index, scalar, sizes
 from ..ir.high_ir import Source, Tensor
@@ -22,6 +22,8 @@ from ..ir.index import Indices
 from ..ir.low_ir import Role
 
 _MARK = "webgpu_packed_int4"
+#: The attribute in which torchao keeps the integers.
+_VALUES = "qdata"
 _FITS_INT4 = [getattr(torch, f"int{bits}") for bits in range(1, 5)]
 
 
@@ -55,23 +57,31 @@ def int4_owners(arguments: Sequence[Any]) -> set[int]:
 
     Dynamo guards on that declaration, so it holds for every call. The values seen now might not.
     """
-    declared = (getattr(argument, "target_dtype", None) for argument in arguments)
-    return {position for position, dtype in enumerate(declared) if dtype in _FITS_INT4}
+    return {position for position, argument in enumerate(arguments) if _declares_int4(argument)}
+
+
+def int4_storages(weights: Iterable[Any]) -> set[int]:
+    """The storages that hold the values of such tensors, one a byte."""
+    held = (getattr(weight, _VALUES, None) for weight in weights if _declares_int4(weight))
+    return {storage_identity(values) for values in held if values is not None}
+
+
+def _declares_int4(value: Any) -> bool:
+    return getattr(value, "target_dtype", None) in _FITS_INT4
 
 
 def mark_packed(module: GraphModule, owners: Collection[int]) -> None:
     """Marks the CPU weights that hold the values of `owners`, one a byte."""
     for node in module.graph.find_nodes(op="placeholder"):
         owner, attribute = owner_of(node) or (None, None)
-        example: Any = node.meta.get("val")
-        if (
-            attribute == "qdata"
-            and owner in owners
-            and example.dtype == torch.int8
-            and not is_on_device(example)
-            and all(isinstance(size, int) and size > 0 for size in example.shape)
-        ):
-            node.meta[_MARK] = True
+        if attribute == _VALUES and owner in owners and not is_on_device(node.meta["val"]):
+            mark_as_packed(node)
+
+
+def mark_as_packed(placeholder: Node) -> None:
+    example = placeholder.meta["val"]
+    if example.dtype == torch.int8 and all(type(size) is int and size for size in example.shape):
+        placeholder.meta[_MARK] = True
 
 
 def dequantize_again_in_backward(joint: GraphModule) -> None:

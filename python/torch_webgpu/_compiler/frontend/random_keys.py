@@ -16,13 +16,14 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from ..._runtime.layout import is_on_device
+from ..._artifact import Boxed
 from ..._torch import partitioning, private, seeds
 from ..._torch.dtypes import is_supported
+from ..._torch.layout import is_on_device
+from ..._torch.seeds import may_draw
 from .. import ops
 from ..ir.host import KEY_ARGUMENT
 from .errors import source_line
-from .host_steps import Boxed
 
 #: In a node's `meta`: the number of its key, and that it holds all the keys.
 _NUMBER, _HOLDS_KEYS = "webgpu_key_number", "webgpu_holds_keys"
@@ -127,10 +128,6 @@ def _new_arguments(module: GraphModule, names: list[str]) -> list[Node]:
     for node in nodes:
         node.meta["val"] = 0
     return nodes
-
-
-def may_draw(node: Node) -> bool:
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _takes_key(node: Node) -> bool:

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ..._runtime.call_values import CallValues, Passed, Stored
-from ..._runtime.layout import Home
+from ..._artifact import CallValues, Home, Passed, Stored
 from ..ir import high_ir, sizes
 from ..ir.high_ir import Output, Source
 from ..ir.sizes import Shape, Size

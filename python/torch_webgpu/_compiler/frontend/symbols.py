@@ -10,7 +10,7 @@ from typing import Any
 import sympy
 import torch
 
-from ..._runtime.call_values import CallValues
+from ..._artifact import CallValues
 from ..._torch import private
 from ..ir import sizes
 from ..ir.sizes import Shape, Size

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from ..._runtime.call_values import CallValues
+from ..._artifact import CallValues
 from ..._torch import seeds
 from . import sizes
 

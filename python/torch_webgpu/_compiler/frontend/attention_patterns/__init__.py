@@ -1,6 +1,6 @@
-"""Rewrites attention that a model spells out by hand into the op that the lowering keeps whole.
+"""Rewrites attention that a model writes out by hand into the op that the lowering keeps whole.
 
-This runs on Dynamo's graph, so that the backward pass uses that op too. `matching` decides where
+This runs before autograd, so that the backward pass uses that op too. `matching` decides where
 the answer stays the same, and `replacement` makes up for what the op does differently.
 """
 

@@ -1,4 +1,4 @@
-"""Reads the calls in Dynamo's graph: their names, arguments, constants and effects."""
+"""Reads the calls in a graph of Dynamo's or `torch.export`'s: names, arguments and effects."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _IN_PLACE = {
     **{f"{name}_": name for name in ("add", "mul", "div", "masked_fill")},
 }
 CASTS = ("to", "type", "type_as", "float", "half", "bfloat16", "contiguous", "clone")
-_VIEWS = ("getitem", "unsqueeze", "expand", "reshape")
+_VIEWS = ("getitem", "select", "slice", "unsqueeze", "expand", "reshape")
 #: Some releases of Dynamo record these operators as methods.
 _OPERATOR_METHODS = [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "invert")]
 #: The position of the number that fills the new tensor.
@@ -27,12 +27,14 @@ _LONGEST_SEARCH = 64
 
 
 def traced(node: Any) -> Any:
-    return node.meta.get("example_value") if isinstance(node, Node) else None
+    return node.meta.get("example_value", node.meta.get("val")) if isinstance(node, Node) else None
 
 
-def _spelling(node: Node) -> str:
+def _called_name(node: Node) -> str:
     if node.op == "call_method":
         return str(node.target)
+    if isinstance(node.target, private.OpOverload):
+        return str(node.target.overloadpacket.__name__) if node.target.namespace == "aten" else ""
     name = getattr(node.target, "__name__", "")
     homes = (operator, torch, torch.Tensor, torch.nn.functional)
     return name if any(getattr(home, name, None) is node.target for home in homes) else ""
@@ -40,12 +42,12 @@ def _spelling(node: Node) -> str:
 
 def name_of(node: Node) -> str:
     """What the operator, function and method of one op share, in place or not."""
-    spelling = _spelling(node)
-    return _IN_PLACE.get(spelling, spelling)
+    name = _called_name(node)
+    return _IN_PLACE.get(name, name)
 
 
 def is_in_place(node: Node) -> bool:
-    return _spelling(node) in _IN_PLACE
+    return _called_name(node) in _IN_PLACE
 
 
 def bind(node: Node, *required: str, **optional: Any) -> list[Any] | None:
@@ -63,7 +65,7 @@ def selection(node: Node) -> list[Any] | None:
         return [found[1], found[2], found[0]]
     if name_of(node) != "where":
         return None
-    if node.target is torch.where:
+    if node.target is torch.where or isinstance(node.target, private.OpOverload):
         return bind(node, "condition", "input", "other")
     found = bind(node, "input", "condition", "other")
     return found and [found[1], found[0], found[2]]
@@ -89,7 +91,7 @@ class Effects:
 
     def is_pure(self, node: Node) -> bool:
         is_number = isinstance(traced(node), torch.SymInt | torch.SymFloat | torch.SymBool)
-        if is_number or node.op == "placeholder" or _spelling(node) in _OPERATOR_METHODS:
+        if is_number or node.op == "placeholder" or _called_name(node) in _OPERATOR_METHODS:
             return True
         return is_pure(self._module, node)
 

@@ -1,53 +1,14 @@
-"""Where a buffer lives and how it lies, and fresh tensors for such a buffer."""
+"""Where a tensor lives, and how it lies in its storage."""
 
-from __future__ import annotations
-
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
-from functools import cached_property
 
 import torch
 
-from .. import _native
-
 #: The type of `torch.device` whose tensors live on the GPU.
 DEVICE_TYPE = "webgpu"
-#: As `RANGE_BITS` in the runtime has it.
-ADDRESSES_PER_STORAGE = 1 << 36
-
-_DLPACK_CODES = {torch.bool: 6, torch.uint8: 1, torch.bfloat16: 4}
-
-
-class Home(Enum):
-    """Where a buffer's contents live between calls."""
-
-    HOST = auto()
-    #: On the host, with a copy kept on the GPU.
-    WEIGHT = auto()
-    #: On the host, with a copy kept on the GPU at four bits a value.
-    PACKED_INT4 = auto()
-    #: On the GPU only, behind a stand-in tensor.
-    HANDLE = auto()
-    #: On the GPU only, as a tensor of the webgpu device.
-    DEVICE = auto()
-
-
-@dataclass(frozen=True)
-class Layout:
-    """A buffer at one call's sizes."""
-
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    nbytes: int
-    home: Home
-
-    @cached_property
-    def new_on_device(self) -> _native.Allocator:
-        code = _DLPACK_CODES.get(self.dtype, 2 if self.dtype.is_floating_point else 0)
-        element = (code, 8 * self.dtype.itemsize)
-        return _native.Allocator(self.shape, self.strides, element, self.nbytes)
+#: Kernels count elements in 32 bits.
+MOST_ELEMENTS = 2**31 - 1
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
@@ -88,4 +49,13 @@ def check_storage(tensor: torch.Tensor, nbytes: int) -> None:
         raise ValueError(
             f"A tensor of shape {tuple(tensor.shape)} reaches past the end of its storage. "
             "Fix: pass a tensor whose storage has not been freed or shrunk."
+        )
+
+
+def check_size(shape: Sequence[int], span: int = 0) -> None:
+    """`span` counts the elements of a storage from a tensor's first to its last."""
+    if max(math.prod(shape), span) > MOST_ELEMENTS:
+        raise ValueError(
+            f"A tensor of shape {tuple(shape)} spans {max(math.prod(shape), span):,} elements, and "
+            f"the most is {MOST_ELEMENTS:,}. Fix: split the tensor, or use a smaller batch."
         )

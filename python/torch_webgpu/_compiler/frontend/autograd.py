@@ -1,0 +1,87 @@
+"""From Dynamo's graph to functional ATen graphs, forward and backward, through AOTAutograd."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from ..._artifact import Boxed
+from ..._torch import private
+from ..._torch.layout import is_on_device
+from ..._torch.partitioning import keeping_unused_draws
+from ..ops import determinism
+from ..ops.decompositions import decompositions
+from . import quantized
+from .aten_graph import AtenGraph
+from .eager_layout import fresh_results
+from .one_hot import check_classes
+from .random_keys import Draws
+from .rewrites import rewrite
+
+#: Gives what runs a graph, and the names of the results that it leaves on the GPU.
+Backend = Callable[[AtenGraph], tuple[Boxed, Collection[str]]]
+
+
+def trace_with_autograd(
+    graph_module: GraphModule, example_inputs: Sequence[Any], backend: Backend
+) -> Callable[..., Any]:
+    """What runs Dynamo's graph. `backend` gets a backward graph only when that first runs."""
+    compile_ = determinism.as_traced(graph_module, backend)
+    for part in graph_module.modules():
+        if isinstance(part, GraphModule):
+            check_classes(part)
+    fresh = fresh_results(graph_module)
+    rewrite(graph_module)
+    int4_owners = quantized.int4_owners(example_inputs)
+    saved_on_gpu: set[str] = set()
+    draws = Draws()
+
+    def compile_forward(module: GraphModule, visible: int | None) -> Boxed:
+        with_keys = draws.feed_forward(module)
+        graph = AtenGraph(
+            module,
+            private.static_input_positions(),
+            visible_outputs=visible,
+            eager_results=fresh,
+            eager_positions=private.user_output_positions(),
+        )
+        compiled, saved = compile_(graph)
+        saved_on_gpu.update(saved)
+        return with_keys(compiled)
+
+    def inference(module: GraphModule, _: Sequence[Any]) -> Boxed:
+        quantized.mark_packed(module, int4_owners)
+        draws.number(module)
+        return compile_forward(module, None)
+
+    def partition(joint: GraphModule, inputs: Any, **settings: Any) -> Any:
+        quantized.mark_packed(joint, int4_owners)
+        quantized.dequantize_again_in_backward(joint)
+        draws.number(joint)
+        return draws.partition(joint, inputs, **settings)
+
+    def forward(module: GraphModule, _: Sequence[Any]) -> Boxed:
+        private.donate_no_buffers()
+        return compile_forward(module, private.visible_output_count())
+
+    def backward(module: GraphModule, _: Sequence[Any]) -> Boxed:
+        names = {node.name for node in module.graph.find_nodes(op="placeholder")}
+        assert saved_on_gpu <= names, "backward would take a stand-in for the real tensor"
+        with_keys = draws.feed_backward(module)
+        return with_keys(compile_(AtenGraph(module, inputs_on_gpu=saved_on_gpu))[0])
+
+    trace = private.aot_autograd(
+        inference_compiler=inference,
+        fw_compiler=forward,
+        bw_compiler=backward,
+        partition_fn=partition,
+        decompositions=decompositions(),
+        # On the device a graph updates its inputs in place. On the CPU PyTorch does that for it.
+        keep_inference_input_mutations=any(
+            isinstance(each, torch.Tensor) and is_on_device(each) for each in example_inputs
+        ),
+    )
+    with keeping_unused_draws(True):
+        compiled: Callable[..., Any] = trace(graph_module, example_inputs)
+    return compiled

@@ -1,0 +1,208 @@
+"""From an exported program to High IR that needs no host, with each buffer in row-major order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import Node
+
+from ..._artifact import CallValues
+from ..._torch import exported, packed_int4, private
+from ..ir import high_ir, scalar, sizes
+from ..ir.high_ir import Output, Source
+from ..ir.host import HostValue
+from ..ir.low_ir import Role
+from ..ops import Meta
+from ..ops.decompositions import decompositions
+from ..ops.searching import with_repeats_checked
+from ..ops.unsupported import Unsupported
+from . import host_steps, quantized
+from .errors import listed
+from .importer import Importer
+from .one_hot import one_hot
+from .rewrites import rewrite
+from .symbols import Symbols
+
+_ON_SIZES = host_steps.CHECKS - private.VALUE_CHECKS
+
+
+def decompose_exported(program: ExportedProgram) -> ExportedProgram:
+    """A new program of the functional ATen ops that the compiler knows."""
+    int4_storages = quantized.int4_storages(_tensors_of(program).values())
+    program = exported.with_own_graph(program)
+    exported.drop_metadata_checks(program.graph_module)
+    rewrite(program.graph_module)
+    program.graph_module.recompile()
+    rules = exported.composite_rules() | decompositions()
+    rules[torch.ops.aten.one_hot.default] = one_hot
+    program = program.run_decompositions(rules)
+
+    written = {spec.target for spec in program.graph_signature.output_specs}
+    for node, (name, tensor) in _contents_of(program).items():
+        if name not in written and private.storage_identity(tensor) in int4_storages:
+            quantized.mark_as_packed(node)
+    return program
+
+
+def _tensors_of(program: ExportedProgram) -> dict[str, Any]:
+    return {**program.state_dict, **program.constants}
+
+
+def _contents_of(program: ExportedProgram) -> dict[Node, tuple[str, torch.Tensor]]:
+    """The name and the tensor of each input that the model itself holds."""
+    found, nodes = _tensors_of(program), program.graph.find_nodes(op="placeholder")
+    return {
+        node: (str(spec.target), tensor)
+        for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True)
+        if isinstance(tensor := found.get(spec.target or ""), torch.Tensor)
+    }
+
+
+@dataclass(frozen=True)
+class ExportedGraph:
+    #: From `decompose_exported`.
+    program: ExportedProgram
+    #: The dynamic sizes.
+    symbols: Symbols
+    #: The user's tensors, each with its name.
+    inputs: Mapping[Node, str]
+    #: The tensors to return.
+    outputs: Sequence[Node]
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    buffer: int
+    contents: torch.Tensor
+    #: Whether the program updates it.
+    is_state: bool
+
+
+@dataclass(frozen=True)
+class TracedScalar:
+    dtype: torch.dtype
+    #: The Python number as it was traced. A size or a seed that an op asked for has none.
+    traced: Any
+    compute: Callable[[CallValues], Any]
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a standalone program's buffers and scalars stand for."""
+
+    #: The buffer of each input, unless nothing reads it.
+    inputs: Mapping[Node, int | None]
+    stored: Sequence[StoredTensor]
+    outputs: Sequence[Meta]
+    scalars: Sequence[TracedScalar]
+
+
+class StandaloneImporter(Importer):
+    def __init__(self, graph: ExportedGraph, verbose: bool) -> None:
+        program = graph.program
+        super().__init__(program.graph_module, (), (), verbose)
+        self._graph, self.symbols, self._names = graph, graph.symbols, dict(graph.inputs)
+        #: The contents of each source that is not an input.
+        self._stored: dict[Source, torch.Tensor] = {}
+        self._contents: dict[Node, torch.Tensor] = {}
+        self._by_place: dict[object, Source] = {}
+        for node, (name, tensor) in _contents_of(program).items():
+            self._names[node], self._contents[node] = name, tensor
+        # A loader checks these before it runs anything.
+        for node in list(program.graph.nodes):
+            if node.target in _ON_SIZES:
+                program.graph.erase_node(node)
+
+    def run(self) -> None:
+        super().run()
+        for node in self.needs_host - self.problems.keys() - self.fallbacks.keys():
+            reason = "it needs the host to look at a tensor's values"
+            self.problems[node] = Unsupported(reason)
+        in_order = [node for node in self.module.graph.nodes if node in self.problems]
+        if entries := listed((node, self.problems[node]) for node in in_order):
+            raise NotImplementedError(
+                "\n".join(entries) + "\nFix: rewrite those lines with other ops, or move them out "
+                "of the model. A file runs as one GPU program, with no fallback to the CPU."
+            )
+
+    def outputs(self) -> list[Output]:
+        """What the program must store: the new states, and then the results."""
+        results = (self.values[node] for node in self._graph.outputs)
+        return [*self._updates(), *(Output(t, sizes.contiguous_strides(t.shape)) for t in results)]
+
+    def interface(
+        self, sources: Sequence[Source], scalars: Sequence[scalar.Parameter]
+    ) -> Interface:
+        """For the program that takes these, in this order."""
+        buffers: dict[Any, int] = {source: number for number, source in enumerate(sources)}
+        states = {update.target for update in self._updates()}
+        traced = {value: node.meta["val"] for node, value in self.host.items()}
+        results = (self.values[node] for node in self._graph.outputs)
+        return Interface(
+            {node: buffers.get(self.values[node]) for node in self._graph.inputs},
+            [
+                StoredTensor(source.name, buffers[source], tensor, source in states)
+                for source, tensor in self._stored.items()
+                if source in buffers
+            ],
+            [Meta(tensor.shape, tensor.dtype) for tensor in results],
+            [TracedScalar(s.dtype, traced.get(s.source), s.source.compute) for s in scalars],
+        )
+
+    def _updates(self) -> list[Output]:
+        """The new value of each buffer that the model mutates."""
+        signature = self._graph.program.graph_signature
+        specs = signature.input_specs
+        holders = {spec.target: node for spec, node in zip(specs, self.positions, strict=True)}
+        updates = []
+        for spec, node in zip(signature.output_specs, self.returned, strict=True):
+            if spec.kind is OutputKind.USER_OUTPUT:
+                continue
+            if spec.kind is OutputKind.USER_INPUT_MUTATION or spec.target not in holders:
+                raise NotImplementedError(
+                    f"The model writes to its input {spec.target!r}, and a file keeps only its "
+                    "own buffers between runs. Fix: use register_buffer for it, or return the new "
+                    "value."
+                )
+            target: Source = self.values[holders[spec.target]]
+            value = self.values[node]
+            if 0 not in target.shape:
+                updates.append(Output(value, target.strides, target))
+        return updates
+
+    def _call(self, node: Node, example: Any) -> Any:
+        result = super()._call(node, example)
+        if node.target is not torch.ops.aten.repeat_interleave.Tensor:
+            return result
+        return with_repeats_checked(result, self.values[node.all_input_nodes[0]])
+
+    def _host_value(self, node: Node, example: Any) -> HostValue | None:
+        """Tensors are all computed on the GPU, since a loader has no PyTorch."""
+        is_tensor = isinstance(example, torch.Tensor)
+        return None if is_tensor else super()._host_value(node, example)
+
+    def _source(self, node: Node, example: torch.Tensor) -> high_ir.Tensor:
+        shape = self.symbols.shape(example)
+        name, strides = self._names.get(node, node.name), sizes.contiguous_strides(shape)
+        if node in self.positions and node not in self._contents:
+            return Source(shape, example.dtype, name, Role.INPUT, strides)
+        tensor = self._contents.get(node, example)
+        if tensor.is_meta:
+            raise ValueError(f"{name} is on the meta device. Fix: load the model's weights first.")
+        # Tied weights are stored once.
+        place = (private.storage_identity(tensor), tensor.storage_offset(), tensor.stride())
+        key = (*place, shape, tensor.dtype, tensor.is_neg())
+        if key not in self._by_place:
+            source = Source(shape, example.dtype, name, Role.WEIGHT, strides)
+            if quantized.is_packed(node):
+                source = quantized.PackedInt4.of(name, tensor.shape)
+                tensor = packed_int4.packed(tensor.cpu()).view(torch.int32)
+            self._by_place[key], self._stored[source] = source, tensor
+        source = self._by_place[key]
+        return source.unpacked() if isinstance(source, quantized.PackedInt4) else source
