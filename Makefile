@@ -11,7 +11,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 
 .PHONY: demo demo-search demo-generate test lint test-rust test-python test-browser test-baseline \
-	test-libraries test-overruns test-opengl test-matrix-units fuzz-load fuzz-low_ir soak build driver check-install lock
+	test-libraries test-overruns test-opengl test-tensor-cores fuzz-load fuzz-low_ir soak build driver check-install lock
 .NOTPARALLEL:
 
 demo: driver
@@ -35,13 +35,13 @@ test-rust: driver
 	cargo test --locked
 
 # Mesa's software driver spends longer on optimizing a test's shaders than on running them.
-test-python test-browser test-libraries test-matrix-units: export GALLIVM_PERF ?= nopt
+test-python test-browser test-libraries test-tensor-cores: export GALLIVM_PERF ?= nopt
 
 # The tests of export come last, to have Chromium check every shader that the others compiled.
 test-python test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
 test-python: driver
 	rm -rf target/shaders
-	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/export
+	$(BIN)/pytest -n 2 --dist worksteal --slice --ignore tests/export --ignore tests/compat
 	$(BIN)/pytest -n 2 --dist worksteal tests/device
 	$(BIN)/pytest -n 2 --dist loadfile tests/libraries -m slice
 	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 \
@@ -49,7 +49,7 @@ test-python: driver
 
 test-browser: driver
 	@scripts/ensure-chromium.sh
-	$(BIN)/pytest -n 2 --dist loadfile tests/export
+	$(BIN)/pytest -n 2 --dist loadfile tests/export tests/compat
 
 test-libraries: driver
 	$(BIN)/pytest -n 2 --dist loadfile tests/libraries
@@ -78,11 +78,11 @@ fuzz-load fuzz-low_ir: fuzz-%:
 	RUSTC_BOOTSTRAP=1 cargo fuzz run --sanitizer none $* -- -max_total_time=$(FUZZ_SECONDS) -timeout=20
 
 # Distributions' Mesa is too old for cooperative matrices.
-test-matrix-units: driver
+test-tensor-cores: driver
 	test -d .venv/mesa || micromamba create -q -y -p "$(CURDIR)/.venv/mesa" -c conda-forge "mesa-lavapipe>=26"
 	export VK_DRIVER_FILES="$$(echo "$(CURDIR)"/.venv/mesa/share/vulkan/icd.d/*.json)" _TORCH_WEBGPU_TENSOR_CORES=1 \
 		&& cargo test --locked --test suite -- tensor_cores fragment \
-		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(BIN)/pytest -n 2 tests/ops/test_matrix_units.py
+		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(BIN)/pytest -n 2 tests/kernels --slice
 
 build: $(NATIVE)
 

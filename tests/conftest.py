@@ -1,33 +1,18 @@
 """What every test gets: a clean Dynamo and cache, a fixed seed and the portability check."""
 
 import os
-import random
-from collections import defaultdict
 
 import pytest
 import torch
 
+from support.chromium import Chromium
 from torch_webgpu import _native
 
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--cases", type=int, metavar="N", help="run a seeded sample of N cases of each test"
-    )
+pytest_plugins = ["support.slicing"]
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
-    if (most := config.getoption("cases")) is None:
-        return
-    tests = defaultdict(list)
-    for item in items:
-        tests[item.nodeid.partition("[")[0]].append(item)
-    kept = set()
-    for name, cases in tests.items():
-        kept.update(random.Random(name).sample(cases, min(most, len(cases))))
-    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-    items[:] = [item for item in items if item in kept]
+def pytest_configure(config):
+    config.addinivalue_line("markers", "pretrained: downloads a model")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,3 +36,15 @@ def kernels_translate_to_msl_and_hlsl():
     """
     yield
     _native.translate_new_shaders(os.environ.get("_TORCH_WEBGPU_SHADER_DIR"))
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """The folder that Chromium is served."""
+    return tmp_path_factory.mktemp("site")
+
+
+@pytest.fixture(scope="session")
+def chromium(site):
+    with Chromium(site) as browser:
+        yield browser

@@ -24,9 +24,9 @@ from dataclasses import dataclass, field, replace
 import torch
 
 import torch_webgpu
-from checkpointed import WAYS
-from device.on_device import check_on_device
-from helpers import DTYPES, EPS, check_call, compile_whole, counted, mismatch
+from support.checkpointed import WAYS
+from support.helpers import DTYPES, EPS, check_call, compile_whole, counted, mismatch
+from support.on_device import check_on_device
 
 # Products of two values, summed along the longest dimension, stay within float32's 24 bits.
 MAX_MAGNITUDE = 256

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from helpers import succeeds
-from manual import GUIDES, PAGES, ROOT, code_blocks, text_of
+from support.helpers import succeeds
+from support.manual import GUIDES, PAGES, ROOT, code_blocks, text_of
 
 
 def test_the_python_blocks_run(tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from helpers import assert_close
+from support.helpers import assert_close
 
 FOLDER = Path(__file__).parent
 

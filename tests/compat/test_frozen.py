@@ -6,7 +6,7 @@ import torch
 from frozen import FOLDER, assert_old_answers, each_frozen
 
 import torch_webgpu
-from helpers import counted
+from support.helpers import counted
 from torch_webgpu import _native
 
 DTYPES = {"f16": torch.float16, "f32": torch.float32}

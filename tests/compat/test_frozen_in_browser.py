@@ -2,21 +2,7 @@
 
 import shutil
 
-import pytest
 from frozen import assert_old_answers, each_frozen
-
-from export.chromium import Chromium
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    return tmp_path_factory.mktemp("site")
-
-
-@pytest.fixture(scope="module")
-def chromium(site):
-    with Chromium(site) as browser:
-        yield browser
 
 
 @each_frozen(".safetensors")

@@ -7,7 +7,15 @@ import torch
 from torch import nn
 
 import torch_webgpu
-from helpers import assert_close, check_call, compile_whole, counted, run_python, sample, whole
+from support.helpers import (
+    assert_close,
+    check_call,
+    compile_whole,
+    counted,
+    run_python,
+    sample,
+    whole,
+)
 from torch_webgpu.compiler.webgpu_compiler import webgpu_backend
 
 

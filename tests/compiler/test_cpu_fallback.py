@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import BOOKKEEPING_BYTES, assert_close, compile_whole, counted, sample, whole
+from support.helpers import BOOKKEEPING_BYTES, assert_close, compile_whole, counted, sample, whole
 
 FALLBACK = {"cpu_fallback": True}
 WARNING = "runs these ops on the CPU"

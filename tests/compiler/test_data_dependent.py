@@ -5,7 +5,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from helpers import BOOKKEEPING_BYTES, assert_close, check_call, compile_whole, counted, whole
+from support.helpers import (
+    BOOKKEEPING_BYTES,
+    assert_close,
+    check_call,
+    compile_whole,
+    counted,
+    whole,
+)
 
 
 def put(x, mask, values):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import check, compile_whole, counted, run_python, whole
+from support.helpers import check, compile_whole, counted, run_python, whole
 from torch_webgpu.compiler import lowering
 
 COMPILE_AND_RUN = """

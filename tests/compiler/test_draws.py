@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from checkpointed import CASES, WAYS, again, check_replay, out_of_order
-from helpers import compile_whole
+from support.checkpointed import CASES, WAYS, again, check_replay, out_of_order
+from support.helpers import compile_whole
 
 
 @pytest.mark.parametrize(("block", "way"), CASES)

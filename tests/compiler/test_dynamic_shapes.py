@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from helpers import DTYPES, check_call, compile_whole, each_dtype, sample, whole
+from support.helpers import DTYPES, check_call, compile_whole, each_dtype, sample, whole
 from torch_webgpu import webgpu_backend
 
 

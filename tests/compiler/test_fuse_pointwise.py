@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import fx, nn
 
 import torch_webgpu.compiler
-from helpers import check, check_call, sample, whole
+from support.helpers import check, check_call, sample, whole
 from torch_webgpu._compiler.frontend.fx_nodes import _POINTWISE
 from torch_webgpu.compiler import fuse_pointwise
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import torch_webgpu.compiler
-from helpers import check, check_exact, sample
+from support.helpers import check, check_exact, sample
 
 # Each takes x (16, 32), w (32, 32) and b (32,).
 ONE_KERNEL = {

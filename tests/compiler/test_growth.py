@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from helpers import assert_close, check_exact
+from support.helpers import assert_close, check_exact
 from torch_webgpu._compiler import api
 from torch_webgpu.compiler.lowering import compile_for_gpu
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from helpers import (
+from support.helpers import (
     assert_close,
     check,
     check_call,

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from helpers import DTYPES, check_call, check_exact, compile_whole, each_dtype, whole
+from support.helpers import DTYPES, check_call, check_exact, compile_whole, each_dtype, whole
 
 
 @each_dtype(DTYPES)

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_sequence
 from torch.utils import _pytree as pytree
 from torch.utils.flop_counter import FlopCounterMode
 
-from helpers import assert_close, compile_whole, counted
+from support.helpers import assert_close, compile_whole, counted
 
 
 def compile_loosely(fn, **options):

@@ -8,8 +8,7 @@ import transformers
 from torch.autograd import forward_ad
 from torch.nn import functional
 
-from helpers import INF, NAN, compile_whole, each_dtype, mismatch
-from spelled import (
+from support.attention_patterns import (
     BACKWARD,
     FORWARD,
     KEYS,
@@ -20,6 +19,7 @@ from spelled import (
     lowered_ops,
     qkv,
 )
+from support.helpers import INF, NAN, compile_whole, each_dtype, mismatch
 
 LOWEST = torch.finfo(torch.float32).min
 each_mode = pytest.mark.parametrize("learns", [False, True], ids=["inference", "training"])

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from helpers import check, compile_whole
+from support.helpers import check, compile_whole
 from torch_webgpu._torch import tracing_faults
 
 LABELS = torch.tensor([[3, 1, -1, 2], [-1, 0, 0, 0], [0, 1, 2, -1]])

@@ -4,9 +4,9 @@ import time
 
 import pytest
 import torch
-from on_device import DEVICE, assert_same
 
-from helpers import counted
+from support.helpers import counted
+from support.on_device import DEVICE, assert_same
 
 EVENTS = [torch.Event, lambda **options: torch.webgpu.Event(**options)]
 STREAMS = [

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from on_device import DEVICE, assert_same, check_on_device
 
 import torch_webgpu
-from helpers import compile_whole, counted, layouts, sample, whole
 from random_graphs import generate
+from support.helpers import compile_whole, counted, layouts, sample, whole
+from support.on_device import DEVICE, assert_same, check_on_device
 from torch_webgpu.compiler import last_log
 
 

@@ -6,10 +6,10 @@ import pickle
 
 import pytest
 import torch
-from on_device import DEVICE
 from torch.overrides import TorchFunctionMode
 
-from helpers import compile_whole
+from support.helpers import compile_whole
+from support.on_device import DEVICE
 
 #: These are taken before the device is enabled.
 EARLIER = {name: getattr(torch, name) for name in ("zeros", "tensor", "rand_like", "Generator")}

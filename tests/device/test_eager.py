@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from on_device import DEVICE, assert_same, check_on_device
 
-from helpers import DTYPES, counted, each_dtype, layouts, sample, whole
 from random_graphs import generate
+from support.helpers import DTYPES, counted, each_dtype, layouts, sample, whole
+from support.on_device import DEVICE, assert_same, check_on_device
 
 CREATIONS = {
     "zeros": lambda **to: torch.zeros(2, 3, **to),

@@ -1,6 +1,6 @@
 """Tensors can be used until the interpreter is gone."""
 
-from helpers import run_python
+from support.helpers import run_python
 
 
 def test_in_exit_handlers_of_any_order_and_in_destructors():

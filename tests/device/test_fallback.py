@@ -4,9 +4,9 @@ import copy
 
 import pytest
 import torch
-from on_device import DEVICE, assert_same
 
-from helpers import counted
+from support.helpers import counted
+from support.on_device import DEVICE, assert_same
 
 JOBS = {
     "functional": lambda x: torch.linalg.matrix_exp(x),

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from on_device import DEVICE
 
-from helpers import compile_whole, succeeds
+from support.helpers import compile_whole, succeeds
+from support.on_device import DEVICE
 
 SPOILED = "holds nothing valid.*Fix:"
 

@@ -5,13 +5,13 @@ import itertools
 import pytest
 import torch
 import transformers
-from on_device import DEVICE
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import chat
 import fine_tune
 import generate_text
 import torch_webgpu
+from support.on_device import DEVICE
 
 
 def tiny_decoder(kind, layers):
@@ -76,6 +76,7 @@ def test_a_decoder_layer_takes_at_most_six_kernels_a_token(kind):
 
 
 @pytest.mark.slow
+@pytest.mark.pretrained
 @pytest.mark.parametrize("name", [generate_text.MODEL, chat.MODEL])
 def test_pretrained_models_give_the_tokens_of_the_cpu(name):
     prompt = AutoTokenizer.from_pretrained(name)(generate_text.PROMPT, return_tensors="pt")
@@ -84,6 +85,7 @@ def test_pretrained_models_give_the_tokens_of_the_cpu(name):
 
 
 @pytest.mark.slow
+@pytest.mark.pretrained
 def test_fine_tuning_follows_the_cpu():
     ours, theirs = (fine_tune.fine_tune(device, 4) for device in (DEVICE, "cpu"))
     assert ours == pytest.approx(theirs, rel=1e-4)

@@ -15,10 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from on_device import DEVICE
 
 import torch_webgpu
-from helpers import succeeds
+from support.helpers import succeeds
+from support.on_device import DEVICE
 from torch_webgpu._torch.dispatch import _Guard
 
 

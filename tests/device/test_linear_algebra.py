@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from on_device import DEVICE, check_on_device
 from torch import linalg
 
-from helpers import sample
+from support.helpers import sample
+from support.on_device import DEVICE, check_on_device
 
 SIZE = 4
 

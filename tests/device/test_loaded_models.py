@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from on_device import DEVICE, assert_same
 
 import torch_webgpu
-from helpers import assert_close, counted, whole
+from support.helpers import assert_close, counted, whole
+from support.on_device import DEVICE, assert_same
 
 
 class Noisy(torch.nn.Module):

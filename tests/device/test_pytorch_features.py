@@ -3,11 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from on_device import DEVICE, assert_same, check_on_device
 from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
-from helpers import compile_whole, counted, whole
+from support.helpers import compile_whole, counted, whole
+from support.on_device import DEVICE, assert_same, check_on_device
 
 
 def test_lazy_modules_are_moved_before_they_have_a_shape():

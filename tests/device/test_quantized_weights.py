@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from on_device import DEVICE
 
-from helpers import compile_whole, counted, mismatch
-from quantization import dequantized, int4, int8, linear
+from support.helpers import compile_whole, counted, mismatch
+from support.on_device import DEVICE
+from support.quantization import dequantized, int4, int8, linear
 
 
 @pytest.mark.parametrize("config", [int8, int4])

@@ -1,9 +1,9 @@
 """A fixed slice of the random graphs. `python tests/random_graphs.py --device` runs any other."""
 
 import pytest
-from on_device import DEVICE
 
 from random_graphs import check_draws, check_eagerly_on_device, generate
+from support.on_device import DEVICE
 
 
 @pytest.mark.parametrize("seed", range(4))

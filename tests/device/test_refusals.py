@@ -3,9 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from on_device import DEVICE, check_on_device
 
-from helpers import whole
+from support.helpers import whole
+from support.on_device import DEVICE, check_on_device
 
 
 def ids(x, *values):

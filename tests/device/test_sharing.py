@@ -5,10 +5,10 @@ import multiprocessing
 import pytest
 import safetensors.torch
 import torch
-from on_device import DEVICE, assert_same
 from safetensors import safe_open
 
-from helpers import counted
+from support.helpers import counted
+from support.on_device import DEVICE, assert_same
 
 
 @pytest.mark.parametrize("device", [DEVICE, f"{DEVICE}:0", 0])

@@ -3,9 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from on_device import check_on_device
 
-from helpers import sample
+from support.helpers import sample
+from support.on_device import check_on_device
 
 MODES = [
     ("nearest", 1, None),

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 import torch
-from on_device import DEVICE, check_on_device
 
 import torch_webgpu
-from helpers import compile_whole, succeeds, whole
+from support.helpers import compile_whole, succeeds, whole
+from support.on_device import DEVICE, check_on_device
 from torch_webgpu._profiling import profile
 
 

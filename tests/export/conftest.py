@@ -1,17 +1,10 @@
-"""Each small model is exported once, and one Chromium serves all tests."""
+"""Each small model is exported once."""
 
 import functools
 
 import pytest
 import torch
-from chromium import Chromium
 from small_models import CASES
-
-
-@pytest.fixture(scope="session")
-def site(tmp_path_factory):
-    """The folder that Chromium is served."""
-    return tmp_path_factory.mktemp("site")
 
 
 @pytest.fixture(scope="session")
@@ -26,12 +19,6 @@ def exported(site):
             return case, case.export(site / f"{name}.safetensors")
 
     return export
-
-
-@pytest.fixture(scope="session")
-def chromium(site):
-    with Chromium(site) as browser:
-        yield browser
 
 
 @pytest.fixture

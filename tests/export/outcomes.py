@@ -2,7 +2,7 @@
 
 from torch.utils import _pytree as pytree
 
-from helpers import assert_close
+from support.helpers import assert_close
 
 
 def assert_matches(actual, expected, name):

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import torch_webgpu
-from helpers import assert_close
+from support.helpers import assert_close
 
 A, B, C = torch.tensor([[1.0, 2.0], [3.0, 5.0], [7.0, 11.0]])
 

@@ -6,14 +6,14 @@ import re
 import golden
 import pytest
 import torch
-from chromium import encode
 from damage import BAD_SHAPES, DAMAGES, document, flipped, with_document
 from outcomes import assert_matches
 from small_models import CASES, integers, of_function
 from torch.export import Dim
 
-from helpers import whole
-from manual import code_blocks
+from support.chromium import encode
+from support.helpers import whole
+from support.manual import code_blocks
 
 
 def assert_failure(failure, code, cause):

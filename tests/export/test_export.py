@@ -12,7 +12,7 @@ from small_models import Function, integers, of_function
 from torch.export import Dim
 
 import torch_webgpu
-from helpers import assert_close, whole
+from support.helpers import assert_close, whole
 
 
 def round_trip(path, function, inputs, dims=None, **buffers):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import torch_webgpu
-from helpers import counted
+from support.helpers import counted
 
 
 class Recorder(nn.Module):

@@ -7,7 +7,7 @@ from damage import BAD_SHAPES, DAMAGES, with_document
 from outcomes import assert_matches
 
 import torch_webgpu
-from helpers import counted, run_python
+from support.helpers import counted, run_python
 
 
 @pytest.mark.parametrize("name", ["transformer", "cnn", "decoder", "families", "half"])

@@ -5,8 +5,8 @@ import torch
 from safetensors.torch import load_file
 
 import torch_webgpu
-from helpers import mismatch
-from quantization import dequantized, int4, linear
+from support.helpers import mismatch
+from support.quantization import dequantized, int4, linear
 
 
 def integer_bytes(path):

@@ -65,6 +65,7 @@ def tokens_in(page, module, encode):
 
 
 @pytest.mark.slow
+@pytest.mark.pretrained
 def test_search_ranks_as_pytorch_does(visit):
     page = visit("search", browser_search.write_model)
     page.wait_for_selector("#query:enabled")
@@ -89,6 +90,7 @@ def test_search_ranks_as_pytorch_does(visit):
 
 
 @pytest.mark.slow
+@pytest.mark.pretrained
 def test_generation_gives_the_greedy_tokens_of_pytorch(visit):
     page = visit("generate", browser_generate.write_model)
     page.wait_for_selector("#status:has-text('Downloading')")

@@ -5,10 +5,10 @@ import torch
 
 import torch_webgpu
 from export_models import MODELS, gpt2
-from helpers import run_python
 from report import relative_error
+from support.helpers import run_python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.pretrained]
 
 _LOAD = """
     import sys, torch, torch_webgpu

@@ -8,7 +8,7 @@ from torch.export import Dim
 
 import random_graphs
 import torch_webgpu
-from helpers import assert_close
+from support.helpers import assert_close
 
 
 class Graph(torch.nn.Module):

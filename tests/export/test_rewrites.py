@@ -9,7 +9,7 @@ from damage import document
 from torch.export import Dim
 
 import torch_webgpu
-from helpers import assert_close
+from support.helpers import assert_close
 
 LENGTH, WIDTH = 6, 4
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import torch_webgpu
-from helpers import assert_close
+from support.helpers import assert_close
 
 CALLS = 0
 SEEN = []

@@ -1,6 +1,6 @@
 """The device is destroyed under a running program, as by a driver's reset."""
 
-from helpers import succeeds
+from support.helpers import succeeds
 
 
 def test_cpu_models_recover_and_lost_tensors_say_so():

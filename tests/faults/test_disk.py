@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from helpers import succeeds
+from support.helpers import succeeds
 
 CALL = """
     import torch

@@ -1,6 +1,6 @@
 """Work that would trip a watchdog runs in several submits."""
 
-from helpers import succeeds
+from support.helpers import succeeds
 
 
 def test_one_long_kernel_of_each_family_is_split_across_submits():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import run_python, succeeds
+from support.helpers import run_python, succeeds
 
 
 def test_out_of_memory_trims_the_pool_raises_and_recovers():

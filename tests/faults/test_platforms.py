@@ -1,6 +1,6 @@
 """What other platforms do to submits and timestamps, injected on this one."""
 
-from helpers import succeeds
+from support.helpers import succeeds
 
 
 def test_a_submit_that_fails_without_a_word_loses_the_device():

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from helpers import succeeds
+from support.helpers import succeeds
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from helpers import compile_whole, succeeds, whole
+from support.helpers import compile_whole, succeeds, whole
 
 
 class Scaled(torch.nn.Module):

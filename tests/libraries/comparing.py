@@ -5,7 +5,7 @@ import contextlib
 import torch
 from torch.utils import _pytree as pytree
 
-from helpers import counted
+from support.helpers import counted
 
 DEVICE = "webgpu"
 

@@ -10,7 +10,7 @@ import torch
 from comparing import DEVICE, assert_near
 from torch.utils import _pytree as pytree
 
-from helpers import run_python
+from support.helpers import run_python
 
 
 def torchrun(job, folder):

@@ -14,7 +14,7 @@ import transformers
 from comparing import on_gpu
 from PIL import Image
 
-from manual import GUIDES, ROOT, code_blocks
+from support.manual import GUIDES, ROOT, code_blocks
 
 needs_diffusers = pytest.mark.skipif(not importlib.util.find_spec("diffusers"), reason="diffusers")
 BLOCKS = [

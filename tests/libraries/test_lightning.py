@@ -9,7 +9,7 @@ import torch
 from comparing import DEVICE, assert_near, on_gpu, weights_of
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from helpers import counted
+from support.helpers import counted
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 

@@ -8,8 +8,8 @@ import textwrap
 
 import pytest
 
-from helpers import succeeds
-from manual import text_of
+from support.helpers import succeeds
+from support.manual import text_of
 from torch_webgpu._integrations import patching
 from torch_webgpu._integrations.importing import when_imported
 

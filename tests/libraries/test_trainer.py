@@ -8,7 +8,7 @@ import torch
 import transformers
 from comparing import DEVICE, assert_near, devices_of, on_gpu, weights_of
 
-from helpers import counted, succeeds
+from support.helpers import counted, succeeds
 
 
 def with_lora(model=None, dropout=0.0, **options):

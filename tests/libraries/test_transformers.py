@@ -8,7 +8,7 @@ import transformers
 from comparing import DEVICE, assert_near, devices_of, gradients_of, on_gpu
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, pipeline
 
-from helpers import counted
+from support.helpers import counted
 
 
 @pytest.fixture(scope="module")

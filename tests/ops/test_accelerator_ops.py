@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import FLOATS, assert_close, compile_whole, each_dtype, sample
+from support.helpers import FLOATS, assert_close, compile_whole, each_dtype, sample
 from torch_webgpu._compiler.ops.decompositions import decompositions
 
 aten = torch.ops.aten

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import NAN, check, sample
+from support.helpers import NAN, check, sample
 
 
 @pytest.mark.skipif(

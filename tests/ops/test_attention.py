@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
-from helpers import FLOATS, INF, check, each_dtype, sample
+from support.helpers import FLOATS, INF, check, each_dtype, sample
 
 
 def qkv(queries, keys, width, heads=3, kv_heads=3, dtype=torch.float32):

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import INF, check_call, check_exact, compile_whole
+from support.helpers import INF, check_call, check_exact, compile_whole
 
 FILLS = {
     "full": lambda x, value: torch.full(x.shape, value, dtype=x.dtype),

@@ -2,7 +2,7 @@
 
 import torch
 
-from helpers import (
+from support.helpers import (
     DTYPES,
     FLOATS,
     INF,

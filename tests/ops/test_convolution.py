@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import FLOATS, INF, NAN, NUMBERS, check, check_exact, each_dtype, sample, whole
+from support.helpers import FLOATS, INF, NAN, NUMBERS, check, check_exact, each_dtype, sample, whole
 
 # The shape of the input, the shape of the weight, and the options.
 CONVOLUTIONS = {

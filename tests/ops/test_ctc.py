@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import INF, assert_close, compile_whole
+from support.helpers import INF, assert_close, compile_whole
 from torch_webgpu._compiler.ops.decompositions import ctc
 
 aten = torch.ops.aten

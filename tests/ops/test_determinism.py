@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import EPS, INF, NAN, check, check_exact, compile_whole, mismatch, whole
+from support.helpers import EPS, INF, NAN, check, check_exact, compile_whole, mismatch, whole
 from torch_webgpu._compiler import program_cache
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import assert_close, check, compile_whole, counted
+from support.helpers import assert_close, check, compile_whole, counted
 
 IDS = torch.tensor([4, 1, 1, 0, 6, 4, 4, 2, 3])
 OFFSETS = torch.tensor([0, 3, 3, 7])

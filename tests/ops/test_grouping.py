@@ -3,7 +3,16 @@
 import pytest
 import torch
 
-from helpers import INF, NAN, assert_close, check, check_call, check_exact, compile_whole, whole
+from support.helpers import (
+    INF,
+    NAN,
+    assert_close,
+    check,
+    check_call,
+    check_exact,
+    compile_whole,
+    whole,
+)
 
 LENGTHS = torch.tensor([[2, 0, 4, 3], [5, 1, 0, 3]])
 

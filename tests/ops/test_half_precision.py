@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import assert_close, check, compile_whole, each_dtype, sample
+from support.helpers import assert_close, check, compile_whole, each_dtype, sample
 
 HALVES = [torch.float16, torch.bfloat16]
 

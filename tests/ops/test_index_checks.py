@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import check_call, compile_whole, whole
+from support.helpers import check_call, compile_whole, whole
 
 READS = {
     "computed": lambda x, ids: (x + 1)[ids],

@@ -6,7 +6,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import DTYPES, EPS, FLOATS, INF, NAN, NUMBERS, check, check_exact, each_dtype, sample
+from support.helpers import (
+    DTYPES,
+    EPS,
+    FLOATS,
+    INF,
+    NAN,
+    NUMBERS,
+    check,
+    check_exact,
+    each_dtype,
+    sample,
+)
 
 
 def elementary(x):

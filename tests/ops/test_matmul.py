@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import (
+from support.helpers import (
     FLOATS,
     INF,
     INTEGERS,

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import INF, NAN, compile_whole, mismatch, sample
+from support.helpers import INF, NAN, compile_whole, mismatch, sample
 from torch_webgpu._profiling import profile
 
 

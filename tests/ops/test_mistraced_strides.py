@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from helpers import assert_close, check_exact, compile_whole, whole
+from support.helpers import assert_close, check_exact, compile_whole, whole
 
 
 def permuted(values, order):

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import FLOATS, INF, NAN, check, check_exact, each_dtype, layouts, sample
+from support.helpers import FLOATS, INF, NAN, check, check_exact, each_dtype, layouts, sample
 
 
 def row_ops(x):

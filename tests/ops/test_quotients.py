@@ -5,9 +5,9 @@ import os
 import pytest
 import torch
 import torch.nn.functional as F
-from dtypes import skip_unless_computed
 
-from helpers import check_exact, each_dtype, run_python
+from support.dtypes import skip_unless_computed
+from support.helpers import check_exact, each_dtype, run_python
 
 
 def near_whole_quotients(dtype):

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import compile_whole
+from support.helpers import compile_whole
 
 COUNT = 20_000
 # By Kolmogorov and Smirnov, equal distributions differ by more than this once in a million tries.

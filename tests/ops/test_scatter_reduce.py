@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from dtypes import skip_unless_computed
 
-from helpers import NAN, check, check_exact, each_dtype, whole, wide_integers
+from support.dtypes import skip_unless_computed
+from support.helpers import NAN, check, check_exact, each_dtype, whole, wide_integers
 
 
 @pytest.mark.parametrize("include_self", [True, False])

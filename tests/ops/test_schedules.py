@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import conv2d, scaled_dot_product_attention
 
-from helpers import compile_whole, mismatch, sample, whole
+from support.helpers import compile_whole, mismatch, sample, whole
 from torch_webgpu._profiling import profile
 
 

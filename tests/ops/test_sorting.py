@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import (
+from support.helpers import (
     DTYPES,
     INF,
     NAN,

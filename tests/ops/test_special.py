@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from dtypes import skip_unless_computed
 from torch import special
 
-from helpers import INF, NAN, check, check_exact, each_dtype
+from support.dtypes import skip_unless_computed
+from support.helpers import INF, NAN, check, check_exact, each_dtype
 
 WIDE = [torch.float32, torch.float64]
 EDGES = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 2.0, -2.0]

@@ -3,7 +3,7 @@
 A hang there cannot be interrupted, so these run in a process that ends itself.
 """
 
-from helpers import succeeds
+from support.helpers import succeeds
 
 
 def test_single_draws_and_chains_of_numbers_end():

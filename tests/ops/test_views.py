@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import DTYPES, check_exact, compile_whole, each_dtype, layouts, sample, whole
+from support.helpers import DTYPES, check_exact, compile_whole, each_dtype, layouts, sample, whole
 
 
 def materialized(views):

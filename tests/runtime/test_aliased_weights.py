@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import compile_whole, counted, whole
+from support.helpers import compile_whole, counted, whole
 from torch_webgpu import _native
 from torch_webgpu._runtime import aliases, other_threads, weights
 from torch_webgpu._torch.private import address

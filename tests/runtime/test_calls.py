@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import torch_webgpu
-from helpers import BOOKKEEPING_BYTES, check_call, compile_whole, counted, sample, whole
+from support.helpers import BOOKKEEPING_BYTES, check_call, compile_whole, counted, sample, whole
 from torch_webgpu import _native
 
 

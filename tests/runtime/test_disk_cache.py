@@ -4,7 +4,7 @@ import json
 
 import torch
 
-from helpers import check_call, check_exact, compile_whole, counted, run_python, whole
+from support.helpers import check_call, check_exact, compile_whole, counted, run_python, whole
 
 SCRIPT = """
     import json, sys, torch, torch_webgpu

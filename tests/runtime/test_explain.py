@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torch_webgpu
-from helpers import compile_whole, counted, sample
+from support.helpers import compile_whole, counted, sample
 
 
 def layer(x, weight):

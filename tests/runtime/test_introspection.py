@@ -5,7 +5,7 @@ import os
 import pytest
 
 import torch_webgpu
-from helpers import check, run_python, whole
+from support.helpers import check, run_python, whole
 
 SOFTWARE_WARNING = "torch-webgpu is running on a software adapter"
 

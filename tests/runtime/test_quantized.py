@@ -6,8 +6,8 @@ import gc
 import pytest
 import torch
 
-from helpers import BOOKKEEPING_BYTES, compile_whole, counted, each_dtype, mismatch
-from quantization import CONFIGS, dequantized, int4, int8, linear, quantized
+from support.helpers import BOOKKEEPING_BYTES, compile_whole, counted, each_dtype, mismatch
+from support.quantization import CONFIGS, dequantized, int4, int8, linear, quantized
 from torch_webgpu import _native
 
 each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)

@@ -11,7 +11,14 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torch_webgpu
-from helpers import BOOKKEEPING_BYTES, assert_close, compile_whole, counted, run_python, sample
+from support.helpers import (
+    BOOKKEEPING_BYTES,
+    assert_close,
+    compile_whole,
+    counted,
+    run_python,
+    sample,
+)
 
 
 def perceptron():

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import torch_webgpu
-from helpers import BOOKKEEPING_BYTES, check_call, compile_whole, counted, sample
+from support.helpers import BOOKKEEPING_BYTES, check_call, compile_whole, counted, sample
 
 WIDTH = 128
 WEIGHT_BYTES = WIDTH * WIDTH * 4

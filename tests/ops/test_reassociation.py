@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from helpers import INF, NAN, check, each_dtype
+from support.helpers import INF, NAN, check, each_dtype
 
 LENGTH = 1200
 #: Powers of two multiply exactly, but a GPU may flush a float32 subnormal.

@@ -2,7 +2,7 @@
 
 import torch
 
-from helpers import check_exact, whole
+from support.helpers import check_exact, whole
 from torch_webgpu import _native
 
 

@@ -1,10 +1,10 @@
 """Attention that is spelled by hand is fused for tensors on the device too."""
 
 import pytest
-from on_device import DEVICE
 
-from helpers import INF
-from spelled import check_attention, hidden, qkv
+from support.attention_patterns import check_attention, hidden, qkv
+from support.helpers import INF
+from support.on_device import DEVICE
 
 
 @pytest.mark.parametrize("number", [-INF, -1e9])

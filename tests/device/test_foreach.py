@@ -5,9 +5,9 @@ import sys
 
 import pytest
 import torch
-from on_device import DEVICE, check_on_device
 
-from helpers import counted, whole
+from support.helpers import counted, whole
+from support.on_device import DEVICE, check_on_device
 from torch_webgpu._device import eager
 
 JOBS = {

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import check_call, compile_whole, whole
+from support.helpers import check_call, compile_whole, whole
 
 
 class LowRank(nn.Module):

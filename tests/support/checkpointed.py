@@ -13,7 +13,7 @@ from torch.utils.checkpoint import (
     create_selective_checkpoint_contexts,
 )
 
-from helpers import compile_whole, counted
+from support.helpers import compile_whole, counted
 
 SHAPE = (2, 2, 8, 8)
 

@@ -8,12 +8,12 @@ import pickle
 import pytest
 import safetensors.torch
 import torch
-from on_device import DEVICE, assert_same
 from torch import nn
 from torch.utils.data import DataLoader
 
 import torch_webgpu
-from helpers import run_python
+from support.helpers import run_python
+from support.on_device import DEVICE, assert_same
 
 
 def tied_model():

@@ -14,12 +14,12 @@ This page is generated from a run of PyTorch {version}'s OpInfo database against
 {samples} randomly chosen sample(s) for each op and mode. To make it again:
 
 ```sh
-python tests/opinfo/sweep.py --results verdicts.jsonl --docs docs/ops.md
+python tests/ops/opinfo/sweep.py --results verdicts.jsonl --docs docs/ops.md
 ```
 
 `--shard i/n` splits the run, and `--samples`, `--seed`, `--modes` and `--ops` widen or narrow it.
-The command fails on a failure that `tests/opinfo/known_failures.py` does not list, and on a listed
-op that passes.
+The command fails on a failure that `tests/ops/opinfo/known_failures.py` does not list, and on a
+listed op that passes.
 
 An op passes if its results, its inputs after the call and its gradients match eager. The modes
 `dynamic` (`dynamic=True`) and `grad` use float32. An op is untested if its result is random or

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from on_device import DEVICE, assert_same
 
+from support.on_device import DEVICE, assert_same
 from torch_webgpu._torch import storages
 
 WAYS = {

@@ -9,6 +9,8 @@ import sentence_similarity
 import torch_webgpu
 from report import relative_error
 
+pytestmark = pytest.mark.pretrained
+
 
 @pytest.fixture(autouse=True)
 def inference():

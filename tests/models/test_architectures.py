@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from helpers import compile_whole, counted
+from support.helpers import compile_whole, counted
 
 timm = pytest.importorskip("timm")
 transformers = pytest.importorskip("transformers")

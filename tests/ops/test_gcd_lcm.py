@@ -2,7 +2,7 @@
 
 import torch
 
-from helpers import INTEGERS, check_exact, each_dtype, whole
+from support.helpers import INTEGERS, check_exact, each_dtype, whole
 
 
 def both(x, y):

@@ -5,7 +5,7 @@ from unittest import mock
 
 import torch
 
-from helpers import compile_whole, mismatch
+from support.helpers import compile_whole, mismatch
 from torch_webgpu.compiler import webgpu_compiler
 
 FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default

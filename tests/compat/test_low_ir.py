@@ -10,11 +10,11 @@ import torch
 from llama_layer import CAPACITY, EPS, HEADS, HIDDEN, KV_HEADS, SHAPES, WIDTH
 from torch.nn import functional as F
 
-from helpers import assert_close, counted
+from support.helpers import assert_close, counted
 from torch_webgpu import _native
 from torch_webgpu._compiler.ir import low_ir
 
-GOLDEN = Path(__file__).parents[1] / "compat/v1/llama_layer.json"
+GOLDEN = Path(__file__).parent / "v1/llama_layer.json"
 
 
 def decode_step(t, past):

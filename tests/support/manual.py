@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 #: `tests/libraries` runs the code of these.
 GUIDES = sorted(f"docs/libraries/{page.name}" for page in (ROOT / "docs/libraries").glob("*.md"))

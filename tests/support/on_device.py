@@ -5,7 +5,7 @@ import copy
 import torch
 from torch.utils import _pytree as pytree
 
-from helpers import counted, mismatch
+from support.helpers import counted, mismatch
 
 DEVICE = "webgpu"
 

@@ -4,11 +4,11 @@ from functools import partial
 
 import pytest
 import torch
-from on_device import DEVICE
 from torch.utils.checkpoint import checkpoint
 
-from checkpointed import SHAPE, WAYS, attention, by_rejection, check_replay, out_of_order
-from helpers import compile_whole
+from support.checkpointed import SHAPE, WAYS, attention, by_rejection, check_replay, out_of_order
+from support.helpers import compile_whole
+from support.on_device import DEVICE
 
 
 @pytest.mark.parametrize("way", ["outside", "outside, reentrant", "inside", "no memory"])

@@ -5,11 +5,11 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from on_device import DEVICE, assert_same
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from helpers import compile_whole, counted
+from support.helpers import compile_whole, counted
+from support.on_device import DEVICE, assert_same
 
 each_way = pytest.mark.parametrize("wrap", [lambda m: m, compile_whole], ids=["eager", "compiled"])
 

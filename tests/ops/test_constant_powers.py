@@ -1,9 +1,9 @@
 """Powers that read no tensor, which a driver may work out by rules of its own."""
 
 import torch
-from dtypes import skip_unless_computed
 
-from helpers import check
+from support.dtypes import skip_unless_computed
+from support.helpers import check
 
 
 def test_float64():

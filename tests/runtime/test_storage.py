@@ -14,7 +14,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import (
+from support.helpers import (
     BOOKKEEPING_BYTES,
     DTYPES,
     check,

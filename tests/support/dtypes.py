@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 
-from helpers import compile_whole
+from support.helpers import compile_whole
 
 
 @functools.cache

@@ -5,9 +5,9 @@ import operator
 import pytest
 import torch
 import torch.nn.functional as F
-from on_device import DEVICE, check_on_device
 
-from helpers import counted, whole
+from support.helpers import counted, whole
+from support.on_device import DEVICE, check_on_device
 
 UPDATES = [operator.imod, operator.iand, operator.ior, operator.ixor, operator.ilshift]
 UPDATES += [torch.Tensor.fmod_, torch.Tensor.bitwise_right_shift_, torch.Tensor.copy_]
