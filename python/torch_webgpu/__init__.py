@@ -8,15 +8,15 @@ from ._runtime.device import adapters, stats
 
 if TYPE_CHECKING:
     from . import compiler
-    from ._device import enable_device
     from ._explanation import explain
     from ._export.exporting import export
+    from ._integrations import enable_device
     from ._runtime.weights import invalidate
     from .compiler.webgpu_compiler import webgpu_backend
 else:
     # These import Dynamo, which takes seconds that `load` has no need to spend.
     _HOMES = {
-        "enable_device": "._device",
+        "enable_device": "._integrations",
         "explain": "._explanation",
         "export": "._export.exporting",
         "invalidate": "._runtime.weights",

@@ -19,7 +19,7 @@ import torch
 import torch_webgpu
 from support.helpers import succeeds
 from support.on_device import DEVICE
-from torch_webgpu._torch.dispatch import _Guard
+from torch_webgpu._device.backward import Guard
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,7 @@ def test_one_that_is_pending_when_autograd_asks_the_device():
 
 
 def test_one_that_comes_while_autograd_asks_waits_for_the_answer():
-    question, answers = _Guard().type_, []
+    question, answers = Guard().type_, []
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
         answers.append(question())
@@ -73,7 +73,7 @@ def expire(*_):
 
 def test_any_other_handler_waits_for_the_answer_too(handle):
     handle(expire)
-    question, answers = _Guard().type_, []
+    question, answers = Guard().type_, []
     with pytest.raises(TimeoutError):
         signal.raise_signal(signal.SIGTERM)
         answers.append(question())

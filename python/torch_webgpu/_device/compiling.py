@@ -1,5 +1,6 @@
 """Makes ours the backend of a plain `torch.compile`, for each graph that touches the device."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,17 +9,21 @@ from torch.fx import GraphModule
 
 from .._torch.arguments import map_leaves
 from .._torch.layout import is_on_device
-from .._torch.patching import divert_from_inductor
 from ..compiler.webgpu_compiler import webgpu_backend
 
 
-def install() -> None:
-    divert_from_inductor(_compile)
+def instead_of_inductor(inductor: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(inductor)
+    def compile_graph(self: Any, graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+        if not _touches_device(graph, inputs):
+            return inductor(self, graph, inputs, **options)
+        mode = "max-autotune" if self.config.get("max_autotune") else None
+        return webgpu_backend(graph, inputs, mode=mode)
+
+    return compile_graph
 
 
-def _compile(module: GraphModule, inputs: Sequence[Any], tunes: bool) -> Callable[..., Any] | None:
+def _touches_device(module: GraphModule, inputs: Sequence[Any]) -> bool:
     values: list[Any] = []
     map_leaves([*inputs, *(n.meta.get("example_value") for n in module.graph.nodes)], values.append)
-    if not any(isinstance(each, torch.Tensor) and is_on_device(each) for each in values):
-        return None
-    return webgpu_backend(module, inputs, mode="max-autotune" if tunes else None)
+    return any(isinstance(each, torch.Tensor) and is_on_device(each) for each in values)

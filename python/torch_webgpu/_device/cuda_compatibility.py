@@ -1,84 +1,87 @@
-"""Keeps the habits of CUDA scripts working, where PyTorch would ask a device for C++ parts.
+"""CUDA compatibility patches: the table of every part of PyTorch that the device replaces.
 
-A device that is written in Python has no allocator, no generator and no pinned memory. Each
-replacement acts only on such a request, and passes every other call on unchanged.
+A device that is written in Python has no C++ allocator, generator, streams or pinned memory. Each
+replacement acts only on a request for the device, and passes every other call on unchanged.
 """
 
-from __future__ import annotations
+from functools import partial
 
-import functools
-from typing import Any
-
-import torch
-
-from .._torch import dispatch as private
-from .._torch.layout import DEVICE_TYPE, is_on_device
-from .._torch.patching import keep_channels_last_in_convolutions
+from .. import _native
+from .._torch import patching
+from .._torch.dtypes import DTYPE_NAMES
+from .._torch.patching import Replacement, with_
+from .._torch.seeds import device_generator
+from .._torch.signal_handlers import freeing_handlers
 from . import (
-    accelerator,
+    backward,
     compiling,
+    dlpack,
     encoders,
     generators,
+    module,
     pinning,
     profiling,
-    safetensors_files,
-    sharing,
     streams,
+    untyped_storage,
 )
-from .naming import check_device, names_device
-from .storage import new_storage, resize_storage
+
+_FACTORIES = """
+    arange empty empty_like empty_permuted empty_strided eye full full_like linspace logspace ones
+    ones_like rand rand_like randint randint_like randn randn_like randperm tensor zeros zeros_like
+    Tensor.new_empty Tensor.new_empty_strided Tensor.new_full Tensor.new_ones Tensor.new_tensor
+    Tensor.new_zeros
+"""
+
+#: By their paths under `torch`.
+PATCHES: dict[str, Replacement] = {
+    # Memory
+    "UntypedStorage.__new__": untyped_storage.creating,
+    "UntypedStorage.new": untyped_storage.creating_empty,
+    "UntypedStorage.resize_": untyped_storage.resizing,
+    "UntypedStorage.byteswap": untyped_storage.swapping_bytes,
+    "Tensor.__dlpack_device__": dlpack.locating,
+    **dict.fromkeys(_FACTORIES.split(), pinning.taking_pin_memory),
+    # Random numbers
+    "Generator": with_(generators.Generator),
+    # Streams and events
+    "Event.record": streams.on_device(streams.record),
+    "Event.query": streams.on_device(streams.has_passed),
+    "Event.synchronize": streams.on_device(streams.wait_for),
+    "Event.elapsed_time": streams.on_device(streams.elapsed_time),
+    "Stream.record_event": streams.on_device(streams.record_event),
+    "Stream.query": streams.on_device(streams.is_idle),
+    "Stream.synchronize": streams.on_device(streams.drain),
+    # The C functions behind `torch.accelerator`
+    "_C._accelerator_emptyCache": with_(module.empty_cache),
+    "_C._accelerator_getDefaultGenerator": with_(lambda index: device_generator),
+    "_C._accelerator_getDeviceCapability": with_(lambda _: {"supported_dtypes": set(DTYPE_NAMES)}),
+    "_C._accelerator_getDeviceStats": with_(module.memory_stats_as_nested_dict),
+    "_C._accelerator_getMemoryInfo": with_(module.mem_get_info),
+    "_C._accelerator_isAllocatorInitialized": with_(module.is_initialized),
+    "_C._accelerator_resetAccumulatedStats": with_(module.reset_accumulated_memory_stats),
+    "_C._accelerator_resetPeakStats": with_(module.reset_peak_memory_stats),
+    "_C._accelerator_setDeviceIndex": with_(module.set_device),
+    "_C._accelerator_synchronizeDevice": with_(module.synchronize),
+    # Autograd and the profiler
+    "autograd._engine_run_backward": backward.on_this_thread,
+    "autograd._supported_activities": profiling.times.supporting,
+    "autograd.profiler.profile.__init__": profiling.times.creating,
+    "autograd.profiler.profile._start_trace": profiling.times.starting,
+    "autograd.profiler.profile.__exit__": profiling.times.stopping,
+    "autograd.profiler.profile._parse_kineto_results": profiling.times.parsing,
+    # torch.compile
+    "_TorchCompileInductorWrapper.__call__": compiling.instead_of_inductor,
+    "_C._conv_determine_backend_memory_format": patching.keeping_channels_last,
+    "_dynamo.output_graph.OutputGraph.create_proxy": patching.breaking_at_streams,
+    "_dynamo.callback.callback_handler.install_callbacks": partial(
+        freeing_handlers, _native.set_signal_handler
+    ),
+    # Python code that would take a slow or an unsupported path
+    "nn.TransformerEncoder.use_nested_tensor": with_(encoders.UnlessOnDevice()),
+    "_tensor_str._tensor_str": patching.printing_from_cpu,
+}
 
 
 def install() -> None:
-    _allocate_storages()
-    for part in (
-        accelerator,
-        compiling,
-        encoders,
-        generators,
-        pinning,
-        profiling,
-        safetensors_files,
-        sharing,
-        streams,
-    ):
-        part.install()
-    keep_channels_last_in_convolutions(is_on_device)
-    private.print_from_cpu(is_on_device)
-
-
-def _allocate_storages() -> None:
-    kind: Any = torch.UntypedStorage
-    create, empty, resize, swap = kind.__new__, kind.new, kind.resize_, kind.byteswap
-
-    def create_anywhere(cls: type, *args: Any, **options: Any) -> Any:
-        if not names_device(options.get("device")):
-            return create(cls, *args, **options)
-        check_device(options.pop("device"))
-        if args and not isinstance(args[0], int):
-            return create(cls, *args, **options).to(device=DEVICE_TYPE)
-        return new_storage(args[0] if args else 0)
-
-    @functools.wraps(empty)
-    def empty_anywhere(storage: torch.UntypedStorage) -> Any:
-        return new_storage(0) if names_device(storage.device) else empty(storage)
-
-    @functools.wraps(resize)
-    def resize_anywhere(storage: torch.UntypedStorage, nbytes: int) -> Any:
-        if not names_device(storage.device):
-            return resize(storage, nbytes)
-        resize_storage(storage, nbytes)
-        return storage
-
-    @functools.wraps(swap)
-    def swap_anywhere(storage: Any, dtype: torch.dtype) -> None:
-        on_host = storage.cpu() if names_device(storage.device) else storage
-        swap(on_host, dtype)
-        if on_host is not storage:
-            storage.copy_(on_host)
-
-    kind.__new__ = staticmethod(create_anywhere)
-    for method in (empty_anywhere, resize_anywhere, swap_anywhere):
-        # Pickle finds a method by these names.
-        method.__module__, method.__qualname__ = "torch", f"UntypedStorage.{method.__name__}"
-        setattr(kind, method.__name__, method)
+    for target, replacement in PATCHES.items():
+        patching.replace(f"torch.{target}", replacement)

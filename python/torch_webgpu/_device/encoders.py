@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import nn
 
 from .._torch.layout import is_on_device
 
@@ -22,7 +21,7 @@ def _own_setting(encoder: Any) -> Any:
 _read = _own_setting if torch.__version__ >= "2.16" else torch.compiler.disable(_own_setting)
 
 
-class _UnlessOnDevice:
+class UnlessOnDevice:
     """Leaves the module's own setting where it is, for when the module goes back to the CPU."""
 
     def __get__(self, encoder: Any, kind: type | None = None) -> Any:
@@ -39,7 +38,3 @@ class _UnlessOnDevice:
 
     def __set__(self, encoder: Any, value: bool) -> None:
         encoder.__dict__[_NAME] = value
-
-
-def install() -> None:
-    setattr(nn.TransformerEncoder, _NAME, _UnlessOnDevice())

@@ -58,7 +58,3 @@ class _DeviceGenerator(_CpuGenerator):  # type: ignore[misc]
 
 def _generator_in_state(state: torch.Tensor) -> Any:
     return _DeviceGenerator().set_state(state)
-
-
-def install() -> None:
-    torch.Generator = Generator  # type: ignore[misc]

@@ -12,14 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch.patching import intercept_keyword
+from .._torch.patching import intercepting
 from .library import aten, implements
-
-_FACTORIES = """
-    arange empty empty_like empty_permuted empty_strided eye full full_like linspace logspace
-    new_empty new_empty_strided new_full new_ones new_tensor new_zeros ones ones_like rand
-    rand_like randint randint_like randn randn_like randperm tensor zeros zeros_like
-"""
 
 _pinned: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
 
@@ -47,6 +41,5 @@ def _create(factory: Callable[..., Tensor], *args: Any, pin_memory: Any, **optio
     return pinned(result) if pin_memory else result
 
 
-def install() -> None:
-    for name in _FACTORIES.split():
-        intercept_keyword(name, "pin_memory", _create)
+#: For a function that makes a tensor.
+taking_pin_memory = intercepting("pin_memory", _create)

@@ -9,11 +9,7 @@ from .. import _native
 from .._runtime.graph import launcher
 from .._torch.dispatch import hide_from_dynamo
 from .._torch.layout import DEVICE_TYPE
-from .._torch.profiler import Kernels, Recording, report_device_times
-
-
-def install() -> None:
-    report_device_times(DEVICE_TYPE, _switch)
+from .._torch.profiler import DeviceTimes, Kernels, Recording
 
 
 def _switch(recording: Recording | None) -> None:
@@ -28,3 +24,6 @@ def _launch(recording: Recording, program: _native.Program, *call: Any) -> None:
 def _measure(program: _native.Program, symbols: Any, scalars: Any, buffers: Any) -> Kernels:
     rows = program.profile(symbols, scalars, buffers, (0, 1, "null"))
     return [(f"{kernel} ({schedule})", seconds) for kernel, schedule, seconds, *_ in rows]
+
+
+times = DeviceTimes(DEVICE_TYPE, _switch)

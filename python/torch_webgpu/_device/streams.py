@@ -11,7 +11,7 @@ import torch
 
 from .. import _native
 from .._torch.layout import DEVICE_TYPE
-from .._torch.patching import break_graphs_at_streams, is_timed, set_method
+from .._torch.patching import Replacement, is_timed
 from .naming import Device, check_device, names_device
 
 
@@ -35,19 +35,19 @@ class Event(torch.Event):
 _marks: weakref.WeakKeyDictionary[torch.Event, _native.Event] = weakref.WeakKeyDictionary()
 
 
-def _record(event: torch.Event, stream: torch.Stream | None = None) -> None:
+def record(event: torch.Event, stream: torch.Stream | None = None) -> None:
     _marks[event] = _native.Event(is_timed(event))
 
 
-def _has_passed(event: torch.Event, wait: bool = False) -> bool:
+def has_passed(event: torch.Event, wait: bool = False) -> bool:
     return event not in _marks or _marks[event].has_passed(wait)
 
 
-def _wait_for(event: torch.Event) -> None:
-    _has_passed(event, wait=True)
+def wait_for(event: torch.Event) -> None:
+    has_passed(event, wait=True)
 
 
-def _elapsed_time(event: torch.Event, end_event: torch.Event) -> float:
+def elapsed_time(event: torch.Event, end_event: torch.Event) -> float:
     """In milliseconds. It waits for both events."""
     if not all(each in _marks and is_timed(each) for each in (event, end_event)):
         raise ValueError(
@@ -57,41 +57,29 @@ def _elapsed_time(event: torch.Event, end_event: torch.Event) -> float:
     return 1e3 * _marks[event].seconds_until(_marks[end_event])
 
 
-def _record_event(stream: torch.Stream, event: torch.Event | None = None) -> torch.Event:
+def record_event(stream: torch.Stream, event: torch.Event | None = None) -> torch.Event:
     event = Event() if event is None else event
     event.record(stream)
     return event
 
 
-def _is_idle(stream: torch.Stream) -> bool:
+def is_idle(stream: torch.Stream) -> bool:
     return _native.Event(False).has_passed(False)
 
 
-def _drain(stream: torch.Stream) -> None:
+def drain(stream: torch.Stream) -> None:
     _native.synchronize()
 
 
-def install() -> None:
-    """PyTorch's own classes would ask the device's C++ guard, which neither waits nor times."""
-    methods: dict[type, dict[str, Callable[..., Any]]] = {
-        torch.Event: {
-            "record": _record,
-            "query": _has_passed,
-            "synchronize": _wait_for,
-            "elapsed_time": _elapsed_time,
-        },
-        torch.Stream: {"record_event": _record_event, "query": _is_idle, "synchronize": _drain},
-    }
-    for kind, own in methods.items():
-        for name, method in own.items():
-            set_method(kind, name, _on_device(method, getattr(kind, name)))
-    break_graphs_at_streams()
+def on_device(ours: Callable[..., Any]) -> Replacement:
+    """PyTorch's own method would ask the device's C++ guard, which neither waits nor times."""
 
+    def replacement(theirs: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(theirs)
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            return (ours if names_device(self.device) else theirs)(self, *args, **kwargs)
 
-def _on_device(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(theirs)
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return (ours if names_device(self.device) else theirs)(self, *args, **kwargs)
+        method.__module__ = "torch"
+        return method
 
-    method.__module__ = "torch"
-    return method
+    return replacement

@@ -1,15 +1,18 @@
 """Teaches other libraries the device, one file a library. None of them is imported from here."""
 
-import functools
+import threading
 
 import torch.distributed
 
+from .. import _device
 from . import (
     accelerate,
     bitsandbytes,
     diffusers,
     kernels,
     lightning,
+    multiprocessing,
+    safetensors,
     sentence_transformers,
     transformers,
 )
@@ -20,17 +23,30 @@ __all__ = [
     "accelerate",
     "bitsandbytes",
     "diffusers",
-    "install",
+    "enable_device",
     "kernels",
     "lightning",
     "sentence_transformers",
     "transformers",
 ]
 
+_enabling = threading.Lock()
 
-@functools.cache
-def install() -> None:
+
+def enable_device() -> None:
+    """Registers `device="webgpu"` and `torch.webgpu`. Calling it again does nothing.
+
+    It makes webgpu the process's accelerator.
+    """
+    with _enabling:
+        if _device.register():
+            _teach_libraries()
+
+
+def _teach_libraries() -> None:
     """Patches the libraries that are imported, and each of the others when it is."""
+    multiprocessing.register_reducer()
+    when_imported("safetensors", safetensors.teach)
     if torch.distributed.is_available() and torch.distributed.is_gloo_available():
         from . import distributed
 

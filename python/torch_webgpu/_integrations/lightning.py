@@ -77,7 +77,7 @@ def _accelerator_class(package: str) -> type:
 
 def _unpickled(package: str) -> Any:
     """A spawned process gets the trainer before it has run any of the user's `main`."""
-    from .._device import enable_device
+    from . import enable_device
 
     enable_device()
     return _accelerator_class(package)()

@@ -137,7 +137,7 @@ def _wrap(advice: Callable[..., Any], owner: Any, name: str) -> None:
     else:
         setattr(owner, name, wrapper)
         if isinstance(owner, ModuleType):
-            _rebind(original, wrapper)
+            rebind(original, wrapper)
 
 
 def _check_parameters(advice: Callable[..., Any], original: Callable[..., Any]) -> None:
@@ -150,7 +150,7 @@ def _check_parameters(advice: Callable[..., Any], original: Callable[..., Any]) 
         raise UnexpectedCode("it takes other parameters") from None
 
 
-def _rebind(old: Any, new: Any) -> None:
+def rebind(old: Any, new: Any) -> None:
     """Modules that were imported earlier may have taken the function, under any name."""
     for module in list(sys.modules.values()):
         # Any ordinary attribute access would make a lazy module load itself.

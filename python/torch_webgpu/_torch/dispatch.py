@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -15,9 +14,6 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
-from .. import _native
-from .handlers import free_handlers_from_traces
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 BACKEND_KEY, AUTOGRAD_KEY, AUTOCAST_KEY = (
@@ -25,6 +21,8 @@ BACKEND_KEY, AUTOGRAD_KEY, AUTOCAST_KEY = (
 )
 _CPU = DispatchKeySet(DispatchKey.CPU)
 _AUTOCAST = DispatchKeySet(DispatchKey.AutocastPrivateUse1)
+
+DeviceGuard = torch._C._acc.DeviceGuard
 
 #: For a warm op, which runs no Python. The public function wraps it in some.
 is_deterministic: Callable[[], bool] = torch._C._get_deterministic_algorithms
@@ -120,50 +118,9 @@ def backend_name() -> str | None:
     return name if is_taken else None
 
 
-def register_backend(name: str, module: ModuleType) -> None:
+def register_backend(name: str, module: ModuleType, guard: DeviceGuard) -> None:
     from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
     # Checkpointing restores a device's random numbers only if it finds this set.
     module._initialized = True  # type: ignore[attr-defined]
-    _setup_privateuseone_for_python_backend(name, module, device_guard=_Guard())
-    torch.autograd._engine_run_backward = _run_backward
-    free_handlers_from_traces()
-
-
-_DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1
-_engine_run_backward = torch.autograd._engine_run_backward
-#: The exception of a backward hook, from when the guard takes it until `_run_backward` raises it.
-_hook_error: ContextVar[BaseException | None] = ContextVar("hook error", default=None)
-
-
-class _Guard(torch._C._acc.DeviceGuard):
-    #: Autograd asks this where any exception would abort the process, and its binding runs signal
-    #: handlers between looking the method up and calling it. So the lookup settles both.
-    type_ = property(functools.partial(_native.settle, _DEVICE_TYPE, _hook_error.set))
-
-
-def _run_backward(*args: Any, **kwargs: Any) -> Any:
-    """Autograd has no thread for a device that came after its first pass, and one gains nothing."""
-    _hook_error.set(None)
-    try:
-        with torch.autograd.set_multithreading_enabled(False):
-            # The guard is asked many times a node, and each time holds the signal handlers.
-            return _native.with_stand_ins(_engine_run_backward, *args, **kwargs)
-    except (SystemError, RuntimeError):
-        taken = _hook_error.get()
-        if taken is None:
-            raise
-    _hook_error.set(None)
-    raise taken
-
-
-def print_from_cpu(is_ours: Callable[[torch.Tensor], bool]) -> None:
-    """Formatting runs dozens of tiny ops, some of them in float64."""
-    printing: Any = torch._tensor_str
-    show = printing._tensor_str
-
-    def show_from_cpu(tensor: torch.Tensor, indent: int) -> Any:
-        is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_ours(tensor)
-        return show(tensor.detach().cpu() if is_real else tensor, indent)
-
-    printing._tensor_str = show_from_cpu
+    _setup_privateuseone_for_python_backend(name, module, device_guard=guard)

@@ -5,23 +5,39 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import pkgutil
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch._dynamo.exc import unimplemented
-from torch._dynamo.output_graph import OutputGraph
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 from torch.overrides import handle_torch_function, has_torch_function
 
+from .layout import is_on_device
 
-def set_method(kind: type, name: str, method: Callable[..., Any]) -> None:
-    """Also for a type that is written in C, which stays the same type for all who hold it."""
-    (attributes,) = gc.get_referents(kind.__dict__)
-    attributes[name] = method
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+#: From what a part of PyTorch is, or `None` if there is no such part, to what it shall be.
+Replacement = Callable[[Any], Any]
+
+
+def replace(target: str, replacement: Replacement) -> None:
+    """`target` is a dotted path. A type that is written in C stays the same for all who hold it."""
+    path, _, name = target.rpartition(".")
+    owner = pkgutil.resolve_name(path)
+    new = replacement(getattr(owner, name, None))
+    try:
+        setattr(owner, name, new)
+    except TypeError:
+        (attributes,) = gc.get_referents(owner.__dict__)
+        attributes[name] = new
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+
+
+def with_(value: Any) -> Replacement:
+    """For a part that is replaced outright."""
+    return lambda _: value
 
 
 class Builtin:
@@ -82,38 +98,22 @@ class _Method(Builtin):
         return self if tensor is None else types.MethodType(self._method, tensor)
 
 
-def intercept_keyword(name: str, keyword: str, handler: Callable[..., Any]) -> None:
-    """`name` is a function of `torch`, or else a method of tensors. `handler` gets it first."""
-    if hasattr(torch, name):
-        function = Builtin(getattr(torch, name), keyword, handler)
-        torch.jit._builtins._register_builtin(function, f"aten::{name}")
-        setattr(torch, name, function)
-    else:
-        setattr(torch.Tensor, name, _Method(getattr(torch.Tensor, name), keyword, handler))
+def intercepting(keyword: str, handler: Callable[..., Any]) -> Replacement:
+    """For a function of `torch` or a method of tensors. `handler` gets the original first."""
 
+    def replacement(original: Any) -> Builtin:
+        if isinstance(original, types.MethodDescriptorType):
+            return _Method(original, keyword, handler)
+        function = Builtin(original, keyword, handler)
+        torch.jit._builtins._register_builtin(function, f"aten::{original.__name__}")
+        return function
 
-def answer_for_accelerator(**answers: Callable[..., Any]) -> None:
-    """Replaces the C functions behind `torch.accelerator`, whose own functions stay as they are."""
-    for name, answer in answers.items():
-        setattr(torch._C, f"_accelerator_{name}", answer)
+    return replacement
 
 
 def is_timed(event: torch.Event) -> bool:
     """Only its text tells whether an event was made with `enable_timing`."""
     return "event_flag=1" in torch.Event.__repr__(event)
-
-
-def divert_from_inductor(choose: Callable[[Any, Any, bool], Callable[..., Any] | None]) -> None:
-    """`choose(graph, inputs, tunes)` compiles a graph in Inductor's place, or returns `None`."""
-    wrapper: Any = torch._TorchCompileInductorWrapper
-    inductor = wrapper.__call__
-
-    @functools.wraps(inductor)
-    def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
-        compiled = choose(graph, inputs, bool(self.config.get("max_autotune")))
-        return inductor(self, graph, inputs, **options) if compiled is None else compiled
-
-    wrapper.__call__ = compile_graph
 
 
 def bare_function(op: OpOverload) -> Callable[..., Any]:
@@ -130,23 +130,20 @@ def register_for_good(kernels: Mapping[OpOverload, Callable[..., Any]], key: str
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
 
 
-def keep_channels_last_in_convolutions(is_ours: Callable[[torch.Tensor], bool]) -> None:
+def keeping_channels_last(choose: Callable[..., Any]) -> Callable[..., Any]:
     """A trace asks C++ for the layout of a convolution, which knows it only for its own devices."""
-    theirs = torch._C._conv_determine_backend_memory_format
 
-    def memory_format(x: torch.Tensor, weight: torch.Tensor, backend: Any) -> torch.memory_format:
-        if not is_ours(x):
-            return theirs(x, weight, backend)
+    def memory_format(x: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
+        if not is_on_device(x):
+            return choose(x, weight, backend)
         formats = (suggest_memory_format(each) for each in (x, weight))
         return next((f for f in formats if f != torch.contiguous_format), torch.contiguous_format)
 
-    torch._C._conv_determine_backend_memory_format = memory_format  # type: ignore[assignment]
+    return memory_format
 
 
-def break_graphs_at_streams() -> None:
+def breaking_at_streams(create_proxy: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo would put a wait or an event into the graph, where a program has no place for one."""
-    graph_type: Any = OutputGraph
-    create_proxy = graph_type.create_proxy
 
     @functools.wraps(create_proxy)
     def create_or_break(graph: Any, *args: Any, **options: Any) -> Any:
@@ -160,4 +157,14 @@ def break_graphs_at_streams() -> None:
             )
         return create_proxy(graph, *args, **options)
 
-    graph_type.create_proxy = create_or_break
+    return create_or_break
+
+
+def printing_from_cpu(show: Callable[..., Any]) -> Callable[..., Any]:
+    """Formatting runs dozens of tiny ops, some of them in float64."""
+
+    def show_from_cpu(tensor: torch.Tensor, indent: int) -> Any:
+        is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and is_on_device(tensor)
+        return show(tensor.detach().cpu() if is_real else tensor, indent)
+
+    return show_from_cpu

@@ -15,6 +15,8 @@ from torch.autograd.profiler_util import FunctionEvent
 #: The name and the seconds of each kernel of one launch.
 Kernels = Sequence[tuple[str, float]]
 
+Method = Callable[..., Any]
+
 _MARK = "webgpuMeasure"
 
 
@@ -33,48 +35,60 @@ class Recording:
             self.launches[-1] = measure()
 
 
-def report_device_times(device: str, switch: Callable[[Recording | None], object]) -> None:
-    """`switch` is told when a profile that asks for any device's times starts and stops."""
-    kind: Any = torch.autograd.profiler.profile
-    create, start, stop = kind.__init__, kind._start_trace, kind.__exit__
-    parse, activities = kind._parse_kineto_results, torch.autograd._supported_activities
-    recordings: weakref.WeakKeyDictionary[Any, Recording] = weakref.WeakKeyDictionary()
+class DeviceTimes:
+    """Each method takes a part of PyTorch's profiler, and gives what replaces it."""
 
-    @functools.wraps(create)
-    def create_anywhere(self: Any, *args: Any, **options: Any) -> None:
-        if options.get("use_device") is not None:
-            recordings[self] = Recording()
-        if options.get("use_device") == device:
-            options.update(use_device=None, use_cpu=True)
-        create(self, *args, **options)
+    def __init__(self, device: str, switch: Callable[[Recording | None], object]) -> None:
+        """`switch` is told when a profile that asks for any device's times starts and stops."""
+        self._device, self._switch = device, switch
+        self._recordings: weakref.WeakKeyDictionary[Any, Recording] = weakref.WeakKeyDictionary()
 
-    @functools.wraps(start)
-    def start_recording(self: Any) -> None:
-        start(self)
-        if self in recordings:
-            recordings[self] = Recording()
-            switch(recordings[self])
+    def creating(self, create: Method) -> Method:
+        @functools.wraps(create)
+        def create_anywhere(profile: Any, *args: Any, **options: Any) -> None:
+            if options.get("use_device") is not None:
+                self._recordings[profile] = Recording()
+            if options.get("use_device") == self._device:
+                options.update(use_device=None, use_cpu=True)
+            create(profile, *args, **options)
 
-    @functools.wraps(stop)
-    def stop_recording(self: Any, *exception: Any) -> Any:
-        if self in recordings:
-            switch(None)
-        return stop(self, *exception)
+        return create_anywhere
 
-    @functools.wraps(parse)
-    def parse_with_kernels(self: Any, *args: Any, **options: Any) -> Any:
-        events = parse(self, *args, **options)
-        if self in recordings and recordings[self].launches:
-            events += list(_kernel_events(events, recordings[self]))
-            events.sort(key=_outermost_first)
-            self.use_device = device
-            for event in events:
-                event.use_device = device
-        return events
+    def starting(self, start: Method) -> Method:
+        @functools.wraps(start)
+        def start_recording(profile: Any) -> None:
+            start(profile)
+            if profile in self._recordings:
+                self._recordings[profile] = Recording()
+                self._switch(self._recordings[profile])
 
-    kind.__init__, kind._start_trace = create_anywhere, start_recording
-    kind.__exit__, kind._parse_kineto_results = stop_recording, parse_with_kernels
-    torch.autograd._supported_activities = lambda: activities() | {ProfilerActivity.PrivateUse1}
+        return start_recording
+
+    def stopping(self, stop: Method) -> Method:
+        @functools.wraps(stop)
+        def stop_recording(profile: Any, *exception: Any) -> Any:
+            if profile in self._recordings:
+                self._switch(None)
+            return stop(profile, *exception)
+
+        return stop_recording
+
+    def parsing(self, parse: Method) -> Method:
+        @functools.wraps(parse)
+        def parse_with_kernels(profile: Any, *args: Any, **options: Any) -> Any:
+            events = parse(profile, *args, **options)
+            if profile in self._recordings and self._recordings[profile].launches:
+                events += list(_kernel_events(events, self._recordings[profile]))
+                events.sort(key=_outermost_first)
+                profile.use_device = self._device
+                for event in events:
+                    event.use_device = self._device
+            return events
+
+        return parse_with_kernels
+
+    def supporting(self, activities: Method) -> Method:
+        return lambda: activities() | {ProfilerActivity.PrivateUse1}
 
 
 def _outermost_first(event: Any) -> tuple[float, float]:

@@ -1,19 +1,13 @@
 """Lets safetensors read onto the device, though the library has a fixed list of names."""
 
 import functools
-import sys
-from types import ModuleType
 from typing import Any
 
-from .._integrations.importing import when_imported
-from .naming import check_device, names_device
+from .._device.naming import check_device, names_device
+from .patching import rebind
 
 
-def install() -> None:
-    when_imported("safetensors", _teach)
-
-
-def _teach(library: Any) -> None:
+def teach(library: Any) -> None:
     open_file = library.safe_open
 
     @functools.wraps(open_file, updated=())
@@ -25,7 +19,4 @@ def _teach(library: Any) -> None:
         return open_file(filename, framework, device, *args, **kw)
 
     safe_open.__module__ = library.__name__
-    # Modules that were imported earlier hold it under their own names.
-    for module in list(sys.modules.values()):
-        if type(module) is ModuleType and vars(module).get("safe_open") is open_file:
-            vars(module)["safe_open"] = safe_open
+    rebind(open_file, safe_open)

@@ -1,29 +1,19 @@
-"""Hands device tensors to other libraries through DLPack, and to other processes as copies."""
+"""Hands device tensors to other processes, as copies."""
 
 from __future__ import annotations
 
-import functools
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import reduce_storage
-from torch.utils.dlpack import DLDeviceType
 
-from .._torch.layout import DEVICE_TYPE, is_on_device
-from .naming import names_device
+from .._device.naming import names_device
+from .._torch.layout import DEVICE_TYPE
 
 
-def install() -> None:
+def register_reducer() -> None:
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
-    tensor_type: Any = torch.Tensor
-    locate = tensor_type.__dlpack_device__
-
-    @functools.wraps(locate)
-    def locate_anywhere(tensor: torch.Tensor) -> Any:
-        return (DLDeviceType.kDLExtDev, 0) if is_on_device(tensor) else locate(tensor)
-
-    tensor_type.__dlpack_device__ = locate_anywhere
 
 
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:

@@ -8,26 +8,25 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._dynamo.callback import callback_handler
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .. import _native
+#: As `signal.signal`.
+SetHandler = Callable[[int, Any], object]
 
 
-def free_handlers_from_traces() -> None:
-    """Dynamo enters this context for each compile. Its list of callbacks is cleared by a reset."""
-    compiling = callback_handler.install_callbacks
+def freeing_handlers(set_handler: SetHandler, compiling: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo enters `compiling` for each compile. Its list of callbacks is cleared by a reset."""
 
     @contextlib.contextmanager
     def install_callbacks(*args: Any, **kwargs: Any) -> Iterator[None]:
-        with _untraced_handlers(), compiling(*args, **kwargs):
+        with _untraced_handlers(set_handler), compiling(*args, **kwargs):
             yield
 
-    callback_handler.install_callbacks = install_callbacks  # type: ignore[method-assign]
+    return install_callbacks
 
 
 @contextlib.contextmanager
-def _untraced_handlers() -> Iterator[None]:
+def _untraced_handlers(set_handler: SetHandler) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
     keys = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
     wrapped = {
@@ -38,13 +37,13 @@ def _untraced_handlers() -> Iterator[None]:
     }
     try:
         for number, wrapper in wrapped.items():
-            _native.set_signal_handler(number, wrapper)
+            set_handler(number, wrapper)
         yield
     finally:
         for number, wrapper in wrapped.items():
             handler = wrapper.args[0]
             if signal.getsignal(number) is wrapper:
-                _native.set_signal_handler(number, handler)
+                set_handler(number, handler)
 
 
 def _untraced(handler: Callable[..., object], keys: tuple[Any, Any], *args: Any) -> None:
