@@ -1,18 +1,35 @@
-"""What every test gets: a clean Dynamo and cache, a fixed seed and the portability check."""
+"""What every test gets: a clean Dynamo and cache, a fixed seed and the portability check.
 
+The fixtures import PyTorch themselves, since xdist's controller loads this file and needs none.
+"""
+
+import gc
 import os
 
 import pytest
-import torch
-
-from support.chromium import Chromium
-from torch_webgpu import _native
 
 pytest_plugins = ["support.slicing"]
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "no_gpu: opens no adapter, so `make test` runs it first")
     config.addinivalue_line("markers", "pretrained: downloads a model")
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "shaders":
+        item.add_marker(pytest.mark.no_gpu)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from walking all that the imports made, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,6 +41,8 @@ def nothing_from_earlier_runs(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def fresh_start():
+    import torch
+
     torch.compiler.reset()
     torch.manual_seed(0)
 
@@ -34,6 +53,8 @@ def kernels_translate_to_msl_and_hlsl():
 
     `make test` names a folder here, and later has Chromium check all the shaders in it.
     """
+    from torch_webgpu import _native
+
     yield
     _native.translate_new_shaders(os.environ.get("_TORCH_WEBGPU_SHADER_DIR"))
 
@@ -46,5 +67,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def chromium(site):
+    from support.chromium import Chromium
+
     with Chromium(site) as browser:
         yield browser

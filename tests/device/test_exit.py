@@ -1,6 +1,6 @@
 """Tensors can be used until the interpreter is gone."""
 
-from support.helpers import run_python
+from support.processes import run_fresh_python
 
 
 def test_in_exit_handlers_of_any_order_and_in_destructors():
@@ -23,7 +23,7 @@ def test_in_exit_handlers_of_any_order_and_in_destructors():
 
         log = Log()
     """
-    finished = run_python("-W", "ignore", "-c", script)
+    finished = run_fresh_python("-W", "ignore", "-c", script)
     assert finished.stdout.splitlines() == [
         "last 3.0 [4.0, 5.0] 1",
         "first 6.0 [4.0, 10.0] 2",

@@ -7,7 +7,8 @@ from damage import BAD_SHAPES, DAMAGES, with_document
 from outcomes import assert_matches
 
 import torch_webgpu
-from support.helpers import counted, run_python
+from support.helpers import counted
+from support.processes import run_fresh_python
 
 
 @pytest.mark.parametrize("name", ["transformer", "cnn", "decoder", "families", "half"])
@@ -38,7 +39,7 @@ def test_a_fresh_process_imports_no_dynamo():
         print(torch_webgpu.load({str(golden.PATH)!r})(torch.tensor([1, 2]))["count"].item())
         print([name for name in sys.modules if name.startswith(("torch._dynamo", "sympy"))])
     """
-    result = run_python("-c", script)
+    result = run_fresh_python("-c", script)
     assert result.stdout.split() == ["4", "[]"], result.stderr
 
 

@@ -6,7 +6,7 @@ import torch
 import torch_webgpu
 from export_models import MODELS, gpt2
 from report import relative_error
-from support.helpers import run_python
+from support.processes import run_fresh_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.pretrained]
 
@@ -24,7 +24,7 @@ def test_matches_eager_without_its_code_or_dynamo(name, tmp_path):
     torch_webgpu.export(model, inputs, tmp_path / "model", sizes)
     torch.save(inputs, tmp_path / "inputs")
 
-    result = run_python("-c", _LOAD, str(tmp_path))
+    result = run_fresh_python("-c", _LOAD, str(tmp_path))
 
     assert result.returncode == 0, result.stderr
     with torch.no_grad():

@@ -5,10 +5,6 @@ coverage comes from a worker whose bindings hold 4 KiB; a few cases run at the r
 """
 
 import contextlib
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
-from unittest import mock
 
 import pytest
 import torch
@@ -26,6 +22,7 @@ from support.helpers import (
     sample,
     whole,
 )
+from support.processes import worker
 from torch_webgpu import _native
 
 PAGE_BYTES = 4096
@@ -37,11 +34,9 @@ ROWS, COLUMNS = 8191, 8209
 
 
 @contextlib.contextmanager
-def worker(environment):
+def cases_with(environment):
     """Yields a function that runs a case in a process started with `environment`."""
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        with mock.patch.dict(os.environ, environment):
-            pool.submit(int).result()
+    with worker(**environment) as pool:
         yield lambda case, *args: pool.submit(run_case, case, *args).result()
 
 
@@ -55,13 +50,13 @@ def run_case(case, *args):
 
 @pytest.fixture(scope="module", params=[{}, BASELINE], ids=["adapter", "baseline"])
 def at_real_limits(request):
-    with worker(request.param) as run:
+    with cases_with(request.param) as run:
         yield run
 
 
 @pytest.fixture(scope="module", params=[{}, BASELINE], ids=["adapter", "baseline"])
 def with_small_pages(request):
-    with worker(request.param | SMALL_PAGES) as run:
+    with cases_with(request.param | SMALL_PAGES) as run:
         yield run
 
 

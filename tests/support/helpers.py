@@ -3,16 +3,14 @@
 import contextlib
 import copy
 import math
-import os
-import subprocess
-import sys
-import textwrap
 
 import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 import torch_webgpu
+from support.processes import run_python as run_python
+from support.processes import succeeds as succeeds
 
 FLOATS = [torch.float32, torch.float16]
 INTEGERS = [torch.int32, torch.int64]
@@ -163,20 +161,6 @@ def mismatch(actual, expected, ulps=4, terms=0, absolute=0.0):
         for index in wrong.nonzero()[:3].tolist()
     )
     return f"{int(wrong.sum())} of {wrong.numel()} {actual.dtype} values differ: {examples}"
-
-
-def run_python(*arguments, **environment):
-    """Runs a new interpreter, for what is decided once per process."""
-    command = [sys.executable, *map(textwrap.dedent, arguments)]
-    return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
-
-
-def succeeds(script, **environment):
-    finished = run_python("-c", script, **environment)
-    assert finished.returncode == 0, f"exit code {finished.returncode}\n{finished.stderr}"
-    return finished
 
 
 def _layout_mismatch(actual, expected):

@@ -1,0 +1,105 @@
+"""Processes of their own, for tests of what is decided once per process.
+
+Importing PyTorch and Dynamo takes longer than most of these tests. So on Linux they are forks of a
+server that has done so, but has never imported torch-webgpu or opened a GPU.
+"""
+
+import contextlib
+import ctypes
+import functools
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+import textwrap
+import traceback
+import types
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
+
+
+def run_fresh_python(*arguments, **environment):
+    """Runs a new interpreter, for tests of what is imported and in which order."""
+    command = [sys.executable, *map(textwrap.dedent, arguments)]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+
+
+def run_python(*arguments, **environment):
+    """Like `run_fresh_python`, but `-c` and `-m` may find PyTorch imported already."""
+    # Python and PyTorch have read their own variables by the time of the fork.
+    read_later = all("TORCH_WEBGPU" in name or name.startswith("MESA") for name in environment)
+    if sys.platform != "linux" or arguments[0] not in ("-c", "-m") or not read_later:
+        return run_fresh_python(*arguments, **environment)
+
+    context, arguments = _context(), [*map(textwrap.dedent, arguments)]
+    readers, writers = zip(*(context.Pipe(duplex=False) for _ in range(2)), strict=True)
+    child = context.Process(target=_interpret, args=(arguments, os.environ | environment, writers))
+    child.start()
+    for writer in writers:
+        writer.close()
+    with ThreadPoolExecutor(2) as pool:
+        stdout, stderr = pool.map(_read_to_end, readers)
+    child.join()
+    return subprocess.CompletedProcess(arguments, child.exitcode, stdout, stderr)
+
+
+def succeeds(script, **environment):
+    finished = run_python("-c", script, **environment)
+    assert finished.returncode == 0, f"exit code {finished.returncode}\n{finished.stderr}"
+    return finished
+
+
+def worker(**environment):
+    """An executor whose one process has `environment` before it imports torch-webgpu."""
+    return ProcessPoolExecutor(1, _context(), _set_environment, (os.environ | environment,))
+
+
+@functools.cache
+def _context():
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["support.warm_torch"])
+    # The server starts with the first process, and before Python 3.13 ignores our `sys.path`.
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+        first = context.Process()
+        first.start()
+    first.join()
+    return context
+
+
+def _set_environment(environment):
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+def _read_to_end(reader):
+    with reader, open(reader.fileno(), closefd=False) as stream:
+        return stream.read()
+
+
+def _interpret(arguments, environment, writers):
+    """Does what `python` does with the arguments."""
+    _set_environment(environment)
+    multiprocessing.set_start_method(None, force=True)
+    for descriptor, writer in enumerate(writers, start=1):
+        with contextlib.closing(writer):
+            os.dup2(writer.fileno(), descriptor)
+    option, program, *rest = arguments
+    sys.argv, code = [option, *rest], 0
+    try:
+        if option == "-m":
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        else:
+            sys.modules["__main__"] = types.ModuleType("__main__")
+            exec(program, vars(sys.modules["__main__"]))
+    except SystemExit as stop:
+        code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    # multiprocessing would skip the interpreter's shutdown, where a crash must fail the test too.
+    ctypes.pythonapi.Py_Exit(code)
