@@ -11,8 +11,10 @@
 import torch
 
 from torch_webgpu._compiler.ir import sizes
+from torch_webgpu._compiler.ir.enums import Family, Role
 from torch_webgpu._compiler.ir.index import as_index, axes
-from torch_webgpu._compiler.ir.low_ir import Buffer, Family, Kernel, Program, Role, bits_of
+from torch_webgpu._compiler.ir.low_ir import Body, Buffer, Kernel, Program
+from torch_webgpu._compiler.ir.scalar import bits_of
 
 HIDDEN, HEADS, KV_HEADS, WIDTH, MIDDLE, CAPACITY = 64, 4, 2, 16, 96, 12
 HALF, SHARING, EPS = WIDTH // 2, HEADS // KV_HEADS, 1e-6
@@ -44,22 +46,25 @@ ROLES = {
 
 class Writer:
     def __init__(self, program, name, family, shape):
-        self.kernel = Kernel(program, name, family, shape)
-        self.at, self.load, self.store = axes(shape), self.kernel.load, self.kernel.store
-        program.kernels.append(self.kernel)
+        self.body = Body(program, [], family, shape)
+        self.at, self.load, self.store = axes(shape), self.body.load, self.body.store
+        program.kernels.append(Kernel(name, self.body.operands, [self.body]))
 
     def __call__(self, op, *values):
-        return self.kernel.add("apply", op, values)
+        return self.body.add("apply", op, values)
 
     def number(self, value):
-        return self.kernel.add("const", "f32", bits_of(value, torch.float32))
+        return self.body.add("const", "f32", bits_of(value, torch.float32))
 
     def below(self, index, limit):
-        sides = (self.kernel.add("index", self.kernel.index(as_index(i))) for i in (index, limit))
+        sides = (self.body.add("index", self.body.index(as_index(i))) for i in (index, limit))
         return self("lt", *sides)
 
     def dot(self, left, right):
-        return self.kernel.add("fold", "add", self("mul", left, right))
+        return self.body.add("reduce", "add", self("mul", left, right))
+
+    def contract(self, a, b):
+        return self.body.add("contract", {"axis": 3, "a": a, "b": b, "precision": "exact"})
 
     def rms_norm(self, x, scale):
         mean = self("div", self.dot(x, x), self.number(HIDDEN))
@@ -81,12 +86,12 @@ def build():
     program = Program(list(b.values()))
 
     w = Writer(
-        program, "norm, qkv, rotary, cache", Family.MATMUL, (1, HEADS + 2 * KV_HEADS, HALF, HIDDEN)
+        program, "norm, qkv, rotary, cache", Family.GEMM, (HEADS + 2 * KV_HEADS, 1, HALF, HIDDEN)
     )
-    _, head, pair, k = w.at
+    head, _, pair, k = w.at
     x = w.rms_norm(w.load(b["x"], k), w.load(b["norm1"], k))
     low, high = (
-        w.dot(x, w.load(b["qkv"], (head * WIDTH + pair + h) * HIDDEN + k)) for h in (0, HALF)
+        w.contract(x, w.load(b["qkv"], (head * WIDTH + pair + h) * HIDDEN + k)) for h in (0, HALF)
     )
     cos, sin = w.load(b["cos"], pair), w.load(b["sin"], pair)
     turned = (
@@ -95,7 +100,7 @@ def build():
     )
     is_query, is_turned = w.below(head, HEADS), w.below(head, HEADS + KV_HEADS)
     for half, plain, rotated in zip((0, HALF), (low, high), turned, strict=True):
-        value = w.kernel.add("select", is_turned, rotated, plain)
+        value = w.body.add("select", is_turned, rotated, plain)
         w.store(b["q"], head.within(HEADS) * WIDTH + pair + half, value, is_query)
         slot = (head - HEADS).within(2 * KV_HEADS) * CAPACITY + past
         w.store(b["cache"], slot * WIDTH + pair + half, value, w("not", is_query))
@@ -109,27 +114,27 @@ def build():
     w = Writer(program, "softmax, values", Family.REDUCE, (HEADS, WIDTH, keys))
     head, d, key = w.at
     score = w.load(b["scores"], head * keys + key)
-    weight = w("exp", w("sub", score, w.kernel.add("fold", "max", score)))
+    weight = w("exp", w("sub", score, w.body.add("reduce", "max", score)))
     cached = w.load(b["cache"], ((head // SHARING + KV_HEADS) * CAPACITY + key) * WIDTH + d)
     w.store(
         b["mixed"],
         head * WIDTH + d,
-        w("div", w.dot(weight, cached), w.kernel.add("fold", "add", weight)),
+        w("div", w.dot(weight, cached), w.body.add("reduce", "add", weight)),
     )
 
     def project_and_add(source, matrix, residual, target):
         inner = b[source].length
-        w = Writer(program, f"{matrix}, residual", Family.MATMUL, (1, 1, HIDDEN, inner))
+        w = Writer(program, f"{matrix}, residual", Family.GEMM, (1, 1, HIDDEN, inner))
         *_, column, k = w.at
-        total = w.dot(w.load(b[source], k), w.load(b[matrix], column * inner + k))
+        total = w.contract(w.load(b[source], k), w.load(b[matrix], column * inner + k))
         w.store(b[target], column, w("add", total, w.load(b[residual], column)))
 
     project_and_add("mixed", "o", "x", "h")
 
-    w = Writer(program, "norm, gate, up, silu", Family.MATMUL, (1, 1, MIDDLE, HIDDEN))
+    w = Writer(program, "norm, gate, up, silu", Family.GEMM, (1, 1, MIDDLE, HIDDEN))
     *_, column, k = w.at
     h = w.rms_norm(w.load(b["h"], k), w.load(b["norm2"], k))
-    gate, up = (w.dot(h, w.load(b[name], column * HIDDEN + k)) for name in ("gate", "up"))
+    gate, up = (w.contract(h, w.load(b[name], column * HIDDEN + k)) for name in ("gate", "up"))
     silu = w("div", gate, w("add", w.number(1), w("exp", w("neg", gate))))
     w.store(b["act"], column, w("mul", silu, up))
 

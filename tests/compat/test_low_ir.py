@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from support.helpers import assert_close, counted
 from torch_webgpu import _native
-from torch_webgpu._compiler.ir import low_ir
+from torch_webgpu._compiler.ir import enums, low_ir
 
 GOLDEN = Path(__file__).parent / "v1/llama_layer.json"
 
@@ -50,10 +50,10 @@ def test_a_llama_decode_step_takes_at_most_seven_kernels(source):
 
 
 def test_an_unknown_version_is_refused_with_a_fix():
-    newer = json.loads(GOLDEN.read_bytes()) | {"version": 99}
-    with pytest.raises(ValueError, match=r"version 99.*Fix:"):
+    newer = json.loads(GOLDEN.read_bytes()) | {"version": low_ir.VERSION + 1}
+    with pytest.raises(ValueError, match=rf"version {low_ir.VERSION + 1}.*Fix:"):
         _native.Program(json.dumps(newer).encode())
 
 
 def test_both_sides_have_the_same_scalar_ops():
-    assert list(typing.get_args(low_ir.Op)) == [name for name, _ in _native.scalar_ops()]
+    assert list(typing.get_args(enums.Op)) == [name for name, _ in _native.scalar_ops()]

@@ -104,7 +104,7 @@ def test_shaders_do_not_grow_with_a_chain():
     """A driver's time grows faster than a shader's length."""
 
     def longest(program):
-        return max(len(kernel["body"]["values"]) for kernel in program["kernels"])
+        return max(len(kernel["bodies"][0]["values"]) for kernel in program["kernels"])
 
     assert longest(lowered(chain, 150)[0]) <= longest(lowered(chain, 60)[0])
 

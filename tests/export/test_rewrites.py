@@ -35,7 +35,7 @@ def future(length):
 
 def attention_kernels(path):
     kernels = document(path.read_bytes(), "low_ir")["kernels"]
-    return sum(kernel["body"]["family"] == "attention" for kernel in kernels)
+    return sum(kernel["bodies"][0]["family"] == "attention" for kernel in kernels)
 
 
 def assert_as_eager(actual, expected):

@@ -31,9 +31,9 @@ def float_atomics(monkeypatch):
         dtypes = [
             program["buffers"][kernel["operands"][store["operand"]]]["dtype"]
             for kernel in program["kernels"]
-            for body in (kernel["body"], *kernel.get("beside", ()))
+            for body in kernel["bodies"]
             for store in body["stores"]
-            if store["combine"]
+            if store["atomic"]
         ]
         counts.append(dtypes.count("f32"))
         return lowered

@@ -5,7 +5,7 @@ import typing
 import torch
 
 from .._compiler.ir import scalar
-from .._compiler.ir.low_ir import Op
+from .._compiler.ir.enums import Op
 from .._compiler.ir.scalar import Operand, Scalar
 
 __all__ = ["Scalar", "apply", "where"]

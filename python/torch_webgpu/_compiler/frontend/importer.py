@@ -16,9 +16,9 @@ from ..._torch.fallbacks import fetched
 from ..._torch.layout import DEVICE_TYPE, check_size, is_on_device
 from .. import ops
 from ..ir import high_ir, sizes
+from ..ir.enums import Role
 from ..ir.high_ir import Origin, Source
 from ..ir.host import KEY_ARGUMENT, Formula, HostValue, Keys, current_keys
-from ..ir.low_ir import Role
 from ..ops.unsupported import Unsupported
 from . import host_steps, quantized
 from .symbols import Symbols

@@ -17,9 +17,9 @@ from ..._torch.layout import is_on_device
 from ..._torch.private import is_incoming_gradient, recompute_in_backward, storage_identity
 from ..._torch.subclasses import owner_of
 from ..ir import high_ir, index, scalar, sizes
+from ..ir.enums import Role
 from ..ir.high_ir import Source, Tensor
 from ..ir.index import Indices
-from ..ir.low_ir import Role
 
 _MARK = "webgpu_packed_int4"
 #: The attribute in which torchao keeps the integers.

@@ -11,8 +11,9 @@ from ..._artifact import CallValues, Home, Layout, Signature
 from ..._torch import packed_int4
 from ..._torch.layout import check_size
 from ..ir import scalar, sizes
+from ..ir.enums import Role
 from ..ir.high_ir import Source, Tensor
-from ..ir.low_ir import Role, bits_of
+from ..ir.scalar import bits_of
 from .importer import Importer
 from .quantized import PackedInt4
 from .results import Results

@@ -14,9 +14,9 @@ from torch.fx import Node
 from ..._artifact import CallValues
 from ..._torch import exported, packed_int4, private
 from ..ir import high_ir, scalar, sizes
+from ..ir.enums import Role
 from ..ir.high_ir import Output, Source
 from ..ir.host import HostValue
-from ..ir.low_ir import Role
 from ..ops import Meta
 from ..ops.decompositions import decompositions
 from ..ops.searching import with_repeats_checked

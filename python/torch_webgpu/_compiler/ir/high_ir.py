@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 import torch
 
 from . import index, scalar, sizes
+from .enums import Precision, ReduceOp, Role
 from .index import Index, Indices
-from .low_ir import Combine, Role
 from .scalar import Read, Scalar
 from .sizes import Shape, Size
 
@@ -100,58 +100,56 @@ class View(Map):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Computed):
-    """Each element combines `body` over the `inner` axes, which are numbered after its own."""
+    """Each element reduces `body` over the `inner` axes, which are numbered after its own."""
 
     inner: Shape
-    combine: Combine
+    reduce_op: ReduceOp
 
     @property
     def domain(self) -> Shape:
         return (*self.shape, *self.inner)
 
 
-class Matmul(Reduce):
-    """A sum of products, over the axes batch, row, column and inner."""
+class Gemm(Reduce):
+    """Its axes are batch, row, column and K, and `body` multiplies a row's value by a column's."""
 
     @property
-    def is_thin(self) -> bool:
-        """Whether it has so few rows that it runs as a reduction, which may have several folds."""
+    def is_gemv(self) -> bool:
+        """Whether it has so few rows that it runs as a reduction, several of which can be one."""
         rows = self.shape[1]
-        return type(self) is Matmul and isinstance(rows, int) and rows <= 4
+        return type(self) is Gemm and isinstance(rows, int) and rows <= 4
 
 
-class Attention(Matmul):
+class Attention(Gemm):
     """Its inner axes are depth and key, and `body` holds its own sums over them."""
 
 
-class LogTotal(Computed):
-    """For each batch and row of the `Attention` that `body` reads, the log of its softmax's total.
+class LogSumExp(Computed):
+    """For each batch and row of the `Attention` that `body` reads, the logsumexp of its logits.
 
     That kernel stores it. It is zero for a row that is masked throughout.
     """
 
 
-def softmax_mean(logit: Scalar, value: Scalar, masked: float) -> Scalar:
+def softmax_mean(logit: Scalar, value: Scalar, precision: Precision, masked: float) -> Scalar:
     """The body of an `Attention` under a softmax. A row that is masked throughout is `masked`."""
-    total = scalar.Attend(logit.dtype, "total", (logit,))
-    return scalar.where(
-        total.eq(0), masked, scalar.Attend(logit.dtype, "softened", (logit, value)) / total
-    )
+    row_sum = scalar.SoftmaxRow(logit.dtype, "row_sum", logit)
+    output = scalar.SoftmaxContract(logit.dtype, logit, value, precision)
+    return scalar.where(row_sum.eq(0), masked, output / row_sum)
 
 
-def log_total(mean: Scalar) -> Scalar:
+def logsumexp(mean: Scalar) -> Scalar:
     """From what `softmax_mean` gave."""
-    sums = (each for each in scalar.walk([mean]) if isinstance(each, scalar.Attend))
-    total = next(each for each in sums if each.part == "total")
-    peak = scalar.Attend(total.dtype, "peak", total.operands)
-    return scalar.where(total.eq(0), 0, peak + scalar.apply("log", total))
+    row_sum = next(each for each in scalar.walk([mean]) if isinstance(each, scalar.SoftmaxRow))
+    row_max = scalar.SoftmaxRow(row_sum.dtype, "row_max", row_sum.logit)
+    return scalar.where(row_sum.eq(0), 0, row_max + scalar.apply("log", row_sum))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(Computed):
-    """Each element combines `body` along the last axis, up to and including its own place."""
+    """Each element reduces `body` along the last axis, up to and including its own place."""
 
-    combine: Combine
+    reduce_op: ReduceOp
 
 
 class Rank(Computed):
@@ -167,7 +165,7 @@ class Write:
     position: scalar.Position
     value: Scalar
     mask: Scalar
-    combine: Combine | None
+    atomic: ReduceOp | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -218,25 +216,25 @@ def compute(shape: Sequence[Size], dtype: torch.dtype, element: Element) -> Tens
 
 
 def reduce(
-    combine: Combine,
+    reduce_op: ReduceOp,
     shape: Sequence[Size],
     inner: Sequence[Size],
     element: Callable[[Indices, Indices], Scalar],
     kind: type[Reduce] = Reduce,
 ) -> Tensor:
-    """`element(outer, inner)` combined over `inner`, in the type that it computes in."""
+    """`element(outer, inner)` reduced over `inner`, in the type that it computes in."""
     axes = index.axes((*shape, *inner))
     body = element(axes[: len(shape)], axes[len(shape) :])
     if sizes.product(inner) == 1:
         return compute(shape, body.dtype, lambda _: body)
-    if 0 in inner and combine in ("add", "mul"):
-        return compute(shape, body.dtype, lambda _: int(combine == "mul"))
+    if 0 in inner and reduce_op in ("add", "mul"):
+        return compute(shape, body.dtype, lambda _: int(reduce_op == "mul"))
     if body.dtype == torch.bool:
         # A count could wrap to zero.
-        logical: Combine = "max" if combine in ("add", "max") else "min"
+        logical: ReduceOp = "max" if reduce_op in ("add", "max") else "min"
         found = Reduce(tuple(shape), torch.int32, body.to(torch.int32), tuple(inner), logical)
         return compute(shape, torch.bool, lambda at: found[at] > 0)
-    return kind(tuple(shape), body.dtype, body, tuple(inner), combine)
+    return kind(tuple(shape), body.dtype, body, tuple(inner), reduce_op)
 
 
 def write(
@@ -245,7 +243,7 @@ def write(
     element: Callable[
         [Indices], tuple[Sequence[Index], Scalar] | tuple[Sequence[Index], Scalar, Scalar]
     ],
-    combine: Combine | None = None,
+    atomic: ReduceOp | None = None,
 ) -> Write:
     """A write into a tensor of shape `target`. `element` gives indices, value and maybe a mask."""
     indices, value, *mask = element(index.axes(domain))
@@ -253,7 +251,7 @@ def write(
     # A write at a bad index is skipped, since it may go to a tensor that outlives the error.
     conditions = [*mask, *checks_of(position.index)]
     is_live = functools.reduce(operator.and_, conditions) if conditions else scalar.TRUE
-    return Write(tuple(domain), position, value, is_live, combine)
+    return Write(tuple(domain), position, value, is_live, atomic)
 
 
 def checks_of(at: Index) -> list[Scalar]:

@@ -6,51 +6,23 @@ Rust owns the format: it validates a program, and prints its text form.
 from __future__ import annotations
 
 import json
-import struct
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
 from ..._torch.dtypes import DTYPE_NAMES
 from . import index as indexing
 from . import sizes
+from .enums import Family, ReduceOp, Role
 from .index import Index
 from .sizes import Size
 
-VERSION = 1
+VERSION = 2
 MOST_SCALARS = 1024
 
-# The scalar ops. `rust/src/ir/op.rs` holds the matching table, and says what each does.
-Op = Literal[
-    "add", "sub", "mul", "div", "rem", "neg", "abs", "min", "max", "pow",
-    "eq", "lt", "le", "is_nan", "and", "or", "xor", "not", "shl", "shr",
-    "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p",
-    "sin", "cos", "atan2", "tanh", "erf", "erfc", "random",
-]  # fmt: skip
-PREDICATES = frozenset({"eq", "lt", "le", "is_nan"})
-
-Combine = Literal["add", "mul", "min", "max"]
-AttentionPart = Literal["dot", "weighted", "peak", "total", "softened"]
 Json: TypeAlias = Any
-
-
-class Role(str, Enum):
-    INPUT = "input"
-    WEIGHT = "weight"
-    STATE = "state"
-    OUTPUT = "output"
-    TEMPORARY = "temporary"
-
-
-class Family(str, Enum):
-    MAP = "map"
-    REDUCE = "reduce"
-    MATMUL = "matmul"
-    ATTENTION = "attention"
-    SCAN = "scan"
-    SORT = "sort"
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +31,6 @@ class Buffer:
     dtype: torch.dtype
     length: Size
     role: Role
-
-
-def bits_of(number: float, dtype: torch.dtype) -> int:
-    """A number as an element of `dtype`, which is one of the types that kernels compute in."""
-    if dtype == torch.bool:
-        return int(bool(number))
-    if not dtype.is_floating_point:
-        return int(number) % (1 << 8 * dtype.itemsize)
-    try:
-        packed = struct.pack("<f" if dtype == torch.float32 else "<d", number)
-    except OverflowError:
-        packed = struct.pack("<f", number * float("inf"))
-    return int.from_bytes(packed, "little")
 
 
 @dataclass
@@ -83,7 +42,7 @@ class Program:
     symbols: list[str] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
     #: How many of the first kernels need to run only when a buffer that they read has changed.
-    setup: int = 0
+    preprocessing: int = 0
 
     def serialize(self) -> bytes:
         numbers = {buffer: number for number, buffer in enumerate(self.buffers)}
@@ -96,13 +55,9 @@ class Program:
             }
             for b in self.buffers
         ]
-        kernels = [
-            {"name": k.name, "operands": [numbers[b] for b in k.operands], "body": k.body()}
-            | ({"beside": [other.body() for other in k.beside]} if k.beside else {})
-            for k in self.kernels
-        ]
+        kernels = [kernel.document(numbers) for kernel in self.kernels]
         document = {"version": VERSION, "symbols": self.symbols, "scalars": self.scalars}
-        document |= {"setup": self.setup} if self.setup else {}
+        document |= {"preprocessing": self.preprocessing} if self.preprocessing else {}
         return json.dumps({**document, "buffers": buffers, "kernels": kernels}).encode()
 
     def size(self, size: Size) -> Json:
@@ -124,23 +79,38 @@ class Program:
 
 @dataclass
 class Kernel:
-    """A kernel being written. Adding a value returns its number."""
+    """Several bodies are fused horizontally: they are independent, and share their operands."""
+
+    name: str
+    operands: list[Buffer] = field(default_factory=list)
+    bodies: list[Body] = field(default_factory=list)
+
+    def document(self, numbers: Mapping[Buffer, int]) -> Json:
+        operands = [numbers[buffer] for buffer in self.operands]
+        bodies = [body.document() for body in self.bodies]
+        return {"name": self.name, "operands": operands, "bodies": bodies}
+
+
+@dataclass
+class Body:
+    """A kernel's body being written. Adding a value returns its number."""
 
     program: Program
-    name: str
+    #: Its kernel's list, to which it adds the buffers that it uses.
+    operands: list[Buffer]
     family: Family
     axes: sizes.Shape
-    operands: list[Buffer] = field(default_factory=list)
     values: list[Json] = field(default_factory=list)
     stores: list[Json] = field(default_factory=list)
     #: The number of each value that a data-dependent index may name.
     numbers: dict[object, int] = field(default_factory=dict)
-    #: Independent kernels that run with this one. They share its list of operands.
-    beside: list[Kernel] = field(default_factory=list)
+    #: In attention, the values behind `first`, `last` and `keep`.
+    mask: dict[str, int] = field(default_factory=dict)
 
-    def body(self) -> Json:
+    def document(self) -> Json:
         axes = [self.program.size(size) for size in self.axes]
-        return {"family": self.family, "axes": axes, "values": self.values, "stores": self.stores}
+        body = {"family": self.family, "axes": axes, "values": self.values, "stores": self.stores}
+        return body | ({"mask": self.mask} if self.mask else {})
 
     def add(self, kind: str, *fields: Json) -> int:
         self.values.append({kind: fields[0] if len(fields) == 1 else fields})
@@ -155,10 +125,10 @@ class Kernel:
         index: Index,
         value: int,
         mask: int | None = None,
-        combine: Combine | None = None,
+        atomic: ReduceOp | None = None,
     ) -> None:
         target = {"operand": self._operand(buffer), "index": self.index(index)}
-        self.stores.append({**target, "value": value, "mask": mask, "combine": combine})
+        self.stores.append({**target, "value": value, "mask": mask, "atomic": atomic})
 
     def index(self, index: Index) -> Json:
         terms = [[self.program.size(stride), self._term(term)] for term, stride in index.terms]

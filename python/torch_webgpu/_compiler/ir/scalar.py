@@ -8,17 +8,18 @@ plain number on either side.
 from __future__ import annotations
 
 import dataclasses
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import torch
 
 from . import host
+from .enums import PREDICATES, Op, Over, Precision, ReduceOp
 from .index import Axis, Index, Indices, Indirect, as_index, of_term
 from .interning import Interned
-from .low_ir import PREDICATES, AttentionPart, Combine, Op, bits_of
 from .sizes import Polynomial, Size
 
 if TYPE_CHECKING:
@@ -32,6 +33,19 @@ def widened(dtype: torch.dtype) -> torch.dtype:
     if dtype.itemsize >= 4 or dtype == torch.bool:
         return dtype
     return torch.float32 if dtype.is_floating_point else torch.int32
+
+
+def bits_of(number: float, dtype: torch.dtype) -> int:
+    """A number as an element of `dtype`, which is one of the types that kernels compute in."""
+    if dtype == torch.bool:
+        return int(bool(number))
+    if not dtype.is_floating_point:
+        return int(number) % (1 << 8 * dtype.itemsize)
+    try:
+        packed = struct.pack("<f" if dtype == torch.float32 else "<d", number)
+    except OverflowError:
+        packed = struct.pack("<f", number * float("inf"))
+    return int.from_bytes(packed, "little")
 
 
 def _operator(op: Op, *, swap: bool = False) -> Callable[[Scalar, Operand], Scalar]:
@@ -155,10 +169,10 @@ class Checked(Scalar):
 
 
 @dataclass(frozen=True, eq=False)
-class Fold(Scalar):
-    """`value` combined along its kernel's inner axis: all of it, or up to here if `running`."""
+class Reduced(Scalar):
+    """`value` reduced along its kernel's inner axis: all of it, or up to here if `running`."""
 
-    combine: Combine
+    reduce_op: ReduceOp
     value: Scalar
     running: bool
 
@@ -171,12 +185,49 @@ class Ranked(Scalar):
 
 
 @dataclass(frozen=True, eq=False)
-class Attend(Scalar):
-    """One of the sums of an attention kernel. `rust/src/ir/attention.rs` defines them."""
+class Contract(Scalar):
+    """The float32 sum of `a * b` over one of its kernel's axes."""
 
-    part: AttentionPart
-    operands: tuple[Scalar, ...]
+    axis: Over
+    a: Scalar
+    b: Scalar
+    precision: Precision
 
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxRow(Scalar):
+    """The largest logit of a row of attention, or the sum of `exp(logit - row max)` in it."""
+
+    part: Literal["row_max", "row_sum"]
+    logit: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxContract(Scalar):
+    """The sum of `exp(logit - row max) * b` over the keys."""
+
+    logit: Scalar
+    b: Scalar
+    precision: Precision
+
+
+@dataclass(frozen=True, eq=False)
+class Masked(Scalar):
+    """A logit or a weight of attention, with the keys that count. A kernel has one such mask."""
+
+    value: Scalar
+    first: Scalar | None
+    last: Scalar | None
+    keep: Scalar | None
+
+    @property
+    def mask(self) -> dict[str, Scalar]:
+        parts = {"first": self.first, "last": self.last, "keep": self.keep}
+        return {name: part for name, part in parts.items() if part is not None}
+
+
+#: The dtypes that tensor cores take.
+PRECISIONS: dict[torch.dtype, Precision] = {torch.float16: "f16", torch.bfloat16: "bf16"}
 
 FALSE = Const(torch.bool, 0)
 TRUE = Const(torch.bool, 1)
@@ -268,6 +319,21 @@ def walk(roots: Iterable[Scalar]) -> Iterator[Scalar]:
             seen.add(value)
             stack.append((value, True))
             stack += [(argument, False) for argument in reversed(value.arguments)]
+
+
+def lossless_precision(*operands: Scalar) -> Precision:
+    """The narrowest precision that rounds none of them."""
+    held: dict[Scalar, set[torch.dtype]] = {}
+    for value in walk(operands):
+        held[value] = {value.exact}
+        if isinstance(value, Select):
+            held[value] |= held[value.yes] & held[value.no]
+        elif isinstance(value, Const) and value.bits == 0:
+            held[value].update(PRECISIONS)
+    fitting = (
+        name for dtype, name in PRECISIONS.items() if all(dtype in held[o] for o in operands)
+    )
+    return next(fitting, "exact")
 
 
 def rewrite(

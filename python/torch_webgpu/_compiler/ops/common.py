@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import torch
 
 from ..ir import high_ir, index, scalar, sizes
+from ..ir.enums import ReduceOp
 from ..ir.high_ir import Tensor
 from ..ir.index import Index, Indices
-from ..ir.low_ir import Combine
 from ..ir.scalar import Scalar
 from ..ir.sizes import Size
 
@@ -68,13 +68,13 @@ def chosen(number: Index, options: Sequence[Scalar]) -> Scalar:
     return found
 
 
-def identity(combine: Combine, dtype: torch.dtype) -> float:
+def identity(reduce_op: ReduceOp, dtype: torch.dtype) -> float:
     """The value that changes nothing that it is combined with."""
-    if combine in ("add", "mul") or dtype == torch.bool:
-        return int(combine in ("mul", "min"))
+    if reduce_op in ("add", "mul") or dtype == torch.bool:
+        return int(reduce_op in ("mul", "min"))
     if dtype.is_floating_point:
-        return math.inf if combine == "min" else -math.inf
-    return torch.iinfo(dtype).max if combine == "min" else torch.iinfo(dtype).min
+        return math.inf if reduce_op == "min" else -math.inf
+    return torch.iinfo(dtype).max if reduce_op == "min" else torch.iinfo(dtype).min
 
 
 class Rows:
@@ -103,10 +103,10 @@ class Rows:
         by_dim = dict(zip([*self._kept, *self.dims], [*row, *along], strict=True))
         return tuple(by_dim[dim] for dim in range(len(by_dim)))
 
-    def reduce(self, combine: Combine, element: Callable[[Indices], Scalar]) -> Tensor:
+    def reduce(self, reduce_op: ReduceOp, element: Callable[[Indices], Scalar]) -> Tensor:
         """One result a row, in the type that `element` computes in."""
         return high_ir.reduce(
-            combine, self.shape, self.inner, lambda *at: element(self.element(*at))
+            reduce_op, self.shape, self.inner, lambda *at: element(self.element(*at))
         )
 
     def mean(self, element: Callable[[Indices], Scalar]) -> Callable[[Indices], Scalar]:

@@ -8,7 +8,7 @@ from ..ir.index import Indices
 from ..ir.scalar import Scalar, in_range, where
 from ..ir.sizes import Size
 from .common import Rows, converted, per_dimension
-from .matmul import Product
+from .matmul import Contraction
 from .registry import Meta, aten, lowers
 from .views import padded
 
@@ -55,10 +55,10 @@ def convolution(
         return where(is_hit, padded(x, place, 0), 0)
 
     shapes = [(groups,), (outputs,), (out.shape[0], *out.shape[2:]), (inputs, *weight.shape[2:])]
-    product = Product(shapes, kernel, patch)
+    gemm = Contraction(shapes, kernel, patch)
 
     def element(at: Indices) -> Scalar:
-        value = product([at[1] // outputs], [at[1] % outputs], (at[0], *at[2:]))
+        value = gemm([at[1] // outputs], [at[1] % outputs], (at[0], *at[2:]))
         return value if bias is None else value + bias[at[1:2]].to(value.dtype)
 
     return out.of(element)
@@ -76,12 +76,12 @@ def _kernel_gradient(
         place = [i * step + tap * gap - pad for i, tap, (step, pad, gap) in steps]
         return padded(fine, [depth[0], group[0] * columns + column[0], *place], 0)
 
-    product = Product(
+    gemm = Contraction(
         [(groups,), (rows,), out.shape[1:], (coarse.shape[0], *coarse.shape[2:])],
         lambda group, row, depth: coarse[(depth[0], group[0] * rows + row[0], *depth[1:])],
         patch,
     )
-    return out.of(lambda at: product([at[0] // rows], [at[0] % rows], at[1:]))
+    return out.of(lambda at: gemm([at[0] // rows], [at[0] % rows], at[1:]))
 
 
 @lowers(aten.convolution_backward.default)

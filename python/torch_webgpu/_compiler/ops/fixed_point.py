@@ -32,26 +32,26 @@ def spare_bits(terms: Size) -> int:
     return 63 - count_bits - (_FRACTION_BITS + 1)
 
 
-def encoded(x: Scalar, peak: Scalar, spare: int) -> Scalar:
-    """`x` as a term of a sum in which the largest `magnitude` is `peak`."""
+def encoded(x: Scalar, largest: Scalar, spare: int) -> Scalar:
+    """`x` as a term of a sum in which the largest `magnitude` is `largest`."""
     size, is_negative = magnitude(x), bitcast(x) < 0
     digits = (size - ((_exponent(size) - 1) << _FRACTION_BITS)).to(torch.int64) << spare
-    gap = apply("max", _exponent(peak) - _exponent(size), 0).to(torch.int64)
+    gap = apply("max", _exponent(largest) - _exponent(size), 0).to(torch.int64)
     kept = digits >> gap
     # The last bit remembers what was cut off, so that a sum of two rounds as it does in floats.
     kept |= (~(kept << gap).eq(digits)).to(torch.int64)
     # Beside an infinity nothing else matters. Each word then counts those of one sign.
     count = size.eq(_INFINITY).to(torch.int64)
     infinite = where(is_negative, count << 32, count)
-    return where(peak < _INFINITY, where(is_negative, -kept, kept), infinite)
+    return where(largest < _INFINITY, where(is_negative, -kept, kept), infinite)
 
 
-def decoded(total: Scalar, peak: Scalar, spare: int) -> Scalar:
+def decoded(total: Scalar, largest: Scalar, spare: int) -> Scalar:
     """The float that a sum of `encoded` terms stands for."""
-    finite = scaled(total.to(torch.float32), _exponent(peak) - (_BIAS + _FRACTION_BITS + spare))
+    finite = scaled(total.to(torch.float32), _exponent(largest) - (_BIAS + _FRACTION_BITS + spare))
     only_rises, only_falls = (total >> 32).eq(0), (total << 32).eq(0)
     infinite = where(only_rises, _float(math.inf), where(only_falls, _float(-math.inf), math.nan))
-    return where(peak < _INFINITY, finite, where(peak > _INFINITY, math.nan, infinite))
+    return where(largest < _INFINITY, finite, where(largest > _INFINITY, math.nan, infinite))
 
 
 def _float(number: float) -> Scalar:

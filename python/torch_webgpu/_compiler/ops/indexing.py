@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from ..ir import high_ir, index, scalar
+from ..ir.enums import ReduceOp
 from ..ir.high_ir import Source, Tensor
 from ..ir.index import Indices
-from ..ir.low_ir import Combine
 from ..ir.scalar import Read, Scalar, checked, where
 from ..ir.sizes import Shape
 from .common import at_least_1d, broadcast, identity, operand, replaced, reshaped
@@ -123,8 +123,8 @@ def index_put(
 def scatter(
     out: Meta, x: Tensor, dim: int, ids: Tensor, source: Any, reduce: str | None = None
 ) -> Tensor:
-    combines: dict[str | None, Combine | None] = {None: None, "add": "add", "multiply": "mul"}
-    return scatter_along(x, dim, ids, source, combines[reduce])
+    reduce_ops: dict[str | None, ReduceOp | None] = {None: None, "add": "add", "multiply": "mul"}
+    return scatter_along(x, dim, ids, source, reduce_ops[reduce])
 
 
 @lowers(aten.scatter_add.default)
@@ -132,7 +132,9 @@ def scatter_add(out: Meta, x: Tensor, dim: int, ids: Tensor, source: Tensor) -> 
     return scatter_along(x, dim, ids, source, "add")
 
 
-def scatter_along(x: Tensor, dim: int, ids: Tensor, source: Any, combine: Combine | None) -> Tensor:
+def scatter_along(
+    x: Tensor, dim: int, ids: Tensor, source: Any, reduce_op: ReduceOp | None
+) -> Tensor:
     if 0 in ids.shape:
         return x
     base, chosen = at_least_1d(x), at_least_1d(ids)
@@ -146,10 +148,10 @@ def scatter_along(x: Tensor, dim: int, ids: Tensor, source: Any, combine: Combin
         )
         return found.to(x.dtype)
 
-    return reshaped(scattered(base, chosen.shape, locate, value, combine), x.shape)
+    return reshaped(scattered(base, chosen.shape, locate, value, reduce_op), x.shape)
 
 
-_REDUCTIONS: dict[str, Combine] = {
+_REDUCTIONS: dict[str, ReduceOp] = {
     "sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min",
 }  # fmt: skip
 
@@ -165,11 +167,11 @@ def scatter_reduce(
     *,
     include_self: bool = True,
 ) -> Tensor:
-    combine, start = _REDUCTIONS[reduce], x
+    reduce_op, start = _REDUCTIONS[reduce], x
     hits = scatter_along(high_ir.compute(x.shape, torch.int32, lambda _: 0), dim, ids, 1, "add")
     if not include_self:
-        start = out.of(lambda at: where(hits[at] > 0, identity(combine, x.dtype), x[at]))
-    total = scatter_along(start, dim, ids, source, combine)
+        start = out.of(lambda at: where(hits[at] > 0, identity(reduce_op, x.dtype), x[at]))
+    total = scatter_along(start, dim, ids, source, reduce_op)
     if reduce != "mean":
         return total
 
@@ -202,7 +204,7 @@ def take(out: Meta, x: Tensor, ids: Tensor) -> Tensor:
 @lowers(aten.put.default)
 def put(out: Meta, x: Tensor, ids: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     value = reshaped(source, ids.shape).__getitem__
-    combine: Combine | None = "add" if accumulate else None
+    reduce_op: ReduceOp | None = "add" if accumulate else None
     flat = reshaped(x, (x.numel,))
-    found = scattered(flat, ids.shape, lambda at: _flat_place(x, ids[at]), value, combine)
+    found = scattered(flat, ids.shape, lambda at: _flat_place(x, ids[at]), value, reduce_op)
     return reshaped(found, x.shape)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import high_ir, index, sizes
-from ..ir.high_ir import Matmul, Tensor
+from ..ir.high_ir import Gemm, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, as_scalar, where
 from ..ir.sizes import Size
@@ -12,23 +12,25 @@ from .common import operand
 from .pointwise import scaled
 from .registry import Meta, aten, lowers
 
-#: An element of a factor, from the batch, the factor's own coordinates, and the inner ones.
-Factor = Callable[[Indices, Indices, Indices], Scalar]
+#: An element of an operand, from the coordinates of the batch, of its row or column, and of K.
+GemmOperand = Callable[[Indices, Indices, Indices], Scalar]
 
 
-class Product:
-    """`Σ left · right`, where each of batch, rows, columns and inner may be several dimensions."""
+class Contraction:
+    """`Σ left · right` as a GEMM whose batch, rows, columns and K may each be several axes."""
 
-    def __init__(self, shapes: Sequence[Sequence[Size]], left: Factor, right: Factor) -> None:
+    def __init__(
+        self, shapes: Sequence[Sequence[Size]], left: GemmOperand, right: GemmOperand
+    ) -> None:
         """`shapes` holds those four, in that order."""
         self._shapes = shapes
 
         def element(outer: Indices, inner: Indices) -> Scalar:
-            batch, row, column, depth = map(index.unflatten, (*outer, *inner), shapes)
-            return left(batch, row, depth) * right(batch, column, depth)
+            batch, row, column, k = map(index.unflatten, (*outer, *inner), shapes)
+            return left(batch, row, k) * right(batch, column, k)
 
         *outer, inner = map(sizes.product, shapes)
-        self._result = high_ir.reduce("add", outer, [inner], element, Matmul)
+        self._result = high_ir.reduce("add", outer, [inner], element, Gemm)
 
     def __call__(
         self, batch: Sequence[Index], row: Sequence[Index], column: Sequence[Index]
@@ -43,10 +45,10 @@ def _product(left: Tensor, right: Tensor) -> Callable[[Indices], Scalar]:
             f"mat1 and mat2 must have the same dtype, but got {left.dtype} and {right.dtype}. "
             "Fix: convert one of them."
         )
-    product = Product(
+    product = Contraction(
         [left.shape[:-2], left.shape[-2:-1], right.shape[-1:], left.shape[-1:]],
-        lambda batch, row, depth: left[(*batch, *row, *depth)],
-        lambda batch, column, depth: right[(*batch, *depth, *column)],
+        lambda batch, row, k: left[(*batch, *row, *k)],
+        lambda batch, column, k: right[(*batch, *k, *column)],
     )
     return lambda at: product(at[:-2], at[-2:-1], at[-1:])
 

@@ -18,28 +18,28 @@ class Softmax:
 
     def __init__(self, rows: Rows, logit: Callable[[Indices], Scalar]) -> None:
         self._rows, self._logit = rows, logit
-        self._peak = rows.reduce("max", logit)
-        self._total = rows.reduce("add", lambda at: apply("exp", self._shifted(at)))
+        self._row_max = rows.reduce("max", logit)
+        self._row_sum = rows.reduce("add", lambda at: apply("exp", self._shifted(at)))
 
     def _shifted(self, at: Indices) -> Scalar:
-        return self._logit(at) - self._peak[self._rows.row(at)]
+        return self._logit(at) - self._row_max[self._rows.row(at)]
 
     def _is_masked(self, row: Indices) -> Scalar:
-        return self._peak[row].eq(-math.inf)
+        return self._row_max[row].eq(-math.inf)
 
     def probability(self, at: Indices) -> Scalar:
-        return apply("exp", self._shifted(at)) * (1 / self._total[self._rows.row(at)])
+        return apply("exp", self._shifted(at)) * (1 / self._row_sum[self._rows.row(at)])
 
     def log_probability(self, at: Indices) -> Scalar:
-        return self._shifted(at) - apply("log", self._total[self._rows.row(at)])
+        return self._shifted(at) - apply("log", self._row_sum[self._rows.row(at)])
 
     def weight(self, at: Indices) -> Scalar:
         """The probability, but zero in a row that is masked throughout."""
         return where(self._is_masked(self._rows.row(at)), 0, self.probability(at))
 
-    def log_total(self, row: Indices) -> Scalar:
+    def logsumexp(self, row: Indices) -> Scalar:
         """The log of the sum of exponentials, and zero for a row that is masked throughout."""
-        return where(self._is_masked(row), 0, self._peak[row] + apply("log", self._total[row]))
+        return where(self._is_masked(row), 0, self._row_max[row] + apply("log", self._row_sum[row]))
 
 
 def _softmax(part: Callable[[Softmax, Indices], Scalar]) -> Callable[..., Tensor]:

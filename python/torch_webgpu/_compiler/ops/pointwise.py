@@ -10,10 +10,10 @@ import torch
 
 from ..._torch import private
 from ..ir import scalar
+from ..ir.enums import Op
 from ..ir.high_ir import Tensor
 from ..ir.host import HostValue
 from ..ir.index import Indices
-from ..ir.low_ir import Op
 from ..ir.scalar import Scalar, apply, where
 from .common import broadcast, operand
 from .registry import Meta, aten, lowers, prims

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ..ir import high_ir, index, scalar, sizes
+from ..ir.enums import ReduceOp
 from ..ir.high_ir import Tensor
 from ..ir.index import Index, Indices
-from ..ir.low_ir import Combine
 from ..ir.scalar import Scalar, apply, in_range, position, where
 from ..ir.sizes import Shape, Size
 from .common import count, per_dimension, reshaped
@@ -26,15 +26,15 @@ Tap = Callable[[Index, Index], tuple[Index, Scalar]]
 
 
 def over_window(
-    combine: Combine, shape: Shape, window: Shape, element: Callable[[Indices, Indices], Scalar]
+    reduce_op: ReduceOp, shape: Shape, window: Shape, element: Callable[[Indices, Indices], Scalar]
 ) -> Callable[[Indices], Scalar]:
     """`element(at, tap)` combined over the taps of a window, as a function of `at`."""
     fixed = [size for size in window if isinstance(size, int)]
     if len(fixed) < len(window) or math.prod(fixed) > MOST_UNROLLED_TAPS:
-        return high_ir.reduce(combine, shape, window, element).__getitem__
+        return high_ir.reduce(reduce_op, shape, window, element).__getitem__
     taps = [tuple(map(index.as_index, tap)) for tap in itertools.product(*map(range, fixed))]
     return lambda at: functools.reduce(
-        functools.partial(apply, combine), (element(at, tap) for tap in taps)
+        functools.partial(apply, reduce_op), (element(at, tap) for tap in taps)
     )
 
 
@@ -54,8 +54,8 @@ class Windows:
             place.append(i.within(self._x.shape[dim]))
         return place, is_real
 
-    def fold(
-        self, combine: Combine, outside: float, of: Callable[[Indices, Scalar, Scalar], Scalar]
+    def reduce(
+        self, reduce_op: ReduceOp, outside: float, of: Callable[[Indices, Scalar, Scalar], Scalar]
     ) -> Callable[[Indices], Scalar]:
         """Combines `of(at, value, its position in the plane)` over the real taps of each window."""
 
@@ -64,21 +64,21 @@ class Windows:
             number = position(index.flatten(place, self._x.shape[self._lead :]))
             return where(is_real, of(at, self._x[(*at[: self._lead], *place)], number), outside)
 
-        return over_window(combine, self._shape, self._window, element)
+        return over_window(reduce_op, self._shape, self._window, element)
 
     def total(self) -> Callable[[Indices], Scalar]:
-        return self.fold("add", 0, lambda at, value, number: value)
+        return self.reduce("add", 0, lambda at, value, number: value)
 
     def maximum(self, outs: Sequence[Meta]) -> tuple[Tensor, Tensor]:
         """Eager takes the first of equal maxima, but the last NaN."""
         dtype = self._x.dtype
         lowest = -math.inf if dtype.is_floating_point else torch.iinfo(dtype).min
-        best = outs[0].of(self.fold("max", lowest, lambda at, value, number: value))
+        best = outs[0].of(self.reduce("max", lowest, lambda at, value, number: value))
 
         def rank(at: Indices, value: Scalar, number: Scalar) -> Scalar:
             return where(value.is_nan(), -1 - number, where(value.eq(best[at]), number, 2**31 - 1))
 
-        first = self.fold("min", 2**31 - 1, rank)
+        first = self.reduce("min", 2**31 - 1, rank)
         return best, outs[1].of(lambda at: where(first(at) < 0, -1 - first(at), first(at)))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from ..ir import high_ir, index, scalar
+from ..ir.enums import ReduceOp
 from ..ir.high_ir import Scan, Tensor
 from ..ir.index import Indices
-from ..ir.low_ir import Combine
 from ..ir.scalar import Scalar, apply, where
 from .common import Rows, count, reshaped
 from .registry import Meta, aten, lowers, prims
@@ -20,12 +20,14 @@ def per_row(out: Meta, rows: Rows, value: Callable[[Indices], Scalar]) -> Tensor
     return reshaped(high_ir.compute(rows.shape, out.dtype, value), out.shape)
 
 
-def _reduction(combine: Combine) -> Callable[..., Tensor]:
+def _reduction(reduce_op: ReduceOp) -> Callable[..., Tensor]:
     def lower(
         out: Meta, x: Tensor, dim: Dims = None, keepdim: bool = False, **options: Any
     ) -> Tensor:
         rows = Rows(x.shape, dim)
-        return per_row(out, rows, rows.reduce(combine, lambda at: x[at].to(out.dtype)).__getitem__)
+        return per_row(
+            out, rows, rows.reduce(reduce_op, lambda at: x[at].to(out.dtype)).__getitem__
+        )
 
     return lower
 
@@ -83,13 +85,13 @@ def var(out: Meta, *args: Any, **kwargs: Any) -> Tensor:
     return var_mean((out, out), *args, **kwargs)[0]
 
 
-def _extreme(combine: Combine) -> Callable[..., tuple[Tensor, Tensor]]:
+def _extreme(reduce_op: ReduceOp) -> Callable[..., tuple[Tensor, Tensor]]:
     def lower(
         outs: Sequence[Meta], x: Tensor, dim: Dims = None, keepdim: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The extreme, and the first place that holds it. A NaN is the extreme of its row."""
         rows = Rows(x.shape, dim)
-        best = rows.reduce(combine, x.__getitem__)
+        best = rows.reduce(reduce_op, x.__getitem__)
 
         def candidate(at: Indices) -> Scalar:
             is_best = x[at].eq(best[rows.row(at)]) | x[at].is_nan()
@@ -101,8 +103,8 @@ def _extreme(combine: Combine) -> Callable[..., tuple[Tensor, Tensor]]:
     return lower
 
 
-def _place_of_extreme(combine: Combine) -> Callable[..., Tensor]:
-    return lambda out, *args, **kwargs: _extreme(combine)((out, out), *args, **kwargs)[1]
+def _place_of_extreme(reduce_op: ReduceOp) -> Callable[..., Tensor]:
+    return lambda out, *args, **kwargs: _extreme(reduce_op)((out, out), *args, **kwargs)[1]
 
 
 lowers(aten.max.dim)(_extreme("max"))
@@ -112,7 +114,7 @@ lowers(aten.argmin)(_place_of_extreme("min"))
 
 
 def scan(
-    combine: Combine, rows: Rows, element: Callable[[Indices], Scalar]
+    reduce_op: ReduceOp, rows: Rows, element: Callable[[Indices], Scalar]
 ) -> Callable[[Indices], Scalar]:
     """The running result along rows of one dimension, as a function of the element."""
     if rows.length == 1:
@@ -120,14 +122,14 @@ def scan(
     shape = (*rows.shape, *rows.inner)
     axes = index.axes(shape)
     body = element(rows.element(axes[:-1], axes[-1:]))
-    running = Scan(shape, body.dtype, body, combine)
+    running = Scan(shape, body.dtype, body, reduce_op)
     return lambda at: running[(*rows.row(at), *rows.along(at))]
 
 
-def _cumulative(combine: Combine) -> Callable[..., Tensor]:
+def _cumulative(reduce_op: ReduceOp) -> Callable[..., Tensor]:
     def lower(out: Meta, x: Tensor, dim: int, **options: Any) -> Tensor:
         wide = torch.int32 if out.dtype == torch.bool else scalar.widened(out.dtype)
-        return out.of(scan(combine, Rows(x.shape, dim), lambda at: x[at].to(out.dtype).to(wide)))
+        return out.of(scan(reduce_op, Rows(x.shape, dim), lambda at: x[at].to(out.dtype).to(wide)))
 
     return lower
 

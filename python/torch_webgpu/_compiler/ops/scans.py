@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from ..ir import high_ir, scalar
+from ..ir.enums import ReduceOp
 from ..ir.high_ir import Tensor
 from ..ir.index import Indices
-from ..ir.low_ir import Combine
 from ..ir.scalar import Scalar, apply, position, where
 from .common import Rows, converted, identity, replaced
 from .fixed_point import scaled
@@ -24,7 +24,7 @@ _LOG_BITS = 20
 
 
 def scan_in_rounds(
-    combine: Combine, x: Tensor, dim: int, carry: Callable[[Scalar, Indices, Indices], Scalar]
+    reduce_op: ReduceOp, x: Tensor, dim: int, carry: Callable[[Scalar, Indices, Indices], Scalar]
 ) -> Tensor:
     """A scan in which `carry(value, source, target)` says what a partial result is worth later on.
 
@@ -38,9 +38,9 @@ def scan_in_rounds(
             place = at[dim] - tap[0] * stride
             source = replaced(at, dim, place.within(length))
             value = carry(partial[source], source, at)
-            return where(position(place) >= 0, value, identity(combine, x.dtype))
+            return where(position(place) >= 0, value, identity(reduce_op, x.dtype))
 
-        return high_ir.reduce(combine, x.shape, [min(_RADIX, -(-longest // stride))], element)
+        return high_ir.reduce(reduce_op, x.shape, [min(_RADIX, -(-longest // stride))], element)
 
     stride = 1
     while stride < longest:
@@ -134,12 +134,12 @@ def _running_product(
     return restored
 
 
-def _running_extreme(combine: Combine) -> Callable[..., tuple[Tensor, Tensor]]:
+def _running_extreme(reduce_op: ReduceOp) -> Callable[..., tuple[Tensor, Tensor]]:
     def lower(outs: Sequence[Meta], x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         """Eager names the last of equal extremes, and the last NaN."""
         rows = Rows(x.shape, dim)
         x = converted(x, torch.int32) if x.dtype == torch.bool else x
-        best = scan(combine, rows, x.__getitem__)
+        best = scan(reduce_op, rows, x.__getitem__)
 
         def candidate(at: Indices) -> Scalar:
             return where(x[at].eq(best(at)) | x[at].is_nan(), position(rows.place(at)), 0)
@@ -158,13 +158,15 @@ def logcumsumexp(out: Meta, x: Tensor, dim: int) -> Tensor:
     """Sums are relative to the running maximum. Relative to the row's, early ones would vanish."""
     if x.rank == 0:
         return x
-    peak = scan("max", Rows(x.shape, dim), x.__getitem__)
+    running_max = scan("max", Rows(x.shape, dim), x.__getitem__)
 
-    def below_peak(value: Scalar, at: Indices) -> Scalar:
-        return apply("exp", where(is_infinite(peak(at)), -math.inf, value - peak(at)))
+    def below_max(value: Scalar, at: Indices) -> Scalar:
+        return apply("exp", where(is_infinite(running_max(at)), -math.inf, value - running_max(at)))
 
-    terms = high_ir.compute(x.shape, scalar.widened(x.dtype), lambda at: below_peak(x[at], at))
+    terms = high_ir.compute(x.shape, scalar.widened(x.dtype), lambda at: below_max(x[at], at))
     total = scan_in_rounds(
-        "add", terms, dim, lambda value, source, at: value * below_peak(peak(source), at)
+        "add", terms, dim, lambda value, source, at: value * below_max(running_max(source), at)
     )
-    return out.of(lambda at: peak(at) + where(is_infinite(peak(at)), 0, apply("log", total[at])))
+    return out.of(
+        lambda at: running_max(at) + where(is_infinite(running_max(at)), 0, apply("log", total[at]))
+    )

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 
 from ..ir import high_ir, index, scalar, sizes
+from ..ir.enums import ReduceOp
 from ..ir.high_ir import Tensor
 from ..ir.index import Indices
-from ..ir.low_ir import Combine
 from ..ir.scalar import Scalar, apply, indirect, position, where
 from ..ir.sizes import Shape
 from . import determinism, fixed_point
@@ -20,25 +20,27 @@ Value = Callable[[Indices], Scalar]
 
 
 def scattered(
-    base: Tensor, domain: Shape, locate: Locate, value: Value, combine: Combine | None = None
+    base: Tensor, domain: Shape, locate: Locate, value: Value, reduce_op: ReduceOp | None = None
 ) -> Tensor:
     """`base` after `value` went to `locate` from each point of `domain`."""
     if 0 in domain:
         return base
     _check_has_elements(base)
-    if combine is None:
+    if reduce_op is None:
         return _overwritten(base, domain, locate, value)
     # Atomics work on whole words, and only an integer sum can carry from one word to the next.
     wide = torch.int32 if base.dtype == torch.bool else scalar.widened(base.dtype)
-    if wide.itemsize == 8 and (wide, combine) != (torch.int64, "add"):
-        return _combined_by_sorting(base, domain, locate, value, combine)
+    if wide.itemsize == 8 and (wide, reduce_op) != (torch.int64, "add"):
+        return _combined_by_sorting(base, domain, locate, value, reduce_op)
     if wide.is_floating_point and determinism.is_required():
         start = converted(base, wide)
-        found = _IN_ANY_ORDER[combine](
-            start, domain, locate, lambda at: value(at).to(wide), combine
+        found = _IN_ANY_ORDER[reduce_op](
+            start, domain, locate, lambda at: value(at).to(wide), reduce_op
         )
         return converted(found, base.dtype)
-    write = high_ir.write(base.shape, domain, lambda at: (locate(at), value(at).to(wide)), combine)
+    write = high_ir.write(
+        base.shape, domain, lambda at: (locate(at), value(at).to(wide)), reduce_op
+    )
     return converted(high_ir.updated(converted(base, wide), write), base.dtype)
 
 
@@ -79,7 +81,7 @@ def _overwritten(base: Tensor, domain: Shape, locate: Locate, value: Value) -> T
 
 
 def _combined_by_sorting(
-    base: Tensor, domain: Shape, locate: Locate, value: Value, combine: Combine
+    base: Tensor, domain: Shape, locate: Locate, value: Value, reduce_op: ReduceOp
 ) -> Tensor:
     """Sorts the writes by target and scans each run. Then the last of a run holds its result."""
     flat = (sizes.product(domain),)
@@ -94,22 +96,22 @@ def _combined_by_sorting(
         point = index.unflatten(indirect(order.source((), at[0]), flat[0]), domain)
         written = value(point)
         for is_good in high_ir.checks_of(index.flatten(locate(point), base.shape)):
-            written = where(is_good, written, identity(combine, base.dtype))
+            written = where(is_good, written, identity(reduce_op, base.dtype))
         return written
 
     def carry(partial: Scalar, source: Indices, at: Indices) -> Scalar:
-        return where(targets[source].eq(targets[at]), partial, identity(combine, base.dtype))
+        return where(targets[source].eq(targets[at]), partial, identity(reduce_op, base.dtype))
 
-    totals = scan_in_rounds(combine, high_ir.compute(flat, base.dtype, sorted_value), 0, carry)
+    totals = scan_in_rounds(reduce_op, high_ir.compute(flat, base.dtype, sorted_value), 0, carry)
 
     def place(at: Indices) -> Indices:
         return index.unflatten(indirect(targets[at], base.numel), base.shape)
 
-    return _overwritten(base, flat, place, lambda at: apply(combine, base[place(at)], totals[at]))
+    return _overwritten(base, flat, place, lambda at: apply(reduce_op, base[place(at)], totals[at]))
 
 
 def _summed_as_integers(
-    base: Tensor, domain: Shape, locate: Locate, value: Value, combine: Combine
+    base: Tensor, domain: Shape, locate: Locate, value: Value, reduce_op: ReduceOp
 ) -> Tensor:
     """One pass finds the largest term of each sum, and a second adds the terms in fixed point."""
     spare = fixed_point.spare_bits(sizes.product(domain) + 1)
@@ -123,7 +125,7 @@ def _summed_as_integers(
     start = high_ir.compute(
         base.shape, torch.int64, lambda at: fixed_point.encoded(base[at], peaks[at], spare)
     )
-    totals = scattered(start, domain, locate, terms.__getitem__, combine)
+    totals = scattered(start, domain, locate, terms.__getitem__, reduce_op)
 
     def element(at: Indices) -> Scalar:
         # This keeps the bits of an element that no write reached.
@@ -135,20 +137,20 @@ def _summed_as_integers(
 
 
 def _compared_as_integers(
-    base: Tensor, domain: Shape, locate: Locate, value: Value, combine: Combine
+    base: Tensor, domain: Shape, locate: Locate, value: Value, reduce_op: ReduceOp
 ) -> Tensor:
     """Among floats, the order would decide between two zeros or two NaNs."""
 
     def rank(x: Scalar) -> Scalar:
-        return fixed_point.ranked(x, nan_is_least=combine == "min")
+        return fixed_point.ranked(x, nan_is_least=reduce_op == "min")
 
     start = high_ir.compute(base.shape, torch.int32, lambda at: rank(base[at]))
-    best = scattered(start, domain, locate, lambda at: rank(value(at)), combine)
+    best = scattered(start, domain, locate, lambda at: rank(value(at)), reduce_op)
     return high_ir.compute(base.shape, base.dtype, lambda at: fixed_point.unranked(best[at]))
 
 
 #: How to combine floats so that the order of the threads cannot show in the result.
-_IN_ANY_ORDER: dict[Combine, Callable[[Tensor, Shape, Locate, Value, Combine], Tensor]] = {
+_IN_ANY_ORDER: dict[ReduceOp, Callable[[Tensor, Shape, Locate, Value, ReduceOp], Tensor]] = {
     "add": _summed_as_integers,
     "min": _compared_as_integers,
     "max": _compared_as_integers,

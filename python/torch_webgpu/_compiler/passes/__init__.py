@@ -21,7 +21,7 @@ from .weight_preprocessing import weight_only_groups
 class Plan:
     kernels: Kernels
     #: The groups of each kernel that depends on weights alone, and of each that follows those.
-    setup: list[Sequence[Group]]
+    preprocessing: list[Sequence[Group]]
     rest: list[Sequence[Group]]
     #: The strides of the temporaries that are not contiguous.
     strides: dict[Tensor, Shape]
@@ -34,12 +34,12 @@ def plan_kernels(outputs: Sequence[Output], budget: Budget) -> Plan:
     groups = fuse(steps, layouts, budget)
     kernels = update_in_place(groups, layouts, [output.target for output in outputs])
     constant = weight_only_groups(kernels)
-    setup = [group for group in kernels.groups if group in constant]
+    preprocessing = [group for group in kernels.groups if group in constant]
     rest = [group for group in kernels.groups if group not in constant]
     strides = gemm_layouts(kernels.groups)
     return Plan(
         kernels,
-        fuse_horizontally(setup, kernels, budget),
+        fuse_horizontally(preprocessing, kernels, budget),
         fuse_horizontally(rest, kernels, budget),
         strides,
     )

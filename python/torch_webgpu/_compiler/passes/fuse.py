@@ -1,7 +1,7 @@
 """Groups steps into kernels.
 
 In order, each step joins the kernels of its producers where it reads them at its own place, no
-cycle arises and the bindings suffice. That one rule gives pointwise groups, matmul epilogues, and
+cycle arises and the bindings suffice. That one rule gives pointwise groups, GEMM epilogues, and
 reductions with their consumers.
 """
 
@@ -13,8 +13,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..ir import index, sizes
-from ..ir.high_ir import LogTotal, Map, Matmul, Reduce, Source, Tensor
-from ..ir.low_ir import Family
+from ..ir.enums import Family
+from ..ir.high_ir import Gemm, LogSumExp, Map, Reduce, Source, Tensor
 from .budget import MOST_CODE, Budget
 from .group import Group, Member
 from .inline import Step, expand
@@ -51,7 +51,7 @@ class _Fuser:
 
     def add(self, step: Step) -> None:
         tensor = step.tensor
-        if isinstance(tensor, LogTotal):
+        if isinstance(tensor, LogSumExp):
             self.home[tensor] = self.home[step.inputs[0]]
             self.home[tensor].members[tensor] = Member(step, (), per_row=True)
             return
@@ -61,9 +61,9 @@ class _Fuser:
         self.home[tensor], self.users[group], self.needs[group] = group, {}, producers
         for producer in producers:
             self.users[producer][group] = None
-        if step.write or not isinstance(tensor, Map | Reduce) or isinstance(tensor, Matmul):
+        if step.write or not isinstance(tensor, Map | Reduce) or isinstance(tensor, Gemm):
             return
-        # Folds first: a map can still join them afterwards, whichever way it walks.
+        # Reductions first: a map can still join them afterwards, whichever way it walks.
         for producer in sorted(producers, key=lambda g: (g.family == Family.MAP, -g.last_serial)):
             group = self._join(group, producer, step) or group
         if group.family == Family.MAP:
@@ -73,8 +73,10 @@ class _Fuser:
         """Merges the group that holds `step` into `producer`, if it can."""
         if not producer.is_open:
             return None
-        starts_fold = producer.family == Family.MAP and isinstance(step.tensor, Reduce)
-        walked = producer.turned_for(step) if starts_fold and len(group.members) == 1 else producer
+        starts_reduction = producer.family == Family.MAP and isinstance(step.tensor, Reduce)
+        walked = (
+            producer.turned_for(step) if starts_reduction and len(group.members) == 1 else producer
+        )
         member = walked.seat(step)
         if member is None:
             return None
@@ -159,8 +161,8 @@ class _Fuser:
 
     @staticmethod
     def _same_rows(one: Group, other: Group) -> bool:
-        if one.family == other.family == Family.MATMUL:
-            return one.product.is_thin and one.product.domain == other.product.domain
+        if one.family == other.family == Family.GEMM:
+            return one.gemm.is_gemv and one.gemm.domain == other.gemm.domain
         shapes = {(group.family, group.rows, group.inner) for group in (one, other)}
         return len(shapes) == 1 and one.family == Family.REDUCE
 
@@ -169,7 +171,7 @@ class _Fuser:
         inside = {step.tensor for step in steps}
         stored = [t for t in inside if t in self.layouts or not self.readers[t] <= inside]
         loaded = {tensor for step in steps for tensor in step.inputs} - inside
-        extra = any(step.can_fault for step in steps) + sum(step.folds for step in steps)
+        extra = any(step.can_fault for step in steps) + sum(step.reductions for step in steps)
         return (
             self.budget.cost([*stored, *loaded]) + extra <= self.budget.bindings
             and sum(step.code_size for step in steps) <= MOST_CODE

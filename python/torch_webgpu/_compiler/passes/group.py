@@ -10,9 +10,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from ..ir import index, sizes
-from ..ir.high_ir import Attention, LogTotal, Map, Matmul, Rank, Reduce, Scan, Tensor
+from ..ir.enums import Family
+from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Rank, Reduce, Scan, Tensor
 from ..ir.index import Index
-from ..ir.low_ir import Family
 from ..ir.scalar import Read
 from ..ir.sizes import Shape, Size
 from .inline import Step
@@ -41,8 +41,8 @@ class Group:
         """A group of one. A map walks in the order of `strides`, those of its storage."""
         tensor = step.tensor
         domain = step.write.domain if step.write else tensor.domain
-        if isinstance(tensor, Matmul):
-            family = Family.ATTENTION if isinstance(tensor, Attention) else Family.MATMUL
+        if isinstance(tensor, Gemm):
+            family = Family.ATTENTION if isinstance(tensor, Attention) else Family.GEMM
             group, domain = Group(family, tensor.numel, 1), tensor.shape
         elif isinstance(tensor, Reduce):
             group = Group(Family.REDUCE, tensor.numel, sizes.product(tensor.inner))
@@ -76,9 +76,9 @@ class Group:
         return {tensor for step in self.all_steps for tensor in step.inputs} - self.members.keys()
 
     @property
-    def product(self) -> Matmul:
+    def gemm(self) -> Gemm:
         """In the families that have one."""
-        return next(tensor for tensor in self.members if isinstance(tensor, Matmul))
+        return next(tensor for tensor in self.members if isinstance(tensor, Gemm))
 
     @property
     def last_serial(self) -> int:
@@ -92,26 +92,28 @@ class Group:
     def seat(self, step: Step) -> Member | None:
         """Where `step` could sit so that it reads each member at its own place, if anywhere."""
         tensor = step.tensor
-        is_fold = isinstance(tensor, Reduce)
+        is_reduction = isinstance(tensor, Reduce)
         inner = sizes.product(tensor.inner) if isinstance(tensor, Reduce) else self.inner
         if (
-            is_fold
+            is_reduction
             and self.family != Family.MAP
             and (self.family, self.inner) != (Family.REDUCE, inner)
         ):
             return None
-        if any(isinstance(each, LogTotal) and each in self.members for each in step.inputs):
+        if any(isinstance(each, LogSumExp) and each in self.members for each in step.inputs):
             return None
         places = [self._place(read) for read in step.reads if read.tensor in self.members]
         points = sizes.product(tensor.domain)
-        per_row = self.inner != 1 and points == self.rows and not is_fold
+        per_row = self.inner != 1 and points == self.rows and not is_reduction
         if points != (self.rows if per_row else self.rows * self.inner):
             return None
         for number in self._candidates(tensor, places, per_row):
             strides = number.strides(len(tensor.domain))
             if strides is None or not sizes.is_dense(tensor.domain, strides):
                 continue
-            if is_fold and not sizes.is_dense(tensor.domain[tensor.rank :], strides[tensor.rank :]):
+            if is_reduction and not sizes.is_dense(
+                tensor.domain[tensor.rank :], strides[tensor.rank :]
+            ):
                 continue
             row, point = (number, None) if per_row else (number // self.inner, number)
             if all(place is (row if is_row else point) for place, is_row in places):

@@ -1,6 +1,6 @@
 """Puts independent kernels side by side in one, which saves the host and the GPU a dispatch each.
 
-That suits products of one input, such as Q, K and V, and work too small to fill the GPU.
+That suits GEMMs of one input, such as Q, K and V, and work too small to fill the GPU.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..ir import sizes
+from ..ir.enums import Family
 from ..ir.high_ir import Tensor
-from ..ir.low_ir import Family
 from .budget import MOST_CODE, Budget
 from .group import Group
 from .updates import Kernels
@@ -73,10 +73,10 @@ def _go_together(one: _Fused, other: _Fused) -> bool:
     large = [group for group in groups if not _map_of_at_most(TINY_MAP)(group)]
     if len(large) <= 1 or all(map(_map_of_at_most(SMALL_MAP), large)):
         return all(group.family != Family.SORT for group in large)
-    if any(group.family != Family.MATMUL for group in large):
+    if any(group.family != Family.GEMM for group in large):
         return False
     # Those that differ only in their columns get schedules that are alike.
-    shapes = {(g.product.shape[:2], g.product.inner) for g in large}
+    shapes = {(g.gemm.shape[:2], g.gemm.inner) for g in large}
     return len(shapes) == 1 and bool(set.intersection(*(group.inputs for group in large)))
 
 

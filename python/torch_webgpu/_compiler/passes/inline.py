@@ -15,8 +15,8 @@ import torch
 
 from ..ir import index, scalar, sizes
 from ..ir.high_ir import (
+    Gemm,
     Map,
-    Matmul,
     Origin,
     Rank,
     Reduce,
@@ -89,7 +89,7 @@ class Step:
         )
 
     @property
-    def folds(self) -> int:
+    def reductions(self) -> int:
         """Each takes a binding for scratch memory when a row is split or sorted."""
         return isinstance(self.tensor, Reduce | Scan | Rank)
 
@@ -170,7 +170,10 @@ def _plain_steps(tensor: Tensor) -> list[Step]:
 
 
 def _fits(step: Step, budget: Budget) -> bool:
-    return budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.folds <= budget.bindings
+    return (
+        budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.reductions
+        <= budget.bindings
+    )
 
 
 def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) -> bool:
@@ -179,13 +182,13 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) 
     index_length = sum(len(at.key) for read in step.reads for at in read.indices)
     if len(step.values) > LONGEST_BODY or 2 * step.code_size > MOST_CODE or index_length > 2000:
         return False
-    if _rounds_a_product(step) and any(isinstance(reader, Matmul) for reader in own):
+    if _rounds_a_gemm(step) and any(isinstance(reader, Gemm) for reader in own):
         return False
     if step.work == 0 or (step.work <= TRIVIAL_WORK and not step.reads):
         return True
     if _unpacks(step):
         return True
-    if len(own) > 1 or isinstance(own[0], Matmul):
+    if len(own) > 1 or isinstance(own[0], Gemm):
         return False
     repeats = _points(own[0], step, writes) > sizes.example(step.tensor.numel)
     return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK
@@ -202,10 +205,10 @@ def _points(reader: Tensor, step: Step, writes: _Writes) -> int:
     return max(sizes.example(sizes.product(domain)) for domain in domains)
 
 
-def _rounds_a_product(step: Step) -> bool:
-    """The product's own kernel can do that, and then stores half the bytes."""
+def _rounds_a_gemm(step: Step) -> bool:
+    """The GEMM's own kernel can do that, and then stores half the bytes."""
     return any(
-        isinstance(source, Matmul)
+        isinstance(source, Gemm)
         and source.numel == step.tensor.numel
         and source.dtype.itemsize > step.tensor.dtype.itemsize
         for source in step.inputs

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import torch
+
 from ..._torch.dtypes import DTYPE_NAMES
 from ..ir import high_ir, index, low_ir, scalar, sizes
-from ..ir.high_ir import Attention, LogTotal, Matmul, Output, Rank, Reduce, Scan, Source, Tensor
+from ..ir.enums import Family, Over, ReduceOp, Role
+from ..ir.high_ir import Attention, Gemm, LogSumExp, Output, Rank, Reduce, Scan, Source, Tensor
 from ..ir.index import Index
-from ..ir.low_ir import Buffer, Family, Role
+from ..ir.low_ir import Buffer
 from ..ir.scalar import Read, Scalar
 from . import Budget, plan_kernels
 from .group import Group
@@ -31,7 +34,11 @@ class Lowered:
 
 def lower(outputs: Sequence[Output], budget: Budget) -> Lowered:
     plan = plan_kernels(outputs, budget)
-    groups, fused, lowering = plan.kernels.groups, plan.setup + plan.rest, _Lowering(plan.kernels)
+    groups, fused, lowering = (
+        plan.kernels.groups,
+        plan.preprocessing + plan.rest,
+        _Lowering(plan.kernels),
+    )
     for group in groups:
         for step in group.all_steps:
             lowering.store((t for t in step.inputs if t not in group.members), plan.strides)
@@ -40,7 +47,7 @@ def lower(outputs: Sequence[Output], budget: Budget) -> Lowered:
     sources = [tensor for tensor in lowering.buffers if isinstance(tensor, Source)]
     in_order = (lowering.buffers[tensor] for tensor in (*sources, *lowering.buffers))
     lowering.program.buffers = list(dict.fromkeys(in_order))
-    lowering.program.setup = len(plan.setup)
+    lowering.program.preprocessing = len(plan.preprocessing)
     lowering.program.scalars = len(lowering.scalars)
     encoded, counts = lowering.program.serialize(), _count(groups, len(fused))
     return Lowered(encoded, lowering.program.symbols, sources, list(lowering.scalars), counts)
@@ -51,13 +58,13 @@ def _count(groups: Sequence[Group], kernels: int) -> dict[str, int]:
         return len({origin for step in steps for origin in step.origins if origin.is_pointwise})
 
     def has_epilogue(group: Group) -> bool:
-        return any(step.work for step in group.steps if not isinstance(step.tensor, Matmul))
+        return any(step.work for step in group.steps if not isinstance(step.tensor, Gemm))
 
     maps = [group for group in groups if group.family == Family.MAP]
     return {
         "kernels": kernels,
         "pointwise_groups": sum(pointwise_ops(group.steps) > 1 for group in maps),
-        "gemm_epilogue": sum(has_epilogue(g) for g in groups if g.family == Family.MATMUL),
+        "gemm_epilogue": sum(has_epilogue(g) for g in groups if g.family == Family.GEMM),
     }
 
 
@@ -67,7 +74,7 @@ class _Store:
     address: Index
     value: Scalar
     mask: Scalar = scalar.TRUE
-    combine: low_ir.Combine | None = None
+    atomic: ReduceOp | None = None
 
 
 class _Lowering:
@@ -100,15 +107,13 @@ class _Lowering:
         self.buffers[tensor] = Buffer(name, tensor.dtype, length, role)
 
     def kernel(self, groups: Sequence[Group]) -> low_ir.Kernel:
-        operands: list[Buffer] = []
-        first, *beside = (self._body(group, operands) for group in groups)
-        first.name, first.beside = " | ".join(each.name for each in (first, *beside)), beside
-        return first
+        kernel = low_ir.Kernel(" | ".join(map(_name, groups)))
+        kernel.bodies = [self._body(group, kernel.operands) for group in groups]
+        return kernel
 
-    def _body(self, group: Group, operands: list[Buffer]) -> low_ir.Kernel:
-        names = dict.fromkeys(origin.name for step in group.steps for origin in step.origins)
+    def _body(self, group: Group, operands: list[Buffer]) -> low_ir.Body:
         shape, row, point = _iteration_space(group)
-        kernel = low_ir.Kernel(self.program, ", ".join(names), group.family, shape, operands)
+        body = low_ir.Body(self.program, operands, group.family, shape)
         stores = self._stores(group, row, point)
         roots = [
             root
@@ -117,24 +122,22 @@ class _Lowering:
             if root is not scalar.TRUE or root is store.value
         ]
         for value in scalar.walk(roots):
-            kernel.numbers[value] = self._value(kernel, value)
+            body.numbers[value] = self._value(body, value)
         for store in stores:
-            mask = None if store.mask is scalar.TRUE else kernel.numbers[store.mask]
-            value_number = kernel.numbers[store.value]
-            kernel.store(
-                self.buffers[store.tensor], store.address, value_number, mask, store.combine
-            )
-        return kernel
+            mask = None if store.mask is scalar.TRUE else body.numbers[store.mask]
+            value_number = body.numbers[store.value]
+            body.store(self.buffers[store.tensor], store.address, value_number, mask, store.atomic)
+        return body
 
     def _stores(self, group: Group, row: Index, point: Index) -> list[_Store]:
         results: dict[Tensor, Scalar] = {}
         stores = []
         for tensor, member in group.members.items():
             step = member.step
-            if isinstance(tensor, LogTotal):
-                stores.append(self._log_total(tensor, group.product, results[group.product]))
+            if isinstance(tensor, LogSumExp):
+                stores.append(self._logsumexp(tensor, group.gemm, results[group.gemm]))
                 continue
-            if isinstance(tensor, Matmul):
+            if isinstance(tensor, Gemm):
                 at = index.axes(tensor.domain)
             else:
                 domain = step.write.domain if step.write else tensor.domain
@@ -145,13 +148,8 @@ class _Lowering:
             if step.write:
                 position, value, mask = found
                 assert isinstance(position, scalar.Position)
-                return [_Store(tensor, position.index, value, mask, step.write.combine)]
-            (value,) = found
-            if isinstance(tensor, Reduce | Scan) and not isinstance(tensor, Attention):
-                value = scalar.Fold(value.dtype, tensor.combine, value, isinstance(tensor, Scan))
-            elif isinstance(tensor, Rank):
-                value = scalar.Ranked(tensor.dtype, value)
-            results[tensor] = value
+                return [_Store(tensor, position.index, value, mask, step.write.atomic)]
+            results[tensor] = value = _along_inner_axis(tensor, *found)
             if tensor in self.buffers:
                 stores.append(_Store(tensor, self._address(tensor, at[: tensor.rank]), value))
         for step in group.passengers:
@@ -163,56 +161,82 @@ class _Lowering:
             stores.append(_Store(tensor, self._address(tensor, at), value, mask))
         return stores
 
-    def _log_total(self, tensor: Tensor, attention: Tensor, mean: Scalar) -> _Store:
+    def _logsumexp(self, tensor: Tensor, attention: Tensor, mean: Scalar) -> _Store:
         *row, column = index.axes(attention.shape)
         at = index.unflatten(index.flatten(row, attention.shape[:2]), tensor.shape)
         is_first = scalar.position(column).eq(0)
-        return _Store(tensor, self._address(tensor, at), high_ir.log_total(mean), is_first)
+        return _Store(tensor, self._address(tensor, at), high_ir.logsumexp(mean), is_first)
 
     def _address(self, tensor: Tensor, at: Sequence[Index]) -> Index:
         return index.strided(at, self.strides[tensor])
 
-    def _value(self, kernel: low_ir.Kernel, value: Scalar) -> int:
+    def _value(self, body: low_ir.Body, value: Scalar) -> int:
         dtype = DTYPE_NAMES[value.exact]
-        arguments = [kernel.numbers[argument] for argument in value.arguments]
+        arguments = [body.numbers[argument] for argument in value.arguments]
         match value:
             case scalar.Const():
-                return kernel.add("const", dtype, value.bits)
+                return body.add("const", dtype, value.bits)
             case scalar.Parameter():
-                return kernel.add(
-                    "scalar", dtype, self.scalars.setdefault(value, len(self.scalars))
-                )
+                return body.add("scalar", dtype, self.scalars.setdefault(value, len(self.scalars)))
             case scalar.Position():
-                return kernel.add("index", kernel.index(value.index))
+                return body.add("index", body.index(value.index))
             case Read():
-                return kernel.load(
+                return body.load(
                     self.buffers[value.tensor], self._address(value.tensor, value.indices)
                 )
             case scalar.Cast():
-                return kernel.add("cast", dtype, *arguments)
+                return body.add("cast", dtype, *arguments)
             case scalar.Bitcast():
-                return kernel.add("bitcast", *arguments)
+                return body.add("bitcast", *arguments)
             case scalar.Apply():
-                return kernel.add("apply", value.op, arguments)
+                return body.add("apply", value.op, arguments)
             case scalar.Select():
-                return kernel.add("select", *arguments)
+                return body.add("select", *arguments)
             case scalar.Checked():
-                return kernel.add("checked", *arguments, self.program.size(value.size))
-            case scalar.Attend():
-                return kernel.add("attend", value.part, arguments)
+                return body.add("checked", *arguments, self.program.size(value.size))
             case scalar.Ranked():
-                return kernel.add("rank", *arguments)
-            case scalar.Fold():
-                return kernel.add("scan" if value.running else "fold", value.combine, *arguments)
+                return body.add("rank", *arguments)
+            case scalar.Reduced():
+                return body.add("scan" if value.running else "reduce", value.reduce_op, *arguments)
+            case scalar.Contract():
+                a, b = arguments
+                contraction = {"axis": value.axis, "a": a, "b": b, "precision": value.precision}
+                return body.add("contract", contraction)
+            case scalar.SoftmaxRow():
+                return body.add("softmax", *arguments, value.part)
+            case scalar.SoftmaxContract():
+                logit, b = arguments
+                return body.add(
+                    "softmax", logit, {"contract": {"b": b, "precision": value.precision}}
+                )
+            case scalar.Masked():
+                body.mask = {name: body.numbers[part] for name, part in value.mask.items()}
+                return arguments[0]
         raise TypeError(f"unknown scalar expression {type(value).__name__}")
+
+
+def _name(group: Group) -> str:
+    return ", ".join(dict.fromkeys(origin.name for step in group.steps for origin in step.origins))
+
+
+def _along_inner_axis(tensor: Tensor, body: Scalar) -> Scalar:
+    """An element of `tensor`, from its body at one point."""
+    if isinstance(tensor, Attention):
+        return body
+    if isinstance(tensor, Gemm) and body.dtype == torch.float32:
+        a, b = body.arguments
+        return scalar.Contract(body.dtype, Over.K, a, b, scalar.lossless_precision(a, b))
+    if isinstance(tensor, Reduce | Scan):
+        return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))
+    return scalar.Ranked(tensor.dtype, body) if isinstance(tensor, Rank) else body
 
 
 def _iteration_space(group: Group) -> tuple[sizes.Shape, Index, Index]:
     """The kernel's axes, and the numbers of a row and of a point in terms of them."""
-    if group.family in (Family.MATMUL, Family.ATTENTION):
-        product = group.product
-        point = index.flatten(index.axes(product.shape), product.shape)
-        return product.domain, point, point
+    if group.family in (Family.GEMM, Family.ATTENTION):
+        gemm = group.gemm
+        point = index.flatten(index.axes(gemm.shape), gemm.shape)
+        return gemm.domain, point, point
     shape = (group.rows,) if group.family == Family.MAP else (group.rows, group.inner)
     axes = index.axes(shape)
     return shape, axes[0], index.flatten(axes, shape)

@@ -1,6 +1,6 @@
-"""Moves a norm into the matrix-vector products that read it, which saves a kernel.
+"""Moves a norm into the GEMVs that read it, which saves a kernel.
 
-The norm's reductions run along the product's inner axis, so they become earlier folds of it.
+The norm's reductions run along the GEMV's K, so they become earlier passes over it.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from ..ir import index, scalar, sizes
-from ..ir.high_ir import Map, Matmul, Reduce, Tensor
+from ..ir.high_ir import Gemm, Map, Reduce, Tensor
 from ..ir.scalar import Read, Scalar
 from .budget import Budget
 from .inline import Step
@@ -36,24 +36,24 @@ def fuse_prologues(
 
     replaced: dict[Step, Step | None] = {}
     for tensor, step in private.items():
-        products = readers[tensor]
-        if not isinstance(tensor, Map) or not all(map(_is_small_product, products)):
+        gemvs = readers[tensor]
+        if not isinstance(tensor, Map) or not all(map(_is_small_gemv, gemvs)):
             continue
         norm = _norm_behind(step, private, readers)
-        folded = [_folded(replaced.get(each) or each, norm, budget) for each in products]
-        if any(isinstance(each, Reduce) for each in norm) and None not in folded:
-            replaced |= {**dict.fromkeys(norm.values()), **dict(zip(products, folded, strict=True))}
+        fused = [_with_prologue(replaced.get(each) or each, norm, budget) for each in gemvs]
+        if any(isinstance(each, Reduce) for each in norm) and None not in fused:
+            replaced |= {**dict.fromkeys(norm.values()), **dict(zip(gemvs, fused, strict=True))}
     return [new for step in steps if (new := replaced.get(step, step)) is not None]
 
 
-def _is_small_product(step: Step) -> bool:
+def _is_small_gemv(step: Step) -> bool:
     tensor = step.tensor
-    if not (isinstance(tensor, Matmul) and tensor.is_thin):
+    if not (isinstance(tensor, Gemm) and tensor.is_gemv):
         return False
-    batch, rows, columns, inner = tensor.domain
+    batch, rows, columns, k = tensor.domain
     return (
-        isinstance(inner, int)
-        and inner <= LONGEST_ROW
+        isinstance(k, int)
+        and k <= LONGEST_ROW
         and (batch * rows == 1 or columns % COLUMNS_A_WORKGROUP == 0)
         and sizes.example(sizes.product(tensor.domain)) <= MOST_PRODUCTS
     )
@@ -78,9 +78,9 @@ def _norm_behind(
     return norm
 
 
-def _folded(product: Step, norm: dict[Tensor, Step], budget: Budget) -> Step | None:
-    *_, column, inner = index.axes(product.tensor.domain)
-    along_the_row = {leaf for axis in (column, inner) for leaf in axis.leaves()}
+def _with_prologue(gemv: Step, norm: dict[Tensor, Step], budget: Budget) -> Step | None:
+    *_, column, k = index.axes(gemv.tensor.domain)
+    along_the_row = {leaf for axis in (column, k) for leaf in axis.leaves()}
     is_possible = True
 
     def body(read: Read) -> Scalar:
@@ -92,19 +92,17 @@ def _folded(product: Step, norm: dict[Tensor, Step], budget: Budget) -> Step | N
             return scalar.rewrite(norm[tensor].expressions, read.indices, body)[0]
         leaves = {leaf for at in read.indices for leaf in at.leaves()}
         if (
-            sizes.product(tensor.inner) != product.tensor.domain[-1]
+            sizes.product(tensor.inner) != gemv.tensor.domain[-1]
             or leaves & along_the_row
             or read.arguments
         ):
             is_possible = False
             return read
-        at = (*read.indices, *index.unflatten(inner, tensor.inner))
+        at = (*read.indices, *index.unflatten(k, tensor.inner))
         (value,) = scalar.rewrite(norm[tensor].expressions, at, body)
-        return scalar.Fold(value.dtype, tensor.combine, value, False)
+        return scalar.Reduced(value.dtype, tensor.reduce_op, value, False)
 
-    origins = dict.fromkeys(o for step in (*reversed(norm.values()), product) for o in step.origins)
-    step = Step(
-        product.tensor, tuple(scalar.rewrite(product.expressions, read=body)), tuple(origins)
-    )
-    bindings = budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.folds
+    origins = dict.fromkeys(o for step in (*reversed(norm.values()), gemv) for o in step.origins)
+    step = Step(gemv.tensor, tuple(scalar.rewrite(gemv.expressions, read=body)), tuple(origins))
+    bindings = budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.reductions
     return step if is_possible and bindings <= budget.bindings else None

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir import index, scalar
+from ..ir.enums import Family
 from ..ir.high_ir import Map, Source, Tensor
-from ..ir.low_ir import Family
 from ..ir.scalar import Read
 from ..ir.sizes import Shape
 from .budget import can_fault
@@ -91,7 +91,7 @@ class _Order:
 def _only_copies(group: Group, target: Source) -> bool:
     """Whether it is the first write of a scatter, and would store each element where it is."""
     step = group.steps[0]
-    if step.write is None or step.write.combine is not None:
+    if step.write is None or step.write.atomic is not None:
         return False
     position, value, mask = step.expressions
     assert isinstance(position, scalar.Position)

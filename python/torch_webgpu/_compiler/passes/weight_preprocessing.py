@@ -6,8 +6,8 @@ import heapq
 from collections.abc import Iterable
 
 from ..ir import index, scalar, sizes
+from ..ir.enums import Role
 from ..ir.high_ir import Source, Tensor
-from ..ir.low_ir import Role
 from .budget import example_bytes
 from .group import Group
 from .updates import Kernels

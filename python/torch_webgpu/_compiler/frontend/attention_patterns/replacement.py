@@ -33,7 +33,7 @@ class Mask:
     #: The rows that are -inf throughout, whose weights the op's backward takes for zeros.
     undefined: Tensor | None = None
     #: Each row's largest bias, if every mask is added.
-    peak: Tensor | None = None
+    row_max: Tensor | None = None
 
 
 def combine_masks(
@@ -53,27 +53,27 @@ def combine_masks(
         is_uniform = fills[0].all(-1, keepdim=True)
         bias = torch.where(is_uniform, 1, torch.where(fills[0], ABSORBING, bias))
         return Mask(bias, Spelling.FILLED)
-    peak = bias.amax(-1, keepdim=True).float()
+    row_max = bias.amax(-1, keepdim=True).float()
     if bias.dtype != torch.float32:
-        bias = _rounding_alike(bias, peak)
+        bias = _rounding_alike(bias, row_max)
     if not fills:
-        return Mask(bias, Spelling.ADDED, peak == -math.inf, peak)
+        return Mask(bias, Spelling.ADDED, row_max == -math.inf, row_max)
     if len(fills) == len(masks):
-        return Mask(bias, Spelling.FILLED, peak == -math.inf)
+        return Mask(bias, Spelling.HIDDEN, row_max == -math.inf)
     is_hidden = functools.reduce(torch.logical_or, fills) & (bias == -math.inf)
     # Infinity spoils a row just as the mask's own NaN would.
     bias = torch.where(is_hidden, math.nan, torch.where(bias.isnan(), math.inf, bias))
-    return Mask(bias, Spelling.MIXED, peak == -math.inf)
+    return Mask(bias, Spelling.MIXED, row_max == -math.inf)
 
 
-def _rounding_alike(bias: Tensor, peak: Tensor) -> Tensor:
+def _rounding_alike(bias: Tensor, row_max: Tensor) -> Tensor:
     """Shifts each row of large numbers to where float32 rounds as coarsely as the half type did.
 
     A softmax does not see the shift, but the scores are then absorbed as they were in eager.
     """
     ratio = torch.finfo(bias.dtype).eps / _FLOAT32.eps
-    shifted = (bias - peak) + (peak * ratio).clamp(_FLOAT32.min, _FLOAT32.max)
-    return torch.where((peak.abs() >= _COARSE) & peak.isfinite(), shifted, bias)
+    shifted = (bias - row_max) + (row_max * ratio).clamp(_FLOAT32.min, _FLOAT32.max)
+    return torch.where((row_max.abs() >= _COARSE) & row_max.isfinite(), shifted, bias)
 
 
 def attend(
@@ -112,16 +112,16 @@ def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Mask, scale: float)
 
     # The NaN weights of an undefined row reach the gradient of all values. They reach those of the
     # queries and keys through a sum, but not through a fill.
-    if mask.peak is None and value.requires_grad:
+    if mask.row_max is None and value.requires_grad:
         spoiled = mask.undefined.any(-2, keepdim=True)
         value = _scale_gradient(value, torch.where(spoiled, math.nan, 1.0))
     result = _fused(query, key, value, mask, scale)
-    if mask.peak is not None and result.requires_grad:
+    if mask.row_max is not None and result.requires_grad:
         # An absorbing bias also absorbs the log of a row's total, so the op's backward takes each
         # weight for one. Its gradients are linear in both the weights and the row's own gradient.
         bias = mask.bias
         ties = (bias == bias.amax(-1, keepdim=True)).float().mean(-1, keepdim=True) * key.shape[2]
-        factor = torch.where(mask.peak < 0, 1 / ties, 1.0)
+        factor = torch.where(mask.row_max < 0, 1 / ties, 1.0)
         result = _scale_gradient(result, torch.where(mask.undefined, math.nan, factor))
     return result
 

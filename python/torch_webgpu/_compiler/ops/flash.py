@@ -1,0 +1,128 @@
+"""Sums over keys whose weights come from dot products: the shape of all attention kernels."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from ..ir import high_ir, index, scalar, sizes
+from ..ir.enums import Over, Precision
+from ..ir.high_ir import Attention, LogSumExp, Tensor
+from ..ir.index import Indices
+from ..ir.scalar import Contract, Scalar
+from ..ir.sizes import Shape
+from .common import Rows
+from .matmul import Contraction, GemmOperand
+from .norms import Softmax
+
+
+class Mask(NamedTuple):
+    """A key counts for a row if its number lies in `first..=last`, and `keep` holds."""
+
+    first: Scalar | None = None
+    last: Scalar | None = None
+    keep: Scalar = scalar.TRUE
+
+    def counts(self, key: Scalar) -> Scalar:
+        after = scalar.TRUE if self.first is None else self.first <= key
+        before = scalar.TRUE if self.last is None else key <= self.last
+        return after & before & self.keep
+
+
+@dataclass(frozen=True)
+class Flash:
+    """For each row, a weighted sum of the keys' vectors. Only float64 stores the weights."""
+
+    #: The dimensions of batch, rows, columns, depth and keys.
+    shapes: Sequence[Shape]
+    #: The operands of each dot product over the depth: a row's, and a key's.
+    scores: Sequence[tuple[GemmOperand, GemmOperand]]
+    #: From the coordinates of batch, row and key, and then from each score there.
+    weight: Callable[..., Scalar]
+    mask: Callable[[Indices, Indices, Indices], Mask]
+    #: From the coordinates of batch, column and key.
+    value: GemmOperand
+    #: That of the operands. The weights may be rounded to it, as they are on CUDA.
+    dtype: torch.dtype
+
+    def summed(self) -> GemmOperand:
+        if self._fits_one_kernel():
+            return self._elements(self._kernel(functools.partial(self._contract, Over.KEY)))
+        return self._stored_gemm(self._stored_weights(0))
+
+    def under_softmax(self, row_shape: Shape, masked: float) -> tuple[GemmOperand, Tensor]:
+        """The sums if the weights are logits, and each row's logsumexp in a shape of that size.
+
+        In one kernel, a row that is masked throughout gives `masked`.
+        """
+        if self._fits_one_kernel():
+            result = self._kernel(lambda w, v: high_ir.softmax_mean(w, v, self._precision, masked))
+            anchor = result[(index.ZERO,) * result.rank]
+            return self._elements(result), LogSumExp(row_shape, result.dtype, anchor)
+        logits = self._stored_weights(-math.inf)
+        softmax = Softmax(Rows(logits.shape, -1), logits.__getitem__)
+
+        def logsumexp(at: Indices) -> Scalar:
+            return softmax.logsumexp(
+                index.unflatten(index.flatten(at, row_shape), logits.shape[:2])
+            )
+
+        weights = high_ir.compute(logits.shape, self._wide, softmax.weight)
+        return self._stored_gemm(weights), high_ir.compute(row_shape, self._wide, logsumexp)
+
+    @property
+    def _sizes(self) -> Shape:
+        return tuple(map(sizes.product, self.shapes))
+
+    @property
+    def _wide(self) -> torch.dtype:
+        return scalar.widened(self.dtype)
+
+    @property
+    def _precision(self) -> Precision:
+        return scalar.PRECISIONS.get(self.dtype, "exact")
+
+    def _fits_one_kernel(self) -> bool:
+        return self._wide == torch.float32 and 0 not in self._sizes
+
+    def _contract(self, axis: Over, a: Scalar, b: Scalar) -> Scalar:
+        return Contract(self._wide, axis, a, b, self._precision)
+
+    def _kernel(self, total: Callable[[Scalar, Scalar], Scalar]) -> Tensor:
+        batch, row, column, depth, key = map(index.unflatten, index.axes(self._sizes), self.shapes)
+        scores = (
+            self._contract(Over.DEPTH, left(batch, row, depth), right(batch, key, depth))
+            for left, right in self.scores
+        )
+        weight = self.weight(batch, row, key, *scores)
+        first, last, keep = self.mask(batch, row, key)
+        masked = scalar.Masked(
+            self._wide, weight, first, last, None if keep is scalar.TRUE else keep
+        )
+        body = total(masked, self.value(batch, column, key))
+        return Attention(self._sizes[:3], self._wide, body, self._sizes[3:], "add")
+
+    def _elements(self, result: Tensor) -> GemmOperand:
+        return lambda *at: result[list(map(index.flatten, at, self.shapes))]
+
+    def _stored_weights(self, hidden: float) -> Tensor:
+        batch, rows, _, depth, keys = self.shapes
+        scores = [Contraction([batch, rows, keys, depth], *operands) for operands in self.scores]
+
+        def element(flat: Indices) -> Scalar:
+            at = list(map(index.unflatten, flat, (batch, rows, keys)))
+            weight = self.weight(*at, *(score(*at) for score in scores))
+            return scalar.where(self.mask(*at).counts(scalar.position(flat[2])), weight, hidden)
+
+        return high_ir.compute(list(map(sizes.product, (batch, rows, keys))), self._wide, element)
+
+    def _stored_gemm(self, weights: Tensor) -> GemmOperand:
+        batch, rows, columns, _, keys = self.shapes
+
+        def weight(*at: Indices) -> Scalar:
+            return weights[list(map(index.flatten, at, (batch, rows, keys)))]
+
+        return Contraction([batch, rows, columns, keys], weight, self.value)

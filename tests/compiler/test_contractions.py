@@ -1,0 +1,86 @@
+"""What the Low IR states about a GEMM or attention: the precision, and the mask."""
+
+import json
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from support.without_gpu import compile_without_gpu
+
+each_precision = pytest.mark.parametrize(
+    ("dtype", "precision"), [(torch.float, "exact"), (torch.half, "f16"), (torch.bfloat16, "bf16")]
+)
+
+
+def bodies(family, fn, *args, backward=False):
+    kernels = json.loads(compile_without_gpu(fn, *args, backward=backward).low_ir)["kernels"]
+    return [body for kernel in kernels for body in kernel["bodies"] if body["family"] == family]
+
+
+def contractions(body):
+    parts = (value["softmax"][1] if "softmax" in value else value for value in body["values"])
+    return [part["contract"] for part in parts if isinstance(part, dict) and "contract" in part]
+
+
+def precisions(found):
+    return {each["precision"] for body in found for each in contractions(body)}
+
+
+def masks(found):
+    return {"+".join(body.get("mask", ())) for body in found}
+
+
+def qkv(dtype=torch.float, heads=(2, 2, 2)):
+    return [torch.zeros(1, count, 24, 8, dtype=dtype, requires_grad=True) for count in heads]
+
+
+def causal(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+@each_precision
+def test_a_padded_convolution_has_the_precision_of_its_dtype(dtype, precision):
+    x, weight = torch.zeros(1, 4, 9, 9, dtype=dtype), torch.zeros(8, 4, 3, 3, dtype=dtype)
+    assert precisions(bodies("gemm", lambda *a: F.conv2d(*a, padding=1), x, weight)) == {precision}
+
+
+def test_a_gemm_may_round_only_to_what_both_operands_are():
+    def fn(x, y):
+        return x.float() @ y.float()
+
+    x = torch.zeros(8, 8, dtype=torch.half)
+    for dtype, precision in (torch.half, "f16"), (torch.bfloat16, "exact"), (torch.float, "exact"):
+        assert precisions(bodies("gemm", fn, x, torch.zeros(8, 8, dtype=dtype))) == {precision}
+
+
+@each_precision
+def test_attention_may_round_its_weights_to_its_dtype(dtype, precision):
+    for backward in False, True:
+        assert precisions(bodies("attention", causal, *qkv(dtype), backward=backward)) == {
+            precision
+        }
+
+
+@pytest.mark.parametrize("heads", [(2, 2, 2), (6, 2, 2)])
+def test_a_causal_mask_is_a_bound(heads):
+    assert masks(bodies("attention", causal, *qkv(heads=heads))) == {"last"}
+    found = bodies("attention", causal, *qkv(heads=heads), backward=True)
+    assert masks(found) == {"first", "last"}
+
+
+@pytest.mark.parametrize(
+    ("masking", "declared"),
+    [
+        (lambda scores, mask: scores.masked_fill(mask, -math.inf), "keep"),
+        (lambda scores, mask: scores.masked_fill(mask, -1e9), ""),
+        (lambda scores, mask: scores + torch.where(mask, -math.inf, 0), ""),
+    ],
+    ids=["filled", "finite", "added"],
+)
+def test_only_a_fill_with_minus_infinity_hides_keys(masking, declared):
+    def fn(q, k, v, mask):
+        return masking(q @ k.mT, mask).softmax(-1) @ v
+
+    assert masks(bodies("attention", fn, *qkv(), torch.zeros(24, 24) > 0)) == {declared}
