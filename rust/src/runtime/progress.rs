@@ -1,46 +1,46 @@
 //! A progress bar, which shows only on a terminal and only once the work has taken a while.
 
 use std::env::var_os;
-use std::io::{IsTerminal, Write, stderr};
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::io::{IsTerminal, stderr};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A test cannot know how to make compiling slow, so it may take this away.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_secs(if var_os("_TORCH_WEBGPU_IMPATIENT").is_some() { 0 } else { 2 })
 });
-const WIDTH: usize = 30;
+/// The tuner compiles, so two bars may show at once.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+const TEMPLATE: &str = "torch-webgpu: {prefix} [{bar:30}] {pos}/{len}";
 
 pub(super) struct Progress {
-    problem: &'static str,
+    task: &'static str,
     total: usize,
-    done: AtomicUsize,
-    /// When the user began to wait, which may be before this problem.
+    /// The steps that the bar does not count yet.
+    unshown: AtomicU64,
+    /// When the user began to wait, which may be before this task.
     since: Instant,
-    is_shown: AtomicBool,
+    bar: OnceLock<ProgressBar>,
 }
 
 impl Progress {
-    pub fn new(problem: &'static str, total: usize, since: Instant) -> Self {
-        Self { problem, total, done: AtomicUsize::new(0), since, is_shown: AtomicBool::new(false) }
+    pub fn new(task: &'static str, total: usize, since: Instant) -> Self {
+        Self { task, total, unshown: AtomicU64::new(0), since, bar: OnceLock::new() }
     }
 
     pub fn advance(&self) {
-        let done = self.done.fetch_add(1, Relaxed) + 1;
+        self.unshown.fetch_add(1, Relaxed);
         if self.since.elapsed() > *PATIENCE && stderr().is_terminal() {
-            self.is_shown.store(true, Relaxed);
-            let bar = "#".repeat(WIDTH * done / self.total.max(done));
-            let (problem, total) = (self.problem, self.total);
-            drop(write!(stderr(), "\rtorch-webgpu: {problem} [{bar:WIDTH$}] {done}/{total}"));
+            self.bar.get_or_init(|| self.show()).inc(self.unshown.swap(0, Relaxed));
         }
     }
-}
 
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if *self.is_shown.get_mut() {
-            drop(write!(stderr(), "\r{:79}\r", ""));
-        }
+    fn show(&self) -> ProgressBar {
+        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
+        let bar = ProgressBar::new(self.total as u64).with_style(style.progress_chars("# "));
+        BARS.add(bar.with_prefix(self.task).with_finish(ProgressFinish::AndClear))
     }
 }
