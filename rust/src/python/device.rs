@@ -89,7 +89,9 @@ impl Event {
 
     fn has_passed(&self, py: Python, wait: bool) -> PyResult<bool> {
         if wait {
-            return wait_for(py, &self.0).map(|()| true);
+            wait_for(py, &self.0)?;
+            return waiting(py, |runtime, patience| runtime.report_faults(&self.0, patience))
+                .map(|()| true);
         }
         with_runtime(py, |runtime| runtime.has_passed(&self.0))
     }

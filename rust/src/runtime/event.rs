@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use super::faults::Contents;
 use super::submitter::Submission;
 use super::{Error, Patience, Runtime};
 
@@ -13,6 +14,8 @@ pub struct Event {
     submission: Submission,
     passed: Arc<AtomicBool>,
     time: Option<Time>,
+    /// Whether the work before it faulted, as if that had written a storage.
+    outcome: Contents,
 }
 
 enum Time {
@@ -32,7 +35,8 @@ impl Runtime {
             self.gpu.wait_with(submission.clone(), Patience::UntilInterrupted)?;
             time = Some(Time::Host(Instant::now()));
         }
-        Ok(Event { owner: self.gpu.id, submission, passed, time })
+        let outcome = Contents::depending_on(self.faults.latest().as_ref());
+        Ok(Event { owner: self.gpu.id, submission, passed, time, outcome })
     }
 
     pub fn has_passed(&self, event: &Event) -> Result<bool, Error> {
@@ -46,6 +50,17 @@ impl Runtime {
         self.gpu.wait_with(event.submission.clone(), patience)
     }
 
+    /// Reports this thread's fault, if the work before an event met one. Only a wait
+    /// for all work can tell, so it waits just if some of that work could have.
+    pub fn report_faults(&mut self, event: &Event, patience: Patience) -> Result<(), Error> {
+        let mut outcome = event.outcome.clone();
+        outcome.refresh();
+        match outcome {
+            Contents::Pending(_) => self.read_all(Vec::new(), patience),
+            _ => self.faults.report(),
+        }
+    }
+
     /// Waits for both.
     pub fn seconds_between(
         &mut self,
@@ -53,6 +68,7 @@ impl Runtime {
         patience: Patience,
     ) -> Result<f64, Error> {
         self.gpu.check_owner(start.owner).and(self.gpu.check_owner(end.owner))?;
+        self.report_faults(end, patience)?;
         match (&start.time, &end.time) {
             (Some(Time::Gpu(start)), Some(Time::Gpu(end))) => {
                 let [start, end] = self.ticks([start, end], patience)?;
