@@ -1,5 +1,7 @@
 //! Every family at random sizes against plain Rust, with pages so small that most are split.
 
+pub mod ranges;
+
 use std::sync::{LazyLock, Mutex};
 
 use proptest::prelude::*;

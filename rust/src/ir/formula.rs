@@ -1,8 +1,9 @@
 //! How a size that ranges comes from the symbols, so that a plan can be played at other sizes.
 
-use std::collections::HashSet;
-use std::hash::{Hash, Hasher};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use serde::Serialize;
 
@@ -53,43 +54,76 @@ pub enum Node {
     Join(Arithmetic, Dim, Dim),
 }
 
-/// A node, with the least value that it can have.
-///
-/// Formulas are interned for the life of the process, which keeps [`Dim`] a plain value that is
-/// cheap to compare. Only an export makes any.
-#[derive(Clone, Copy, Debug)]
-pub struct Formula(&'static (Node, i64));
+/// What holds for every value that a formula can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Facts {
+    pub low: i64,
+    /// How many times two divides it.
+    pub twos: u32,
+    /// See [`Dim::is_guarded`].
+    pub is_guarded: bool,
+}
+
+/// A node in its thread's table, which keeps [`Dim`] a plain value that is cheap to compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Formula {
+    table: u32,
+    number: u32,
+    pub(super) facts: Facts,
+}
+
+struct Table {
+    id: u32,
+    nodes: Vec<Node>,
+    numbers: HashMap<Node, u32>,
+}
+
+impl Table {
+    fn new() -> Self {
+        static OPENED: AtomicU32 = AtomicU32::new(0);
+        Self { id: OPENED.fetch_add(1, Relaxed), nodes: Vec::new(), numbers: HashMap::new() }
+    }
+}
+
+thread_local! {
+    static TABLE: RefCell<Table> = RefCell::new(Table::new());
+}
 
 impl Formula {
-    pub(super) fn new(node: Node, low: i64) -> Self {
-        static KNOWN: LazyLock<Mutex<HashSet<&'static (Node, i64)>>> =
-            LazyLock::new(Mutex::default);
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        let found = known.get(&(node, low)).copied();
-        let interned = found.unwrap_or_else(|| Box::leak(Box::new((node, low))));
-        known.insert(interned);
-        Self(interned)
+    pub(super) fn new(node: Node, facts: Facts) -> Self {
+        TABLE.with_borrow_mut(|Table { id, nodes, numbers }| {
+            let number = *numbers.entry(node).or_insert_with(|| {
+                nodes.push(node);
+                nodes.len() as u32 - 1
+            });
+            Self { table: *id, number, facts }
+        })
     }
 
     pub fn node(self) -> Node {
-        self.0.0
-    }
-
-    pub(super) fn low(self) -> i64 {
-        self.0.1
-    }
-}
-
-impl PartialEq for Formula {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.0, other.0)
+        TABLE.with_borrow(|table| {
+            assert_eq!(table.id, self.table, "a formula is read on its thread and in its scope");
+            table.nodes[self.number as usize]
+        })
     }
 }
 
-impl Eq for Formula {}
+/// Frees, when it is dropped, the formulas that its thread made meanwhile. Those made outside any
+/// scope last as long as the thread. A [`Tape`](super::Tape) keeps what must outlive one.
+#[must_use]
+pub struct FormulaScope {
+    outer: Table,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
 
-impl Hash for Formula {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        std::ptr::hash(self.0, state);
+impl FormulaScope {
+    pub fn open() -> Self {
+        Self { outer: TABLE.replace(Table::new()), stays_on_its_thread: PhantomData }
+    }
+}
+
+impl Drop for FormulaScope {
+    fn drop(&mut self) {
+        TABLE.with_borrow_mut(|table| std::mem::swap(table, &mut self.outer));
     }
 }

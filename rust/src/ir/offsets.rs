@@ -3,15 +3,14 @@
 use super::{Program, Size, Value};
 
 impl Program {
-    /// This program and its symbols, for arguments that start at `offsets`, in elements.
+    /// This program with one more symbol for each argument: where it starts, in elements.
     ///
-    /// Each offset other than zero becomes a symbol, so that all its values share one shader.
-    pub fn shifted(&self, symbols: &[i64], offsets: &[i64]) -> (Self, Vec<i64>) {
-        let (mut program, mut symbols) = (self.clone(), symbols.to_vec());
+    /// Only those whose `offsets` are not zero use theirs, and all such values share one shader.
+    pub fn shifted(&self, offsets: &[i64]) -> Self {
+        let mut program = self.clone();
         let mut starts = vec![None; self.buffers.len()];
-        for ((id, buffer), &offset) in self.arguments().zip(offsets).filter(|pair| *pair.1 != 0) {
-            starts[id] = Some(symbols.len());
-            symbols.push(offset);
+        for ((id, buffer), &offset) in self.arguments().zip(offsets) {
+            starts[id] = (offset != 0).then_some(program.symbols.len());
             program.symbols.push(format!("start of {}", buffer.name));
             shift(&mut program.buffers[id].len, starts[id]);
         }
@@ -28,7 +27,7 @@ impl Program {
                 }
             }
         }
-        (program, symbols)
+        program
     }
 }
 

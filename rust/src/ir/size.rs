@@ -5,6 +5,7 @@ use std::ops::{Add, Mul, Sub};
 
 use serde::Deserialize;
 
+use super::formula::Facts;
 use super::{Arithmetic, Formula, Node};
 
 /// An integer that the host works out from the program's symbols.
@@ -91,7 +92,28 @@ impl Dim {
         if low == high {
             return Self::fixed(low);
         }
-        Self { formula: Some(Formula::new(Node::Symbol(id), low)), ..Self::symbol(id, high) }
+        Self::with_facts(id, high, Facts { low, twos: 0, is_guarded: false })
+    }
+
+    /// A symbol that may be any multiple of `factor` in `low..=high` at which the program's
+    /// [guards](super::Program::guards) hold. Shaders see the factor through [`Self::assume_factor`].
+    pub fn guarded(id: usize, [low, high]: [i64; 2], factor: u32) -> Self {
+        Self::with_facts(id, high, Facts { low, twos: factor.trailing_zeros(), is_guarded: true })
+    }
+
+    fn with_facts(id: usize, high: i64, facts: Facts) -> Self {
+        Self { formula: Some(Formula::new(Node::Symbol(id), facts)), ..Self::symbol(id, high) }
+    }
+
+    /// Whether it ranges with a [guarded](Self::guarded) symbol. Every access to a program's buffer
+    /// of such a length is in bounds.
+    pub fn is_guarded(self) -> bool {
+        self.facts().is_guarded
+    }
+
+    fn facts(self) -> Facts {
+        let exact = Facts { low: self.value, twos: self.value.trailing_zeros(), is_guarded: false };
+        self.formula.map_or(exact, |formula| formula.facts)
     }
 
     /// How to work it out, unless it is its value in every call that it stands for.
@@ -101,7 +123,7 @@ impl Dim {
 
     /// The least and the most that it can be.
     pub fn bounds(self) -> [i64; 2] {
-        [self.formula.map_or(self.value, Formula::low), self.value]
+        [self.facts().low, self.value]
     }
 
     pub fn is_fixed(self) -> bool {
@@ -121,9 +143,10 @@ impl Dim {
         }
     }
 
-    /// Lets a shader rely on this call's value being a multiple of `factor`, if it is one.
+    /// Lets a shader rely on its being a multiple of `factor`, a power of two, if it is one in every
+    /// call that it stands for.
     pub fn assume_factor(self, factor: u32) -> Self {
-        if self.formula.is_none() && self.value % i64::from(factor) == 0 {
+        if self.facts().twos >= factor.trailing_zeros() {
             Self { twos: self.twos.max(factor.trailing_zeros()), ..self }
         } else {
             self
@@ -152,13 +175,31 @@ impl Dim {
             return Self::fixed(op.apply(self.value, other.value));
         }
         let (value, formula) = if self.formula.or(other.formula).is_some() {
-            let [low, high] = op.bounds(self.bounds(), other.bounds());
-            (high, Some(Formula::new(Node::Join(op, self, other), low)))
+            let (high, formula) = self.join_ranges(other, op);
+            (high, Some(formula))
         } else {
             (op.apply(self.value, other.value), None)
         };
         let key = |dim: Self| if dim.is_fixed() { dim.value as u64 } else { dim.identity };
         Self { twos: twos.min(64), formula, ..Self::dynamic(value, (op, key(self), key(other)), 1) }
+    }
+
+    /// The upper bound and the formula of a result that ranges.
+    fn join_ranges(self, other: Self, op: Arithmetic) -> (i64, Formula) {
+        let (left, right) = (self.facts(), other.facts());
+        let twos = match op {
+            Arithmetic::Mul => (left.twos + right.twos).min(64),
+            Arithmetic::Div if other.bounds() == [1 << right.twos.min(62); 2] => {
+                left.twos.saturating_sub(right.twos)
+            }
+            Arithmetic::Div => 0,
+            _ => left.twos.min(right.twos),
+        };
+        let [low, high] = op.bounds(self.bounds(), other.bounds());
+        // What a shader assumes of an operand must not tell equal formulas apart.
+        let bare = |dim: Self| Self { twos: 0, ..dim };
+        let facts = Facts { low, twos, is_guarded: left.is_guarded || right.is_guarded };
+        (high, Formula::new(Node::Join(op, bare(self), bare(other)), facts))
     }
 }
 

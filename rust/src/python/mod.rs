@@ -58,6 +58,7 @@ fn stats() -> HashMap<&'static str, u64> {
         ("bytes_uploaded", STATS.bytes_uploaded.get()),
         ("bytes_downloaded", STATS.bytes_downloaded.get()),
         ("pipelines_compiled", STATS.pipelines_compiled.get()),
+        ("plans_made", STATS.plans_made.get()),
         ("bytes_allocated", STATS.bytes_allocated.get()),
     ])
 }

@@ -98,7 +98,7 @@ impl Program {
     }
 
     /// Like `run`, and returns a row for each dispatch.
-    /// `timing` is the seconds of warm-up, the repeats, and forced schedules as JSON.
+    /// `timing` is the seconds of warm-up, the repeats, and a forced config as JSON.
     fn profile(
         &self,
         py: Python,
@@ -108,13 +108,12 @@ impl Program {
         timing: (f64, usize, String),
     ) -> PyResult<Vec<ProfileRow>> {
         let invalid = |error: &dyn std::fmt::Display| PyValueError::new_err(error.to_string());
-        let overrides: Option<Overrides> =
-            serde_json::from_str(&timing.2).map_err(|e| invalid(&e))?;
+        let config: Option<Overrides> = serde_json::from_str(&timing.2).map_err(|e| invalid(&e))?;
         let warm_up = Duration::try_from_secs_f64(timing.0).map_err(|e| invalid(&e))?;
         let call =
             Call { symbols: &symbols, scalars: &scalars, arguments: self.arguments(&buffers) };
         let times = with_runtime(py, |runtime| {
-            runtime.profile(&self.0, call, overrides.as_ref(), (warm_up, timing.1))
+            runtime.profile(&self.0, call, config.as_ref(), (warm_up, timing.1))
         })?;
         Ok(times
             .into_iter()

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::adapter::MOST_BINDINGS;
 use super::effects::{Doubts, overwrites};
-use super::executable::{Ready, Sizes, Step};
 use super::faults::{Contents, IGNORED_WORD};
 use super::gpu::lock;
 use super::memory::Place;
 use super::pool::Pool;
 use super::queue::SCALAR_BYTES;
+use super::ready::{Instance, Step};
 use super::{Error, Executable, Patience, Runtime, STATS, Storage};
 use crate::ir::Program;
 use crate::plan::Binding;
@@ -41,17 +41,17 @@ pub struct Leases {
     /// For each argument that is not resident.
     arguments: Vec<Option<Storage>>,
     workspace: Vec<Storage>,
-    /// The steps that the call did not run, since the setup's results held.
+    /// The steps that the call did not run, since the preprocessing's results held.
     pub(super) skipped: usize,
 }
 
 impl Leases {
-    fn new(pool: &Arc<Pool>, ready: &Ready, call: &Call) -> Result<Self, Error> {
+    fn new(pool: &Arc<Pool>, instance: &Instance, call: &Call) -> Result<Self, Error> {
         let for_argument = |argument: &Argument| match argument {
             Argument::Resident(..) => Ok(None),
             _ => pool.lease(argument.bytes()).map(Some),
         };
-        let workspace = ready.workspace_bytes.iter().map(|bytes| pool.lease(*bytes));
+        let workspace = instance.workspace_bytes.iter().map(|bytes| pool.lease(*bytes));
         Ok(Self {
             skipped: 0,
             workspace: workspace.collect::<Result<_, _>>()?,
@@ -74,13 +74,13 @@ impl Leases {
     pub(super) fn storages<'a>(
         &'a self,
         call: &Call<'_, 'a>,
-        setup: &'a [Storage],
+        preprocessing: &'a [Storage],
     ) -> Storages<'a> {
         let arguments = call.arguments.iter().zip(&self.arguments).map(|pair| match pair {
             (Argument::Resident(storage, _), _) => *storage,
             (_, leased) => leased.as_ref().expect("every host argument has a lease"),
         });
-        Storages { arguments: arguments.collect(), workspace: &self.workspace, setup }
+        Storages { arguments: arguments.collect(), workspace: &self.workspace, preprocessing }
     }
 }
 
@@ -88,7 +88,7 @@ impl Leases {
 pub(super) struct Storages<'a> {
     pub arguments: Vec<&'a Storage>,
     pub workspace: &'a [Storage],
-    pub setup: &'a [Storage],
+    pub preprocessing: &'a [Storage],
 }
 
 impl Storages<'_> {
@@ -96,7 +96,7 @@ impl Storages<'_> {
         match place {
             Place::Argument(number) => self.arguments[number],
             Place::Workspace(number) => &self.workspace[number],
-            Place::Setup(number) => &self.setup[number],
+            Place::Preprocessed(number) => &self.preprocessing[number],
         }
     }
 }
@@ -110,8 +110,8 @@ impl Runtime {
 
     /// The first half of [`Runtime::run`], which queues the program.
     pub fn start(&mut self, executable: &Executable, call: &Call) -> Result<Leases, Error> {
-        executable.with_ready(self, call.sizes(&executable.program)?, |runtime, ready| {
-            runtime.start_ready(executable, ready, call)
+        executable.with_instance(self, call, |runtime, instance| {
+            runtime.start_instance(executable, instance, call)
         })
     }
 
@@ -126,14 +126,15 @@ impl Runtime {
         if pairs.is_empty() { Ok(()) } else { self.read_all(pairs, patience) }
     }
 
-    pub(super) fn start_ready(
+    pub(super) fn start_instance(
         &mut self,
         executable: &Executable,
-        ready: &mut Ready,
+        instance: &Instance,
         call: &Call,
     ) -> Result<Leases, Error> {
-        let (program, mut setup) = (&executable.program, lock(&executable.setup));
-        check(program, ready, call)?;
+        let (program, mut preprocessing) = (&executable.program, lock(&executable.preprocessing));
+        let ready = &*instance.ready;
+        check(program, instance, call)?;
         for argument in &call.arguments {
             if let Argument::Resident(storage, _) = argument {
                 self.gpu.check_owner(storage.owner)?;
@@ -143,18 +144,19 @@ impl Runtime {
             self.synchronize()?;
         }
         self.faults.report()?;
-        let inherited = self.vet(program, call, &setup.results)?;
+        let inherited = self.vet(program, call, &preprocessing.results)?;
         let private =
             executable.is_isolated.then(|| lock(&executable.private_pool).clone()).flatten();
         let mut leases =
-            self.with_room(|pool| Leases::new(private.as_ref().unwrap_or(pool), ready, call))?;
-        let is_set_up =
-            self.with_room(|pool| setup.prepare(&call.arguments, &ready.setup_bytes, pool))?;
-        if is_set_up {
+            self.with_room(|pool| Leases::new(private.as_ref().unwrap_or(pool), instance, call))?;
+        let is_preprocessed = self.with_room(|pool| {
+            preprocessing.prepare(&call.arguments, &ready.preprocessed_bytes, pool)
+        })?;
+        if is_preprocessed {
             leases.skipped =
                 ready.steps.partition_point(|step| step.kernel < program.preprocessing);
         }
-        let storages = leases.storages(call, &setup.results);
+        let storages = leases.storages(call, &preprocessing.results);
         let buffers = || program.arguments().zip(call.arguments.iter().zip(&storages.arguments));
         for ((_, buffer), (argument, storage)) in buffers() {
             match argument {
@@ -182,36 +184,37 @@ impl Runtime {
                 patience = Patience::Endless;
             }
         }
-        for storage in setup.results.iter().filter(|_| !is_set_up) {
+        for storage in preprocessing.results.iter().filter(|_| !is_preprocessed) {
             storage.note_write(|_| Contents::depending_on(doubts.results.as_ref()));
         }
 
         self.queue.expect(ready.steps.len() - leases.skipped);
         for number in leases.skipped..ready.steps.len() {
-            let group = self.bind(ready, number, &storages)?;
+            let group = self.bind(instance, number, &storages)?;
             let step = &ready.steps[number];
-            step.encode(self.queue.pass(), &group, offsets);
+            step.encode(self.queue.pass(), &group, offsets, instance.grids[number]);
             self.queue.hold(step.pages.iter().map(|&(at, page)| &storages.at(at).pages[page]));
             self.queue.count(step.work, patience)?;
         }
         STATS.dispatches.add((ready.steps.len() - leases.skipped) as u64);
-        setup.note_queued(&call.arguments);
+        preprocessing.note_queued(&call.arguments);
         Ok(leases)
     }
 
     /// The bind group of a step, which in the steady state is one that it has.
     pub(super) fn bind(
         &self,
-        ready: &mut Ready,
+        instance: &Instance,
         number: usize,
         storages: &Storages,
     ) -> Result<wgpu::BindGroup, Error> {
-        let step = &mut ready.steps[number];
+        let (ready, (parameters, groups)) = (&instance.ready, instance.uniforms(number));
+        let (step, mut groups) = (&ready.steps[number], lock(groups));
         let mut pages = step.pages.iter().map(|&(place, page)| &storages.at(place).pages[page]);
         let mut ids = [0; MOST_BINDINGS as usize];
         ids.iter_mut().zip(pages.clone()).for_each(|(id, page)| *id = page.id);
         let ids = &ids[..step.pages.len()];
-        if let Some(group) = step.groups.get(ids) {
+        if let Some(group) = groups.get(ids) {
             return Ok(group.clone());
         }
         let part = |buffer, offset, size| {
@@ -221,7 +224,7 @@ impl Runtime {
         let (start, end) = (step.parameters.start, step.parameters.end);
         let bindings = &ready.plan.kernels[step.kernel].dispatches[step.dispatch].shader.bindings;
         let resources = bindings.iter().filter_map(|binding| match binding {
-            Binding::Parameters => part(&ready.parameters, start, end - start),
+            Binding::Parameters => part(parameters, start, end - start),
             Binding::Scalars => part(&self.queue.scalars, 0, SCALAR_BYTES),
             Binding::Faults => part(&self.faults.buffer, 0, 4),
             Binding::Storage { .. } => pages.next().map(|page| page.buffer.as_entire_binding()),
@@ -237,10 +240,10 @@ impl Runtime {
         };
         let group = self.gpu.device.create_bind_group(&descriptor);
         self.gpu.check()?;
-        if step.groups.len() >= KEPT_GROUPS / ready.plan.kernels.len().min(KEPT_GROUPS / 4) {
-            step.groups.clear();
+        if groups.len() >= KEPT_GROUPS / ready.plan.kernels.len().min(KEPT_GROUPS / 4) {
+            groups.clear();
         }
-        step.groups.insert(ids.to_vec(), group.clone());
+        groups.insert(ids.to_vec(), group.clone());
         Ok(group)
     }
 }
@@ -252,16 +255,18 @@ impl Step {
         pass: &mut wgpu::ComputePass,
         group: &wgpu::BindGroup,
         offsets: [u32; 2],
+        [width, height]: [u32; 2],
     ) {
         pass.set_pipeline(&self.pipeline.pipeline);
         let taken = usize::from(!self.takes_scalars)..1 + usize::from(self.can_fault);
         pass.set_bind_group(0, group, &offsets[taken]);
-        pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
+        pass.dispatch_workgroups(width, height, 1);
     }
 }
 
 impl Call<'_, '_> {
-    pub(super) fn sizes(&self, program: &Program) -> Result<Sizes, Error> {
+    /// Puts its symbols into `sizes` and then, unless all are zero, its arguments' offsets in elements.
+    pub(super) fn write_sizes(&self, program: &Program, sizes: &mut Vec<i64>) -> Result<(), Error> {
         let wanted = [program.symbols.len(), program.scalars, program.arguments().count()];
         let given = [self.symbols.len(), self.scalars.len(), self.arguments.len()];
         if given != wanted {
@@ -269,7 +274,8 @@ impl Call<'_, '_> {
                 "it has {given:?} symbols, scalars and buffers, not {wanted:?}"
             )));
         }
-        let mut offsets = Vec::new();
+        sizes.clear();
+        sizes.extend(self.symbols);
         for (position, (_, buffer)) in program.arguments().enumerate() {
             if let Argument::Resident(_, offset @ 1..) = self.arguments[position] {
                 if !offset.is_multiple_of(buffer.dtype.bytes()) {
@@ -278,11 +284,11 @@ impl Call<'_, '_> {
                         buffer.name
                     )));
                 }
-                offsets.resize(self.arguments.len(), 0);
-                offsets[position] = (offset / buffer.dtype.bytes()) as i64;
+                sizes.resize(self.symbols.len() + self.arguments.len(), 0);
+                sizes[self.symbols.len() + position] = (offset / buffer.dtype.bytes()) as i64;
             }
         }
-        Ok(Sizes { symbols: self.symbols.to_vec(), offsets })
+        Ok(())
     }
 }
 
@@ -297,9 +303,10 @@ impl Argument<'_> {
 }
 
 /// Whether the call's memory matches the program. Bounds proofs rest on this.
-fn check(program: &Program, ready: &Ready, call: &Call) -> Result<(), Error> {
-    for ((number, buffer), argument) in program.arguments().zip(&call.arguments) {
-        let (name, role, bytes) = (&buffer.name, buffer.role, ready.plan.buffer_bytes[number]);
+fn check(program: &Program, instance: &Instance, call: &Call) -> Result<(), Error> {
+    let buffers = program.arguments().zip(&instance.argument_bytes);
+    for (((_, buffer), &bytes), argument) in buffers.zip(&call.arguments) {
+        let (name, role) = (&buffer.name, buffer.role);
         let fits = match argument {
             Argument::Read(_) => !role.is_writable() && argument.bytes() == bytes,
             Argument::Write(_) => role.is_writable() && argument.bytes() == bytes,

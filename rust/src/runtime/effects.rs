@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::faults::{Check, Contents};
 use super::{Argument, Call, Error, Runtime, Storage};
-use crate::ir::{Body, Family, Kernel, Op, Program, Size, Store, Type, Value, value_types};
+use crate::ir::{Body, Family, Program, Size, Store, Type, Value, value_types};
 
 impl Runtime {
     /// Refuses a call that reads what a fault spoiled, and otherwise returns the check that its
@@ -13,7 +13,7 @@ impl Runtime {
         &mut self,
         program: &Program,
         call: &Call,
-        setup: &[Storage],
+        preprocessing: &[Storage],
     ) -> Result<Option<Arc<Check>>, Error> {
         if self.faults.are_ruled_out() {
             return Ok(None);
@@ -23,11 +23,11 @@ impl Runtime {
             ((id, _), Argument::Resident(storage, _)) => Some((Some(id), *storage)),
             _ => None,
         });
-        for (id, storage) in arguments.chain(setup.iter().map(|storage| (None, storage))) {
+        for (id, storage) in arguments.chain(preprocessing.iter().map(|storage| (None, storage))) {
             match storage.contents() {
                 Contents::Pending(check) if !check.is_of_this_thread() => {
                     self.synchronize()?;
-                    return self.vet(program, call, setup);
+                    return self.vet(program, call, preprocessing);
                 }
                 Contents::Pending(check) => {
                     inherited =
@@ -98,20 +98,19 @@ pub(super) fn overwrites(program: &Program, id: usize, symbols: &[i64], bytes: u
 
 /// Whether any of its kernels takes an index or a divisor from the data.
 pub(super) fn can_fault(program: &Program) -> bool {
-    let mut values =
-        program.kernels.iter().flat_map(|kernel| &kernel.bodies).flat_map(|body| &body.values);
-    values.any(|value| matches!(value, Value::Checked(..))) || can_divide_by_zero(program)
+    has_value(program, Value::can_fault)
 }
 
 pub(super) fn can_divide_by_zero(program: &Program) -> bool {
-    program.kernels.iter().any(|k| k.bodies.iter().any(|body| divides_integers(program, k, body)))
+    has_value(program, Value::divides_integers)
 }
 
-fn divides_integers(program: &Program, kernel: &Kernel, body: &Body<Size>) -> bool {
-    let dtypes: Vec<_> = kernel.operands.iter().map(|id| program.buffers[*id].dtype).collect();
-    let types = value_types(&body.values, &dtypes).unwrap_or_default();
-    body.values
-        .iter()
-        .zip(types)
-        .any(|pair| matches!(pair, (Value::Apply(Op::Div | Op::Rem, _), Type::I32 | Type::I64)))
+fn has_value(program: &Program, test: impl Fn(&Value<Size>, Type) -> bool) -> bool {
+    program.kernels.iter().any(|kernel| {
+        let dtypes: Vec<_> = kernel.operands.iter().map(|id| program.buffers[*id].dtype).collect();
+        kernel.bodies.iter().any(|body| {
+            let types = value_types(&body.values, &dtypes).unwrap_or_default();
+            body.values.iter().zip(types).any(|(value, of)| test(value, of))
+        })
+    })
 }

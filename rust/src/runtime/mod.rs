@@ -15,12 +15,16 @@ mod heartbeat;
 mod memory;
 mod pipelines;
 mod pool;
+mod preprocessing;
 mod probes;
 mod profile;
 mod progress;
 mod queue;
+mod race;
+mod ranges;
+mod ready;
+mod recent;
 mod settings;
-mod setup;
 mod stats;
 mod submitter;
 mod transfer;
@@ -55,6 +59,7 @@ use pipelines::{Pipeline, Pipelines};
 use pool::Pool;
 use queue::Queue;
 use transfer::Transfers;
+use tuner::Allowance;
 
 /// One device, and all that is kept on it between calls.
 pub struct Runtime {
@@ -63,6 +68,7 @@ pub struct Runtime {
     pub disk_cache: DiskCache,
     /// When the program that is being made ready was first asked for.
     waiting_since: Instant,
+    tuning_allowance: Allowance,
     pool: Arc<Pool>,
     /// Those of programs that share no memory with others.
     private_pools: Vec<Weak<Pool>>,
@@ -92,6 +98,7 @@ impl Runtime {
                 (&gpu.summary, &gpu.target),
             ),
             waiting_since: Instant::now(),
+            tuning_allowance: Allowance::new(),
             pool: Arc::new(Pool::new(Arc::clone(&gpu), settings.memory_limit)),
             pipelines: Pipelines::new(settings.checked),
             transfers: Transfers::new(&gpu)?,

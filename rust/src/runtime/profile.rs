@@ -6,14 +6,28 @@ use wgpu::BufferUsages as Usage;
 
 use super::call::Storages;
 use super::clock::QUERIES;
-use super::executable::{Ready, Step};
 use super::faults::IGNORED_WORD;
 use super::gpu::lock;
+use super::ready::{Instance, Step};
 use super::transfer::Download;
 use super::{Call, Error, Executable, Patience, Runtime, Storage};
 use crate::plan::{Overrides, Work};
 
-type Bound<'a> = (&'a Step, &'a wgpu::BindGroup);
+/// One of an instance's steps, by number, with its grid or a part of that.
+#[derive(Clone, Copy)]
+pub(super) struct Launch {
+    pub step: usize,
+    pub grid: [u32; 2],
+}
+
+impl Instance {
+    /// All its steps from the `first` on.
+    pub(super) fn launches(&self, first: usize) -> Vec<Launch> {
+        (first..self.grids.len()).map(|step| Launch { step, grid: self.grids[step] }).collect()
+    }
+}
+
+type Bound<'a> = (&'a Step, &'a wgpu::BindGroup, [u32; 2]);
 
 #[derive(Clone, Debug)]
 pub struct DispatchTime {
@@ -35,13 +49,13 @@ impl Runtime {
         timing: (Duration, usize),
     ) -> Result<Vec<DispatchTime>, Error> {
         let program = &executable.program;
-        let mut ready = executable.prepare(self, &call.sizes(program)?, forced)?;
-        let leases = self.start_ready(executable, &mut ready, &call)?;
+        let instance = executable.instantiate_apart(self, &call, forced)?;
+        let leases = self.start_instance(executable, &instance, &call)?;
         self.download(&leases, &mut call, Patience::UntilInterrupted)?;
         self.synchronize()?;
-        ready.steps.drain(..leases.skipped);
-        let setup = lock(&executable.setup);
-        let mut storages = leases.storages(&call, &setup.results);
+        let (ready, launches) = (&instance.ready, instance.launches(leases.skipped));
+        let preprocessing = lock(&executable.preprocessing);
+        let mut storages = leases.storages(&call, &preprocessing.results);
         let copies = program.arguments().zip(&storages.arguments).map(|((_, buffer), storage)| {
             buffer.role.is_writable().then(|| self.duplicate(storage)).transpose()
         });
@@ -49,7 +63,7 @@ impl Runtime {
         for (storage, copy) in storages.arguments.iter_mut().zip(&copies) {
             *storage = copy.as_ref().unwrap_or(storage);
         }
-        let seconds = self.replay(&mut ready, &storages, call.scalars, timing)?;
+        let seconds = self.replay((&instance, &launches), &storages, call.scalars, timing)?;
         let describe = |(step, seconds): (&Step, f64)| {
             let dispatch = &ready.plan.kernels[step.kernel].dispatches[step.dispatch];
             DispatchTime {
@@ -60,7 +74,7 @@ impl Runtime {
                 work: step.work,
             }
         };
-        Ok(ready.steps.iter().zip(seconds).map(describe).collect())
+        Ok(ready.steps[leases.skipped..].iter().zip(seconds).map(describe).collect())
     }
 
     fn duplicate(&mut self, storage: &Storage) -> Result<Storage, Error> {
@@ -69,22 +83,23 @@ impl Runtime {
         Ok(copy)
     }
 
-    /// The median seconds of each step. The steps first run for `warm_up`, since a GPU that has
+    /// The median seconds of each launch. They first run for `warm_up`, since a GPU that has
     /// been idle is much slower, and then `repeats` times.
     pub(super) fn replay(
         &mut self,
-        ready: &mut Ready,
+        (instance, launches): (&Instance, &[Launch]),
         storages: &Storages,
         scalars: &[u64],
         (warm_up, repeats): (Duration, usize),
     ) -> Result<Vec<f64>, Error> {
         self.fetch(Vec::new(), Patience::UntilInterrupted)?;
-        let groups = (0..ready.steps.len()).map(|step| self.bind(ready, step, storages));
+        let groups = launches.iter().map(|launch| self.bind(instance, launch.step, storages));
         let groups = groups.collect::<Result<Vec<_>, _>>()?;
-        let (steps, offsets) = (&ready.steps, [self.queue.push_scalars(scalars)?, IGNORED_WORD]);
-        let rounds = |times: usize| {
-            steps.iter().zip(&groups).cycle().take(steps.len() * times).collect::<Vec<_>>()
-        };
+        let steps: Vec<Bound> = (launches.iter().zip(&groups))
+            .map(|(launch, group)| (&instance.ready.steps[launch.step], group, launch.grid))
+            .collect();
+        let offsets = [self.queue.push_scalars(scalars)?, IGNORED_WORD];
+        let rounds = |times: usize| steps.repeat(times);
         let started = Instant::now();
         while started.elapsed() < warm_up && !steps.is_empty() {
             self.time(&rounds(repeats.clamp(1, 4)), offsets)?;
@@ -112,7 +127,7 @@ impl Runtime {
                 .gpu
                 .create_buffer(8 * u64::from(count), Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
             let mut cost = 0;
-            for (number, (step, group)) in (0..).zip(steps) {
+            for (number, (step, group, grid)) in (0..).zip(steps) {
                 let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
                     query_set,
                     beginning_of_pass_write_index: Some(2 * number),
@@ -123,6 +138,7 @@ impl Runtime {
                     &mut self.queue.encoder().begin_compute_pass(&descriptor),
                     group,
                     offsets,
+                    *grid,
                 );
                 cost += step.work.worst_cost();
                 if cost >= self.gpu.target.longest_work {
@@ -143,9 +159,13 @@ impl Runtime {
     }
 
     /// Without the GPU's clock, the time includes that of a submit and a wait.
-    fn time_on_host(&mut self, (step, group): Bound, offsets: [u32; 2]) -> Result<f64, Error> {
+    fn time_on_host(
+        &mut self,
+        (step, group, grid): Bound,
+        offsets: [u32; 2],
+    ) -> Result<f64, Error> {
         let started = Instant::now();
-        step.encode(self.queue.pass(), group, offsets);
+        step.encode(self.queue.pass(), group, offsets, grid);
         self.gpu.wait_with(self.queue.submit()?, Patience::UntilInterrupted)?;
         self.queue.drained();
         Ok(started.elapsed().as_secs_f64())

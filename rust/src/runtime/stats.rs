@@ -29,6 +29,8 @@ pub struct Stats {
     pub bytes_uploaded: Counter,
     pub bytes_downloaded: Counter,
     pub pipelines_compiled: Counter,
+    /// Of whole programs, each for one set of sizes or for a range of them.
+    pub plans_made: Counter,
     pub kernels_tuned: Counter,
     pub buffers_created: Counter,
     /// Storage held now, whether in use or idle in the pool.
@@ -41,6 +43,7 @@ pub static STATS: Stats = Stats {
     bytes_uploaded: Counter::zero(),
     bytes_downloaded: Counter::zero(),
     pipelines_compiled: Counter::zero(),
+    plans_made: Counter::zero(),
     kernels_tuned: Counter::zero(),
     buffers_created: Counter::zero(),
     bytes_allocated: Counter::zero(),

@@ -4,7 +4,7 @@ use crate::export::manifest::Symbol;
 use crate::ir::{Dim, Program};
 use crate::plan::{Error, MAX_ELEMENTS};
 
-/// Where ranges end, besides at the maximum. At 1, products run as matrix-vector kernels.
+/// Where ranges end, besides at the maximum. At 1, a GEMM runs as a GEMV.
 const STEPS: [i64; 3] = [1, 32, 256];
 /// How many pages a buffer may fill when its length ranges up to a declared maximum.
 const MOST_PAGES: u64 = 8;

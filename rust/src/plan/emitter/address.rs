@@ -2,6 +2,7 @@
 
 use super::{Emitter, Lane, Point};
 use crate::ir::{Dim, Index, Term};
+use crate::plan::Slot;
 use crate::plan::lanes::Pattern;
 use crate::plan::range::is_in_bounds;
 
@@ -60,7 +61,9 @@ impl Emitter<'_> {
         let lane = Lane { number: if together { 0 } else { lane.number }, ..*lane };
         let at = self.index(index, &lane, together);
         let len = self.problem.operands[operand].len;
-        if is_in_bounds(index, len, self.problem) {
+        let is_guarded =
+            len.is_guarded() && matches!(self.problem.operands[operand].slot, Slot::Operand(_));
+        if is_guarded || is_in_bounds(index, len, self.problem) {
             return at;
         }
         let last = self.size(len.max(Dim::ONE) - Dim::ONE);

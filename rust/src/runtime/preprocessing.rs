@@ -1,22 +1,23 @@
-//! What a program's setup kernels left, which serves every call until a weight changes.
+//! What a program's weight preprocessing left, which serves every call until a weight changes.
 
 use super::faults::Contents;
 use super::pool::Pool;
 use super::{Argument, Error, Storage};
 use crate::ir::{Program, Role};
 
-pub(super) struct Setup {
-    /// The arguments that the setup reads, by position.
+pub(super) struct Preprocessing {
+    /// The arguments that the preprocessing reads, by position.
     sources: Vec<usize>,
     /// The version and the offset of each, when the results were computed.
     stamp: Option<Vec<(u64, u64)>>,
     pub results: Vec<Storage>,
 }
 
-/// The temporaries that the setup hands to the other kernels.
+/// The temporaries that the preprocessing hands to the other kernels.
 pub(super) fn results_of(program: &Program) -> Vec<usize> {
-    let (setup, rest) = program.kernels.split_at(program.preprocessing);
-    let mut found: Vec<usize> = setup.iter().flat_map(|kernel| &kernel.operands).copied().collect();
+    let (preprocessing, rest) = program.kernels.split_at(program.preprocessing);
+    let mut found: Vec<usize> =
+        preprocessing.iter().flat_map(|kernel| &kernel.operands).copied().collect();
     found.sort_unstable();
     found.dedup();
     found.retain(|id| {
@@ -25,7 +26,7 @@ pub(super) fn results_of(program: &Program) -> Vec<usize> {
     found
 }
 
-impl Setup {
+impl Preprocessing {
     pub fn new(program: &Program) -> Self {
         let is_read =
             |id| program.kernels[..program.preprocessing].iter().any(|k| k.operands.contains(&id));
@@ -50,7 +51,7 @@ impl Setup {
         bytes: &[u64],
         pool: &Pool,
     ) -> Result<bool, Error> {
-        // A setup that faulted runs again, so that every call reports it.
+        // Preprocessing that faulted runs again, so that every call reports it.
         let is_sound = |storage: &Storage| !matches!(storage.contents(), Contents::Spoiled(_));
         if self.stamp.is_some()
             && self.stamp == self.stamp_of(arguments)
