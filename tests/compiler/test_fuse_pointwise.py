@@ -11,7 +11,7 @@ from torch import fx, nn
 
 import torch_webgpu.compiler
 from support.helpers import check, check_call, sample, whole
-from torch_webgpu._compiler.frontend.fx_nodes import _POINTWISE
+from torch_webgpu._torch.fx_nodes import _POINTWISE
 from torch_webgpu.compiler import fuse_pointwise
 
 

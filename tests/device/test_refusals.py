@@ -61,6 +61,15 @@ def test_an_overlap_is_seen_after_calls_of_the_same_layout_without_one():
         x[:4].add_(x[1:5])
 
 
+def test_an_overlap_through_dlpack_is_refused():
+    """Eager misses it, and what it then computes differs from release to release."""
+    x = torch.arange(8.0, device=DEVICE)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="single memory location"):
+            x[1:].add_(torch.from_dlpack(x)[:-1])
+    assert x.tolist() == list(range(8))
+
+
 def test_what_the_cpu_takes_is_taken():
     def run(x):
         x[::2].add_(x[1::2])

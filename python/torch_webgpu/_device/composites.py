@@ -118,7 +118,7 @@ _fill_with_number, _fill_with_tensor = kernel(aten.fill_.Scalar), kernel(aten.fi
 
 @implements(aten.fill_.Scalar, aten.fill_.Tensor)
 def fill_(x: Tensor, value: Any) -> Tensor:
-    """The one write that PyTorch allows on an expanded tensor."""
+    """PyTorch allows this on an expanded tensor."""
     strides = x.stride()
     target = unexpanded(x, strides) if 0 in strides else x
     (_fill_with_tensor if isinstance(value, Tensor) else _fill_with_number)(target, value)

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._torch.dispatch import BACKEND_KEY, arguments_of, hide_from_dynamo
-from .._torch.layout import DEVICE_TYPE
+from .._torch import expanded
+from .._torch.dispatch import BACKEND_KEY, arguments_of, hide_from_dynamo, names_of
+from .._torch.layout import DEVICE_TYPE, unexpanded
 from .._torch.private import OpOverload
 from .._torch.seeds import chosen_generator
 from .._torch.settings import allows_fallback
@@ -75,6 +76,8 @@ def resolver(op: OpOverload) -> Callable[..., Runner]:
 
 
 def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
+    if names_of(call.op)[1] in expanded.ALLOWED and (special := _writing_expanded(call)):
+        return special
     leaves = [leaf for _, leaf in call.leaves()]
     if strays := indices_on_cpu(call):
         on_device = _runner(call.with_leaves(_moved(leaves, strays)), variants)
@@ -101,6 +104,28 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
         return run(leaves) if variant.holds(now) else NotImplemented
 
     return guarded
+
+
+def _writing_expanded(call: Call) -> Runner | None:
+    """There is one if the call writes to an expanded tensor, which a kernel cannot do."""
+    if not (dims := expanded.expanded_dims(call.args[0].shape, call.args[0].stride())):
+        return None
+    shell = call.emptied()
+    accumulates = call.op is torch.ops.aten.index_put_.default and any(call.args[3:])
+
+    def run(leaves: list[Any]) -> Any:
+        def write(copy: torch.Tensor) -> Any:
+            return shell.with_leaves([copy, *leaves[1:]]).run()
+
+        x = leaves[0]
+        target = unexpanded(x, x.stride())
+        if accumulates:
+            target.add_(write(x.new_zeros(x.shape)).sum(dims, keepdim=True, dtype=x.dtype))
+        else:
+            target.copy_(expanded.after_write(x, dims, write))
+        return x
+
+    return run
 
 
 def _on_cpu(call: Call) -> Runner:

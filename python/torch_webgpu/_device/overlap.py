@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from .._compiler.ir import sizes
+from .._runtime.allocation import memory_of
 from .._torch.dispatch import names_of
-from .._torch.private import OpOverload, address, storage_identity
+from .._torch.private import OpOverload, address
 from .calls import Call
 from .schemas import functional_twin
 
@@ -66,7 +67,7 @@ def overlap_check(call: Call) -> Callable[[Sequence[Any]], None]:
 
 
 def check_apart(target: Tensor, source: Tensor, may_be_same: bool) -> None:
-    if storage_identity(target) != storage_identity(source) or (may_be_same and target is source):
+    if memory_of(target) != memory_of(source) or (may_be_same and target is source):
         return
     if not all(x.numel() and sizes.is_dense(x.shape, x.stride()) for x in (target, source)):
         return

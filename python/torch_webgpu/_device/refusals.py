@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import _native
 from .._torch.dispatch import Argument, arguments_of, hide_from_dynamo, names_of
 from .._torch.dtypes import is_supported
+from .._torch.expanded import OVERLAP, expanded_dims
 from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.private import OpOverload
 from .calls import Call, Runner, with_generator
@@ -45,11 +46,8 @@ def indices_on_cpu(call: Call) -> list[int]:
 def check_writable(op: OpOverload, name: str, x: Tensor) -> None:
     if not is_on_device(x):
         raise mixed_devices(op, name, x)
-    if x.numel() and any(n > 1 and not step for n, step in zip(x.shape, x.stride(), strict=True)):
-        raise RuntimeError(
-            "unsupported operation: more than one element of the written-to tensor refers to a "
-            "single memory location. Fix: clone() the tensor first."
-        )
+    if expanded_dims(x.shape, x.stride()):
+        raise RuntimeError(f"{OVERLAP} Fix: clone() the tensor first.")
 
 
 def mixed_devices(op: OpOverload, name: str, tensor: Tensor) -> RuntimeError:

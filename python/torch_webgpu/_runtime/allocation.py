@@ -1,9 +1,11 @@
-"""Fresh tensors of the webgpu device."""
+"""Fresh tensors of the webgpu device, and the buffer that a tensor lies in."""
 
 import torch
 
 from .. import _native
 from .._artifact import Layout
+from .._torch.layout import is_on_device
+from .._torch.private import address, storage_identity
 
 #: As `RANGE_BITS` in the runtime has it.
 ADDRESSES_PER_STORAGE = 1 << 36
@@ -16,3 +18,10 @@ def allocator(layout: Layout) -> _native.Allocator:
     code = _DLPACK_CODES.get(layout.dtype, 2 if layout.dtype.is_floating_point else 0)
     element = (code, 8 * layout.dtype.itemsize)
     return _native.Allocator(layout.shape, layout.strides, element, layout.nbytes)
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for tensors in one buffer. DLPack gives the same buffer a second storage."""
+    if is_on_device(tensor) and tensor.numel():
+        return -(address(tensor) // ADDRESSES_PER_STORAGE)
+    return storage_identity(tensor)

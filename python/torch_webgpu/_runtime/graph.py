@@ -14,11 +14,11 @@ from .. import _native
 from .._artifact import CallValues, Home, Layout, Signature
 from .._torch import packed_int4
 from .._torch.guards import alike
-from .._torch.layout import check_storage, is_on_device, lies_as, relocated, restrided
-from .._torch.private import address, storage_identity, takes_boxed_arguments
+from .._torch.layout import check_storage, lies_as, relocated, restrided
+from .._torch.private import address, takes_boxed_arguments
 from . import handles, weights
 from .aliases import Census
-from .allocation import ADDRESSES_PER_STORAGE, allocator
+from .allocation import allocator, memory_of
 from .outputs import new_on_host
 
 #: What takes the place of `Program.run` while the profiler is at work.
@@ -141,21 +141,14 @@ class CompiledGraph:
         write_backs = []
         for number in self.written:
             tensor, layout = inputs[number], layouts[number]
-            is_first = written.setdefault(_memory_of(tensor), number) == number
+            is_first = written.setdefault(memory_of(tensor), number) == number
             if tensor.is_neg() or not (is_first and lies_as(tensor, layout.strides)):
                 inputs[number] = restrided(tensor, layout.strides)
                 write_backs.append((tensor, inputs[number]))
         for number, tensor in enumerate(inputs):
-            if written.get(_memory_of(tensor), number) != number:
+            if written.get(memory_of(tensor), number) != number:
                 inputs[number] = relocated(tensor)
         return write_backs
-
-
-def _memory_of(tensor: torch.Tensor) -> int:
-    """Equal for tensors in one buffer. DLPack gives the same buffer a second storage."""
-    if is_on_device(tensor) and tensor.numel():
-        return -(address(tensor) // ADDRESSES_PER_STORAGE)
-    return storage_identity(tensor)
 
 
 def _give_back(error: Exception, serial: int) -> bool:

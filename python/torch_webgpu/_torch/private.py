@@ -77,6 +77,10 @@ def flip_sign_bit(tensor: torch.Tensor) -> torch.Tensor:
     return tensor._neg_view()
 
 
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
 def is_out_variant(op: OpOverload) -> bool:
     return any(argument.is_out for argument in op._schema.arguments)
 

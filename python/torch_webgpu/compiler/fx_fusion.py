@@ -11,8 +11,7 @@ import torch
 from torch import nn
 from torch.fx import Graph, GraphModule, Node
 
-from .._compiler.frontend import fx_nodes
-from .._torch import private
+from .._torch import fx_nodes, private
 from .log import last_log
 from .webgpu_compiler import webgpu_backend
 

@@ -15,6 +15,7 @@ from ..ops.decompositions import decompositions
 from . import quantized
 from .aten_graph import AtenGraph
 from .eager_layout import fresh_results
+from .expanded_writes import follow_expanded_writes
 from .one_hot import check_classes
 from .random_keys import Draws
 from .rewrites import rewrite
@@ -31,6 +32,7 @@ def trace_with_autograd(
     for part in graph_module.modules():
         if isinstance(part, GraphModule):
             check_classes(part)
+            follow_expanded_writes(part)
     fresh = fresh_results(graph_module)
     rewrite(graph_module)
     int4_owners = quantized.int4_owners(example_inputs)

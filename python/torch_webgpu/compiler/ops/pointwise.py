@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..._compiler.ir.scalar import Scalar
 from ..._compiler.ops import pointwise
 from ..._compiler.ops.decompositions import decompositions
 from ..._torch import private
-from ..scalar import Scalar
 
 Formula = Callable[..., Scalar]
 

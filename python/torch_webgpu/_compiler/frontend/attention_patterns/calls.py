@@ -11,7 +11,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ...._torch import private
-from ..fx_nodes import is_pure
+from ...._torch.fx_nodes import is_pure
 
 _IN_PLACE = {
     **{f"i{name}": name for name in ("add", "mul", "truediv")},

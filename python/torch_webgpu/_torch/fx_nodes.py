@@ -13,9 +13,9 @@ import torch
 from torch import nn
 from torch.fx import GraphModule, Node
 
-from ..._torch import private
-from ..._torch.dtypes import is_supported
-from ..._torch.layout import is_on_device
+from . import private
+from .dtypes import is_supported
+from .layout import is_on_device
 
 #: By the names that functions, methods, operators and ATen ops share. The compiler has them all.
 _POINTWISE = frozenset({
@@ -95,10 +95,18 @@ def _name(node: Node) -> str | None:
 
 
 def _writes_argument(node: Node) -> bool:
+    return _named_arguments(node).get("out") is not None or takes_inplace(node)
+
+
+def takes_inplace(node: Node) -> bool:
+    return _named_arguments(node).get("inplace", False) is not False
+
+
+def _named_arguments(node: Node) -> dict[str, Any]:
     arguments = dict(node.kwargs)
     if inspect.isfunction(node.target):
         arguments.update(zip(inspect.signature(node.target).parameters, node.args, strict=False))
-    return arguments.get("out") is not None or arguments.get("inplace", False) is not False
+    return arguments
 
 
 def _is_pointwise(gm: GraphModule, node: Node) -> bool:
