@@ -87,6 +87,7 @@ def lowered(shape, length):
     return json.loads(program.low_ir), pstats.Stats(profile).total_calls
 
 
+@pytest.mark.no_gpu
 @pytest.mark.parametrize(
     "shape",
     [
@@ -100,6 +101,7 @@ def test_work_is_linear(shape):
     assert long < 3.6 * short
 
 
+@pytest.mark.no_gpu
 def test_shaders_do_not_grow_with_a_chain():
     """A driver's time grows faster than a shader's length."""
 

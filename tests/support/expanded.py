@@ -16,7 +16,7 @@ def _mask(x):
 
 
 def _assign(x):
-    x[:, 1] = 7
+    x[_mask(x)] = 7
 
 
 ALLOWED = {
