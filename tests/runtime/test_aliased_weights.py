@@ -28,7 +28,7 @@ def digests(monkeypatch):
     monkeypatch.setattr(weights, "_explained", set())
     monkeypatch.setattr(weights, "_NOTABLE_CALLS", 1)
     monkeypatch.setattr(aliases, "_SEARCH_SHARE", 1e9)
-    monkeypatch.setattr(aliases.Census, "_next_due", 0)
+    monkeypatch.setattr(aliases.AliasSearch, "_next_due", 0)
     return sizes
 
 

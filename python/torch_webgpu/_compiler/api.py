@@ -37,8 +37,7 @@ from .ir.high_ir import Output
 from .ir.low_ir import MOST_SCALARS
 from .ops.decompositions import decompositions
 from .ops.decompositions.indices import CHECKS as INDEX_CHECKS
-from .passes import Budget as Limits
-from .passes import lowering
+from .passes import Limits, lowering
 
 __all__ = [
     "BASELINE",

@@ -1,6 +1,6 @@
 """Keeps lowered programs on disk, so that a later process skips the passes.
 
-The key is a digest of everything that the passes see: the High IR, the budget and their own code.
+The key is a digest of everything that the passes see: the High IR, the limits and their own code.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from .ir import index, scalar, sizes
 from .ir.high_ir import Origin, Output, Tensor, Write
 from .ir.host import HostValue
-from .passes import Budget, lowering
+from .passes import Limits, lowering
 from .passes.lowering import Lowered
 
 
@@ -26,17 +26,17 @@ class Cache(Protocol):
     def write(self, name: str, contents: bytes) -> None: ...
 
 
-def lower(outputs: Sequence[Output], budget: Budget, cache: Cache) -> Lowered:
+def lower(outputs: Sequence[Output], limits: Limits, cache: Cache) -> Lowered:
     """As `lowering.lower`."""
     graph = _Description(outputs)
-    digest = hashlib.sha256(repr((_code_digest(), budget, graph.lines)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((_code_digest(), limits, graph.lines)).encode()).hexdigest()
     name = f"program-{digest[:32]}"
     if (saved := cache.read(name)) is not None:
         head, _, encoded = saved.partition(b"\n")
         symbols, sources, scalars, counts = json.loads(head)
         sources, scalars = ([graph.nodes[n] for n in each] for each in (sources, scalars))
         return Lowered(encoded, symbols, sources, scalars, counts)
-    lowered = lowering.lower(outputs, budget)
+    lowered = lowering.lower(outputs, limits)
     numbers = (
         [graph.numbers[node] for node in each] for each in (lowered.sources, lowered.scalars)
     )

@@ -1,4 +1,4 @@
-"""Ops that the device spells with other ops, since tracing them as they are would not do."""
+"""Ops that the device composes of other ops, since tracing them as they are would not do."""
 
 from __future__ import annotations
 

@@ -14,14 +14,14 @@ from .._torch.seeds import device_generator
 from .._torch.signal_handlers import freeing_handlers
 from . import (
     backward,
-    compiling,
+    default_backend,
     dlpack,
-    encoders,
     generators,
     module,
     pinning,
     profiling,
     streams,
+    transformer_encoder,
     untyped_storage,
 )
 
@@ -70,14 +70,14 @@ PATCHES: dict[str, Replacement] = {
     "autograd.profiler.profile.__exit__": profiling.times.stopping,
     "autograd.profiler.profile._parse_kineto_results": profiling.times.parsing,
     # torch.compile
-    "_TorchCompileInductorWrapper.__call__": compiling.instead_of_inductor,
+    "_TorchCompileInductorWrapper.__call__": default_backend.instead_of_inductor,
     "_C._conv_determine_backend_memory_format": patching.keeping_channels_last,
     "_dynamo.output_graph.OutputGraph.create_proxy": patching.breaking_at_streams,
     "_dynamo.callback.callback_handler.install_callbacks": partial(
         freeing_handlers, _native.set_signal_handler
     ),
     # Python code that would take a slow or an unsupported path
-    "nn.TransformerEncoder.use_nested_tensor": with_(encoders.UnlessOnDevice()),
+    "nn.TransformerEncoder.use_nested_tensor": with_(transformer_encoder.UnlessOnDevice()),
     "_tensor_str._tensor_str": patching.printing_from_cpu,
 }
 

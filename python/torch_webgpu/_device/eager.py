@@ -21,14 +21,14 @@ from .._torch.layout import DEVICE_TYPE, unexpanded
 from .._torch.private import OpOverload
 from .._torch.seeds import chosen_generator
 from .._torch.settings import allows_fallback
+from .argument_checks import indices_on_cpu, with_range_check
 from .calls import Call, Runner
 from .fallback import refuse
 from .launching import runner_for
 from .library import KERNELS
-from .outs import out_runner
+from .out_variants import out_runner
 from .overlap import overlap_check
-from .refusals import indices_on_cpu, with_range_check
-from .schemas import functional_twin
+from .schemas import functional_variant
 from .subclasses import plain
 from .tracing import Variant, compile_variant, describe, open_floats, takes_floats
 
@@ -79,9 +79,9 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
     if names_of(call.op)[1] in expanded.ALLOWED and (special := _writing_expanded(call)):
         return special
     leaves = [leaf for _, leaf in call.leaves()]
-    if strays := indices_on_cpu(call):
-        on_device = _runner(call.with_leaves(_moved(leaves, strays)), variants)
-        return lambda leaves: on_device(_moved(leaves, strays))
+    if cpu_indices := indices_on_cpu(call):
+        on_device = _runner(call.with_leaves(_moved(leaves, cpu_indices)), variants)
+        return lambda leaves: on_device(_moved(leaves, cpu_indices))
 
     kind, numbers = describe(call)
     with _compiling:
@@ -133,8 +133,8 @@ def _on_cpu(call: Call) -> Runner:
     return hide_from_dynamo(lambda leaves: refuse(shell.with_leaves(plain(leaves))))
 
 
-def _moved(leaves: Sequence[Any], strays: Sequence[int]) -> list[Any]:
-    return [leaf.to(DEVICE_TYPE) if n in strays else leaf for n, leaf in enumerate(leaves)]
+def _moved(leaves: Sequence[Any], cpu_indices: Sequence[int]) -> list[Any]:
+    return [leaf.to(DEVICE_TYPE) if n in cpu_indices else leaf for n, leaf in enumerate(leaves)]
 
 
 def _with_generator(run: Kernel) -> Kernel:
@@ -161,9 +161,14 @@ def _writing_out(op: OpOverload) -> Kernel:
     def resolve(*args: Any, **kwargs: Any) -> Runner:
         call = Call(op, tuple(map(plain, args)), kwargs)
         try:
-            functional_twin(op)
+            functional_variant(op)
         except NotImplementedError:
             return _on_cpu(call)
-        return out_runner(call, lambda twin: KERNELS.get((twin, BACKEND_KEY)) or kernel(twin))
+        return out_runner(
+            call,
+            lambda functional_op: (
+                KERNELS.get((functional_op, BACKEND_KEY)) or kernel(functional_op)
+            ),
+        )
 
     return _native.CallCache(resolve, takes_floats(op))

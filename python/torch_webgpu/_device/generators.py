@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._torch.layout import DEVICE_TYPE
-from .naming import check_device, names_device
+from .device_names import check_device, names_device
 
 _CpuGenerator: Any = torch.Generator
 

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from typing import Any
 
 from .. import _native
-from .naming import Device
+from .device_names import Device
 
 #: What is assumed where neither the adapter nor the system says.
 _LEAST_MEMORY = 4 << 30

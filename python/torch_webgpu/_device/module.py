@@ -13,6 +13,7 @@ import torch
 from .. import _native
 from .._runtime.device import open_device
 from .._torch.seeds import device_generator
+from .device_names import Device, check_device
 from .memory import (
     empty_cache,
     max_memory_allocated,
@@ -27,7 +28,6 @@ from .memory import (
     reset_peak_memory_stats,
     total_memory,
 )
-from .naming import Device, check_device
 from .streams import Event, Stream
 
 __all__ = [

@@ -17,7 +17,7 @@ from .._runtime.allocation import memory_of
 from .._torch.dispatch import names_of
 from .._torch.private import OpOverload, address
 from .calls import Call
-from .schemas import functional_twin
+from .schemas import functional_variant
 
 #: These read other places than the one that they write, so not even the same view will do.
 _GATHERING = """
@@ -38,13 +38,13 @@ _IN_STEP = """
 @functools.cache
 def _rule(op: OpOverload) -> Callable[[str], bool] | None:
     """Says whether the argument of that name may be the very view that is written."""
-    twin = functional_twin(op)
-    name = names_of(twin)[1]
+    functional_op = functional_variant(op)
+    name = names_of(functional_op)[1]
     if name in _GATHERING.split():
         return lambda argument: False
     if name in _SCATTERING.split():
         return lambda argument: argument == "self"
-    if name in _IN_STEP.split() or torch.Tag.pointwise in twin.tags:
+    if name in _IN_STEP.split() or torch.Tag.pointwise in functional_op.tags:
         return lambda argument: True
     return None
 

@@ -12,26 +12,26 @@ from .._torch.sparse import SPARSE_KEY
 from . import (
     autocast,
     composites,
-    draws,
-    joining,
+    concatenation,
     linear_algebra,
     pinning,
+    random_ops,
     sparse,
     storage,
     transfers,
 )
 from .eager import kernel
-from .exiting import replace_at_exit
 from .fallback import unsupported
+from .interpreter_exit import replace_at_exit
 from .library import KERNELS, aten
 
 __all__ = [
     "autocast",
     "composites",
-    "draws",
-    "joining",
+    "concatenation",
     "linear_algebra",
     "pinning",
+    "random_ops",
     "register_kernels",
     "storage",
     "transfers",

@@ -20,8 +20,8 @@ from .._torch.dtypes import DTYPE_NAMES
 from .._torch.layout import DEVICE_TYPE, check_size
 from .._torch.private import intercepts_ops
 from .._torch.storages import swap_memory
+from .device_names import check_device
 from .library import aten, implements
-from .naming import check_device
 
 #: No kernel computes in these, but the results of the CPU fallback need a place.
 HELD = {

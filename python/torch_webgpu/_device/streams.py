@@ -12,7 +12,7 @@ import torch
 from .. import _native
 from .._torch.layout import DEVICE_TYPE
 from .._torch.patching import Replacement, is_timed
-from .naming import Device, check_device, names_device
+from .device_names import Device, check_device, names_device
 
 
 class Stream(torch.Stream):

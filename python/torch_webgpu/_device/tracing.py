@@ -18,10 +18,10 @@ from .._torch.layout import DEVICE_TYPE
 from .._torch.private import OpOverload
 from .._torch.symbolic import UNTRACEABLE, Tracer, clean_thread
 from ..compiler.lowering import compile_for_gpu
+from .argument_checks import check_dtypes
 from .calls import Call, flattened
 from .fallback import unsupported
-from .refusals import check_dtypes
-from .schemas import functional_call, functional_twin
+from .schemas import functional_call, functional_variant
 from .storage import HELD
 
 aten = torch.ops.aten
@@ -120,13 +120,13 @@ def compile_variant(call: Call) -> Variant:
 def _reasons(op: OpOverload, message: str) -> str:
     """What the compiler said of the op, or of those that it is made of."""
     found = re.findall(r"^Unsupported FX op: (\S+)(?: \((.*)\))?$", message, re.MULTILINE)
-    own = (str(op), str(functional_twin(op))) if found else ()
+    own = (str(op), str(functional_variant(op))) if found else ()
     reasons = (why or f"it needs {name}" for name, why in found if why or name not in own)
     return "; ".join(dict.fromkeys(reasons))
 
 
 def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
-    twin = functional_twin(call.op)
+    functional_op = functional_variant(call.op)
     examples: list[Any] = []
     tracer, taken, written = Tracer(), [], []
     has_fixed_floats = False
@@ -163,9 +163,11 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
         expected = tracer.run(functional, examples)
     except UNTRACEABLE:
         # PyTorch cannot say what the op returns, but a rule of ours may.
-        if twin not in decompositions():
+        if functional_op not in decompositions():
             raise
-        expected = tracer.run(functools.partial(functional, rule=decompositions()[twin]), examples)
+        expected = tracer.run(
+            functools.partial(functional, rule=decompositions()[functional_op]), examples
+        )
     flat = flattened(expected)
     own = flat[: len(flat) - len(written)]
     for position, value in zip(written, flat[len(own) :], strict=True):

@@ -12,9 +12,9 @@ from .._compiler.ir import sizes
 from .._runtime.allocation import ADDRESSES_PER_STORAGE
 from .._torch.layout import is_on_device
 from .._torch.private import address, flip_sign_bit
+from .device_names import check_device
 from .eager import kernel
 from .library import aten, implements
-from .naming import check_device
 from .pinning import pinned
 from .storage import HELD
 from .subclasses import plain
@@ -99,7 +99,7 @@ def _upload(target: Tensor, source: Tensor) -> None:
         _copy(target, staged)
         return
     if not _lies_like(source, target):
-        source = _host_twin(target).copy_(source)
+        source = _host_like(target).copy_(source)
     if nbytes:
         _native.write(target.data_ptr(), address(source), nbytes)
 
@@ -107,14 +107,14 @@ def _upload(target: Tensor, source: Tensor) -> None:
 def _download(target: Tensor, source: Tensor) -> None:
     if not _is_a_prefix(source):
         source = clone(source)
-    staged = target if _lies_like(target, source) else _host_twin(source)
+    staged = target if _lies_like(target, source) else _host_like(source)
     if nbytes := source.numel() * source.element_size():
         _native.read(source.data_ptr(), staged.data_ptr(), nbytes)
     if staged is not target:
         target.copy_(staged)
 
 
-def _host_twin(x: Tensor) -> Tensor:
+def _host_like(x: Tensor) -> Tensor:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._torch.layout import DEVICE_TYPE
-from .naming import check_device, names_device
+from .device_names import check_device, names_device
 from .storage import new_storage, resize_storage
 
 Method = Callable[..., Any]

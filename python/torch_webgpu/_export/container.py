@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from .._torch.dtypes import DTYPE_NAMES
-from .replacing import replacing
+from .atomic_write import replacing
 
 VERSION = 1
 

@@ -27,7 +27,7 @@ def fit(
 ) -> list[sympy.Symbol]:
     """The candidates at whose value 1 the trace holds.
 
-    At a `trusted` one the model may take another branch, if a trial finds that it gives the same.
+    At a `trusted` one the model may take another branch, if that gives the same on the CPU.
     """
 
     def takes_same_branches(values: Values) -> bool:
@@ -46,7 +46,7 @@ def fit(
         return (
             takes_same_branches(doubted)
             and all(_has_traced_shape(node, values, ones) for node in nodes)
-            and (takes_same_branches(values) or traced.trial.agrees(input_shapes(values)))
+            and (takes_same_branches(values) or traced.cpu_check.agrees(input_shapes(values)))
         )
 
     found = [symbol for symbol in candidates if holds([symbol])]

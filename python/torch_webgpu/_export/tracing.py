@@ -16,8 +16,8 @@ from .._torch import exported
 from .._torch.exported import user_inputs
 from .._torch.private import storage_identity
 from .._torch.seeds import may_draw
-from . import rehearsal, signatures, state, trees
-from .trial import Trial
+from . import repeated_calls, signatures, state, trees
+from .cpu_check import CpuCheck
 
 _UNLIKELY_SEED = 0x7E57_AB1E_5EED
 
@@ -33,7 +33,7 @@ class Trace:
     input_names: list[str]
     #: The conditions on sizes under which the model's own code went the way that it did.
     branches: list[sympy.Basic]
-    trial: Trial
+    cpu_check: CpuCheck
     #: Whether the model set the random seed.
     is_reseeded: bool
 
@@ -82,19 +82,19 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
         kept = [name for name in state.registered(model) if name in targets]
         _check_states_are_apart(whole, kept)
         draws = sum(map(may_draw, whole.graph.nodes))
-        if changes and not rehearsal.forgets(model, inputs, arguments, kept, draws):
+        if changes and not repeated_calls.forgets(model, inputs, arguments, kept, draws):
             raise state.lost_state(f"changes {', '.join(changes[:3])} from call to call")
-        is_ordered = signatures.has_order(signature, parameters) and not rehearsal.means_the_same(
-            model, inputs, arguments, reordered, kept
-        )
-    trial = Trial(model, whole, inputs, arguments, kept)
-    binding = signatures.describe(signature, is_ordered, _needs_distinct(trial, examples))
-    return Trace(program, parameters, binding, names, branches, trial, is_reseeded)
+        is_ordered = signatures.has_order(
+            signature, parameters
+        ) and not repeated_calls.means_the_same(model, inputs, arguments, reordered, kept)
+    cpu_check = CpuCheck(model, whole, inputs, arguments, kept)
+    binding = signatures.describe(signature, is_ordered, _needs_distinct(cpu_check, examples))
+    return Trace(program, parameters, binding, names, branches, cpu_check, is_reseeded)
 
 
-def _needs_distinct(trial: Trial, examples: Sequence[torch.Tensor]) -> bool:
+def _needs_distinct(cpu_check: CpuCheck, examples: Sequence[torch.Tensor]) -> bool:
     """Whether a call that passes one tensor twice would mean something else than the trace."""
-    if trial.tells_copies_apart(list(map(id, examples))):
+    if cpu_check.tells_copies_apart(list(map(id, examples))):
         raise NotImplementedError(
             "The example passes one tensor twice, and the model's result depends on that, as with "
             "`x is y`. A file's inputs are separate. Fix: wrap the model so that it takes it once."
@@ -102,9 +102,11 @@ def _needs_distinct(trial: Trial, examples: Sequence[torch.Tensor]) -> bool:
     by_shape = [(x.dtype, x.shape) for x in examples]
     # Dynamic sizes that differ in the example may be equal in a call.
     by_rank = [(x.dtype, x.dim()) for x in examples]
-    sizes = (size for x in user_inputs(trial.program) for size in x.meta["val"].shape)
+    sizes = (size for x in user_inputs(cpu_check.program) for size in x.meta["val"].shape)
     may_meet = len(set(by_rank)) < len(set(by_shape)) and not all(type(n) is int for n in sizes)
-    return trial.tells_copies_apart(by_shape) or (may_meet and trial.tells_copies_apart(by_rank))
+    return cpu_check.tells_copies_apart(by_shape) or (
+        may_meet and cpu_check.tells_copies_apart(by_rank)
+    )
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:

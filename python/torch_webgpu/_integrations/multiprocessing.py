@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import reduce_storage
 
-from .._device.naming import names_device
+from .._device.device_names import names_device
 from .._torch.layout import DEVICE_TYPE
 
 

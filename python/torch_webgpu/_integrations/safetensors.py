@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from .._device.naming import check_device, names_device
+from .._device.device_names import check_device, names_device
 from .patching import rebind
 
 

@@ -17,17 +17,17 @@ from torch.nn import Parameter
 
 from .._torch import memory
 from .._torch.private import storage_identity
-from .verdicts import Exposure, Verdict, Witness, at_a_glance, holders_of
+from .alias_status import AliasStatus, Exposure, Witness, at_a_glance, holders_of
 
 #: Searches take at most this share of the time, and may save it up for this many seconds.
 _SEARCH_SHARE, _SAVING_SECONDS = 0.02, 60
 
 #: What the last search found of parameters that no call has used yet, such as a later graph's.
-foreseen: weakref.WeakKeyDictionary[UntypedStorage, Verdict] = weakref.WeakKeyDictionary()
+foreseen: weakref.WeakKeyDictionary[UntypedStorage, AliasStatus] = weakref.WeakKeyDictionary()
 
 
-class Census:
-    """Gives one call its verdicts, from one search if it needs any."""
+class AliasSearch:
+    """Gives one call its statuses, from one search if it needs any."""
 
     _next_due = -float("inf")
 
@@ -37,19 +37,19 @@ class Census:
         self._heap: _Heap | None = None
         self._has_collected = False
 
-    def verdict(self, weight: Tensor, is_foreign: bool) -> Verdict | None:
+    def status(self, weight: Tensor, is_foreign: bool) -> AliasStatus | None:
         """It is `None` if a search would cost too much just now."""
         if self._heap is None:
-            if not self._is_free and time.monotonic() < Census._next_due:
+            if not self._is_free and time.monotonic() < AliasSearch._next_due:
                 return None
             self._heap = self._search()
-        verdict = self._heap.verdict(weight, is_foreign)
-        if verdict.exposure and verdict.witnesses and not self._has_collected:
+        status = self._heap.status(weight, is_foreign)
+        if status.exposure and status.witnesses and not self._has_collected:
             # What seems to hold it may be garbage.
             self._has_collected, self._heap = True, None
             self._heap = self._search()
-            return self._heap.verdict(weight, is_foreign)
-        return verdict
+            return self._heap.status(weight, is_foreign)
+        return status
 
     def _search(self) -> _Heap:
         started = time.monotonic()
@@ -61,7 +61,7 @@ class Census:
             foreseen.update(heap.clear_parameters())
         if not self._is_free:
             debt = (time.monotonic() - started) / _SEARCH_SHARE
-            Census._next_due = max(Census._next_due, started - _SAVING_SECONDS) + debt
+            AliasSearch._next_due = max(AliasSearch._next_due, started - _SAVING_SECONDS) + debt
         return heap
 
 
@@ -101,25 +101,25 @@ class _Heap:
             ]
         )
 
-    def clear_parameters(self) -> Iterable[tuple[UntypedStorage, Verdict]]:
-        """The verdicts of those that would take a search, and that nothing exposes."""
+    def clear_parameters(self) -> Iterable[tuple[UntypedStorage, AliasStatus]]:
+        """The statuses of those that would take a search, and that nothing exposes."""
         for identity, family in self._tensors.items():
             weight = next((each for each in family if isinstance(each, Parameter)), None)
             is_mapped = identity in self._fixed and self._is_mapped(*self._fixed[identity])
             if weight is not None and not weight.is_shared():
                 needs_search = is_mapped or not at_a_glance(weight)
-                if needs_search and not (verdict := self.verdict(weight, is_mapped)).exposure:
-                    yield weight.untyped_storage(), verdict
+                if needs_search and not (status := self.status(weight, is_mapped)).exposure:
+                    yield weight.untyped_storage(), status
 
-    def verdict(self, weight: Tensor, is_foreign: bool) -> Verdict:
+    def status(self, weight: Tensor, is_foreign: bool) -> AliasStatus:
         identity, (start, end) = storage_identity(weight), memory.bounds(weight)
         family = self._tensors.get(identity, [])
         aliases = [each for each in family if each is not weight]
         if len(aliases) == len(family):
             # `gc.freeze` has hidden it, and perhaps its views.
-            return Verdict(Exposure.HIDDEN, holders_of(weight))
+            return AliasStatus(Exposure.HIDDEN, holders_of(weight))
         if is_foreign and not self._is_mapped(start, end):
-            return Verdict(Exposure.FOREIGN)
+            return AliasStatus(Exposure.FOREIGN)
         overlapping = [
             tensor
             for other, (first, last) in self._fixed.items()
@@ -135,7 +135,7 @@ class _Heap:
             Witness(weakref.ref(each), storage_identity(each), self._native_holders(each))
             for each in (family if aliases else []) + overlapping
         ]
-        return Verdict(
+        return AliasStatus(
             exposure,
             (self._holders[identity], holders_of(weight)[1]),
             witnesses,

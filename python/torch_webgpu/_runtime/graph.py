@@ -17,7 +17,7 @@ from .._torch.guards import alike
 from .._torch.layout import check_storage, lies_as, relocated, restrided
 from .._torch.private import address, takes_boxed_arguments
 from . import handles, weights
-from .aliases import Census
+from .aliases import AliasSearch
 from .allocation import allocator, memory_of
 from .outputs import new_on_host
 
@@ -119,15 +119,15 @@ class CompiledGraph:
     ) -> tuple[list[Buffer], WriteBacks]:
         """The buffer of each input, and what `_separate` returns."""
         weights.heed_other_threads()
-        census, self._is_new = Census(inputs, self._is_new), False
+        search, self._is_new = AliasSearch(inputs, self._is_new), False
         many = [inputs[number] for number in sized.many]
         if (together := sized.bind_together(many)) is not None:
             buffers = list(together)
             for number in sized.others:
-                buffers.insert(number, _input(inputs[number], sized.inputs[number], copies, census))
+                buffers.insert(number, _input(inputs[number], sized.inputs[number], copies, search))
             return buffers, ()
         write_backs = self._separate(inputs, sized.inputs) if self.written else ()
-        buffers = [_input(*pair, copies, census) for pair in zip(inputs, sized.inputs, strict=True)]
+        buffers = [_input(*pair, copies, search) for pair in zip(inputs, sized.inputs, strict=True)]
         if many and not (copies or write_backs):
             sized.remember(many)
         return buffers, write_backs
@@ -161,7 +161,7 @@ def _give_back(error: Exception, serial: int) -> bool:
 
 
 def _input(
-    tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor], census: Census
+    tensor: torch.Tensor, layout: Layout, copies: list[torch.Tensor], search: AliasSearch
 ) -> Buffer:
     """The buffer for an input. A copy made on the way goes into `copies`, to outlive the call."""
     home, nbytes = layout.home, layout.nbytes
@@ -185,15 +185,15 @@ def _input(
     if not nbytes:
         return _NOTHING
     if home is Home.PACKED_INT4:
-        return weights.keep_rearranged(tensor, home, nbytes, packed_int4.packed, census)
+        return weights.keep_rearranged(tensor, home, nbytes, packed_int4.packed, search)
     if not is_as_traced:
         rearrange = functools.partial(restrided, strides=layout.strides)
         if home is _WEIGHT:
-            return weights.keep_rearranged(tensor, layout.strides, nbytes, rearrange, census)
+            return weights.keep_rearranged(tensor, layout.strides, nbytes, rearrange, search)
         copies.append(rearrange(tensor))
         return address(copies[-1]), nbytes
     if home is _WEIGHT:
-        return weights.keep(tensor, nbytes, census)
+        return weights.keep(tensor, nbytes, search)
     check_storage(tensor, nbytes)
     # Backward graphs get weights as plain inputs, so every input is looked up.
     return weights.find(tensor, nbytes) or (address(tensor), nbytes)

@@ -26,8 +26,8 @@ from .._torch.layout import check_storage, relocated, span
 from .._torch.memory import is_marked
 from .._torch.private import address, storage_identity
 from . import other_threads
-from .aliases import Census, foreseen
-from .verdicts import Exposure, Verdict, at_a_glance
+from .alias_status import AliasStatus, Exposure, at_a_glance
+from .aliases import AliasSearch, foreseen
 
 MOST_LISTS = 64
 #: Autograd often holds a weight for a while, so that is worth a warning only from these on.
@@ -50,7 +50,7 @@ class _Record:
     copies: dict[Hashable, _Copy] = field(default_factory=dict)
     #: Whether the storage was marked, with nothing that could write past the mark.
     is_watched: bool = False
-    verdict: Verdict | None = None
+    status: AliasStatus | None = None
     comparisons: int = 0
     #: Memory that the storage has left, and that a raw pointer may still reach.
     kept: list[object] = field(default_factory=list)
@@ -122,7 +122,7 @@ def _current(tensor: Tensor, record: _Record, key: Hashable) -> _native.Storage 
             copy.is_doubted = False
             record.comparisons += 1
         if record.comparisons == _NOTABLE_CALLS and tensor.nbytes >= _NOTABLE_BYTES:
-            _explain(tensor, record.verdict.exposure if record.verdict else None)
+            _explain(tensor, record.status.exposure if record.status else None)
     return copy.storage
 
 
@@ -157,14 +157,14 @@ def find_all(
 
 
 def _is_exposed(tensor: Tensor) -> bool:
-    verdict = _records[storage_identity(tensor)].verdict
-    return verdict is not None and verdict.exposure is not None and verdict.holds(tensor)
+    status = _records[storage_identity(tensor)].status
+    return status is not None and status.exposure is not None and status.holds(tensor)
 
 
-def keep(tensor: Tensor, nbytes: int, census: Census) -> _native.Storage:
+def keep(tensor: Tensor, nbytes: int, search: AliasSearch) -> _native.Storage:
     """The GPU's copy of a weight, which is uploaded unless it has a current one."""
     key = (tensor.storage_offset(), tensor.dtype, nbytes)
-    return _keep(tensor, key, nbytes, lambda same: same, census)
+    return _keep(tensor, key, nbytes, lambda same: same, search)
 
 
 def keep_rearranged(
@@ -172,11 +172,11 @@ def keep_rearranged(
     form: Hashable,
     nbytes: int,
     rearrange: Callable[[Tensor], Tensor],
-    census: Census,
+    search: AliasSearch,
 ) -> _native.Storage:
     """As `keep`, for a weight that a program wants in another `form`."""
     key = (tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride(), form)
-    return _keep(tensor, key, nbytes, rearrange, census)
+    return _keep(tensor, key, nbytes, rearrange, search)
 
 
 def _keep(
@@ -184,7 +184,7 @@ def _keep(
     key: Hashable,
     nbytes: int,
     rearrange: Callable[[Tensor], Tensor],
-    census: Census,
+    search: AliasSearch,
 ) -> _native.Storage:
     record = _records.get(storage_identity(tensor))
     if record and record.is_watched and (found := _current(tensor, record, key)) is not None:
@@ -193,7 +193,7 @@ def _keep(
     with _renewing:
         record = _record_of(tensor)
         if not (record.is_watched and is_marked(tensor)):
-            record = _watch(tensor, record, census)
+            record = _watch(tensor, record, search)
         if (found := _current(tensor, record, key)) is not None:
             return found
         _lists.clear()
@@ -219,41 +219,41 @@ def _forget(identity: int) -> None:
     del _records[identity]
 
 
-def _watch(tensor: Tensor, record: _Record, census: Census) -> _Record:
+def _watch(tensor: Tensor, record: _Record, search: AliasSearch) -> _Record:
     """Marks the storage, unless something could write past the mark. It may get a new record."""
     if record.is_watched:
         _lists.clear()
         record.copies, record.is_watched = {}, False
-    verdict = _judge(tensor, record, census)
-    if verdict is None:
+    status = _judge(tensor, record, search)
+    if status is None:
         return record
-    if verdict.may_move:
+    if status.may_move:
         old = memory.move_to_own_memory(tensor)
-        record, verdict = _record_of(tensor), dataclasses.replace(verdict, may_move=False)
+        record, status = _record_of(tensor), dataclasses.replace(status, may_move=False)
         record.kept.append(old)
         memory.mark(tensor, record.kept.append)
-    record.verdict = verdict
-    if verdict.exposure is not Exposure.HELD:
-        _explain(tensor, verdict.exposure)
-    if not verdict.exposure and verdict.holds(tensor):
+    record.status = status
+    if status.exposure is not Exposure.HELD:
+        _explain(tensor, status.exposure)
+    if not status.exposure and status.holds(tensor):
         _trust(record)
     return record
 
 
-def _judge(tensor: Tensor, record: _Record, census: Census) -> Verdict | None:
-    """If the verdict is that nothing exposes it and it need not move, it is now marked."""
+def _judge(tensor: Tensor, record: _Record, search: AliasSearch) -> AliasStatus | None:
+    """If the status is that nothing exposes it and it need not move, it is now marked."""
     mark = functools.partial(memory.mark, tensor, record.kept.append)
-    verdict = record.verdict or foreseen.pop(tensor.untyped_storage(), None)
-    if not (verdict and verdict.is_lasting and verdict.holds(tensor)) or tensor.is_shared():
-        verdict = at_a_glance(tensor)
-    if verdict and (verdict.exposure or verdict.may_move or mark()):
-        return verdict
+    status = record.status or foreseen.pop(tensor.untyped_storage(), None)
+    if not (status and status.is_lasting and status.holds(tensor)) or tensor.is_shared():
+        status = at_a_glance(tensor)
+    if status and (status.exposure or status.may_move or mark()):
+        return status
     # Marking is the only way to tell foreign memory. The mark alone vouches for nothing.
     is_own = tensor.untyped_storage().resizable() or mark()
-    verdict = census.verdict(tensor, is_foreign=not is_own)
-    if verdict and is_own and not verdict.exposure:
+    status = search.status(tensor, is_foreign=not is_own)
+    if status and is_own and not status.exposure:
         mark()
-    return verdict
+    return status
 
 
 def _trust(record: _Record) -> None:

@@ -70,10 +70,10 @@ def user_inputs(program: ExportedProgram) -> list[Node]:
 
 def with_own_graph(program: ExportedProgram) -> ExportedProgram:
     """The same program, with a graph that can be rewritten. It shares weights and traced values."""
-    module, twin = program.graph_module, copy.copy(program)
-    twin._graph_module = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
-    twin._graph_module.meta.update(module.meta)
-    return twin
+    module, copied = program.graph_module, copy.copy(program)
+    copied._graph_module = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
+    copied._graph_module.meta.update(module.meta)
+    return copied
 
 
 def drop_metadata_checks(module: torch.fx.GraphModule) -> None:

@@ -17,7 +17,7 @@ from .aten_graph import AtenGraph
 from .eager_layout import fresh_results
 from .expanded_writes import follow_expanded_writes
 from .one_hot import check_classes
-from .random_keys import Draws
+from .random_keys import RandomKeys
 from .rewrites import rewrite
 
 #: Gives what runs a graph, and the names of the results that it leaves on the GPU.
@@ -37,10 +37,10 @@ def trace_with_autograd(
     rewrite(graph_module)
     int4_owners = quantized.int4_owners(example_inputs)
     saved_on_gpu: set[str] = set()
-    draws = Draws()
+    keys = RandomKeys()
 
     def compile_forward(module: GraphModule, visible: int | None) -> Boxed:
-        with_keys = draws.feed_forward(module)
+        with_keys = keys.feed_forward(module)
         graph = AtenGraph(
             module,
             private.static_input_positions(),
@@ -54,14 +54,14 @@ def trace_with_autograd(
 
     def inference(module: GraphModule, _: Sequence[Any]) -> Boxed:
         quantized.mark_packed(module, int4_owners)
-        draws.number(module)
+        keys.number(module)
         return compile_forward(module, None)
 
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> Any:
         quantized.mark_packed(joint, int4_owners)
         quantized.dequantize_again_in_backward(joint)
-        draws.number(joint)
-        return draws.partition(joint, inputs, **settings)
+        keys.number(joint)
+        return keys.partition(joint, inputs, **settings)
 
     def forward(module: GraphModule, _: Sequence[Any]) -> Boxed:
         private.donate_no_buffers()
@@ -70,7 +70,7 @@ def trace_with_autograd(
     def backward(module: GraphModule, _: Sequence[Any]) -> Boxed:
         names = {node.name for node in module.graph.find_nodes(op="placeholder")}
         assert saved_on_gpu <= names, "backward would take a stand-in for the real tensor"
-        with_keys = draws.feed_backward(module)
+        with_keys = keys.feed_backward(module)
         return with_keys(compile_(AtenGraph(module, inputs_on_gpu=saved_on_gpu))[0])
 
     trace = private.aot_autograd(

@@ -15,16 +15,16 @@ from .mistraced_strides import follow_eager
 def fresh_results(module: GraphModule) -> list[torch.Tensor | None]:
     """Each result of Dynamo's graph as eager gives it, if it is dense and shares no storage.
 
-    This also mends the graph where its trace departs from eager.
+    This also fixes the graph where its trace departs from eager.
     """
-    mended = follow_eager(module)
+    fixed = follow_eager(module)
     returned: Any = module.graph.output_node().args[0]
     if not isinstance(returned, list | tuple):
         return []
     nodes = [*returned, *module.graph.find_nodes(op="placeholder")]
     traced = [_tensor(node, "example_value") for node in nodes]
     eager = [
-        mended.get(node, each) if each is not None else None
+        fixed.get(node, each) if each is not None else None
         for node, each in zip(nodes, traced, strict=True)
     ]
     # The stand-ins know only of aliases among themselves.

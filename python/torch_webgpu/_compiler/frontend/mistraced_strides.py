@@ -29,7 +29,7 @@ def follow_eager(module: GraphModule) -> dict[Node, Any]:
     if not suspects:
         return {}
     try:
-        values, orders = _rehearse(module, suspects)
+        values, orders = _dry_run(module, suspects)
     except Exception:
         # What follows may be control flow, or a view that only the traced strides allow.
         return {}
@@ -90,7 +90,7 @@ def _is_row_major(example: Tensor) -> bool:
     return strides == [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
 
 
-def _rehearse(
+def _dry_run(
     module: GraphModule, suspects: set[Node]
 ) -> tuple[dict[Node, Any], dict[Node, list[int]]]:
     """The values from each wrongly traced op onwards, and the order that each such op needs."""

@@ -41,9 +41,9 @@ class PackedInt4(Source):
     def unpacked(self) -> Tensor:
         def element(at: Indices) -> scalar.Scalar:
             place = index.flatten(at, self.unpacked_shape)
-            word, nibble = self[(place // packed_int4.PER_WORD,)], place % packed_int4.PER_WORD
+            word, slot = self[(place // packed_int4.PER_WORD,)], place % packed_int4.PER_WORD
             # To the top of the word and back down, which extends the sign.
-            return (word << scalar.position(28 - nibble * 4)) >> 28
+            return (word << scalar.position(28 - slot * 4)) >> 28
 
         return high_ir.compute(self.unpacked_shape, torch.int8, element)
 

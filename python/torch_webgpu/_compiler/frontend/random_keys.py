@@ -29,7 +29,7 @@ from .errors import source_line
 _NUMBER, _HOLDS_KEYS = "webgpu_key_number", "webgpu_holds_keys"
 
 
-class Draws:
+class RandomKeys:
     """Those of one graph from Dynamo."""
 
     def __init__(self) -> None:

@@ -123,10 +123,10 @@ class Index(metaclass=Interned):
         return self if self.lies_in(size) else of_term(Within(self, size))
 
     @cached_property
-    def can_stray(self) -> bool:
+    def may_be_out_of_bounds(self) -> bool:
         """Whether it may name an arbitrary element, and another one in each access."""
         derived = (term for term, _ in self.terms if isinstance(term, _Derived))
-        return any(isinstance(term, Within) or term.index.can_stray for term in derived)
+        return any(isinstance(term, Within) or term.index.may_be_out_of_bounds for term in derived)
 
     def leaves(self) -> Iterator[Axis | Indirect]:
         for term, _ in self.terms:

@@ -1,4 +1,4 @@
-"""Convolution in any number of dimensions, as a matmul whose loads gather patches."""
+"""Convolution in any number of dimensions, as an implicit GEMM: its loads gather patches."""
 
 from collections.abc import Sequence
 

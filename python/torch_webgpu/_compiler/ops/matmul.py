@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products, which become GEMM and GEMV kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Running results beyond a plain scan: products, extremes with their places, and weighted sums."""
+"""Scans beyond a plain sum: products, extremes with their indices, and weighted sums."""
 
 import math
 from collections.abc import Callable, Sequence

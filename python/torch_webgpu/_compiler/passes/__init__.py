@@ -1,19 +1,22 @@
-"""From a High IR graph to kernels. `plan_kernels` shows the order of the passes."""
+"""From a High IR graph to kernels. `plan_kernels` lists the passes in their order.
+
+Each pass returns new IR: tensors become steps, steps become groups, and groups become kernels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir.high_ir import Output, Tensor
 from ..ir.sizes import Shape
-from .budget import Budget
 from .fuse import fuse
 from .group import Group
 from .horizontal_fusion import fuse_horizontally
 from .inline import inline
 from .layouts import gemm_layouts
+from .limits import Limits
 from .outputs import place_outputs
 from .prologues import fuse_prologues
-from .updates import Kernels, update_in_place
+from .reinplacing import Kernels, update_in_place
 from .weight_preprocessing import weight_only_groups
 
 
@@ -27,11 +30,11 @@ class Plan:
     strides: dict[Tensor, Shape]
 
 
-def plan_kernels(outputs: Sequence[Output], budget: Budget) -> Plan:
+def plan_kernels(outputs: Sequence[Output], limits: Limits) -> Plan:
     layouts = place_outputs(outputs)
-    steps = inline(list(layouts), budget)
-    steps = fuse_prologues(steps, layouts, budget)
-    groups = fuse(steps, layouts, budget)
+    steps = inline(list(layouts), limits)
+    steps = fuse_prologues(steps, layouts, limits)
+    groups = fuse(steps, layouts, limits)
     kernels = update_in_place(groups, layouts, [output.target for output in outputs])
     constant = weight_only_groups(kernels)
     preprocessing = [group for group in kernels.groups if group in constant]
@@ -39,7 +42,7 @@ def plan_kernels(outputs: Sequence[Output], budget: Budget) -> Plan:
     strides = gemm_layouts(kernels.groups)
     return Plan(
         kernels,
-        fuse_horizontally(preprocessing, kernels, budget),
-        fuse_horizontally(rest, kernels, budget),
+        fuse_horizontally(preprocessing, kernels, limits),
+        fuse_horizontally(rest, kernels, limits),
         strides,
     )

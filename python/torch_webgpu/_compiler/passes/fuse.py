@@ -15,18 +15,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..ir import index, sizes
 from ..ir.enums import Family
 from ..ir.high_ir import Gemm, LogSumExp, Map, Reduce, Source, Tensor
-from .budget import MOST_CODE, Budget
 from .group import Group, Member
 from .inline import Step, expand
+from .limits import MOST_CODE, Limits
 from .outputs import Layouts
 
 #: Two kernels stay apart if it takes more edges than this to show that no cycle would arise.
 LONGEST_SEARCH = 512
 
 
-def fuse(steps: Sequence[Step], layouts: Layouts, budget: Budget) -> list[Group]:
+def fuse(steps: Sequence[Step], layouts: Layouts, limits: Limits) -> list[Group]:
     """The kernels, in an order that can run."""
-    fuser = _Fuser(steps, layouts, budget)
+    fuser = _Fuser(steps, layouts, limits)
     for step in steps:
         fuser.add(step)
     for group in reversed(list(fuser.users)):
@@ -36,8 +36,8 @@ def fuse(steps: Sequence[Step], layouts: Layouts, budget: Budget) -> list[Group]
 
 
 class _Fuser:
-    def __init__(self, steps: Sequence[Step], layouts: Layouts, budget: Budget) -> None:
-        self.layouts, self.budget = layouts, budget
+    def __init__(self, steps: Sequence[Step], layouts: Layouts, limits: Limits) -> None:
+        self.layouts, self.limits = layouts, limits
         self.readers: dict[Tensor, set[Tensor]] = defaultdict(set)
         for step in steps:
             for tensor in step.inputs:
@@ -77,7 +77,7 @@ class _Fuser:
         walked = (
             producer.turned_for(step) if starts_reduction and len(group.members) == 1 else producer
         )
-        member = walked.seat(step)
+        member = walked.placement_of(step)
         if member is None:
             return None
         if len(group.members) == 1:
@@ -143,19 +143,19 @@ class _Fuser:
             self._carry(group, largest)
 
     def _carry(self, group: Group, host: Group) -> bool:
-        """Moves a map that only `host` reads into it, and stores its outputs as passengers."""
+        """Moves a map that only `host` reads into it, and stores its results as side outputs."""
         if not sizes.at_most(group.rows, host.rows) or not self._can_merge(group, host):
             return False
         bodies: dict[Tensor, Step] = {}
         for step in group.steps:
             bodies[step.tensor] = expand(step, bodies)
         if any(step.needs_one_place for step in bodies.values()):
-            return False  # Past its own end, a passenger loads arbitrary elements.
+            return False  # Past its own end, a side output loads arbitrary elements.
         for tensor, member in host.members.items():
             host.members[tensor] = dataclasses.replace(member, step=expand(member.step, bodies))
-        host.passengers = [expand(step, bodies) for step in host.passengers]
-        host.passengers += [step for tensor, step in bodies.items() if tensor in self.layouts]
-        host.passengers += group.passengers
+        host.side_outputs = [expand(step, bodies) for step in host.side_outputs]
+        host.side_outputs += [step for tensor, step in bodies.items() if tensor in self.layouts]
+        host.side_outputs += group.side_outputs
         self._merge(group, host, {})
         return True
 
@@ -173,7 +173,7 @@ class _Fuser:
         loaded = {tensor for step in steps for tensor in step.inputs} - inside
         extra = any(step.can_fault for step in steps) + sum(step.reductions for step in steps)
         return (
-            self.budget.cost([*stored, *loaded]) + extra <= self.budget.bindings
+            self.limits.cost([*stored, *loaded]) + extra <= self.limits.bindings
             and sum(step.code_size for step in steps) <= MOST_CODE
             and not self._has_detour(one, other)
             and not self._has_detour(other, one)

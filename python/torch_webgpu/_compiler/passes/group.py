@@ -34,7 +34,7 @@ class Group:
     inner: Size
     members: dict[Tensor, Member] = field(default_factory=dict)
     #: Smaller maps that members recompute, and that are stored from the first points.
-    passengers: list[Step] = field(default_factory=list)
+    side_outputs: list[Step] = field(default_factory=list)
 
     @staticmethod
     def around(step: Step, strides: Shape | None) -> Group:
@@ -64,7 +64,7 @@ class Group:
 
     @property
     def all_steps(self) -> list[Step]:
-        return self.steps + self.passengers
+        return self.steps + self.side_outputs
 
     @property
     def results(self) -> set[Tensor]:
@@ -89,8 +89,8 @@ class Group:
         """Whether others may join: a scatter's points are not its elements."""
         return next(iter(self.members.values())).step.write is None
 
-    def seat(self, step: Step) -> Member | None:
-        """Where `step` could sit so that it reads each member at its own place, if anywhere."""
+    def placement_of(self, step: Step) -> Member | None:
+        """Where `step` could go so that it reads each member at its own place, if anywhere."""
         tensor = step.tensor
         is_reduction = isinstance(tensor, Reduce)
         inner = sizes.product(tensor.inner) if isinstance(tensor, Reduce) else self.inner

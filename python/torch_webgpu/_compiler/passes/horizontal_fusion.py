@@ -1,4 +1,4 @@
-"""Puts independent kernels side by side in one, which saves the host and the GPU a dispatch each.
+"""Horizontal fusion: puts independent kernels side by side in one, which saves a dispatch each.
 
 That suits GEMMs of one input, such as Q, K and V, and work too small to fill the GPU.
 """
@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from ..ir import sizes
 from ..ir.enums import Family
 from ..ir.high_ir import Tensor
-from .budget import MOST_CODE, Budget
 from .group import Group
-from .updates import Kernels
+from .limits import MOST_CODE, Limits
+from .reinplacing import Kernels
 
 MOST_BODIES = 8
 #: How many kernels earlier one may move. Its results then live that much longer.
@@ -40,7 +40,7 @@ class _Fused:
 
 
 def fuse_horizontally(
-    groups: Sequence[Group], kernels: Kernels, budget: Budget
+    groups: Sequence[Group], kernels: Kernels, limits: Limits
 ) -> list[Sequence[Group]]:
     """The groups of each kernel, in an order that can run."""
     stored = {*kernels.outputs, *kernels.updates}.union(*(group.inputs for group in kernels.groups))
@@ -55,7 +55,7 @@ def fuse_horizontally(
         for position in reversed(range(len(fused))[-REACH:]):
             if fused[position].conflicts_with(own):
                 break
-            if _go_together(fused[position], own) and _fits(fused[position].joined(own), budget):
+            if _go_together(fused[position], own) and _fits(fused[position].joined(own), limits):
                 place = position
         if place is None:
             fused.append(own)
@@ -80,11 +80,11 @@ def _go_together(one: _Fused, other: _Fused) -> bool:
     return len(shapes) == 1 and bool(set.intersection(*(group.inputs for group in large)))
 
 
-def _fits(both: _Fused, budget: Budget) -> bool:
+def _fits(both: _Fused, limits: Limits) -> bool:
     steps = [step for group in both.groups for step in group.all_steps]
-    bindings = budget.cost(both.reads | both.writes) + any(step.can_fault for step in steps)
+    bindings = limits.cost(both.reads | both.writes) + any(step.can_fault for step in steps)
     return (
         len(both.groups) <= MOST_BODIES
-        and bindings <= budget.bindings
+        and bindings <= limits.bindings
         and sum(step.code_size for step in steps) <= MOST_BODIES // 2 * MOST_CODE
     )

@@ -29,7 +29,7 @@ from ..ir.high_ir import (
     reads,
 )
 from ..ir.scalar import Read, Scalar
-from .budget import MOST_CODE, Budget, can_fault, code_size, example_bytes
+from .limits import MOST_CODE, Limits, can_fault, code_size, example_bytes
 
 #: Copying a body into its reader costs time by its length, so a long chain stops here and is
 #: joined again by fusion.
@@ -100,11 +100,11 @@ class Step:
         return sum(8 if op in _HEAVY_OPS else 1 for op in ops) + 3 * max(len(self.reads) - 1, 0)
 
 
-def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
+def inline(outputs: Sequence[Tensor], limits: Limits) -> list[Step]:
     """The steps that compute `outputs`, in order."""
     graph = ancestry(outputs)
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
-    strayed: set[Tensor] = set()
+    out_of_bounds: set[Tensor] = set()
     gathered: set[Tensor] = set()
     plain = {tensor: _plain_steps(tensor) for tensor in graph}
     writes: _Writes = defaultdict(list)
@@ -115,8 +115,8 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
                     writes[tensor, source].append(step.write)
         for read in reads(tensor.expressions()):
             readers[read.tensor].append(tensor)
-            if any(at.can_stray for at in read.indices):
-                strayed.add(read.tensor)
+            if any(at.may_be_out_of_bounds for at in read.indices):
+                out_of_bounds.add(read.tensor)
             if read.arguments:
                 gathered.add(read.tensor)
 
@@ -126,14 +126,14 @@ def inline(outputs: Sequence[Tensor], budget: Budget) -> list[Step]:
     for tensor in graph:
         for step in plain[tensor]:
             expanded = expand(step, inlined)
-            while not _fits(expanded, budget) and (
+            while not _fits(expanded, limits) and (
                 found := [t for t in step.inputs if t in inlined]
             ):
                 steps.append(inlined.pop(max(found, key=lambda t: len(inlined[t].inputs))))
                 expanded = expand(step, inlined)
-            is_kept = tensor in kept or (tensor in strayed and expanded.needs_one_place)
+            is_kept = tensor in kept or (tensor in out_of_bounds and expanded.needs_one_place)
             # A stand-in for a missing element must not report a fault, and an empty map has none.
-            if expanded.can_fault and (tensor in strayed or tensor in gathered):
+            if expanded.can_fault and (tensor in out_of_bounds or tensor in gathered):
                 is_kept |= not sizes.at_most(1, tensor.numel)
             if isinstance(tensor, Map) and not is_kept and _is_cheap(expanded, readers, writes):
                 inlined[tensor] = expanded
@@ -169,10 +169,10 @@ def _plain_steps(tensor: Tensor) -> list[Step]:
     return [Step(tensor, tensor.expressions(), (tensor.origin,))] if tensor.expressions() else []
 
 
-def _fits(step: Step, budget: Budget) -> bool:
+def _fits(step: Step, limits: Limits) -> bool:
     return (
-        budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.reductions
-        <= budget.bindings
+        limits.cost([step.tensor, *step.inputs]) + step.can_fault + step.reductions
+        <= limits.bindings
     )
 
 

@@ -14,10 +14,10 @@ from ..ir.high_ir import Attention, Gemm, LogSumExp, Output, Rank, Reduce, Scan,
 from ..ir.index import Index
 from ..ir.low_ir import Buffer
 from ..ir.scalar import Read, Scalar
-from . import Budget, plan_kernels
+from . import Limits, plan_kernels
 from .group import Group
 from .inline import Step
-from .updates import Kernels
+from .reinplacing import Kernels
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Lowered:
     counts: dict[str, int]
 
 
-def lower(outputs: Sequence[Output], budget: Budget) -> Lowered:
-    plan = plan_kernels(outputs, budget)
+def lower(outputs: Sequence[Output], limits: Limits) -> Lowered:
+    plan = plan_kernels(outputs, limits)
     groups, fused, lowering = (
         plan.kernels.groups,
         plan.preprocessing + plan.rest,
@@ -152,7 +152,7 @@ class _Lowering:
             results[tensor] = value = _along_inner_axis(tensor, *found)
             if tensor in self.buffers:
                 stores.append(_Store(tensor, self._address(tensor, at[: tensor.rank]), value))
-        for step in group.passengers:
+        for step in group.side_outputs:
             tensor = step.tensor
             order = sizes.without_gaps(tensor.shape, self.strides[tensor])
             at = index.unflatten(point.within(tensor.numel), tensor.shape, order)

@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 from ..ir import index, scalar, sizes
 from ..ir.high_ir import Gemm, Map, Reduce, Tensor
 from ..ir.scalar import Read, Scalar
-from .budget import Budget
 from .inline import Step
+from .limits import Limits
 
 #: Every workgroup repeats the norm. Past this many products, that costs more than a dispatch.
 MOST_PRODUCTS = 2**24
@@ -25,7 +25,7 @@ MOST_STEPS = 8
 
 
 def fuse_prologues(
-    steps: Sequence[Step], outputs: Collection[Tensor], budget: Budget
+    steps: Sequence[Step], outputs: Collection[Tensor], limits: Limits
 ) -> list[Step]:
     by_tensor = {step.tensor: step for step in steps if step.write is None}
     readers: dict[Tensor, list[Step]] = defaultdict(list)
@@ -40,7 +40,7 @@ def fuse_prologues(
         if not isinstance(tensor, Map) or not all(map(_is_small_gemv, gemvs)):
             continue
         norm = _norm_behind(step, private, readers)
-        fused = [_with_prologue(replaced.get(each) or each, norm, budget) for each in gemvs]
+        fused = [_with_prologue(replaced.get(each) or each, norm, limits) for each in gemvs]
         if any(isinstance(each, Reduce) for each in norm) and None not in fused:
             replaced |= {**dict.fromkeys(norm.values()), **dict(zip(gemvs, fused, strict=True))}
     return [new for step in steps if (new := replaced.get(step, step)) is not None]
@@ -78,7 +78,7 @@ def _norm_behind(
     return norm
 
 
-def _with_prologue(gemv: Step, norm: dict[Tensor, Step], budget: Budget) -> Step | None:
+def _with_prologue(gemv: Step, norm: dict[Tensor, Step], limits: Limits) -> Step | None:
     *_, column, k = index.axes(gemv.tensor.domain)
     along_the_row = {leaf for axis in (column, k) for leaf in axis.leaves()}
     is_possible = True
@@ -104,5 +104,5 @@ def _with_prologue(gemv: Step, norm: dict[Tensor, Step], budget: Budget) -> Step
 
     origins = dict.fromkeys(o for step in (*reversed(norm.values()), gemv) for o in step.origins)
     step = Step(gemv.tensor, tuple(scalar.rewrite(gemv.expressions, read=body)), tuple(origins))
-    bindings = budget.cost([step.tensor, *step.inputs]) + step.can_fault + step.reductions
-    return step if is_possible and bindings <= budget.bindings else None
+    bindings = limits.cost([step.tensor, *step.inputs]) + step.can_fault + step.reductions
+    return step if is_possible and bindings <= limits.bindings else None

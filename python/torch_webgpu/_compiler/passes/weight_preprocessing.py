@@ -1,4 +1,4 @@
-"""Finds the kernels that depend on weights alone, which need to run only when those change."""
+"""Weight preprocessing: a kernel that depends on weights alone runs only when those change."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from ..ir import index, scalar, sizes
 from ..ir.enums import Role
 from ..ir.high_ir import Source, Tensor
-from .budget import example_bytes
 from .group import Group
-from .updates import Kernels
+from .limits import example_bytes
+from .reinplacing import Kernels
 
 #: A result may be kept if it is this small, or no larger than the weights that it came from.
 SMALL_BYTES = 2**20

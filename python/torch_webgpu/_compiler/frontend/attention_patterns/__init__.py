@@ -1,4 +1,4 @@
-"""Rewrites attention that a model writes out by hand into the op that the lowering keeps whole.
+"""Attention pattern matching: turns handwritten attention into the flash attention op.
 
 This runs before autograd, so that the backward pass uses that op too. `matching` decides where
 the answer stays the same, and `replacement` makes up for what the op does differently.

@@ -1,4 +1,4 @@
-"""Attention as it was spelled, in terms of the fused op. AOTAutograd traces these functions."""
+"""Handwritten attention in terms of the fused op. AOTAutograd traces these functions."""
 
 from __future__ import annotations
 

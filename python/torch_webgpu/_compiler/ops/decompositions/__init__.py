@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ...._torch import private, tracing_faults
+from ...._torch import private, tracing_fixes
 from ..registry import find
 from . import (
     area,
@@ -84,7 +84,7 @@ _BORROWED = [
 ]
 
 # Before Dynamo or the exporter traces anything for us.
-tracing_faults.mend()
+tracing_fixes.apply()
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""An op with `out=` arguments runs its functional twin, and copies the results over."""
+"""An op with `out=` arguments runs its functional variant, and copies the results over."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from .._compiler.ir import sizes
 from .._torch.dispatch import arguments_of, hide_from_dynamo, names_of
 from .._torch.dtypes import widened
 from .._torch.private import OpOverload
+from .argument_checks import check_dtypes, check_writable
 from .calls import Call, Runner, flattened
 from .overlap import check_apart, overlap_check
-from .refusals import check_dtypes, check_writable
 from .schemas import functional_call
 
 #: These take no `dtype`, and yet compute in that of `out`.
@@ -27,18 +27,24 @@ _allowed: set[Hashable] = set()
 
 
 def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]) -> Runner:
-    """The runner for the exact layouts of `call`. `kernel_of` gives what runs the twin."""
+    """The runner for the exact layouts of `call`. `kernel_of` gives what runs the functional op."""
     names = [each.name for each in arguments_of(call.op) if each.is_out]
     outs = {}
     for number, (argument, leaf) in enumerate(call.leaves()):
         if argument.is_out:
             check_writable(call.op, argument.name, leaf)
             outs[number] = argument.name
-    twin, first = functional_call(call), call.kwargs[names[0]]
-    options = _options(twin, first) if isinstance(first, Tensor) else {}
-    options = {k: v for k, v in twin.kwargs.items() if k not in call.kwargs} | options
-    is_widened = names_of(twin.op)[1] in _WIDENING and "dtype" not in twin.kwargs | options
-    shell, run_twin, check_overlap = call.emptied(), kernel_of(twin.op), overlap_check(call)
+    functional, first = functional_call(call), call.kwargs[names[0]]
+    options = _options(functional, first) if isinstance(first, Tensor) else {}
+    options = {k: v for k, v in functional.kwargs.items() if k not in call.kwargs} | options
+    is_widened = (
+        names_of(functional.op)[1] in _WIDENING and "dtype" not in functional.kwargs | options
+    )
+    shell, run_functional, check_overlap = (
+        call.emptied(),
+        kernel_of(functional.op),
+        overlap_check(call),
+    )
     dtypes = frozenset((at.name, x.dtype) for at, x in call.leaves() if isinstance(x, Tensor))
     if (call.op, dtypes) not in _allowed:
         check_dtypes(call)
@@ -49,7 +55,7 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
         now = shell.with_leaves(leaves)
         given, targets = [now.kwargs.pop(name) for name in names], [leaves[n] for n in outs]
         args = (widened(now.args[0], given[0]), *now.args[1:]) if is_widened else now.args
-        results = run_twin(*args, **now.kwargs | options)
+        results = run_functional(*args, **now.kwargs | options)
         values = [results] if isinstance(results, Tensor) else flattened(results)
         named = zip(outs.values(), targets, values, strict=True)
         pairs = [(name, out, value) for name, out, value in named if value is not None]
@@ -78,7 +84,7 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
     def run_flat(leaves: list[Any]) -> Any:
         """The same for the usual call, which has one `out` and no list."""
         named = {name: leaves[n] for name, n in keywords.items()} | options if keywords else options
-        out, value = leaves[target], run_twin(*leaves[:count], **named)
+        out, value = leaves[target], run_functional(*leaves[:count], **named)
         if value.dtype != out.dtype or value.shape != out.shape:
             _check_cast(names[0], out, value)
             _fit(out, value)
@@ -88,10 +94,10 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
     return run_flat
 
 
-def _options(twin: Call, out: Tensor) -> dict[str, Any]:
-    """What the twin must be told of `out`."""
-    taken = {each.name for each in arguments_of(twin.op) if each.is_keyword}
-    wanted = {"device": out.device, "dtype": twin.kwargs.get("dtype") or out.dtype}
+def _options(functional: Call, out: Tensor) -> dict[str, Any]:
+    """What the functional op must be told of `out`."""
+    taken = {each.name for each in arguments_of(functional.op) if each.is_keyword}
+    wanted = {"device": out.device, "dtype": functional.kwargs.get("dtype") or out.dtype}
     return {name: value for name, value in wanted.items() if name in taken}
 
 

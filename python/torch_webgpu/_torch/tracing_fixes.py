@@ -1,6 +1,6 @@
-"""Mends rules by which PyTorch traces an op wrongly before any backend sees it.
+"""Fixes rules by which PyTorch traces an op wrongly before any backend sees it.
 
-Each mend changes only what would have differed from eager.
+Each fix changes only what would have differed from eager.
 """
 
 import functools
@@ -17,34 +17,34 @@ from .symbolic import clean_thread
 _MARGIN_LOSS = torch.ops.aten.multilabel_margin_loss_forward.default
 
 
-def mend() -> None:
-    _mend_unique()
-    _mend_rnns()
+def apply() -> None:
+    _fix_unique()
+    _fix_rnns()
     if _margin_loss_is_wrong():
         _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
         _MARGIN_LOSS._dispatch_cache.clear()
 
 
-def _mend_unique() -> None:
+def _fix_unique() -> None:
     """A negative `dim` gives the wrong shape, and 2.11 gives the counts the input's dtype."""
     describe: Any = fake_impls._unique
 
     @functools.wraps(describe)
-    def mended(mode: Any, op: Any, x: Tensor, dim: int | None, *args: Any, **kwargs: Any) -> Any:
+    def fixed(mode: Any, op: Any, x: Tensor, dim: int | None, *args: Any, **kwargs: Any) -> Any:
         if dim is not None and dim < 0:
             dim += x.dim()
         values, *places = describe(mode, op, x, dim, *args, **kwargs)
         return values, *(each.long() for each in places)
 
-    fake_impls._unique = mended  # type: ignore[assignment]
+    fake_impls._unique = fixed  # type: ignore[assignment]
 
 
-def _mend_rnns() -> None:
+def _fix_rnns() -> None:
     """The dropout between layers is left out, and 2.11 gives an LSTM's state one more dimension."""
     unroll: Any = decompositions._rnn_helper
 
     @functools.wraps(unroll)
-    def mended(x: Tensor, states: Any, weights: Any, has_biases: bool, *rest: Any) -> Any:
+    def fixed(x: Tensor, states: Any, weights: Any, has_biases: bool, *rest: Any) -> Any:
         layers, dropout, is_training, is_bidirectional, is_batch_first, run_layer = rest
         one_layer = (has_biases, 1, 0.0, is_training, is_bidirectional, False, run_layer)
         x = x.transpose(0, 1) if is_batch_first else x
@@ -58,7 +58,7 @@ def _mend_rnns() -> None:
             last_states += map(_shaped_like, last, states[own])
         return (x.transpose(0, 1) if is_batch_first else x), last_states
 
-    decompositions._rnn_helper = mended
+    decompositions._rnn_helper = fixed
 
 
 def _shaped_like(state: Any, first: Any) -> Any:

@@ -29,7 +29,7 @@ class Exposure(Enum):
 
 @dataclass(frozen=True)
 class Witness:
-    """A tensor that a verdict rests on, with its storage and its native holders at the time."""
+    """A tensor that a status rests on, with its storage and its native holders at the time."""
 
     tensor: weakref.ref[Tensor]
     identity: int
@@ -37,7 +37,7 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AliasStatus:
     exposure: Exposure | None
     #: How many other tensors held the weight's storage, and how often C++ held the weight.
     holders: tuple[int, int] = (0, 0)
@@ -66,10 +66,10 @@ def holders_of(weight: Tensor) -> tuple[int, int]:
     return memory.storage_holders(weight), max(native, 0)
 
 
-def at_a_glance(weight: Tensor) -> Verdict | None:
-    """The verdict, if it takes no search."""
+def at_a_glance(weight: Tensor) -> AliasStatus | None:
+    """The status, if it takes no search."""
     if weight.is_shared():
-        return Verdict(Exposure.SHARED)
+        return AliasStatus(Exposure.SHARED)
     # A view holds its base, which is harmless if nothing else does.
     base = memory.base_of(weight)
     has_lone_base = (
@@ -78,4 +78,4 @@ def at_a_glance(weight: Tensor) -> Verdict | None:
         and memory.native_holders(base) == 1
     )
     harmless = (int(has_lone_base), 0)
-    return Verdict(None, harmless, is_lasting=False) if holders_of(weight) == harmless else None
+    return AliasStatus(None, harmless, is_lasting=False) if holders_of(weight) == harmless else None

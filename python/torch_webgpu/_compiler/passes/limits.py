@@ -18,7 +18,7 @@ _CODE_SIZES = {
 
 
 @dataclass(frozen=True)
-class Budget:
+class Limits:
     bindings: int
     binding_bytes: int
 

@@ -16,7 +16,7 @@ from .._torch.expanded import OVERLAP, expanded_dims
 from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.private import OpOverload
 from .calls import Call, Runner, with_generator
-from .naming import check_device
+from .device_names import check_device
 
 #: A larger size among the arguments would make the CPU do real work.
 _LARGEST_SIZE = 64
@@ -28,7 +28,7 @@ _FILLING = re.compile("clamp|constant_pad|fill|full|hardtanh|scatter|threshold")
 
 def indices_on_cpu(call: Call) -> list[int]:
     """Checks the tensors' devices. As with CUDA, only indices and single numbers may be CPU's."""
-    strays = []
+    cpu_indices = []
     for number, (argument, leaf) in enumerate(call.leaves()):
         if isinstance(leaf, torch.device):
             check_device(leaf)
@@ -37,10 +37,10 @@ def indices_on_cpu(call: Call) -> list[int]:
         if argument.is_written:
             check_writable(call.op, argument.name, leaf)
         elif leaf.is_cpu and argument.type == "Tensor?[]":
-            strays.append(number)
+            cpu_indices.append(number)
         elif not is_on_device(leaf) and (leaf.dim() or not leaf.is_cpu):
             raise mixed_devices(call.op, argument.name, leaf)
-    return strays
+    return cpu_indices
 
 
 def check_writable(op: OpOverload, name: str, x: Tensor) -> None:
@@ -64,10 +64,10 @@ def check_dtypes(call: Call) -> None:
     Those have other sizes than the call's, so only a complaint about a type counts.
     """
     if _has_the_rules_of_the_cpu(call) and all(map(_has_stand_in, call.leaves())):
-        _native.without_signals(_rehearse, call)
+        _native.without_signals(_dry_run, call)
 
 
-def _rehearse(call: Call) -> None:
+def _dry_run(call: Call) -> None:
     leaves, own = list(call.leaves()), torch.Generator()
     try:
         with warnings.catch_warnings():

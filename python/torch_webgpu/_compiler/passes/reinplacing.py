@@ -16,9 +16,9 @@ from ..ir.enums import Family
 from ..ir.high_ir import Map, Source, Tensor
 from ..ir.scalar import Read
 from ..ir.sizes import Shape
-from .budget import can_fault
 from .group import Group
 from .inline import Step
+from .limits import can_fault
 from .outputs import Layouts
 
 
@@ -121,7 +121,7 @@ def _steers(group: Group, target: Source) -> bool:
                 values.add(value)
         if values:
             tensors.add(step.tensor)
-    return any(tensors.intersection(step.inputs) for step in group.passengers)
+    return any(tensors.intersection(step.inputs) for step in group.side_outputs)
 
 
 def _reads_own_place(group: Group, tensor: Tensor, strides: Shape, target: Source) -> bool:

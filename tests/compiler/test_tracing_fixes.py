@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from support.helpers import check, compile_whole
-from torch_webgpu._torch import tracing_faults
+from torch_webgpu._torch import tracing_fixes
 
 LABELS = torch.tensor([[3, 1, -1, 2], [-1, 0, 0, 0], [0, 1, 2, -1]])
 
@@ -30,7 +30,7 @@ def test_the_mended_margin_loss_is_eagers(reduction):
     x = torch.randn(3, 4)
     for arguments in ((x, LABELS, reduction), (x[0], LABELS[0], reduction)):
         expected = torch.ops.aten.multilabel_margin_loss_forward(*arguments)
-        torch.testing.assert_close(tracing_faults._margin_loss(*arguments), expected)
+        torch.testing.assert_close(tracing_fixes._margin_loss(*arguments), expected)
 
 
 def test_a_number_in_xlogy_and_mixed_layouts_in_lerp():

@@ -1,4 +1,4 @@
-"""Attention that is spelled by hand becomes the fused op, wherever the answer stays eager's."""
+"""Attention that is written by hand becomes the fused op, wherever the answer stays eager's."""
 
 import math
 

@@ -14,14 +14,14 @@ from torch.export.graph_signature import InputKind
 
 from .._torch import exported
 from . import state, trees
-from .rehearsal import Arguments
+from .repeated_calls import Arguments
 from .snapshot import Snapshot
 
 _Run = Callable[[list[Tensor]], Any]
 
 
 @dataclass(frozen=True)
-class Trial:
+class CpuCheck:
     model: torch.nn.Module
     #: As first traced, with the model's own ops and its writes in place.
     program: ExportedProgram

@@ -18,10 +18,10 @@ from .. import _native
 from .._torch.dispatch import hide_from_dynamo
 from .._torch.layout import is_on_device
 from .._torch.private import OpOverload
+from .argument_checks import mixed_devices
 from .calls import Runner
 from .eager import kernel, resolver
 from .library import aten, implements
-from .refusals import mixed_devices
 from .subclasses import plain
 
 #: The longest list that gets a program of its own at once, and the longest that ever does.
