@@ -24,7 +24,7 @@ from .results import KernelGroup, Measurement, WarmCall
 from .timing import cuda_seconds, sample, wall_seconds
 from .trials import TRIALS, Prepared, by_the_clock, moved
 
-OURS, PREVIOUS = "webgpu", "previous"
+OURS, OURS_EAGER, PREVIOUS = "webgpu", "webgpu-eager", "previous"
 #: The variable through which that peer's process learns where it is installed.
 PREVIOUS_FOLDER = "_TORCH_WEBGPU_PREVIOUS"
 
@@ -174,10 +174,10 @@ class WebGpu(Eager):
         )
 
     def profile(
-        self, compiled: Callable[..., torch.Tensor], inputs: tuple[torch.Tensor, ...]
+        self, compiled: Callable[..., Any], inputs: tuple[torch.Tensor, ...], **timing: float
     ) -> tuple[KernelGroup, ...]:
         times: dict[tuple[str, str], list[float]] = defaultdict(list)
-        for dispatch in self.library._profiling.profile(compiled, *inputs):
+        for dispatch in self.library._profiling.profile(compiled, *inputs, **timing):
             times[dispatch.kernel, dispatch.schedule].append(dispatch.seconds)
         if not times:
             raise RuntimeError("nothing was dispatched")
@@ -206,6 +206,17 @@ class WebGpu(Eager):
             buffers_created=self.library._native.buffers_created() - buffers,
             dispatches=added["dispatches"],
         )
+
+
+class WebGpuEager(WebGpu):
+    kinds = frozenset({Kind.MODEL, Kind.TRAINING})
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.settings = "the same adapter, op by op"
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
 
 
 class Previous(WebGpu):
@@ -240,11 +251,14 @@ class Cuda(Eager):
         if not torch.cuda.is_available():
             raise RuntimeError("no CUDA device")
         torch.backends.cuda.matmul.allow_tf32 = False
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark = True
+        self.configure(cudnn_tf32=False, cudnn_benchmark=True)
+
+    def configure(self, cudnn_tf32: bool, cudnn_benchmark: bool) -> None:
+        torch.backends.cudnn.allow_tf32 = cudnn_tf32
+        torch.backends.cudnn.benchmark = cudnn_benchmark
         self.settings = (
             f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, {self.mode}, "
-            "TF32 off for cuBLAS and cuDNN, cudnn.benchmark on"
+            f"TF32 off for cuBLAS, cudnn.allow_tf32={cudnn_tf32}, cudnn.benchmark={cudnn_benchmark}"
         )
 
     def synchronize(self) -> None:
@@ -361,6 +375,7 @@ class OnnxRuntimeAsExported(OnnxRuntime):
 
 PEERS: dict[str, type[Peer]] = {
     OURS: WebGpu,
+    OURS_EAGER: WebGpuEager,
     PREVIOUS: Previous,
     "cpu": Cpu,
     "cuda": Cuda,

@@ -27,7 +27,9 @@ CACHE_VARIABLES = (
 
 
 class PeerProcess:
-    def __init__(self, name: str, profile: bool, timeout: float) -> None:
+    def __init__(self, name: str, profile: bool, timeout: float, worker: type = Worker) -> None:
+        """A `worker` is made from the peer, inside the process, and requests name its methods."""
+        self.worker = worker
         self.name = name
         self.profile = profile
         self.timeout = timeout
@@ -36,7 +38,8 @@ class PeerProcess:
     def start(self) -> str | Failure:
         """Returns the peer's settings, or why it is absent."""
         self.connection, child = CONTEXT.Pipe()
-        self.process = CONTEXT.Process(target=serve, args=(child, self.name, self.profile))
+        arguments = child, self.name, self.profile, self.worker
+        self.process = CONTEXT.Process(target=serve, args=arguments)
         self.process.start()
         # With our copy of its end closed, the child's death reads as the end of the pipe.
         child.close()
@@ -72,7 +75,7 @@ class PeerProcess:
         self.process.kill()
         self.process.join()
 
-    def request(self, method: Callable[[Worker, Case], object], case: Case) -> Any:
+    def request(self, method: Callable[[Any, Any], object], case: Case) -> Any:
         if not self.process.is_alive() and isinstance(failure := self.start(), Failure):
             return failure
         self.connection.send((method, case))

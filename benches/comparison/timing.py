@@ -49,9 +49,9 @@ def host_seconds(
     return statistics.median(samples)
 
 
-def cuda_seconds(launch: Callable[[], object]) -> float:
+def cuda_seconds(launch: Callable[[], object], warm_up: float = WARM_UP_SECONDS) -> float:
     """Returns the GPU time of one launch."""
-    sample(lambda: (launch(), torch.cuda.synchronize()), WARM_UP_SECONDS)
+    sample(lambda: (launch(), torch.cuda.synchronize()), warm_up)
     samples = []
     for _ in range(MIN_SAMPLES):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

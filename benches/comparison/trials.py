@@ -118,7 +118,10 @@ def training(peer: Device, case: Case, workload: Workload) -> Prepared:
 class TrainingStep:
     """Forward, backward and an eager AdamW update with its default implementation."""
 
-    def __init__(self, model: Any, loss: Callable[..., torch.Tensor], inputs: Outputs) -> None:
+    def __init__(
+        self, model: Any, loss: Callable[..., torch.Tensor], inputs: Outputs, max_norm: float = 0
+    ) -> None:
+        self.max_norm = max_norm
         self.weights, self.loss, self.inputs = list(model.parameters()), loss, inputs
         self.optimizer = torch.optim.AdamW(self.weights, lr=1e-4)
 
@@ -127,6 +130,8 @@ class TrainingStep:
         self.optimizer.zero_grad()
         loss = self.loss(*self.inputs)
         loss.backward()
+        if self.max_norm:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.max_norm)
         self.optimizer.step()
         return loss.detach()
 

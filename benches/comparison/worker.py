@@ -64,11 +64,11 @@ def summarize(error: BaseException) -> Failure:
 
 
 @torch.no_grad()
-def serve(connection: Connection, name: str, profile: bool) -> None:
-    """Sends the peer's settings, and then answers each (method of Worker, case) request."""
+def serve(connection: Connection, name: str, profile: bool, worker_type: type) -> None:
+    """Sends the peer's settings, and then answers each (method of the worker, case) request."""
     sys.stdout.reconfigure(line_buffering=True)
     try:
-        worker = Worker(PEERS[name]())
+        worker = worker_type(PEERS[name]())
     except Exception as error:
         connection.send(summarize(error))
         return
