@@ -11,4 +11,5 @@ pub mod plan;
 mod python;
 #[cfg(feature = "runtime")]
 pub mod runtime;
+pub mod shader;
 pub mod target;

@@ -4,7 +4,7 @@ use serde_json::json;
 use torch_webgpu::ir::Program;
 use torch_webgpu::plan::{Overrides, Plan};
 use torch_webgpu::runtime::{AdapterSummary, Runtime, Settings, adapters};
-use torch_webgpu::target::Target;
+use torch_webgpu::target::{Target, TensorCores};
 
 use crate::running::{injecting, open, run};
 use crate::support::{self, bytes, index};
@@ -91,6 +91,14 @@ fn faulty_tensor_cores_go_unused_and_sound_ones_do_not() {
     );
     let faulty = open(injecting("wrong-fragments")).target().clone();
     assert_eq!((faulty.tensor_cores, faulty.subgroup_size), (None, sound.subgroup_size));
+}
+
+#[test]
+fn tensor_cores_work_without_spirv() {
+    let Some(sound) = open(injecting("nothing")).target().tensor_cores else { return };
+    assert!(sound.layouts.is_some() || std::env::var_os("_TORCH_WEBGPU_TENSOR_CORES").is_none());
+    let plain = TensorCores { bfloat16: false, layouts: None, ..sound };
+    assert_eq!(open(injecting("no-spirv")).target().tensor_cores, Some(plain));
 }
 
 #[test]

@@ -1,4 +1,7 @@
-//! Finds the adapters, picks one, and opens it with the limits and features that codegen uses.
+//! Finds the adapters, picks one, and opens it with the limits and features that kernels use.
+
+#[cfg(any(windows, target_os = "linux"))]
+mod vulkan;
 
 use std::path::Path;
 
@@ -148,7 +151,7 @@ fn select(found: &[wgpu::Adapter], settings: &Settings) -> Result<usize, Error> 
     AdapterSummary::choose(&summaries, settings)
 }
 
-const MATRIX_FEATURES: Features =
+const TENSOR_CORE_FEATURES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
 /// The schedules load fragments from arrays of vectors, which only SPIR-V allows.
@@ -162,7 +165,7 @@ fn tensor_cores(adapter: &wgpu::Adapter) -> Option<TensorCores> {
     };
     let fragment = [16, 8].into_iter().find(has)?;
     let subgroup = info.subgroup_min_size;
-    let suits = adapter.features().contains(MATRIX_FEATURES)
+    let suits = adapter.features().contains(TENSOR_CORE_FEATURES)
         && info.backend == wgpu::Backend::Vulkan
         && subgroup == info.subgroup_max_size
         && 4 * subgroup <= fragment * fragment;
@@ -172,6 +175,30 @@ fn tensor_cores(adapter: &wgpu::Adapter) -> Option<TensorCores> {
 pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
     let found = enumerate(settings);
     open_on(&found[select(&found, settings)?], settings)
+}
+
+struct Opened {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    /// Its tensor cores claim to multiply bfloat16.
+    bfloat16: bool,
+}
+
+/// Tensor cores gain from what only Vulkan's own interface offers, and work without it too.
+#[cfg_attr(not(any(windows, target_os = "linux")), expect(unused_variables))]
+fn request_device(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor,
+    tensor_cores: Option<TensorCores>,
+) -> Result<Opened, Error> {
+    #[cfg(any(windows, target_os = "linux"))]
+    if let Some(opened) = tensor_cores.and_then(|it| vulkan::open(adapter, descriptor, it.fragment))
+    {
+        return Ok(opened);
+    }
+    let (device, queue) =
+        pollster::block_on(adapter.request_device(descriptor)).map_err(Error::device)?;
+    Ok(Opened { device, queue, bfloat16: false })
 }
 
 fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
@@ -191,9 +218,9 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
     let tensor_cores = tensor_cores(adapter).filter(|_| !settings.baseline);
     let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
     if tensor_cores.is_some() {
-        features |= MATRIX_FEATURES;
-        // SAFETY: the feature's only use is the cooperative schedules, on workgroup memory that they
-        // address in bounds.
+        features |= TENSOR_CORE_FEATURES;
+        // SAFETY: the feature's only use is for tensor cores, whose fragments are loaded and stored
+        // in bounds.
         experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
     }
     let descriptor = wgpu::DeviceDescriptor {
@@ -202,8 +229,8 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
         required_limits: limits.clone(),
         ..Default::default()
     };
-    let (device, queue) =
-        pollster::block_on(adapter.request_device(&descriptor)).map_err(Error::device)?;
+    let extended = tensor_cores.filter(|_| !settings.injects("no-spirv"));
+    let Opened { device, queue, bfloat16 } = request_device(adapter, &descriptor, extended)?;
 
     let info = adapter.get_info();
     let page = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(LARGEST_PAGE);
@@ -223,7 +250,7 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
         float64: features.contains(float64) && info.backend == wgpu::Backend::Vulkan,
         inlines_uniforms: info.device_type == wgpu::DeviceType::Cpu,
         walks_uniforms: info.backend == wgpu::Backend::Gl,
-        tensor_cores,
+        tensor_cores: tensor_cores.map(|cores| TensorCores { bfloat16, ..cores }),
         detects_overruns: settings.detects_overruns,
         defect: settings.defect(),
         ..Target::BASELINE

@@ -5,6 +5,7 @@
 
 use wgpu::BufferUsages as Usage;
 
+use super::pipelines::{Pipeline, writing_one_buffer};
 use super::{Error, Gpu};
 
 const SHADER: &str = "
@@ -13,7 +14,7 @@ const SHADER: &str = "
 ";
 
 pub(super) struct Heartbeat {
-    pipeline: wgpu::ComputePipeline,
+    pipeline: Pipeline,
     group: wgpu::BindGroup,
     pub counter: wgpu::Buffer,
     /// What the counter holds once all that was encoded has run.
@@ -22,30 +23,14 @@ pub(super) struct Heartbeat {
 
 impl Heartbeat {
     pub fn new(gpu: &Gpu) -> Result<Self, Error> {
-        let (device, source) = (&gpu.device, wgpu::ShaderSource::Wgsl(SHADER.into()));
-        let module =
-            device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source });
-        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: None,
-            layout: None,
-            module: &module,
-            entry_point: None,
-            compilation_options: Default::default(),
-            cache: None,
-        });
+        let pipeline = Pipeline::new(gpu, &writing_one_buffer(SHADER.to_owned()), None, false)?;
         let counter = gpu.create_buffer(4, Usage::STORAGE | Usage::COPY_SRC)?;
-        let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &pipeline.get_bind_group_layout(0),
-            entries: &[wgpu::BindGroupEntry { binding: 0, resource: counter.as_entire_binding() }],
-        });
+        let group = pipeline.bind(gpu, [&counter]);
         gpu.check().map(|()| Self { pipeline, group, counter, expected: 0 })
     }
 
     pub fn beat(&mut self, pass: &mut wgpu::ComputePass) {
-        pass.set_pipeline(&self.pipeline);
-        pass.set_bind_group(0, &self.group, &[]);
-        pass.dispatch_workgroups(1, 1, 1);
+        self.pipeline.dispatch(pass, &self.group, [1, 1]);
         self.expected = self.expected.wrapping_add(1);
     }
 }

@@ -10,6 +10,7 @@ use super::disk_cache::fingerprint;
 use super::progress::Progress;
 use super::{DiskCache, Error, Gpu, STATS};
 use crate::plan::{Binding, Shader};
+use crate::shader::spirv;
 
 /// Past this many that no program holds, the oldest go. Dropping many at once fragments the heap.
 const MOST_KEPT: usize = 128;
@@ -18,7 +19,7 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
-    /// The order in which it was compiled.
+    /// The order in which [`Pipelines`] compiled it.
     number: usize,
 }
 
@@ -51,14 +52,13 @@ impl Pipelines {
             distinct.values().copied().filter(|s| !self.compiled.contains_key(s)).collect();
         if !missing.is_empty() {
             let progress = Progress::new("compiling", missing.len(), since);
-            let results = missing.into_par_iter().map(|s| (s, compile(gpu, disk, s, self.checked)));
+            let compile = |shader| (shader, Pipeline::new(gpu, shader, Some(disk), self.checked));
+            let results = missing.into_par_iter().map(compile);
             let results: Vec<_> = results.inspect(|_| progress.advance()).collect();
             for (shader, result) in results {
-                let (pipeline, layout) = result?;
-                let number = self.count;
+                let pipeline = Pipeline { number: self.count, ..result? };
                 self.count += 1;
-                self.compiled
-                    .insert(shader.clone(), Arc::new(Pipeline { pipeline, layout, number }));
+                self.compiled.insert(shader.clone(), Arc::new(pipeline));
                 STATS.pipelines_compiled.add(1);
             }
             if self.trimmed.elapsed() > TRIM_INTERVAL {
@@ -102,68 +102,129 @@ fn trim_heap() {
     }
 }
 
-fn compile(
-    gpu: &Gpu,
-    disk: &DiskCache,
-    shader: &Shader,
-    checked: bool,
-) -> Result<(wgpu::ComputePipeline, wgpu::BindGroupLayout), Error> {
-    use wgpu::{ErrorFilter, ShaderRuntimeChecks};
-    let device = &gpu.device;
-    let scopes = [ErrorFilter::Internal, ErrorFilter::Validation]
-        .map(|filter| device.push_error_scope(filter));
-    let descriptor = wgpu::ShaderModuleDescriptor {
-        label: None,
-        source: wgpu::ShaderSource::Wgsl(shader.wgsl.as_str().into()),
-    };
-    let checks =
-        if checked { ShaderRuntimeChecks::checked() } else { ShaderRuntimeChecks::unchecked() };
-    // SAFETY: the shader comes from codegen, which proves each address in bounds or clamps it,
-    // keeps divisors from zero, and emits only loops that end. naga still validates it.
-    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
-
-    let entries: Vec<_> =
-        (0..).zip(&shader.bindings).map(|(number, binding)| entry(number, *binding)).collect();
-    let (layout, pipeline_layout) = layouts(device, &entries);
-    let file = format!("pipeline-{:016x}", fingerprint(&(shader, checked)));
-    let has_cache = device.features().contains(wgpu::Features::PIPELINE_CACHE);
-    let saved = has_cache.then(|| disk.read(&file)).flatten();
-    let descriptor =
-        wgpu::PipelineCacheDescriptor { label: None, data: saved.as_deref(), fallback: true };
-    // SAFETY: the data came from `get_data` for this adapter and driver, and passed its checksum.
-    let cache = has_cache.then(|| unsafe { device.create_pipeline_cache(&descriptor) });
-    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: None,
-        layout: Some(&pipeline_layout),
-        module: &module,
-        entry_point: Some("main"),
-        compilation_options: wgpu::PipelineCompilationOptions {
-            constants: &[],
-            zero_initialize_workgroup_memory: checked,
-        },
-        cache: cache.as_ref(),
-    });
-    let errors: Vec<_> =
-        scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-    let Some(error) = errors.first() else {
-        if let Some(data) = cache.filter(|_| saved.is_none()).and_then(|cache| cache.get_data()) {
+impl Pipeline {
+    /// With `checked`, the shader keeps wgpu's own bounds checks.
+    pub fn new(
+        gpu: &Gpu,
+        shader: &Shader,
+        disk: Option<&DiskCache>,
+        checked: bool,
+    ) -> Result<Self, Error> {
+        let device = &gpu.device;
+        let words = spirv_options(gpu, shader, checked).map(|it| spirv::compile(&shader.wgsl, it));
+        let words = words.transpose().map_err(Error::device)?;
+        let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation]
+            .map(|filter| device.push_error_scope(filter));
+        let module = match words {
+            Some(words) => module_of_spirv(device, words),
+            None => module_of_wgsl(device, &shader.wgsl, checked),
+        };
+        let (layout, pipeline_layout) = layouts(device, &shader.bindings);
+        let file = format!("pipeline-{:016x}", fingerprint(&(shader, checked)));
+        let disk = disk.filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE));
+        let saved = disk.and_then(|disk| disk.read(&file));
+        let descriptor =
+            wgpu::PipelineCacheDescriptor { label: None, data: saved.as_deref(), fallback: true };
+        // SAFETY: `get_data` gave the data for this adapter and driver, and it passed its checksum.
+        let cache = disk.map(|_| unsafe { device.create_pipeline_cache(&descriptor) });
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: None,
+            layout: Some(&pipeline_layout),
+            module: &module,
+            entry_point: Some("main"),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: checked,
+            },
+            cache: cache.as_ref(),
+        });
+        let errors: Vec<_> =
+            scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        if let Some(error) = errors.first() {
+            let details = pollster::block_on(module.get_compilation_info()).messages;
+            let detail = details.into_iter().next().map(|detail| detail.message);
+            return Err(Error::device(detail.unwrap_or_else(|| error.to_string())));
+        }
+        let unsaved = cache.filter(|_| saved.is_none()).and_then(|cache| cache.get_data());
+        if let Some((disk, data)) = disk.zip(unsaved) {
             disk.write(&file, &data);
         }
-        return Ok((pipeline, layout));
+        Ok(Self { pipeline, layout, number: 0 })
+    }
+
+    /// A group of whole buffers, one for each binding.
+    pub fn bind<'a>(
+        &self,
+        gpu: &Gpu,
+        buffers: impl IntoIterator<Item = &'a wgpu::Buffer>,
+    ) -> wgpu::BindGroup {
+        let entry = |(binding, buffer): (u32, &'a wgpu::Buffer)| wgpu::BindGroupEntry {
+            binding,
+            resource: buffer.as_entire_binding(),
+        };
+        let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
+        let descriptor =
+            wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries };
+        gpu.device.create_bind_group(&descriptor)
+    }
+
+    /// For a shader that has neither scalars nor faults.
+    pub fn dispatch(&self, pass: &mut wgpu::ComputePass, group: &wgpu::BindGroup, grid: [u32; 2]) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, group, &[]);
+        pass.dispatch_workgroups(grid[0], grid[1], 1);
+    }
+}
+
+impl Gpu {
+    pub fn takes_spirv(&self) -> bool {
+        self.device.features().contains(wgpu::Features::PASSTHROUGH_SHADERS)
+    }
+}
+
+/// One of the runtime's own shaders, whose only binding is for its result.
+pub(super) fn writing_one_buffer(wgsl: String) -> Shader {
+    Shader { wgsl, bindings: vec![Binding::Storage { writable: true }] }
+}
+
+/// Every shader for tensor cores goes this way where it can, since all need the repairs.
+fn spirv_options(gpu: &Gpu, shader: &Shader, checked: bool) -> Option<spirv::Options> {
+    let has = |text| shader.wgsl.contains(text);
+    let options = spirv::Options { bfloat16: has("// bfloat16"), fragment_elements: true, checked };
+    (has("enable wgpu_cooperative_matrix") && gpu.takes_spirv()).then_some(options)
+}
+
+fn module_of_wgsl(device: &wgpu::Device, wgsl: &str, checked: bool) -> wgpu::ShaderModule {
+    use wgpu::ShaderRuntimeChecks as Checks;
+    let source = wgpu::ShaderSource::Wgsl(wgsl.into());
+    let descriptor = wgpu::ShaderModuleDescriptor { label: None, source };
+    let checks = if checked { Checks::checked() } else { Checks::unchecked() };
+    // SAFETY: the shader is one of this crate's, which prove each address in bounds or clamp it,
+    // keep divisors from zero, and have only loops that end. naga still validates it.
+    unsafe { device.create_shader_module_trusted(descriptor, checks) }
+}
+
+fn module_of_spirv(device: &wgpu::Device, words: Vec<u32>) -> wgpu::ShaderModule {
+    // Only Metal reads the size.
+    let main = wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (0, 0, 0) };
+    let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
+        entry_points: vec![main].into(),
+        spirv: Some(words.into()),
+        ..Default::default()
     };
-    let details = pollster::block_on(module.get_compilation_info()).messages;
-    Err(details
-        .first()
-        .map_or_else(|| Error::device(error), |detail| Error::device(&detail.message)))
+    // SAFETY: as for WGSL, which naga validated before it wrote this. The passes keep it valid, it
+    // uses only what the target has, and its bindings are those that the layout is made from.
+    unsafe { device.create_shader_module_passthrough(descriptor) }
 }
 
 /// Those of a pipeline with one bind group.
-pub(super) fn layouts(
+fn layouts(
     device: &wgpu::Device,
-    entries: &[wgpu::BindGroupLayoutEntry],
+    bindings: &[Binding],
 ) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
-    let group =
-        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries });
+    let entries: Vec<_> = (0..).zip(bindings).map(|(number, it)| entry(number, *it)).collect();
+    let descriptor = wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries };
+    let group = device.create_bind_group_layout(&descriptor);
     let pipeline = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
         label: None,
         bind_group_layouts: &[Some(&group)],

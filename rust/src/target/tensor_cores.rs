@@ -33,7 +33,35 @@ pub struct FragmentLayout {
     pub elements: [[u8; 2]; 4],
 }
 
+impl TensorCores {
+    pub fn elements_per_lane(&self) -> u32 {
+        self.fragment.pow(2) / self.subgroup
+    }
+}
+
 impl FragmentLayout {
+    /// The layout with these holders, row by row, if there is one. A holder is the lane's number
+    /// times [`TensorCores::elements_per_lane`], plus the element's.
+    pub fn fit(holders: &[u32], cores: TensorCores) -> Option<Self> {
+        let (side, elements) = (cores.fragment, cores.elements_per_lane());
+        let step = |holder: u32| {
+            let at = holders.iter().position(|each| *each == holder)? as u32;
+            Some([at / side, at % side].map(|offset| offset as u8)).filter(|step| step.contains(&0))
+        };
+        let mut layout = Self { lanes: [[0; 2]; 6], elements: [[0; 2]; 4] };
+        for bit in 0..cores.subgroup.ilog2() {
+            *layout.lanes.get_mut(bit as usize)? = step(elements << bit)?;
+        }
+        for bit in 0..elements.ilog2() {
+            *layout.elements.get_mut(bit as usize)? = step(1 << bit)?;
+        }
+        let is_in_place = |holder: u32| {
+            let [row, column] = layout.position(holder / elements, holder % elements);
+            column < side && holders.get((row * side + column) as usize) == Some(&holder)
+        };
+        (0..side * side).all(is_in_place).then_some(layout)
+    }
+
     /// The row and column of a lane's element.
     pub fn position(&self, lane: u32, element: u32) -> [u32; 2] {
         let offset = |bits: &[[u8; 2]], number: u32, axis: usize| -> u32 {

@@ -3,6 +3,7 @@
 //! Their findings are kept on disk for each driver, so that later processes start without them.
 
 mod division;
+mod fragment_layouts;
 mod halves;
 mod programs;
 pub(super) mod self_test;
@@ -15,7 +16,8 @@ mod trial;
 use serde::{Deserialize, Serialize};
 
 use super::{DiskCache, Error, Gpu, Settings};
-use crate::target::Target;
+use crate::target::{Target, TensorCores};
+use tensor_cores::Extras;
 use trial::all_pass;
 
 const FILE: &str = "probes";
@@ -29,13 +31,14 @@ struct Findings {
     unpacks_halves: bool,
     packs_halves: bool,
     has_subgroups: bool,
-    has_tensor_cores: bool,
+    tensor_cores: Option<Extras>,
 }
 
 /// The target that the adapter claims, less what it gets wrong, and with what it gets right.
 pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Target, Error> {
     let plain = plain(&gpu.target);
-    let disk = DiskCache::new(settings.cache_folder.as_deref(), (&gpu.summary, &plain));
+    let owner = (&gpu.summary, &plain, gpu.takes_spirv(), &settings.injected);
+    let disk = DiskCache::new(settings.cache_folder.as_deref(), owner);
     let longest_work = speed::longest_work(gpu, settings, &disk)?;
     let claimed = Target { longest_work, ..gpu.target.clone() };
     if settings.baseline {
@@ -47,7 +50,7 @@ pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Target, Error> {
     if let Some(findings) = known {
         return Ok(Findings::applied_to(&findings, &claimed));
     }
-    let findings = Findings::of(gpu, &plain)?;
+    let findings = Findings::of(gpu, &plain, settings)?;
     if let Some(disk) = disk {
         disk.write(FILE, &serde_json::to_vec(&findings).unwrap_or_default());
     }
@@ -63,7 +66,7 @@ fn plain(target: &Target) -> Target {
 }
 
 impl Findings {
-    fn of(gpu: &Gpu, claimed: &Target) -> Result<Self, Error> {
+    fn of(gpu: &Gpu, claimed: &Target, settings: &Settings) -> Result<Self, Error> {
         // Each trial rests on nothing else that is still in doubt.
         let plain = Target { subgroup_size: None, tensor_cores: None, ..claimed.clone() };
         let trusting = Target { divides_f32: true, divides_f64: true, ..plain.clone() };
@@ -92,17 +95,16 @@ impl Findings {
             unpacks_halves,
             packs_halves,
             has_subgroups,
-            has_tensor_cores: true,
+            tensor_cores: None,
         };
         // Kernels with wrongly numbered threads would leave their arrays, so these come second.
         let so_far = findings.applied_to(claimed);
         let alone = Target { subgroup_size: None, ..so_far.clone() };
-        let [is_usable, shuffles, multiplies] = all_pass(
+        let [is_usable, shuffles] = all_pass(
             gpu,
             [
                 if special { Vec::new() } else { special_values::trials(&alone)? },
                 subgroups::sums(&so_far)?,
-                tensor_cores::trials(&so_far)?,
             ],
         )?;
         if !is_usable {
@@ -110,12 +112,17 @@ impl Findings {
             return Err(Error::device(format!("{name} gets NaN or infinity wrong.")));
         }
         findings.has_subgroups &= shuffles;
-        findings.has_tensor_cores = multiplies;
+        if findings.has_subgroups && findings.unpacks_halves {
+            let target = Target { tensor_cores: claimed.tensor_cores, ..so_far };
+            findings.tensor_cores = tensor_cores::proven(gpu, &target, settings)?;
+        }
         Ok(findings)
     }
 
     fn applied_to(&self, claimed: &Target) -> Target {
-        let has_tensor_cores = self.has_tensor_cores && self.has_subgroups && self.unpacks_halves;
+        let with_extras = |(cores, Extras { bfloat16, layouts }): (TensorCores, Extras)| {
+            TensorCores { bfloat16, layouts, ..cores }
+        };
         Target {
             keeps_special_values: self.keeps_special_values,
             divides_f32: self.divides_f32,
@@ -123,7 +130,7 @@ impl Findings {
             unpacks_halves: self.unpacks_halves,
             packs_halves: self.packs_halves,
             subgroup_size: claimed.subgroup_size.filter(|_| self.has_subgroups),
-            tensor_cores: claimed.tensor_cores.filter(|_| has_tensor_cores),
+            tensor_cores: claimed.tensor_cores.zip(self.tensor_cores).map(with_extras),
             ..claimed.clone()
         }
     }

@@ -9,6 +9,11 @@ pub fn index(offset: usize, strides: &[(usize, usize)]) -> Json {
     json!({"offset": offset, "terms": terms})
 }
 
+/// The product of the first two values, summed along axis 3.
+pub fn contract(precision: &str) -> Json {
+    json!({"contract": {"axis": 3, "a": 0, "b": 1, "precision": precision}})
+}
+
 /// One kernel, which stores some of its `values`, each at an index, in the last of its `buffers`.
 pub fn program(
     (family, axes): (&str, &[usize]),
@@ -25,11 +30,11 @@ pub fn program(
     let stores: Vec<_> = stored.into_iter().map(store).collect();
     let body = json!({"family": family, "axes": axes, "values": values, "stores": stores});
     json!({
-        "version": 1,
+        "version": 2,
         "symbols": [],
         "scalars": 0,
         "buffers": buffers.iter().enumerate().map(buffer).collect::<Vec<_>>(),
-        "kernels": [{"name": "probe", "operands": (0..=last).collect::<Vec<_>>(), "body": body}],
+        "kernels": [{"name": "probe", "operands": (0..=last).collect::<Vec<_>>(), "bodies": [body]}],
     })
 }
 

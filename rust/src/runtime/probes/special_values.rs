@@ -57,8 +57,8 @@ fn masked_softmax(target: &Target) -> Result<Trial, Error> {
     let (logits, expected) = (rows.map(|row| row.0).concat(), rows.map(|row| row.1).concat());
     let at = index(0, &[(3, 0), (1, 1)]);
     let values = json!([
-        {"load": [0, at]}, {"fold": ["max", 0]}, {"apply": ["sub", [0, 1]]},
-        {"apply": ["exp", [2]]}, {"fold": ["add", 3]}, {"apply": ["div", [3, 4]]},
+        {"load": [0, at]}, {"reduce": ["max", 0]}, {"apply": ["sub", [0, 1]]},
+        {"apply": ["exp", [2]]}, {"reduce": ["add", 3]}, {"apply": ["div", [3, 4]]},
     ]);
     let program =
         program(("reduce", &[rows.len(), 3]), &[("f32", logits.len()); 2], values, [(5, at)]);

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::trial::Compiled;
 use crate::plan::probes;
+use crate::runtime::pipelines::Pipeline;
 use crate::runtime::{DiskCache, Error, Gpu, Settings};
 use crate::target::Target;
 
@@ -49,14 +49,17 @@ pub fn longest_work(gpu: &Gpu, settings: &Settings, disk: &DiskCache) -> Result<
 
 /// Times ever larger dispatches, each `delay` later than it ends. Returns a power of two.
 fn measure(gpu: &Gpu, delay: Duration) -> Result<u64, Error> {
-    let compiled = Compiled::new(gpu, &probes::speed());
-    let compiled = compiled.ok_or_else(|| Error::device("it cannot compile a plain shader."))?;
-    let result = gpu.create_buffer(4, wgpu::BufferUsages::STORAGE)?;
+    let pipeline = Pipeline::new(gpu, &probes::speed(), None, false)?;
+    let bound = pipeline.bind(gpu, [&gpu.create_buffer(4, wgpu::BufferUsages::STORAGE)?]);
     let (mut groups, mut long_runs, mut work) = (32, 0, LEAST_WORK);
     // A first run may be long only because the GPU was asleep, so each long one is repeated.
     while long_runs < 2 && work < MOST_WORK && groups <= 1 << 15 {
         let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        compiled.encode(gpu, &mut encoder, [&result], [groups, 1]);
+        pipeline.dispatch(
+            &mut encoder.begin_compute_pass(&Default::default()),
+            &bound,
+            [groups, 1],
+        );
         let (commands, started) = (encoder.finish(), Instant::now());
         gpu.queue.submit([commands]);
         gpu.wait(None)?;

@@ -10,11 +10,11 @@ use crate::plan::probes;
 use crate::runtime::Error;
 use crate::target::Target;
 
-/// One for each size of workgroup that folds and the cooperative schedules use subgroups in.
+/// One for each size of workgroup that reductions and tensor cores use subgroups in.
 pub fn lanes(target: &Target) -> Vec<Trial> {
-    let folds = target.subgroup_size.iter().flat_map(|_| [128, 256]);
-    let teams = target.tensor_cores.iter().flat_map(|units| [2, 4, 8].map(|n| n * units.subgroup));
-    let sizes: BTreeSet<u32> = folds.chain(teams).filter(|threads| *threads <= 256).collect();
+    let reductions = target.subgroup_size.iter().flat_map(|_| [128, 256]);
+    let tiles = target.tensor_cores.iter().flat_map(|cores| [2, 4, 8].map(|n| n * cores.subgroup));
+    let sizes: BTreeSet<u32> = reductions.chain(tiles).filter(|threads| *threads <= 256).collect();
     let trial = |threads: u32| {
         let is_right = |counts: &[u8]| numbers::<u32>(counts).iter().all(|count| *count == 1);
         Trial::of_shader(probes::lanes(threads, target), (1, 4 * threads as usize), is_right)
@@ -30,7 +30,7 @@ pub fn sums(target: &Target) -> Result<Vec<Trial>, Error> {
     let (rows, len) = (3, 251);
     let terms: Vec<f32> = (0..rows * len).map(|place| (scrambled(place) % 1000) as f32).collect();
     let expected: Vec<f32> = terms.chunks(len).map(|row| row.iter().sum()).collect();
-    let values = json!([{"load": [0, index(0, &[(len, 0), (1, 1)])]}, {"fold": ["add", 0]}]);
+    let values = json!([{"load": [0, index(0, &[(len, 0), (1, 1)])]}, {"reduce": ["add", 0]}]);
     let buffers = [("f32", terms.len()), ("f32", rows)];
     let program = program(("reduce", &[rows, len]), &buffers, values, [(1, index(0, &[(1, 0)]))]);
     let is_right = move |got: &[u8]| agree(got, &expected, 0.0);

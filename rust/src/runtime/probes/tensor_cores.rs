@@ -1,73 +1,116 @@
-//! Tries the cooperative schedules against the host's arithmetic. Their SPIR-V breaks two of
-//! Vulkan's rules, for the layout of workgroup arrays and for barriers, and a driver may mind.
+//! Tries GEMM and flash attention on tensor cores against the host's arithmetic, and turns off
+//! what they get wrong: bfloat16, access to a fragment's elements, or the tensor cores themselves.
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::programs::{agree, bytes, index, program, scrambled};
-use super::trial::Trial;
-use crate::runtime::Error;
-use crate::target::Target;
+use super::fragment_layouts;
+use super::programs::{agree, bytes, contract, index, program, scrambled};
+use super::trial::{Trial, all_pass};
+use crate::runtime::{Error, Gpu, Settings};
+use crate::target::{FragmentLayouts, Target, TensorCores};
 
-/// Numbers whose sums and products are exact, each with its bits as a float16.
-const HALVES: [(f32, u16); 5] =
-    [(-1.0, 0xbc00), (-0.5, 0xb800), (0.0, 0), (0.5, 0x3800), (1.0, 0x3c00)];
-
-/// Between them they load both kinds of fragment in both layouts, and take several steps each.
-pub fn trials(target: &Target) -> Result<Vec<Trial>, Error> {
-    let Some(_) = target.tensor_cores else { return Ok(Vec::new()) };
-    Ok(vec![product(target)?, attention(target)?])
+/// What tensor cores that work can do beyond multiplying float16.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Extras {
+    pub bfloat16: bool,
+    pub layouts: Option<FragmentLayouts>,
 }
 
-fn factor(len: usize, seed: usize) -> (Vec<f32>, Vec<u8>) {
-    let element = |place| HALVES[scrambled((seed << 20) + place) as usize % HALVES.len()];
-    let (numbers, bits): (Vec<_>, Vec<_>) = (0..len).map(element).unzip();
+/// Numbers whose sums and products are exact.
+const NUMBERS: [f32; 5] = [-1.0, -0.5, 0.0, 0.5, 1.0];
+
+struct Dtype {
+    name: &'static str,
+    /// Those of [`NUMBERS`].
+    bits: [u16; 5],
+    /// The distance from one to the next number.
+    epsilon: f32,
+}
+
+const F16: Dtype =
+    Dtype { name: "f16", bits: [0xbc00, 0xb800, 0, 0x3800, 0x3c00], epsilon: 1.0 / 1024.0 };
+const BF16: Dtype =
+    Dtype { name: "bf16", bits: [0xbf80, 0xbf00, 0, 0x3f00, 0x3f80], epsilon: 1.0 / 128.0 };
+
+/// `None` if the target has no tensor cores that work.
+pub fn proven(gpu: &Gpu, target: &Target, settings: &Settings) -> Result<Option<Extras>, Error> {
+    let Some(claimed) = target.tensor_cores else { return Ok(None) };
+    let mut layouts = if gpu.takes_spirv() { fragment_layouts::find(gpu, claimed)? } else { None };
+    if let Some(layouts) = layouts.as_mut().filter(|_| settings.injects("wrong-layouts")) {
+        layouts.accumulator.lanes.swap(0, 1);
+    }
+    let with = |cores| Target { tensor_cores: Some(cores), ..target.clone() };
+    // A sound driver passes at the first attempt, so start-up compiles only what kernels will use.
+    for layouts in layouts.map(Some).into_iter().chain([None]) {
+        let target = with(TensorCores { layouts, ..claimed });
+        let in_bf16 = if claimed.bfloat16 { trials(&target, &BF16)? } else { Vec::new() };
+        if all_pass(gpu, [trials(&target, &F16)?, in_bf16])? == [true; 2] {
+            return Ok(Some(Extras { bfloat16: claimed.bfloat16, layouts }));
+        }
+    }
+    // bfloat16 gains more than the layouts do, so it is given up last.
+    if claimed.bfloat16 {
+        return proven(gpu, &with(TensorCores { bfloat16: false, ..claimed }), settings);
+    }
+    Ok(None)
+}
+
+/// Between them they load both operands in both orders, and take several steps each.
+fn trials(target: &Target, dtype: &Dtype) -> Result<Vec<Trial>, Error> {
+    Ok(vec![gemm(target, dtype)?, attention(target, dtype)?])
+}
+
+fn operand(dtype: &Dtype, len: usize, seed: usize) -> (Vec<f32>, Vec<u8>) {
+    let choices = (0..len).map(|place| scrambled((seed << 20) + place) as usize % NUMBERS.len());
+    let (numbers, bits): (Vec<_>, Vec<_>) =
+        choices.map(|choice| (NUMBERS[choice], dtype.bits[choice])).unzip();
     (numbers, bytes(&bits))
 }
 
-/// `left.T @ right`.
-fn product(target: &Target) -> Result<Trial, Error> {
-    let (side, inner) = (64, 384);
-    let [(left, left_bits), (right, right_bits)] = [0, 1].map(|seed| factor(side * inner, seed));
+/// `a.T @ b`.
+fn gemm(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
+    let (side, depth) = (64, 384);
+    let [(a, a_bits), (b, b_bits)] = [0, 1].map(|seed| operand(dtype, side * depth, seed));
     let values = json!([
         {"load": [0, index(0, &[(1, 1), (side, 3)])]}, {"load": [1, index(0, &[(1, 2), (side, 3)])]},
-        {"apply": ["mul", [0, 1]]}, {"fold": ["add", 2]},
+        contract(dtype.name),
     ]);
-    let buffers = [("f16", left.len()), ("f16", right.len()), ("f32", side * side)];
-    let stored = [(3, index(0, &[(side, 1), (1, 2)]))];
-    let program = program(("matmul", &[1, side, side, inner]), &buffers, values, stored);
-    let element = |at: usize| {
-        (0..inner).map(|k| left[k * side + at / side] * right[k * side + at % side]).sum()
-    };
+    let buffers = [(dtype.name, a.len()), (dtype.name, b.len()), ("f32", side * side)];
+    let stored = [(2, index(0, &[(side, 1), (1, 2)]))];
+    let program = program(("gemm", &[1, side, side, depth]), &buffers, values, stored);
+    let element =
+        |at: usize| (0..depth).map(|k| a[k * side + at / side] * b[k * side + at % side]).sum();
     let expected: Vec<f32> = (0..side * side).map(element).collect();
-    let inputs = vec![left_bits, right_bits];
-    Trial::of_program(&program, target, inputs, move |got| agree(got, &expected, 0.0))
+    Trial::of_program(&program, target, vec![a_bits, b_bits], move |got| agree(got, &expected, 0.0))
 }
 
 /// `softmax(queries @ keys.T) @ values`.
-fn attention(target: &Target) -> Result<Trial, Error> {
+fn attention(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
     let (len, width) = (128, 16);
-    let factors = [2, 3, 4].map(|seed| factor(len * width, seed));
+    let operands = [2, 3, 4].map(|seed| operand(dtype, len * width, seed));
     let at = |along, across| index(0, &[(width, along), (1, across)]);
     let values = json!([
-        {"load": [0, at(1, 3)]}, {"load": [1, at(4, 3)]}, {"attend": ["dot", [0, 1]]},
-        {"load": [2, at(4, 2)]}, {"attend": ["softened", [2, 3]]}, {"attend": ["total", [2]]},
-        {"apply": ["div", [4, 5]]},
+        {"load": [0, at(1, 3)]}, {"load": [1, at(4, 3)]}, contract(dtype.name),
+        {"load": [2, at(4, 2)]}, {"softmax": [2, {"contract": {"b": 3, "precision": dtype.name}}]},
+        {"softmax": [2, "row_sum"]}, {"apply": ["div", [4, 5]]},
     ]);
-    let buffers = ["f16", "f16", "f16", "f32"].map(|dtype| (dtype, len * width));
+    let buffers = [dtype.name, dtype.name, dtype.name, "f32"].map(|dtype| (dtype, len * width));
     let program =
         program(("attention", &[1, len, width, width, len]), &buffers, values, [(6, at(1, 2))]);
-    let [queries, keys, values] = factors.each_ref().map(|factor| factor.0.chunks(width));
+    let [queries, keys, values] = operands.each_ref().map(|operand| operand.0.chunks(width));
     let mut expected = Vec::new();
     for query in queries {
         let weight = |key: &[f32]| key.iter().zip(query).map(|(a, b)| a * b).sum::<f32>().exp();
         let weights: Vec<f32> = keys.clone().map(weight).collect();
-        let total: f32 = weights.iter().sum();
+        let row_sum: f32 = weights.iter().sum();
         let mixed = |column: usize| {
             values.clone().zip(&weights).map(|(row, weight)| row[column] * weight).sum::<f32>()
         };
-        expected.extend((0..width).map(|column| mixed(column) / total));
+        expected.extend((0..width).map(|column| mixed(column) / row_sum));
     }
-    // The weights are rounded to float16, perhaps downwards, and no value is larger than one.
-    let is_right = move |got: &[u8]| agree(got, &expected, 2.0 / 1024.0);
-    Trial::of_program(&program, target, factors.map(|factor| factor.1).into(), is_right)
+    // The weights are rounded to the dtype, perhaps downwards, and no value is larger than one.
+    let within = 2.0 * dtype.epsilon;
+    let is_right = move |got: &[u8]| agree(got, &expected, within);
+    Trial::of_program(&program, target, operands.map(|operand| operand.1).into(), is_right)
 }

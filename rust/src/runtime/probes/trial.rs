@@ -7,19 +7,24 @@ use wgpu::BufferUsages as Usage;
 
 use crate::ir::Program;
 use crate::plan::{Binding, Overrides, Plan, Shader, Slot};
-use crate::runtime::pipelines::layouts;
+use crate::runtime::pipelines::Pipeline;
 use crate::runtime::{Error, Gpu};
 use crate::target::Target;
 
 type Test = dyn Fn(&[u8]) -> bool;
 
+/// A job with the test of its result.
 pub struct Trial {
+    job: Job,
+    is_right: Box<Test>,
+}
+
+pub struct Job {
     launches: Vec<Launch>,
     /// What each buffer holds at first.
     buffers: Vec<Vec<u8>>,
-    /// The buffer that holds the result, and the test of that.
+    /// The buffer that holds the result.
     result: usize,
-    is_right: Box<Test>,
 }
 
 struct Launch {
@@ -30,11 +35,6 @@ struct Launch {
     buffers: Vec<usize>,
 }
 
-pub struct Compiled {
-    pipeline: wgpu::ComputePipeline,
-    layout: wgpu::BindGroupLayout,
-}
-
 impl Trial {
     /// One of a shader that writes so many bytes.
     pub fn of_shader(
@@ -42,13 +42,7 @@ impl Trial {
         (groups, bytes): (u32, usize),
         is_right: impl Fn(&[u8]) -> bool + 'static,
     ) -> Self {
-        let launch = Launch { shader, parameters: Vec::new(), grid: [groups, 1], buffers: vec![0] };
-        Self {
-            launches: vec![launch],
-            buffers: vec![vec![0; bytes]],
-            result: 0,
-            is_right: Box::new(is_right),
-        }
+        Self { job: Job::of_shader(shader, groups, bytes), is_right: Box::new(is_right) }
     }
 
     /// One of a program of one kernel, whose output follows its `inputs`.
@@ -73,28 +67,36 @@ impl Trial {
             grid: dispatch.grid,
             buffers: dispatch.pages.iter().map(number).collect(),
         });
-        Ok(Self { launches: launches.collect(), buffers, result, is_right: Box::new(is_right) })
+        let job = Job { launches: launches.collect(), buffers, result };
+        Ok(Self { job, is_right: Box::new(is_right) })
+    }
+}
+
+impl Job {
+    pub fn of_shader(shader: Shader, groups: u32, bytes: usize) -> Self {
+        let launch = Launch { shader, parameters: Vec::new(), grid: [groups, 1], buffers: vec![0] };
+        Self { launches: vec![launch], buffers: vec![vec![0; bytes]], result: 0 }
     }
 
-    /// A shader that the driver refuses fails its trial.
-    fn passes(
+    fn run(
         &self,
         gpu: &Gpu,
-        compiled: &HashMap<&Shader, Option<Compiled>>,
-    ) -> Result<bool, Error> {
+        pipelines: &HashMap<&Shader, Option<Pipeline>>,
+    ) -> Result<Option<Vec<u8>>, Error> {
         let buffers =
             self.buffers.iter().map(|bytes| filled(gpu, bytes, Usage::STORAGE | Usage::COPY_SRC));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let mut encoder = gpu.device.create_command_encoder(&Default::default());
         for launch in &self.launches {
-            let Some(compiled) = &compiled[&launch.shader] else { return Ok(false) };
+            let Some(pipeline) = &pipelines[&launch.shader] else { return Ok(None) };
             let parameters = filled(gpu, bytemuck::cast_slice(&launch.parameters), Usage::UNIFORM)?;
             let mut storage = launch.buffers.iter().map(|number| &buffers[*number]);
             let bound = launch.shader.bindings.iter().filter_map(|binding| match binding {
                 Binding::Storage { .. } => storage.next(),
                 _ => Some(&parameters),
             });
-            compiled.encode(gpu, &mut encoder, bound, launch.grid);
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            pipeline.dispatch(&mut pass, &pipeline.bind(gpu, bound), launch.grid);
         }
         let result = &buffers[self.result];
         let staging = gpu.create_buffer(result.size(), Usage::MAP_READ | Usage::COPY_DST)?;
@@ -103,22 +105,29 @@ impl Trial {
         staging.map_async(wgpu::MapMode::Read, .., |_| {});
         gpu.wait(None)?;
         let bytes = staging.get_mapped_range(..).map_err(Error::device)?;
-        Ok((self.is_right)(&bytes[..self.buffers[self.result].len()]))
+        Ok(Some(bytes[..self.buffers[self.result].len()].to_vec()))
     }
 }
 
-/// For each list of trials, whether all of it passes. The shaders compile in parallel.
-pub fn all_pass<const N: usize>(gpu: &Gpu, lists: [Vec<Trial>; N]) -> Result<[bool; N], Error> {
-    let launches = lists.iter().flatten().flat_map(|trial| &trial.launches);
+/// Each job's result, unless the driver refuses one of its shaders. Those compile in parallel.
+pub fn results(gpu: &Gpu, jobs: &[&Job]) -> Result<Vec<Option<Vec<u8>>>, Error> {
+    let launches = jobs.iter().flat_map(|job| &job.launches);
     let shaders: HashSet<&Shader> = launches.map(|launch| &launch.shader).collect();
-    let compiled = shaders.into_par_iter().map(|each| (each, Compiled::new(gpu, each))).collect();
-    let mut verdicts = [true; N];
-    for (verdict, trials) in verdicts.iter_mut().zip(&lists) {
-        for trial in trials {
-            *verdict = *verdict && trial.passes(gpu, &compiled)?;
-        }
-    }
-    Ok(verdicts)
+    let compile = |shader| (shader, Pipeline::new(gpu, shader, None, false).ok());
+    let pipelines = shaders.into_par_iter().map(compile).collect();
+    jobs.iter().map(|job| job.run(gpu, &pipelines)).collect()
+}
+
+/// For each list of trials, whether all of it passes.
+pub fn all_pass<const N: usize>(gpu: &Gpu, lists: [Vec<Trial>; N]) -> Result<[bool; N], Error> {
+    let jobs: Vec<_> = lists.iter().flatten().map(|trial| &trial.job).collect();
+    let mut results = results(gpu, &jobs)?.into_iter();
+    Ok(lists.map(|trials| {
+        let fails =
+            |(trial, got): &(&Trial, Option<Vec<u8>>)| !got.as_deref().is_some_and(&trial.is_right);
+        // Counting takes all of this list's results, so that the next list starts at its own.
+        trials.iter().zip(&mut results).filter(fails).count() == 0
+    }))
 }
 
 fn filled(gpu: &Gpu, bytes: &[u8], usage: Usage) -> Result<wgpu::Buffer, Error> {
@@ -127,69 +136,4 @@ fn filled(gpu: &Gpu, bytes: &[u8], usage: Usage) -> Result<wgpu::Buffer, Error> 
     let buffer = gpu.create_buffer(padded.len() as u64, usage | Usage::COPY_DST)?;
     gpu.queue.write_buffer(&buffer, 0, &padded);
     Ok(buffer)
-}
-
-impl Compiled {
-    pub fn new(gpu: &Gpu, shader: &Shader) -> Option<Self> {
-        let device = &gpu.device;
-        let filters = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation];
-        let scopes = filters.map(|filter| device.push_error_scope(filter));
-        let source = wgpu::ShaderSource::Wgsl(shader.wgsl.as_str().into());
-        let descriptor = wgpu::ShaderModuleDescriptor { label: None, source };
-        // SAFETY: as for any kernel, codegen keeps each address in bounds and ends each loop.
-        let module = unsafe {
-            device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
-        };
-        let entry = |(binding, kind): (u32, &Binding)| {
-            let ty = match kind {
-                Binding::Storage { writable } => {
-                    wgpu::BufferBindingType::Storage { read_only: !writable }
-                }
-                _ => wgpu::BufferBindingType::Uniform,
-            };
-            let ty =
-                wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
-            wgpu::BindGroupLayoutEntry {
-                binding,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty,
-                count: None,
-            }
-        };
-        let entries: Vec<_> = (0..).zip(&shader.bindings).map(entry).collect();
-        let (layout, pipeline_layout) = layouts(device, &entries);
-        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: None,
-            layout: Some(&pipeline_layout),
-            module: &module,
-            entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions {
-                constants: &[],
-                zero_initialize_workgroup_memory: false,
-            },
-            cache: None,
-        });
-        let errors = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop()));
-        (errors.count() == 0).then_some(Self { pipeline, layout })
-    }
-
-    pub fn encode<'a>(
-        &self,
-        gpu: &Gpu,
-        encoder: &mut wgpu::CommandEncoder,
-        buffers: impl IntoIterator<Item = &'a wgpu::Buffer>,
-        [width, height]: [u32; 2],
-    ) {
-        let entry = |(binding, buffer): (u32, &'a wgpu::Buffer)| wgpu::BindGroupEntry {
-            binding,
-            resource: buffer.as_entire_binding(),
-        };
-        let entries: Vec<_> = (0..).zip(buffers).map(entry).collect();
-        let descriptor =
-            wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries };
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        pass.set_pipeline(&self.pipeline);
-        pass.set_bind_group(0, &gpu.device.create_bind_group(&descriptor), &[]);
-        pass.dispatch_workgroups(width, height, 1);
-    }
 }

@@ -1,0 +1,123 @@
+//! Opens a Vulkan device for its tensor cores, with what wgpu does not ask the driver for.
+
+use std::ffi::{CStr, c_void};
+
+use ash::vk;
+use wgpu::hal::vulkan as hal;
+
+use super::Opened;
+use crate::runtime::Error;
+use crate::runtime::error::without_panics;
+
+// ash's headers are older than this extension.
+const BFLOAT16_EXTENSION: &CStr = c"VK_KHR_shader_bfloat16";
+const BFLOAT16: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
+const BFLOAT16_FEATURES: vk::StructureType = vk::StructureType::from_raw(1_000_141_000);
+
+/// `VkPhysicalDeviceShaderBfloat16FeaturesKHR`.
+#[repr(C)]
+struct Bfloat16Features {
+    s_type: vk::StructureType,
+    p_next: *mut c_void,
+    scalar_type: vk::Bool32,
+    dot_product: vk::Bool32,
+    cooperative_matrix: vk::Bool32,
+}
+
+// SAFETY: it has the layout of the Vulkan structure, which the registry lets extend this one.
+unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for Bfloat16Features {}
+
+impl Bfloat16Features {
+    fn new(is_on: bool) -> Self {
+        Self {
+            s_type: BFLOAT16_FEATURES,
+            p_next: std::ptr::null_mut(),
+            scalar_type: is_on.into(),
+            dot_product: vk::FALSE,
+            cooperative_matrix: is_on.into(),
+        }
+    }
+}
+
+/// A device that also takes SPIR-V, and bfloat16 if it has fragments of this side for that.
+pub fn open(
+    adapter: &wgpu::Adapter,
+    descriptor: &wgpu::DeviceDescriptor,
+    fragment: u32,
+) -> Option<Opened> {
+    // SAFETY: nothing here destroys the adapter.
+    let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+    // Earlier versions do not read the SPIR-V that we write.
+    if raw.physical_device_capabilities().properties().api_version < vk::API_VERSION_1_3 {
+        return None;
+    }
+    let features = descriptor.required_features | wgpu::Features::PASSTHROUGH_SHADERS;
+    let descriptor = wgpu::DeviceDescriptor { required_features: features, ..descriptor.clone() };
+    // wgpu panics if the driver refuses a feature that it listed.
+    let opened = without_panics(|| {
+        let (bfloat16, family) = (multiplies_bfloat16(&raw, fragment), compute_family(&raw));
+        let mut enabled = Bfloat16Features::new(true);
+        let enabled = &mut enabled;
+        let extend: Box<hal::CreateDeviceCallback> = Box::new(move |arguments| {
+            if bfloat16 {
+                arguments.extensions.push(BFLOAT16_EXTENSION);
+                enabled.p_next = arguments.create_info.p_next.cast_mut();
+                arguments.create_info.p_next = std::ptr::from_mut(enabled).cast();
+            }
+            if let Some(family) = family {
+                arguments.queue_create_infos[0].queue_family_index = family;
+            }
+        });
+        let (limits, hints) = (&descriptor.required_limits, &descriptor.memory_hints);
+        // SAFETY: the features and limits are the adapter's own, and the callback removes none. It
+        // adds only what the driver lists, through a structure that outlives the call. Its queue
+        // runs all that the runtime encodes: dispatches, copies, clears and timestamps.
+        let device = unsafe { raw.open_with_callback(features, limits, hints, Some(extend)) };
+        let device = device.map_err(Error::device)?;
+        // SAFETY: the device comes from this adapter, with the descriptor's features and limits.
+        let opened = unsafe { adapter.create_device_from_hal(device, &descriptor) };
+        let (device, queue) = opened.map_err(Error::device)?;
+        Ok(Opened { device, queue, bfloat16 })
+    });
+    opened.ok()
+}
+
+fn multiplies_bfloat16(adapter: &hal::Adapter, fragment: u32) -> bool {
+    if !adapter.physical_device_capabilities().supports_extension(BFLOAT16_EXTENSION) {
+        return false;
+    }
+    let (shared, device) = (adapter.shared_instance(), adapter.raw_physical_device());
+    let (entry, instance) = (shared.entry(), shared.raw_instance());
+    let mut features = Bfloat16Features::new(false);
+    let mut query = vk::PhysicalDeviceFeatures2::default().push_next(&mut features);
+    let matrices = ash::khr::cooperative_matrix::Instance::new(entry, instance);
+    // SAFETY: the device is this instance's, and has both the extensions that are asked about.
+    let shapes = unsafe {
+        instance.get_physical_device_features2(device, &mut query);
+        matrices.get_physical_device_cooperative_matrix_properties(device)
+    };
+    let suits = |shape: &vk::CooperativeMatrixPropertiesKHR| {
+        [shape.m_size, shape.n_size, shape.k_size] == [fragment; 3]
+            && [shape.a_type, shape.b_type] == [BFLOAT16; 2]
+            && [shape.c_type, shape.result_type] == [vk::ComponentTypeKHR::FLOAT32; 2]
+            && shape.scope == vk::ScopeKHR::SUBGROUP
+    };
+    [features.scalar_type, features.cooperative_matrix] == [vk::TRUE; 2]
+        && shapes.is_ok_and(|shapes| shapes.iter().any(suits))
+}
+
+/// A queue family that computes and does not draw. On NVIDIA's, a multiprocessor has twice the
+/// workgroup memory that it has on the graphics queue, so twice as many tiles are in flight.
+fn compute_family(adapter: &hal::Adapter) -> Option<u32> {
+    let (instance, device) =
+        (adapter.shared_instance().raw_instance(), adapter.raw_physical_device());
+    // SAFETY: the device is this instance's.
+    let families = unsafe { instance.get_physical_device_queue_family_properties(device) };
+    let suits = |family: &vk::QueueFamilyProperties| {
+        family.queue_flags.contains(vk::QueueFlags::COMPUTE)
+            && !family.queue_flags.contains(vk::QueueFlags::GRAPHICS)
+            // wgpu offers timestamps by what the first family has.
+            && family.timestamp_valid_bits >= families[0].timestamp_valid_bits
+    };
+    families.iter().position(suits).map(|family| family as u32)
+}

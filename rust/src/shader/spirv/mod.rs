@@ -1,0 +1,70 @@
+//! Compiles WGSL to SPIR-V with naga, and rewrites that to do what WGSL cannot say.
+//!
+//! The driver gets the result unchecked, so a pass refuses a module that it would leave invalid.
+
+mod bfloat16;
+mod fragment_elements;
+mod module;
+mod repairs;
+
+use naga::back::spv;
+use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+use module::Module;
+
+/// What Vulkan 1.3 reads.
+const VERSION: (u8, u8) = (1, 6);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Every `f16` means bfloat16.
+    pub bfloat16: bool,
+    /// Calls to the element stubs become accesses to a fragment.
+    pub fragment_elements: bool,
+    /// Indices are clamped, loops bounded and workgroup memory zeroed, as wgpu does by default.
+    pub checked: bool,
+}
+
+pub fn compile(wgsl: &str, options: Options) -> Result<Vec<u32>, String> {
+    let mut module = Module::parse(&translate(wgsl, options.checked)?)?;
+    if options.fragment_elements {
+        fragment_elements::inline_stubs(&mut module)?;
+    }
+    if options.bfloat16 {
+        bfloat16::retype(&mut module)?;
+    }
+    repairs::remove_private_strides(&mut module);
+    repairs::make_barriers_publish(&mut module);
+    Ok(module.assemble())
+}
+
+fn translate(wgsl: &str, checked: bool) -> Result<Vec<u32>, String> {
+    let mut module =
+        naga::front::wgsl::parse_str(wgsl).map_err(|error| error.emit_to_string(wgsl))?;
+    repairs::separate_workgroup_types(&mut module);
+    let info = Validator::new(ValidationFlags::all(), Capabilities::all())
+        .validate(&module)
+        .map_err(|error| error.emit_to_string(wgsl))?;
+    let (policy, zeroing) = if checked {
+        (BoundsCheckPolicy::Restrict, spv::ZeroInitializeWorkgroupMemoryMode::Polyfill)
+    } else {
+        (BoundsCheckPolicy::Unchecked, spv::ZeroInitializeWorkgroupMemoryMode::None)
+    };
+    let options = spv::Options {
+        lang_version: VERSION,
+        // The stubs are found by their names.
+        flags: spv::WriterFlags::DEBUG,
+        bounds_check_policies: BoundsCheckPolicies {
+            index: policy,
+            buffer: policy,
+            ..Default::default()
+        },
+        zero_initialize_workgroup_memory: zeroing,
+        force_loop_bounding: checked,
+        emit_int_div_checks: checked,
+        use_storage_input_output_16: false,
+        ..Default::default()
+    };
+    spv::write_vec(&module, &info, &options, None).map_err(|error| error.to_string())
+}
