@@ -32,6 +32,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    # nanobind would report the frozen objects as leaks.
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def nothing_from_earlier_runs(tmp_path_factory):
     # Tuned schedules would differ from run to run.

@@ -23,6 +23,7 @@ def test_stats_has_the_documented_counters():
         "bytes_uploaded",
         "bytes_downloaded",
         "pipelines_compiled",
+        "plans_made",
         "disk_cache_hits",
         "cpu_fallbacks",
         "bytes_allocated",
@@ -95,6 +96,7 @@ def test_a_progress_bar_shows_on_a_terminal_only():
         print(shown)
         """,
         _TORCH_WEBGPU_IMPATIENT="1",
+        TERM="xterm",
     )
     assert f"torch-webgpu: compiling [{'#' * 30}] 1/1" in result.stdout
     assert "compiling" not in result.stderr

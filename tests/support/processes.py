@@ -9,6 +9,7 @@ import ctypes
 import functools
 import multiprocessing
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -30,7 +31,7 @@ def run_fresh_python(*arguments, **environment):
 def run_python(*arguments, **environment):
     """Like `run_fresh_python`, but `-c` and `-m` may find PyTorch imported already."""
     # Python and PyTorch have read their own variables by the time of the fork.
-    read_later = all("TORCH_WEBGPU" in name or name.startswith("MESA") for name in environment)
+    read_later = all(re.match("_?TORCH_WEBGPU_|MESA_|TERM$", name) for name in environment)
     if sys.platform != "linux" or arguments[0] not in ("-c", "-m") or not read_later:
         return run_fresh_python(*arguments, **environment)
 
