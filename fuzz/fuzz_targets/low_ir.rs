@@ -14,14 +14,15 @@ use torch_webgpu::target::{Target};
 use torch_webgpu::ir::Program;
 
 fn any_family(random: &mut fastrand::Rng) -> Json {
-    let mut program = match random.u8(..7) {
+    let mut program = match random.u8(..8) {
         0 => support::multiply_add(8),
         1 => support::softmax(3, 8),
         2 => support::cumulative_sum(3, 8),
         3 => support::ranks(2, 5),
         4 => support::linear(8, 8, 8),
         5 => support::scatter(8),
-        _ => support::attention(2, 5, 4),
+        6 => support::attention(2, 5, 4),
+        _ => support::causal_attention(2, 5, 4),
     };
     (program["symbols"], program["scalars"]) = (json!(["s0", "s1"]), json!(1));
     program

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod codegen;
+mod compat;
 mod disk_cache;
 mod export;
 mod fragment_layouts;

@@ -71,6 +71,11 @@ def _claim_a_terabyte(header):
     last["data_offsets"][1] = last["data_offsets"][0] + 2**40
 
 
+def _leave_a_gap(header):
+    last = _last(header)
+    last["data_offsets"] = [at + 8 for at in last["data_offsets"]]
+
+
 def _swap_weights(manifest):
     first, *_, last = (each for each in manifest["stored"] if each["tensor"])
     first["tensor"], last["tensor"] = last["tensor"], first["tensor"]
@@ -91,7 +96,7 @@ DAMAGES = {
     "newer": (
         with_header(lambda header: header.update(__metadata__=_NEWER, unheard_of=1)),
         "version",
-        "format version 2, and this .* reads version 1",
+        "format version 3, and this .* reads versions 1 to 2",
     ),
     "huge header": (lambda file: b"\xff" * 8 + file[8:], "corrupted", "header claims"),
     "broken header": (lambda file: file[:9] + b"]" + file[10:], "corrupted", "header is not JSON"),
@@ -101,6 +106,7 @@ DAMAGES = {
         "corrupted",
         "shape that does not match",
     ),
+    "gap": (with_header(_leave_a_gap), "corrupted", "overlaps? or leaves? a gap"),
     "bit in a weight": (_in_tensor("qkv.weight"), "corrupted", 'checksum of tensor "qkv.weight"'),
     "bit in the Low IR": (_in_tensor("__webgpu__.low_ir"), "corrupted", "checksum .*low_ir"),
     "bit in the plan": (_in_tensor("__webgpu__.plan"), "corrupted", "checksum .*plan"),
@@ -108,7 +114,7 @@ DAMAGES = {
     "no inputs": (with_document("manifest", lambda m: m.pop("inputs")), "corrupted", "malformed"),
     "lost buffer": (with_document("manifest", lambda m: m["stored"].pop()), "corrupted", "buffer"),
 }
-_NEWER = {"format": "torch-webgpu", "version": "2"}
+_NEWER = {"format": "torch-webgpu", "version": "3"}
 
 #: Calls that the transformer must refuse: the shape of each input by name, and the cause.
 BAD_SHAPES = {

@@ -1,4 +1,8 @@
-"""Writes the safetensors container. The crate and the browser's player read it."""
+"""Writes the safetensors container. The crate and the browser's player read it.
+
+The `safetensors` library cannot do this: its writer sorts tensors by dtype, which would put the
+documents behind the weights, and a browser needs them first.
+"""
 
 import json
 import zlib
@@ -10,7 +14,7 @@ import torch
 from .._torch.dtypes import DTYPE_NAMES
 from .atomic_write import replacing
 
-VERSION = 1
+VERSION = 2
 
 
 def write(path: Path, documents: Mapping[str, bytes], tensors: Mapping[str, torch.Tensor]) -> None:

@@ -1,10 +1,11 @@
 // Reads the safetensors container from a stream, front to back, holding one block at a time.
+// The player ships as plain files with no dependency, so it uses no library for that.
 
 import { crc32 } from "./crc32.js";
 import { DTYPES, isCount, product } from "./dtypes.js";
 import { ModelError, corrupted, ensure } from "./errors.js";
 
-const VERSION = "1";
+const VERSIONS = ["1", "2"];
 // The most that safetensors allows.
 const LONGEST_HEADER = 100_000_000;
 const BLOCK_BYTES = 4 << 20;
@@ -169,8 +170,8 @@ function parse(text, what) {
 function checksumsOf(metadata) {
   if (metadata?.format !== "torch-webgpu") throw foreign("its metadata does not name that format");
   ensure(typeof metadata.version === "string", 'its metadata lacks "version"');
-  if (metadata.version !== VERSION) {
-    const cause = `The model file has format version ${metadata.version}, and this player reads version ${VERSION}`;
+  if (!VERSIONS.includes(metadata.version)) {
+    const cause = `The model file has format version ${metadata.version}, and this player reads versions 1 to ${VERSIONS.at(-1)}`;
     throw new ModelError("version", cause, "use the player of the torch-webgpu that exported it");
   }
   return parse(metadata.checksums, "its checksums are");

@@ -18,8 +18,10 @@ export class Plan {
   #pipelines = new Map();
 
   constructor(gpu, document, bufferCount) {
-    const { page_bytes: pageBytes, formulas, buffers, kernels, setup, ranges, variants, shaders } = document;
-    Object.assign(this, { pageBytes, formulas, buffers, kernels, setup, ranges, variants, shaders });
+    const { page_bytes: pageBytes, formulas, buffers, kernels, ranges, variants, shaders } = document;
+    // Version 1 has another name for it.
+    const preprocessing = document.preprocessing ?? document.setup;
+    Object.assign(this, { pageBytes, formulas, buffers, kernels, preprocessing, ranges, variants, shaders });
     this.#gpu = gpu;
     const isIn = (list) => (number) => isCount(number) && number < list.length;
     const areFormulas = (numbers) => numbers.every(isIn(formulas));
@@ -40,7 +42,7 @@ export class Plan {
       && schedules.every((each) => each.variants.length === kernels.length && each.variants.every(fits));
     ensure(
       Number.isInteger(Math.log2(pageBytes)) && pageBytes >= 256 && pageBytes <= LARGEST_PAGE
-        && buffers.length === bufferCount && areFormulas(buffers) && isIn([...kernels, null])(setup)
+        && buffers.length === bufferCount && areFormulas(buffers) && isIn([...kernels, null])(preprocessing)
         && kernels.every((operands) => operands.every(isIn(buffers)))
         && shaders.every(({ bindings }) => bindings.every((kind) => kind in BINDING_TYPES))
         && ranges.length > 0 && ranges.every(isPlayable),

@@ -28,12 +28,12 @@ export class Player {
   #buffers;
   #scalars;
   #faults;
-  // The weights, the states and what the setup kernels leave, by buffer.
+  // The weights, the states and what the preprocessing kernels leave, by buffer.
   #resident = new Map();
   #states;
   #prepared = new Map();
   #staging = [];
-  #isSetUp = false;
+  #hasPreprocessed = false;
 
   // Checks every size that a load allocates, and allocates none.
   constructor(gpu, signature, lowIr, plan, entries) {
@@ -54,8 +54,8 @@ export class Player {
       keep(buffer);
       if (role === "state") this.#states.add(buffer, this.#resident.get(buffer), tensor !== null);
     }
-    const later = new Set(this.#plan.kernels.slice(this.#plan.setup).flat());
-    const early = this.#plan.kernels.slice(0, this.#plan.setup).flat();
+    const later = new Set(this.#plan.kernels.slice(this.#plan.preprocessing).flat());
+    const early = this.#plan.kernels.slice(0, this.#plan.preprocessing).flat();
     early.filter((id) => later.has(id) && !this.#resident.has(id)).forEach(keep);
   }
 
@@ -112,14 +112,15 @@ export class Player {
     const first = device.createCommandEncoder();
     first.clearBuffer(this.#faults.page(0));
     if (steps.some(({ canFault }) => canFault)) this.#states.save(first);
-    const last = this.#dispatch(first, steps.filter(({ isSetup }) => !(isSetup && this.#isSetUp)));
+    const due = steps.filter(({ isPreprocessing }) => !(isPreprocessing && this.#hasPreprocessed));
+    const last = this.#dispatch(first, due);
     const [faults, ...contents] = await this.#finish(last, [[this.#faults, 4], ...wanted]);
     const fault = faultOf(faults[0]);
     if (fault) {
       this.#states.rollBack(fault);
       throw fault;
     }
-    this.#isSetUp = true;
+    this.#hasPreprocessed = true;
     return Object.fromEntries(outputs.map(({ name, dtype, shape }, number) => {
       const type = DTYPES.get(dtype);
       return [name, { data: new type.array(contents[number].buffer), shape, dtype: type.name }];
@@ -225,7 +226,7 @@ export class Player {
 
   // Gives every buffer its memory. Temporaries that are never alive together share theirs.
   #place(variants, values, bytes) {
-    const [pool, { kernels, setup }] = [this.#pool, this.#plan];
+    const [pool, { kernels, preprocessing }] = [this.#pool, this.#plan];
     const storages = new Map(this.#resident);
     const storageOf = (id) => storages.get(id) ?? storages.set(id, pool.take(bytes[id])).get(id);
     pool.releaseAll();
@@ -241,7 +242,7 @@ export class Player {
       return variant.dispatches.map((dispatch) => ({
         ...dispatch,
         pages: dispatch.pages.map(([kind, number, page]) => slots[kind][number].page(page)),
-        isSetup: kernel < setup,
+        isPreprocessing: kernel < preprocessing,
       }));
     });
     return { storages, dispatches };

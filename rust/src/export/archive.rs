@@ -46,10 +46,8 @@ impl<R: Read + Seek> Archive<R> {
             })?;
             let bytes = len as u64 * buffer.dtype.bytes();
             if let Some(name) = &stored.tensor {
-                let entry = container.entry(name)?;
                 // Each is used once, so the weights take no more memory than the file has bytes.
-                let fits =
-                    (entry.dtype, entry.bytes) == (buffer.dtype, bytes) && names.insert(name);
+                let fits = container.holds(name, buffer.dtype, bytes)? && names.insert(name);
                 ensure(fits, || format!("tensor {name:?} does not fit its buffer"))?;
             }
             stored_bytes.push(bytes);

@@ -1,11 +1,14 @@
 //! The safetensors container, with a checksum for each tensor.
 //!
-//! Opening reads the header alone, and checks every size in it against the file's length.
+//! The `safetensors` crate parses and checks the table of tensors. Its reader wants the whole file
+//! in memory or mapped, and a mapped file that shrinks kills the process, so the bytes are read
+//! here, a block at a time.
 
 use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};
 
-use serde::Deserialize;
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype, SafeTensorError};
 use serde_json::Value as Json;
 
 use super::{Error, VERSION, ensure, resize};
@@ -16,61 +19,52 @@ const LONGEST_HEADER: u64 = 100_000_000;
 /// Small enough to stay in the cache from the read to the upload.
 const BLOCK_BYTES: usize = 1 << 20;
 
-#[derive(Debug, Deserialize)]
-struct Listed {
-    dtype: String,
-    shape: Vec<u64>,
-    data_offsets: [u64; 2],
-}
-
-#[derive(Debug)]
-pub struct Entry {
-    pub dtype: DType,
-    pub bytes: u64,
-    start: u64,
-    checksum: u32,
-}
-
 pub struct Container<R> {
     reader: R,
-    entries: HashMap<String, Entry>,
+    tensors: Metadata,
+    checksums: HashMap<String, u32>,
+    data_start: u64,
     block: Vec<u8>,
 }
 
 impl<R: Read + Seek> Container<R> {
+    /// Reads the header alone, and checks every size in it against the file's length.
     pub fn open(mut reader: R) -> Result<Self, Error> {
         let found = reader.seek(SeekFrom::End(0))?;
         reader.rewind()?;
         let (mut header, data_start) = read_header(&mut reader, found)?;
         let checksums = checksums(&header.remove("__metadata__").unwrap_or_default())?;
-
-        let mut entries = HashMap::new();
-        for (name, listed) in header {
-            let entry = entry(listed, checksums.get(&name).copied(), data_start)
-                .map_err(|why| Error::Corrupted(format!("tensor {name:?} {why}")))?;
-            entries.insert(name, entry);
+        for name in header.keys() {
+            ensure(checksums.contains_key(name), || format!("tensor {name:?} has no checksum"))?;
         }
-        let mut spans: Vec<_> = entries.values().map(|entry| (entry.start, entry.bytes)).collect();
-        spans.sort_unstable();
-        let mut needed = data_start;
-        for (start, bytes) in spans {
-            ensure(start == needed, || "its tensors overlap or leave a gap".to_owned())?;
-            needed = needed.saturating_add(bytes);
-        }
+        let tensors = tensors(header).map_err(Error::Corrupted)?;
+        let needed = data_start.saturating_add(tensors.data_len() as u64);
         if found < needed {
             return Err(Error::Truncated { found, needed });
         }
         ensure(found == needed, || format!("{} bytes follow its last tensor", found - needed))?;
-        Ok(Self { reader, entries, block: vec![0; found.min(BLOCK_BYTES as u64) as usize] })
+        let block = vec![0; found.min(BLOCK_BYTES as u64) as usize];
+        Ok(Self { reader, tensors, checksums, data_start, block })
     }
 
-    pub fn entry(&self, name: &str) -> Result<&Entry, Error> {
-        self.entries.get(name).ok_or_else(|| Error::Corrupted(format!("it lacks tensor {name:?}")))
+    /// Whether a tensor has this dtype and this many bytes.
+    pub fn holds(&self, name: &str, dtype: DType, bytes: u64) -> Result<bool, Error> {
+        Ok((self.info(name)?.dtype, self.span(name)?.1) == (stored_as(dtype), bytes))
+    }
+
+    fn info(&self, name: &str) -> Result<&TensorInfo, Error> {
+        self.tensors.info(name).ok_or_else(|| Error::Corrupted(format!("it lacks tensor {name:?}")))
+    }
+
+    /// Where in the file a tensor starts, and its length.
+    fn span(&self, name: &str) -> Result<(u64, u64), Error> {
+        let (start, end) = self.info(name)?.data_offsets;
+        Ok((self.data_start + start as u64, (end - start) as u64))
     }
 
     pub fn read(&mut self, name: &str) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
-        resize(&mut bytes, self.entry(name)?.bytes)?;
+        resize(&mut bytes, self.span(name)?.1)?;
         self.stream(name, |at, block| {
             bytes[at as usize..][..block.len()].copy_from_slice(block);
             Ok(())
@@ -84,7 +78,7 @@ impl<R: Read + Seek> Container<R> {
         name: &str,
         mut take: impl FnMut(u64, &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let &Entry { start, bytes: len, checksum, .. } = self.entry(name)?;
+        let (start, len) = self.span(name)?;
         self.reader.seek(SeekFrom::Start(start))?;
         let mut hasher = crc32fast::Hasher::new();
         for at in (0..len).step_by(BLOCK_BYTES) {
@@ -94,7 +88,7 @@ impl<R: Read + Seek> Container<R> {
             take(at, block)?;
         }
         // A fuzzer cannot guess checksums, and would never get past them.
-        ensure(hasher.finalize() == checksum || cfg!(fuzzing), || {
+        ensure(hasher.finalize() == self.checksums[name] || cfg!(fuzzing), || {
             format!("the checksum of tensor {name:?} does not match")
         })
     }
@@ -132,26 +126,39 @@ fn checksums(metadata: &Json) -> Result<HashMap<String, u32>, Error> {
         let missing = || Error::Corrupted(format!("its metadata lacks {name:?}"));
         metadata[name].as_str().ok_or_else(missing)
     };
-    if field("version")? != VERSION.to_string() {
-        return Err(Error::Version(field("version")?.to_owned()));
+    let version = field("version")?;
+    if !(1..=VERSION).any(|known| known.to_string() == version) {
+        return Err(Error::Version(version.to_owned()));
     }
     serde_json::from_str(field("checksums")?)
         .map_err(|error| Error::Corrupted(format!("its checksums are malformed ({error})")))
 }
 
-fn entry(listed: Json, checksum: Option<u32>, data_start: u64) -> Result<Entry, String> {
-    let Listed { dtype, shape, data_offsets: [start, end] } =
-        serde_json::from_value(listed).map_err(|error| format!("is malformed ({error})"))?;
-    let dtype = serde_json::from_value(dtype.to_lowercase().into())
-        .ok()
-        .filter(|known: &DType| known.name().to_uppercase() == dtype)
-        .ok_or_else(|| format!("has the unknown dtype {dtype:?}"))?;
-    let bytes = shape.iter().try_fold(dtype.bytes(), |all, size| all.checked_mul(*size));
-    let bytes = bytes.filter(|bytes| end.checked_sub(start) == Some(*bytes));
-    Ok(Entry {
-        dtype,
-        bytes: bytes.ok_or("has a shape that does not match its size")?,
-        start: data_start.saturating_add(start),
-        checksum: checksum.ok_or("has no checksum")?,
+fn tensors(header: HashMap<String, Json>) -> Result<Metadata, String> {
+    let mut tensors = Vec::with_capacity(header.len());
+    for (name, listed) in header {
+        let info: TensorInfo = serde_json::from_value(listed)
+            .map_err(|error| format!("tensor {name:?} is malformed ({error})"))?;
+        tensors.push((name, info));
+    }
+    tensors.sort_by_key(|(_, info)| info.data_offsets);
+    Metadata::new(None, tensors).map_err(|error| match error {
+        SafeTensorError::InvalidOffset(name) => format!("tensor {name:?} overlaps or leaves a gap"),
+        _ => "a tensor has a shape that does not match its size".to_owned(),
     })
+}
+
+fn stored_as(dtype: DType) -> Dtype {
+    match dtype {
+        DType::Bool => Dtype::BOOL,
+        DType::U8 => Dtype::U8,
+        DType::I8 => Dtype::I8,
+        DType::I16 => Dtype::I16,
+        DType::I32 => Dtype::I32,
+        DType::I64 => Dtype::I64,
+        DType::F16 => Dtype::F16,
+        DType::Bf16 => Dtype::BF16,
+        DType::F32 => Dtype::F32,
+        DType::F64 => Dtype::F64,
+    }
 }

@@ -17,8 +17,8 @@ pub use manifest::{Description, Extent, Manifest, Port};
 pub use model::{Input, Model, Output};
 pub use scalar::Scalar;
 
-/// The format version that this build reads.
-pub const VERSION: u64 = 1;
+/// The format version that Python writes. This build reads every earlier one too.
+pub const VERSION: u64 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,7 +30,7 @@ pub enum Error {
     )]
     Foreign(&'static str),
     #[error(
-        "The model file has format version {0}, and this build reads version {VERSION}. \
+        "The model file has format version {0}, and this build reads versions 1 to {VERSION}. \
          Fix: upgrade torch-webgpu, or export the model again with this version."
     )]
     Version(String),

@@ -1,5 +1,7 @@
 //! One small program of each family, written in the Low IR. Tests and benchmarks share them.
 
+#![allow(dead_code, reason = "each of its users takes only some")]
+
 use serde_json::{Value as Json, json};
 
 /// An index that is a sum of strided axes.

@@ -126,10 +126,10 @@ impl<'a> Document<'a> {
             .iter()
             .flat_map(|k| k.operands.clone())
             .collect();
-        // A browser runs the setup once, so it may read only what never changes.
+        // A browser preprocesses once, so it may read only what never changes.
         let is_constant =
             |id: &usize| matches!(program.buffers[*id].role, Role::Weight | Role::Temporary);
-        let setup = if early.iter().all(is_constant) { program.preprocessing } else { 0 };
+        let preprocessing = if early.iter().all(is_constant) { program.preprocessing } else { 0 };
         let bytes: Vec<Dim> = (program.buffers.iter())
             .map(|b| b.len.over(symbols).unwrap_or(Dim::ZERO) * Dim::fixed(b.dtype.bytes() as i64))
             .collect();
@@ -140,7 +140,7 @@ impl<'a> Document<'a> {
             "formulas": self.formulas.items,
             "buffers": buffers,
             "kernels": kernels,
-            "setup": setup,
+            "preprocessing": preprocessing,
             "ranges": self.ranges,
             "variants": self.variants.items,
             "shaders": self.shaders.items,

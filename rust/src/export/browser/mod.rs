@@ -10,7 +10,7 @@ mod ranges;
 pub use dialect::{for_browsers, save_all};
 
 use super::Manifest;
-use crate::ir::{Dim, Program};
+use crate::ir::{Dim, FormulaScope, Program};
 use crate::plan::{Error, Overrides, Plan};
 use crate::target::Target;
 use document::Document;
@@ -25,6 +25,7 @@ pub struct BrowserPlan {
 }
 
 pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<BrowserPlan, Error> {
+    let _formulas = FormulaScope::open();
     let mut document = Document::new(program, page_bytes);
     let plan_all = |dims: &[Dim]| {
         let plan = |subgroup_size| {
