@@ -9,6 +9,8 @@ import torch.nn.functional as F
 
 from support.without_gpu import compile_without_gpu
 
+pytestmark = pytest.mark.no_gpu
+
 each_precision = pytest.mark.parametrize(
     ("dtype", "precision"), [(torch.float, "exact"), (torch.half, "f16"), (torch.bfloat16, "bf16")]
 )

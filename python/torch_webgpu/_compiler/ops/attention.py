@@ -17,7 +17,7 @@ from .matmul import GemmOperand
 from .registry import Meta, aten, lowers
 
 
-class Spelling(IntEnum):
+class MaskMode(IntEnum):
     """How a mask meets the scores. The op has no dropout here, so this travels as `dropout_p`.
 
     Under all but the first, a row whose logits are all -inf gives NaN, as a softmax does.
@@ -87,7 +87,7 @@ class _Bias:
     """The op's `attn_mask`, by the coordinates of batch, head, query and key."""
 
     tensor: Tensor | None
-    spelling: float
+    mask_mode: float
 
     def _element(self, at: Indices) -> Scalar:
         assert self.tensor is not None
@@ -97,22 +97,22 @@ class _Bias:
         """False where it fills with -inf. Adding -inf hides no key, since a NaN score shows."""
         if self.tensor is None:
             return scalar.TRUE
-        if self.spelling == Spelling.HIDDEN:
+        if self.mask_mode == MaskMode.HIDDEN:
             return self._element(at).eq(0)
-        return ~self._element(at).is_nan() if self.spelling == Spelling.MIXED else scalar.TRUE
+        return ~self._element(at).is_nan() if self.mask_mode == MaskMode.MIXED else scalar.TRUE
 
     def replaces(self, at: Indices) -> Scalar:
         """Whether the score has no part in the logit."""
-        if self.tensor is not None and self.spelling == Spelling.FILLED:
+        if self.tensor is not None and self.mask_mode == MaskMode.FILLED:
             return ~self._element(at).eq(0)
         return scalar.FALSE
 
     def logit(self, at: Indices, score: Scalar) -> Scalar:
         """From the scaled score of a key that it keeps."""
-        if self.tensor is None or self.spelling == Spelling.HIDDEN:
+        if self.tensor is None or self.mask_mode == MaskMode.HIDDEN:
             return score
         bias = self._element(at).to(score.dtype)
-        is_filled = self.spelling == Spelling.FILLED
+        is_filled = self.mask_mode == MaskMode.FILLED
         return where(self.replaces(at), bias, score) if is_filled else score + bias
 
     def over_keys(self, heads: _Heads, is_causal: bool) -> Callable[..., Mask]:
@@ -137,7 +137,7 @@ def attention(
     attn_mask: Tensor | None = None,
     scale: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """PyTorch sends attention with dropout down another path, so `dropout_p` is a `Spelling`."""
+    """PyTorch sends attention with dropout down another path, so `dropout_p` is a `MaskMode`."""
     heads, bias = _Heads(query, key), _Bias(attn_mask, dropout_p)
 
     def logit(batch: Indices, row: Indices, column: Indices, score: Scalar) -> Scalar:
@@ -150,7 +150,7 @@ def attention(
         bias.over_keys(heads, is_causal),
         _transposed(_by_key(value)),
         query.dtype,
-    ).under_softmax(query.shape[:3], 0.0 if dropout_p == Spelling.BUILT_IN else math.nan)
+    ).under_softmax(query.shape[:3], 0.0 if dropout_p == MaskMode.BUILT_IN else math.nan)
     return heads.for_queries(outs[0], means), outs[1].of(logsumexp.__getitem__)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ...ops.attention import Spelling
+from ...ops.attention import MaskMode
 
 #: A mask is added to the scores, or says which of them to fill, or which not to.
 MaskKind = Literal["add", "hide", "keep"]
@@ -29,7 +29,7 @@ class Mask:
 
     bias: Tensor
     #: How the op applies `bias` to the scores.
-    spelling: Spelling
+    mask_mode: MaskMode
     #: The rows that are -inf throughout, whose weights the op's backward takes for zeros.
     undefined: Tensor | None = None
     #: Each row's largest bias, if every mask is added.
@@ -52,18 +52,18 @@ def combine_masks(
         # A row that is filled throughout weighs all keys alike, and a small number keeps its total.
         is_uniform = fills[0].all(-1, keepdim=True)
         bias = torch.where(is_uniform, 1, torch.where(fills[0], ABSORBING, bias))
-        return Mask(bias, Spelling.FILLED)
+        return Mask(bias, MaskMode.FILLED)
     row_max = bias.amax(-1, keepdim=True).float()
     if bias.dtype != torch.float32:
         bias = _rounding_alike(bias, row_max)
     if not fills:
-        return Mask(bias, Spelling.ADDED, row_max == -math.inf, row_max)
+        return Mask(bias, MaskMode.ADDED, row_max == -math.inf, row_max)
     if len(fills) == len(masks):
-        return Mask(bias, Spelling.HIDDEN, row_max == -math.inf)
+        return Mask(bias, MaskMode.HIDDEN, row_max == -math.inf)
     is_hidden = functools.reduce(torch.logical_or, fills) & (bias == -math.inf)
     # Infinity spoils a row just as the mask's own NaN would.
     bias = torch.where(is_hidden, math.nan, torch.where(bias.isnan(), math.inf, bias))
-    return Mask(bias, Spelling.MIXED, row_max == -math.inf)
+    return Mask(bias, MaskMode.MIXED, row_max == -math.inf)
 
 
 def _rounding_alike(bias: Tensor, row_max: Tensor) -> Tensor:
@@ -128,9 +128,9 @@ def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Mask, scale: float)
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Mask | None, scale: float) -> Tensor:
     bias = None if mask is None else mask.bias.expand(*query.shape[:3], key.shape[2])
-    spelling = float(Spelling.ADDED if mask is None else mask.spelling)
+    mask_mode = float(MaskMode.ADDED if mask is None else mask.mask_mode)
     op = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    result: Tensor = op(query, key, value, spelling, attn_mask=bias, scale=scale)[0]
+    result: Tensor = op(query, key, value, mask_mode, attn_mask=bias, scale=scale)[0]
     return result
 
 
