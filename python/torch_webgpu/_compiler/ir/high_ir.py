@@ -89,6 +89,10 @@ class Map(Computed):
     """Each element is `body` at its coordinates."""
 
 
+class Materialized(Map):
+    """A map that is stored, and never moves into its readers."""
+
+
 class View(Map):
     """A map that only moves or repeats elements, or reads nothing. Readers copy its body."""
 

@@ -1,16 +1,21 @@
 """Convolution in any number of dimensions, as an implicit GEMM: its loads gather patches."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 
-from ..ir import scalar
-from ..ir.high_ir import Tensor
-from ..ir.index import Indices
-from ..ir.scalar import Scalar, in_range, where
+from ..ir import index, scalar
+from ..ir.high_ir import Materialized, Tensor
+from ..ir.index import Index, Indices
+from ..ir.scalar import Scalar, where
 from ..ir.sizes import Size
 from .common import Rows, converted, per_dimension
 from .matmul import Contraction
 from .registry import Meta, aten, lowers
 from .views import padded
+from .windows import Phases, Window, transposed_windows
+
+#: An element of a result, from its sample, its channel, its phases and its places in those.
+Phased = Callable[[Index, Index, Indices, Indices], Scalar]
 
 
 @lowers(aten.convolution.default)
@@ -26,42 +31,101 @@ def convolution(
     output_padding: Sequence[Size],
     groups: Size,
 ) -> Tensor:
-    """Groups are the batch, output channels the rows, and samples with positions the columns."""
-    geometry = list(
-        zip(*(per_dimension(v, x.rank - 2) for v in (stride, padding, dilation)), strict=True)
-    )
-    inputs, outputs = x.shape[1] // groups, out.shape[1] // groups
+    geometry = (per_dimension(v, x.rank - 2) for v in (stride, padding, dilation))
+    windows = [
+        transposed_windows(*each) if transposed else [Window(*each)]
+        for each in zip(*geometry, weight.shape[2:], out.shape[2:], strict=True)
+    ]
 
-    def kernel(group: Indices, row: Indices, depth: Indices) -> Scalar:
+    def biased(value: Scalar, channel: Index) -> Scalar:
+        return value if bias is None else value + bias[(channel,)].to(value.dtype)
+
+    def part(chosen: Sequence[Window]) -> Phased:
+        total = _products(x, weight, out.shape[1], chosen, transposed, groups)
+        return lambda n, channel, *rest: biased(total(n, channel, *rest), channel)
+
+    if not any(isinstance(each[0], Phases) for each in windows):
+        whole, phase = part([each[0] for each in windows]), (index.ZERO,) * len(windows)
+        return out.of(lambda at: whole(at[0], at[1], phase, at[2:]))
+    zero = scalar.as_scalar(0, out.dtype)
+    return _interleaved(out, windows, part, lambda channel: biased(zero, channel))
+
+
+def _interleaved(
+    out: Meta,
+    windows: Sequence[Sequence[Window]],
+    part: Callable[[Sequence[Window]], Phased],
+    untouched: Callable[[Index], Scalar],
+) -> Tensor:
+    """Stores each part phase by phase, as its GEMM gives it, and picks from those."""
+    rank = len(windows)
+
+    def stored(chosen: Sequence[Window]) -> Tensor:
+        shape = (*out.shape[:2], *(w.phases for w in chosen), *(w.outputs for w in chosen))
+        at = index.axes(shape)
+        value = part(chosen)(at[0], at[1], at[2 : 2 + rank], at[2 + rank :])
+        return Materialized(shape, out.dtype, value.to(out.dtype))
+
+    parts = {chosen: stored(chosen) for chosen in itertools.product(*windows)}
+
+    def picked(chosen: tuple[Window, ...]) -> Tensor:
+        """Right where those windows are. One map of all parts could run out of bindings."""
+        dim = len(chosen)
+        if dim == rank:
+
+            def read(at: Indices) -> Scalar:
+                located = (window.locate(i) for window, i in zip(chosen, at[2:], strict=True))
+                phases, places, _ = zip(*located, strict=True)
+                return parts[chosen][(*at[:2], *phases, *places)]
+
+            return out.of(read)
+        options = {window: picked((*chosen, window)) for window in windows[dim]}
+
+        def element(at: Indices) -> Scalar:
+            found = untouched(at[1]).to(out.dtype)
+            for window, option in options.items():
+                found = where(window.locate(at[2 + dim])[2], option[at], found)
+            return found
+
+        return out.of(element)
+
+    return picked(())
+
+
+def _products(
+    x: Tensor,
+    weight: Tensor,
+    channels: Size,
+    windows: Sequence[Window],
+    transposed: bool,
+    groups: Size,
+) -> Phased:
+    """Groups and phases are the batch, output channels the rows, and the rest the columns."""
+    inputs, outputs = x.shape[1] // groups, channels // groups
+
+    def kernel(batch: Indices, row: Indices, k: Indices) -> Scalar:
+        taps = (w.tap(*at) for w, *at in zip(windows, batch[1:], k[1:], strict=True))
         if transposed:
-            return weight[(group[0] * inputs + depth[0], row[0], *depth[1:])]
-        return weight[(group[0] * outputs + row[0], *depth)]
+            return weight[(batch[0] * inputs + k[0], row[0], *taps)]
+        return weight[(batch[0] * outputs + row[0], k[0], *taps)]
 
-    def patch(group: Indices, column: Indices, depth: Indices) -> Scalar:
-        place = [column[0], group[0] * inputs + depth[0]]
+    def patch(batch: Indices, column: Indices, k: Indices) -> Scalar:
+        place = [column[0], batch[0] * inputs + k[0]]
         is_hit: Scalar = scalar.TRUE
-        for i, tap, size, (step, pad, gap) in zip(
-            column[1:], depth[1:], x.shape[2:], geometry, strict=True
-        ):
-            if not transposed:
-                place.append(i * step + tap * gap - pad)
-                continue
-            # The input as if spread out by the stride, with zeros between.
-            spread, reach = i + pad - tap * gap, (size - 1) * step + 1
-            is_hit &= in_range(spread, reach)
-            if step != 1:
-                is_hit &= scalar.position(spread.within(reach) % step).eq(0)
-            place.append(spread.within(reach) // step)
+        for window, *at in zip(windows, batch[1:], column[1:], k[1:], strict=True):
+            source, meets = window.source(*at)
+            place.append(source)
+            is_hit &= meets
         return where(is_hit, padded(x, place, 0), 0)
 
-    shapes = [(groups,), (outputs,), (out.shape[0], *out.shape[2:]), (inputs, *weight.shape[2:])]
+    shapes = [
+        (groups, *(window.phases for window in windows)),
+        (outputs,),
+        (x.shape[0], *(window.outputs for window in windows)),
+        (inputs, *(window.taps for window in windows)),
+    ]
     gemm = Contraction(shapes, kernel, patch)
-
-    def element(at: Indices) -> Scalar:
-        value = gemm([at[1] // outputs], [at[1] % outputs], (at[0], *at[2:]))
-        return value if bias is None else value + bias[at[1:2]].to(value.dtype)
-
-    return out.of(element)
+    return lambda n, c, phases, at: gemm((c // outputs, *phases), [c % outputs], (n, *at))
 
 
 def _kernel_gradient(

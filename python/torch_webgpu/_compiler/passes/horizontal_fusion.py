@@ -77,7 +77,11 @@ def _go_together(one: _Fused, other: _Fused) -> bool:
         return False
     # Those that differ only in their columns get schedules that are alike.
     shapes = {(g.gemm.shape[:2], g.gemm.inner) for g in large}
-    return len(shapes) == 1 and bool(set.intersection(*(group.inputs for group in large)))
+    # So do the phases of one transposed convolution, which differ in their taps.
+    phases = {(g.gemm.origin, g.gemm.shape[1:]) for g in large}
+    return 1 in (len(shapes), len(phases)) and bool(
+        set.intersection(*(group.inputs for group in large))
+    )
 
 
 def _fits(both: _Fused, limits: Limits) -> bool:

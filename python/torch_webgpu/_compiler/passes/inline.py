@@ -17,6 +17,7 @@ from ..ir import index, scalar, sizes
 from ..ir.high_ir import (
     Gemm,
     Map,
+    Materialized,
     Origin,
     Rank,
     Reduce,
@@ -178,6 +179,8 @@ def _fits(step: Step, limits: Limits) -> bool:
 
 def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) -> bool:
     """Whether computing a map wherever it is read beats storing it."""
+    if isinstance(step.tensor, Materialized):
+        return False
     own = readers[step.tensor]
     index_length = sum(len(at.key) for read in step.reads for at in read.indices)
     if len(step.values) > LONGEST_BODY or 2 * step.code_size > MOST_CODE or index_length > 2000:
