@@ -88,6 +88,7 @@ def lowered(shape, length):
 
 
 @pytest.mark.no_gpu
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "shape",
     [
