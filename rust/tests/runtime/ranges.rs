@@ -101,7 +101,7 @@ fn gather(len: Json, source: Json) -> Json {
     let buffers = [("f32", M * N); 2];
     let mut program =
         support::program("map", &[0], &buffers, json!([{"load": [0, source]}]), index(&[(1, 0)]));
-    program["kernels"][0]["body"]["axes"] = json!([len]);
+    program["kernels"][0]["bodies"][0]["axes"] = json!([len]);
     program
 }
 
@@ -161,7 +161,7 @@ fn an_access_that_leaves_its_buffer_in_part_of_a_range_is_clamped() {
 #[test]
 fn an_axis_may_run_empty_inside_a_range() {
     let mut program = support::linear(M, 8, N);
-    program["kernels"][0]["body"]["axes"][3] = json!({"add": [N, -101]});
+    program["kernels"][0]["bodies"][0]["axes"][3] = json!({"add": [N, -101]});
     let calls = [106, 105, 103, 102, 101].map(|n| ([9, n], 0));
     assert_ranged_equals_exact(&program, &calls, 0.0);
 }
