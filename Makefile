@@ -6,12 +6,20 @@ DEPENDENCIES := .venv/.installed
 NATIVE := python/torch_webgpu/_native.abi3.so
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/src -type f)
 
+JOBS ?= 2
+PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
+CASES := --slice
+SPEED := not slow
+OPS := tests/ops --ignore tests/ops/opinfo
+NO_GPU_FILES = $(sort $(wildcard tests/shaders/test_*.py) $(shell grep -rl --include='test_*.py' no_gpu tests))
+
 export PATH := $(PATH):$(HOME)/.cargo/bin
 # Mesa complains when this is unset.
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 
-.PHONY: demo demo-search demo-generate test lint test-rust test-python test-browser test-baseline \
-	test-libraries test-overruns test-opengl test-tensor-cores fuzz-load fuzz-low_ir soak build driver check-install lock
+.PHONY: demo demo-search demo-generate test test-all lint test-no-gpu test-rust test-python \
+	test-browser test-baseline test-libraries test-overruns test-opengl test-tensor-cores \
+	fuzz-load fuzz-low_ir soak build driver check-install lock
 .NOTPARALLEL:
 
 demo: driver
@@ -20,7 +28,12 @@ demo: driver
 demo-search demo-generate: demo-%: build
 	$(BIN)/python examples/browser_$*.py
 
-test: lint test-rust test-python test-browser
+test: lint test-no-gpu test-rust test-python test-browser
+
+# The same steps with every case, the slow ones too, and then the sweeps under other settings.
+test-all: CASES :=
+test-all: SPEED := (slow or not slow)
+test-all: test test-libraries test-baseline test-overruns test-tensor-cores
 
 lint: build
 	$(BIN)/ruff check .
@@ -31,38 +44,43 @@ lint: build
 	cargo clippy --locked --all-targets -- -D warnings
 	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --locked --all-targets --features python -- -D warnings
 
+# Mesa's software driver spends longer on optimizing a test's shaders than on running them.
+test-%: export GALLIVM_PERF ?= nopt
+# With a worker on each core, more threads would only spin.
+test-%: export OMP_NUM_THREADS ?= 1
+test-python test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
+
+# No adapter has this name, so a test that opens one fails.
+test-no-gpu: build
+	TORCH_WEBGPU_ADAPTER="no adapter" $(PYTEST) $(CASES) -m "$(SPEED) and no_gpu" $(NO_GPU_FILES)
+
 test-rust: driver
 	cargo test --locked
 
-# Mesa's software driver spends longer on optimizing a test's shaders than on running them.
-test-python test-browser test-libraries test-tensor-cores: export GALLIVM_PERF ?= nopt
-
-# The tests of export come last, to have Chromium check every shader that the others compiled.
-test-python test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
 test-python: driver
 	rm -rf target/shaders
-	$(BIN)/pytest -n 2 --dist worksteal --slice --ignore tests/export --ignore tests/compat
-	$(BIN)/pytest -n 2 --dist worksteal tests/device
-	$(BIN)/pytest -n 2 --dist loadfile tests/libraries -m slice
-	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 \
-		$(BIN)/pytest -n 2 --dist worksteal tests/ops --cases 1
+	$(PYTEST) $(CASES) -m "$(SPEED) and not no_gpu" --ignore tests/export --ignore tests/compat
+	$(PYTEST) $(CASES) -m "$(SPEED)" tests/device
+	$(PYTEST) --dist loadfile tests/libraries -m slice
+	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS) --per-file 2
 
+# This comes last, to have Chromium check every shader that the other steps compiled.
 test-browser: driver
 	@scripts/ensure-chromium.sh
-	$(BIN)/pytest -n 2 --dist loadfile tests/export tests/compat
+	$(PYTEST) $(CASES) -m "$(SPEED)" tests/compat tests/export
 
 test-libraries: driver
-	$(BIN)/pytest -n 2 --dist loadfile tests/libraries
+	$(PYTEST) --dist loadfile tests/libraries
 
 test-overruns: driver
-	_TORCH_WEBGPU_DETECT_OVERRUNS=1 $(BIN)/pytest -n 2 tests/ops
+	_TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS)
 
 test-baseline: driver
-	TORCH_WEBGPU_LIMITS=baseline $(BIN)/pytest -n 2 tests/ops
+	TORCH_WEBGPU_LIMITS=baseline $(PYTEST) $(OPS)
 
 # Needs EGL and Mesa's OpenGL driver.
 test-opengl: build
-	TORCH_WEBGPU_ADAPTER=gl $(BIN)/pytest -n 2 tests/ops
+	TORCH_WEBGPU_ADAPTER=gl $(PYTEST) $(OPS)
 
 soak: driver
 	$(BIN)/python tests/soak.py calls 100000
@@ -82,7 +100,7 @@ test-tensor-cores: driver
 	test -d .venv/mesa || micromamba create -q -y -p "$(CURDIR)/.venv/mesa" -c conda-forge "mesa-lavapipe>=26"
 	export VK_DRIVER_FILES="$$(echo "$(CURDIR)"/.venv/mesa/share/vulkan/icd.d/*.json)" _TORCH_WEBGPU_TENSOR_CORES=1 \
 		&& cargo test --locked --test suite -- tensor_cores fragment \
-		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(BIN)/pytest -n 2 tests/kernels --slice
+		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(CASES) tests/kernels
 
 build: $(NATIVE)
 

@@ -44,6 +44,16 @@ def nothing_from_earlier_runs(tmp_path_factory):
     os.environ["TORCH_WEBGPU_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def survivors_are_frozen():
+    """What outlives a file's tests is mostly more imports, which no collection need walk."""
+    import torch
+
+    torch.compiler.reset()
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def fresh_start():
     import torch

@@ -15,6 +15,8 @@ import torch_webgpu
 from support.helpers import run_python
 from support.on_device import DEVICE, assert_same
 
+pytestmark = pytest.mark.slice
+
 
 def tied_model():
     model = nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 5))

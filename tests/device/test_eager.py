@@ -10,6 +10,8 @@ from random_graphs import generate
 from support.helpers import DTYPES, counted, each_dtype, layouts, sample, whole
 from support.on_device import DEVICE, assert_same, check_on_device
 
+pytestmark = pytest.mark.sweep(2)
+
 CREATIONS = {
     "zeros": lambda **to: torch.zeros(2, 3, **to),
     "ones": lambda **to: torch.ones((), dtype=torch.int64, **to),

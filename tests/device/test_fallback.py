@@ -8,6 +8,8 @@ import torch
 from support.helpers import counted
 from support.on_device import DEVICE, assert_same
 
+pytestmark = pytest.mark.slice
+
 JOBS = {
     "functional": lambda x: torch.linalg.matrix_exp(x),
     "in place": lambda x: x.abs().igamma_(x.exp()),

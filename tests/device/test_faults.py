@@ -8,6 +8,8 @@ import torch
 from support.helpers import compile_whole, succeeds
 from support.on_device import DEVICE
 
+pytestmark = pytest.mark.slice
+
 SPOILED = "holds nothing valid.*Fix:"
 
 

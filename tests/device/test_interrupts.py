@@ -21,6 +21,8 @@ from support.helpers import succeeds
 from support.on_device import DEVICE
 from torch_webgpu._device.backward import Guard
 
+pytestmark = pytest.mark.slice
+
 
 @pytest.fixture(autouse=True)
 def interruptible():
@@ -160,7 +162,7 @@ def test_garbage_that_uses_the_device_is_not_collected_inside_a_trace():
 
 def long_work():
     """A tensor of ones that takes a good part of a second, and a SIGTERM once it is waited for."""
-    side = 384 if torch_webgpu.adapters()[0]["software"] else 8192
+    side = 256 if torch_webgpu.adapters()[0]["software"] else 8192
     x, weight = torch.ones(side, side, device=DEVICE), torch.eye(side, device=DEVICE)
     (x @ weight).cpu()
     for _ in range(12):

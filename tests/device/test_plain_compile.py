@@ -8,6 +8,8 @@ import torch
 from support.helpers import counted
 from support.on_device import DEVICE, assert_same
 
+pytestmark = pytest.mark.slice
+
 
 @pytest.mark.parametrize(
     "options",

@@ -8,6 +8,7 @@ from support.on_device import DEVICE
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", ["plain", "writes"])
+@pytest.mark.sweep(2)
 def test_op_by_op(kind, seed):
     graph = generate(seed, kind)
     print(graph.definitions())

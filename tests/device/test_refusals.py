@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from support.helpers import whole
 from support.on_device import DEVICE, check_on_device
 
+pytestmark = pytest.mark.slice
+
 
 def ids(x, *values):
     return torch.tensor(values, device=x.device)

@@ -6,6 +6,8 @@ import torch
 from support.on_device import DEVICE, assert_same
 from torch_webgpu._torch import storages
 
+pytestmark = pytest.mark.slice
+
 WAYS = {
     "resize_": lambda x: x.resize_(3, 4),
     "resize_as_": lambda x: x.resize_as_(x.new_empty(9)),

@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from support.helpers import counted, whole
 from support.on_device import DEVICE, check_on_device
 
+pytestmark = pytest.mark.slice
+
 UPDATES = [operator.imod, operator.iand, operator.ior, operator.ixor, operator.ilshift]
 UPDATES += [torch.Tensor.fmod_, torch.Tensor.bitwise_right_shift_, torch.Tensor.copy_]
 

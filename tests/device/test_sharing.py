@@ -10,6 +10,8 @@ from safetensors import safe_open
 from support.helpers import counted
 from support.on_device import DEVICE, assert_same
 
+pytestmark = pytest.mark.slice
+
 
 @pytest.mark.parametrize("device", [DEVICE, f"{DEVICE}:0", 0])
 def test_safe_open(tmp_path, device):

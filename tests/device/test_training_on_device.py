@@ -156,7 +156,8 @@ def test_an_error_in_a_hook_reaches_the_caller(place):
 
 
 @each_way
-def test_attention_takes_memory_linear_in_length(wrap):
+@pytest.mark.parametrize("longest", [1024, pytest.param(2048, marks=pytest.mark.slow)])
+def test_attention_takes_memory_linear_in_length(wrap, longest):
     def peak(length):
         inputs = [torch.randn(1, 1, length, 4, device=DEVICE, requires_grad=True) for _ in "qkv"]
         torch.webgpu.reset_peak_memory_stats()
@@ -166,7 +167,7 @@ def test_attention_takes_memory_linear_in_length(wrap):
 
     attend = wrap(F.scaled_dot_product_attention)
     # The scores alone would take 4 · length² bytes.
-    assert all(peak(length) <= 2048 * length for length in (512, 2048))
+    assert all(peak(length) <= 2048 * length for length in (512, longest))
 
 
 @pytest.mark.parametrize("device", [DEVICE, "cpu"])

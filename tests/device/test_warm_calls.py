@@ -11,6 +11,8 @@ from support.helpers import compile_whole, succeeds, whole
 from support.on_device import DEVICE, check_on_device
 from torch_webgpu._profiling import profile
 
+pytestmark = pytest.mark.slice
+
 
 def test_a_warm_op_runs_no_python():
     x, frames = torch.ones(3, device=DEVICE), []

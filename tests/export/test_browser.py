@@ -31,6 +31,7 @@ def with_golden(chromium, site):
 @pytest.mark.parametrize(
     ("name", "baseline"), [*((name, False) for name in CASES), ("transformer", True)]
 )
+@pytest.mark.sweep(2)
 def test_matches_eager(chromium, exported, name, baseline):
     case, path = exported(name)
     features = chromium.load(path.name, baseline=baseline)
@@ -140,6 +141,7 @@ _PLAYER_DAMAGES = {
 
 
 @pytest.mark.parametrize("name", DAMAGES | _PLAYER_DAMAGES)
+@pytest.mark.slice
 def test_a_bad_file_is_refused(chromium, exported, site, name):
     damage, code, cause = (DAMAGES | _PLAYER_DAMAGES)[name]
     (site / name).write_bytes(damage(exported("decoder")[1].read_bytes()))
@@ -178,6 +180,7 @@ def test_any_cut_or_flipped_bit_is_refused(chromium, site):
 
 
 @pytest.mark.parametrize("name", BAD_SHAPES)
+@pytest.mark.slice
 def test_a_bad_shape_is_refused(chromium, exported, name):
     shapes, cause = BAD_SHAPES[name]
     chromium.load(exported("transformer")[1].name)

@@ -14,6 +14,8 @@ from torch.export import Dim
 import torch_webgpu
 from support.helpers import assert_close, whole
 
+pytestmark = pytest.mark.slice
+
 
 def round_trip(path, function, inputs, dims=None, **buffers):
     case = of_function(function, inputs, dims, **buffers)

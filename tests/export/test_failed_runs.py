@@ -7,6 +7,8 @@ from torch import nn
 import torch_webgpu
 from support.helpers import counted
 
+pytestmark = pytest.mark.slice
+
 
 class Recorder(nn.Module):
     def __init__(self, width):

@@ -12,6 +12,7 @@ from support.processes import run_fresh_python
 
 
 @pytest.mark.parametrize("name", ["transformer", "cnn", "decoder", "families", "half"])
+@pytest.mark.sweep(2)
 def test_matches_eager(exported, name):
     case, path = exported(name)
     model = torch_webgpu.load(path)
@@ -70,6 +71,7 @@ _NATIVE_DAMAGES = {
 
 
 @pytest.mark.parametrize("name", DAMAGES | _NATIVE_DAMAGES)
+@pytest.mark.slice
 def test_a_bad_file_is_refused(exported, tmp_path, name):
     damage, _, cause = (DAMAGES | _NATIVE_DAMAGES)[name]
     (path := tmp_path / "bad").write_bytes(damage(exported("decoder")[1].read_bytes()))
@@ -85,6 +87,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("name", BAD_SHAPES)
+@pytest.mark.slice
 def test_a_bad_shape_is_refused(exported, name):
     shapes, cause = BAD_SHAPES[name]
     model = torch_webgpu.load(exported("transformer")[1])

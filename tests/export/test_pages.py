@@ -13,6 +13,8 @@ import browser_site
 import generate_text
 import sentence_similarity
 
+pytestmark = pytest.mark.slice
+
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>cats</b>"
 TEXTS = [
     "Hello, world! It's 3.14 o'clock; they'll   see\tus.\n\nDone ",

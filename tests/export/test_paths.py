@@ -9,6 +9,8 @@ import torch
 
 from torch_webgpu._export import container
 
+pytestmark = pytest.mark.slice
+
 OLD = b"old" * 1000
 
 

@@ -12,6 +12,8 @@ from torch import nn
 import torch_webgpu
 from support.helpers import assert_close
 
+pytestmark = pytest.mark.sweep(4)
+
 CALLS = 0
 SEEN = []
 

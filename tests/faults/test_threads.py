@@ -59,7 +59,7 @@ def test_ctrl_c_ends_a_long_call_and_the_next_one_works():
                 x = x @ weight
             return x
 
-        side = 512 if torch_webgpu.adapters()[0]["software"] else 8192
+        side = 256 if torch_webgpu.adapters()[0]["software"] else 8192
         x, weight = torch.randint(9, (side, side)).float(), torch.eye(side)
         compiled = torch.compile(chain, backend="webgpu", fullgraph=True)
         assert torch.equal(compiled(x, weight), x)

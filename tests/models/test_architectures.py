@@ -183,6 +183,7 @@ def tensors(output):
 @pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
 @torch.no_grad()
 @torch._dynamo.config.patch(allow_rnn=True)
+@pytest.mark.sweep(3)
 def test_matches_eager(make):
     model, inputs = make()
     expected = tensors(model.eval()(**inputs))

@@ -35,7 +35,7 @@ def resnet18():
     return model, (classify_image.preprocess(model, classify_image.draw_clock()),)
 
 
-@pytest.mark.parametrize("load", [minilm, resnet18])
+@pytest.mark.parametrize("load", [pytest.param(minilm, marks=pytest.mark.slice), resnet18])
 def test_matches_eager_and_uploads_weights_once(load):
     model, inputs = load()
     expected = model(*inputs)
@@ -53,10 +53,12 @@ def test_matches_eager_and_uploads_weights_once(load):
     assert warm["bytes_uploaded"] <= sum(tensor.nbytes for tensor in inputs)
 
 
-def test_gpt2_gives_the_greedy_tokens_of_eager():
+@pytest.mark.parametrize("count", [pytest.param(4, marks=pytest.mark.slice), 32])
+def test_gpt2_gives_the_greedy_tokens_of_eager(monkeypatch, count):
+    monkeypatch.setattr(generate_text, "NEW_TOKENS", count)
     model = generate_text.load_model()
     prompt = generate_text.tokenize(generate_text.PROMPT)
-    expected = model.generate(prompt, do_sample=False, max_new_tokens=32)[0, prompt.shape[1] :]
+    expected = model.generate(prompt, do_sample=False, max_new_tokens=count)[0, prompt.shape[1] :]
     forward = generate_text.compile_forward(model)
     steps = []
 
@@ -67,7 +69,7 @@ def test_gpt2_gives_the_greedy_tokens_of_eager():
 
     tokens = generate_text.generate(counted_forward, prompt)
 
-    assert len(tokens) == 32
+    assert len(tokens) == count
     assert tokens.tolist() == expected.tolist()
     assert all(step["dispatches"] > 0 and step["cpu_fallbacks"] == 0 for step in steps)
     # Once both graphs are compiled, a step sends up its token and the KV cache, and no weight.

@@ -4,9 +4,12 @@ import pytest
 
 from random_graphs import check_draws, check_graph, generate
 
+#: In these, the traced strides are not those of eager.
+MISTRACED = [pytest.param(seed, marks=pytest.mark.slice) for seed in (3417, 3585)]
 
-# In the last two, the traced strides are not those of eager.
-@pytest.mark.parametrize("seed", [*range(60), 3417, 3585])
+
+@pytest.mark.sweep(10)
+@pytest.mark.parametrize("seed", [*range(60), *MISTRACED])
 def test_matches_eager(seed):
     graph = generate(seed)
     print(graph.script())
@@ -14,6 +17,7 @@ def test_matches_eager(seed):
 
 
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.sweep(3)
 def test_scatters_and_writes_match_eager(seed):
     graph = generate(seed, "writes")
     print(graph.script())

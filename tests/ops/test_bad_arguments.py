@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 from support.helpers import INF, check_call, check_exact, compile_whole
 
+pytestmark = pytest.mark.slice
+
 FILLS = {
     "full": lambda x, value: torch.full(x.shape, value, dtype=x.dtype),
     "full_like": torch.full_like,

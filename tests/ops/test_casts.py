@@ -1,5 +1,6 @@
 """Conversions between dtypes."""
 
+import pytest
 import torch
 
 from support.helpers import (
@@ -14,6 +15,8 @@ from support.helpers import (
     sample,
     wide_integers,
 )
+
+pytestmark = pytest.mark.slice
 
 
 def to_every_dtype(x):

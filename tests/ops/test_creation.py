@@ -17,6 +17,8 @@ from support.helpers import (
     whole,
 )
 
+pytestmark = pytest.mark.slice
+
 
 @each_dtype(DTYPES)
 def test_constant_tensors(dtype):

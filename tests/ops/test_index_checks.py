@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 from support.helpers import check_call, compile_whole, whole
 
+pytestmark = pytest.mark.slice
+
 READS = {
     "computed": lambda x, ids: (x + 1)[ids],
     "constant": lambda x, ids: torch.ones_like(x)[ids],

@@ -19,6 +19,8 @@ from support.helpers import (
     sample,
 )
 
+pytestmark = pytest.mark.slice
+
 
 def elementary(x):
     return {

@@ -16,6 +16,8 @@ from torch_webgpu import _native
 from torch_webgpu._runtime import aliases, other_threads, weights
 from torch_webgpu._torch.private import address
 
+pytestmark = pytest.mark.sweep(2)
+
 WIDTH = 512
 X = torch.ones(1, WIDTH)
 

@@ -5,6 +5,7 @@ import json
 import torch
 
 from support.helpers import check_call, check_exact, compile_whole, counted, run_python, whole
+from support.processes import run_fresh_python
 
 SCRIPT = """
     import json, sys, torch, torch_webgpu
@@ -19,9 +20,9 @@ SCRIPT = """
 """
 
 
-def hits_and_tunings(folder, mode="default", autotune="1"):
+def hits_and_tunings(folder, mode="default", autotune="1", run=run_python):
     environment = {"TORCH_WEBGPU_CACHE_DIR": str(folder), "TORCH_WEBGPU_AUTOTUNE": autotune}
-    finished = run_python("-c", SCRIPT, mode, **environment)
+    finished = run("-c", SCRIPT, mode, **environment)
     assert finished.returncode == 0, finished.stderr
     return json.loads(finished.stdout)
 
@@ -29,7 +30,8 @@ def hits_and_tunings(folder, mode="default", autotune="1"):
 def test_a_second_process_tunes_nothing_and_finds_every_program(tmp_path):
     hits, tunings = hits_and_tunings(tmp_path)
     assert hits == 0 and tunings > 0
-    assert hits_and_tunings(tmp_path) == [2, 0]
+    # A fork would hash strings as the first process did.
+    assert hits_and_tunings(tmp_path, run=run_fresh_python) == [2, 0]
     for file in (tmp_path / "entries").iterdir():
         file.write_bytes(file.read_bytes()[1:])
     assert hits_and_tunings(tmp_path, "max-autotune", autotune="0") == [0, 0]

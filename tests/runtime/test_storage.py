@@ -72,6 +72,7 @@ def widths(dtype):
 
 
 @each_dtype(DTYPES)
+@pytest.mark.sweep(2)
 def test_each_dtype_travels_at_its_own_width(at_real_limits, dtype):
     rise = at_real_limits(widths, dtype)
     assert 0 <= rise["bytes_uploaded"] - 100_001 * dtype.itemsize <= BOOKKEEPING_BYTES
@@ -278,6 +279,7 @@ def each_case(*cases):
 
 @each_dtype(DTYPES)
 @each_case(paged_maps_and_rows, paged_indexing)
+@pytest.mark.sweep(2)
 def test_small_pages_in_every_dtype(with_small_pages, case, dtype):
     assert with_small_pages(case, dtype)["dispatches"] > 0
 
@@ -293,11 +295,12 @@ def test_small_pages_in_every_dtype(with_small_pages, case, dtype):
     paged_weights,
     paged_index_out_of_range,
 )
+@pytest.mark.sweep(5)
 def test_small_pages(with_small_pages, case):
     assert with_small_pages(case)["dispatches"] > 0
 
 
-@each_case(
+AT_REAL_LIMITS = [
     large_pointwise,
     large_transposed_copy,
     large_reductions_and_products,
@@ -309,6 +312,25 @@ def test_small_pages(with_small_pages, case):
     many_inputs,
     many_outputs,
     many_inputs_round_a_matmul_and_a_gather,
+]
+#: One case for each limit: that of a buffer, of a binding, of a grid and of the count of bindings.
+IN_SLICE = [large_pointwise, large_embedding, many_workgroups_in_one_binding, many_inputs]
+
+
+@pytest.mark.parametrize(
+    ("at_real_limits", "case"),
+    [
+        pytest.param(
+            limits,
+            case,
+            id=f"{name}-{case.__name__}",
+            marks=[pytest.mark.slice] if limits and case in IN_SLICE else [],
+        )
+        for name, limits in (("adapter", {}), ("baseline", BASELINE))
+        for case in AT_REAL_LIMITS
+    ],
+    indirect=["at_real_limits"],
+    scope="module",
 )
 def test_real_limits(at_real_limits, case):
     assert at_real_limits(case)["dispatches"] > 0

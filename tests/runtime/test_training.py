@@ -231,7 +231,9 @@ DATA_PARALLEL = """
         dist.destroy_process_group()
 
     if __name__ == "__main__":
-        torch.multiprocessing.spawn(work, nprocs=2)
+        # No GPU is open yet, and a fork need not import PyTorch again.
+        method = "fork" if sys.platform == "linux" else "spawn"
+        torch.multiprocessing.start_processes(work, nprocs=2, start_method=method)
 """
 
 

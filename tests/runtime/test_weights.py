@@ -10,6 +10,8 @@ from torch import nn
 import torch_webgpu
 from support.helpers import BOOKKEEPING_BYTES, check_call, compile_whole, counted, sample
 
+pytestmark = pytest.mark.slice
+
 WIDTH = 128
 WEIGHT_BYTES = WIDTH * WIDTH * 4
 

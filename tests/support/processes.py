@@ -7,6 +7,7 @@ server that has done so, but has never imported torch-webgpu or opened a GPU.
 import contextlib
 import ctypes
 import functools
+import gc
 import multiprocessing
 import os
 import re
@@ -29,10 +30,11 @@ def run_fresh_python(*arguments, **environment):
 
 
 def run_python(*arguments, **environment):
-    """Like `run_fresh_python`, but `-c` and `-m` may find PyTorch imported already."""
+    """Like `run_fresh_python`, but the program may find PyTorch imported already."""
     # Python and PyTorch have read their own variables by the time of the fork.
     read_later = all(re.match("_?TORCH_WEBGPU_|MESA_|TERM$", name) for name in environment)
-    if sys.platform != "linux" or arguments[0] not in ("-c", "-m") or not read_later:
+    is_flag = arguments[0].startswith("-") and arguments[0] not in ("-c", "-m")
+    if sys.platform != "linux" or is_flag or not read_later:
         return run_fresh_python(*arguments, **environment)
 
     context, arguments = _context(), [*map(textwrap.dedent, arguments)]
@@ -89,18 +91,28 @@ def _interpret(arguments, environment, writers):
     for descriptor, writer in enumerate(writers, start=1):
         with contextlib.closing(writer):
             os.dup2(writer.fileno(), descriptor)
-    option, program, *rest = arguments
-    sys.argv, code = [option, *rest], 0
     try:
-        if option == "-m":
-            runpy.run_module(program, run_name="__main__", alter_sys=True)
-        else:
-            sys.modules["__main__"] = types.ModuleType("__main__")
-            exec(program, vars(sys.modules["__main__"]))
+        _run_as_main(arguments)
+        code = 0
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except BaseException:
         traceback.print_exc()
         code = 1
+    gc.unfreeze()
     # multiprocessing would skip the interpreter's shutdown, where a crash must fail the test too.
     ctypes.pythonapi.Py_Exit(code)
+
+
+def _run_as_main(arguments):
+    match arguments:
+        case ["-c", program, *rest]:
+            sys.argv, sys.modules["__main__"] = ["-c", *rest], types.ModuleType("__main__")
+            exec(program, vars(sys.modules["__main__"]))
+        case ["-m", module, *rest]:
+            sys.argv = ["-m", *rest]
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case [path, *_]:
+            sys.argv = arguments
+            sys.path.insert(0, os.path.dirname(path))
+            runpy.run_path(path, run_name="__main__")
