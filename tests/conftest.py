@@ -11,11 +11,6 @@ import pytest
 pytest_plugins = ["support.slicing"]
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "no_gpu: opens no adapter, so `make test` runs it first")
-    config.addinivalue_line("markers", "pretrained: downloads a model")
-
-
 def pytest_itemcollected(item):
     if item.path.parent.name == "shaders":
         item.add_marker(pytest.mark.no_gpu)

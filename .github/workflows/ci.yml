@@ -71,7 +71,9 @@ jobs:
       - run: pip install "${{ matrix.versions.torch }}" "$(echo dist/*.whl)[dev,examples]"
       - run: scripts/ensure-driver.sh python
       - run: python -m torch_webgpu
-      - run: pytest -n auto --ignore tests/export/test_browser.py --ignore tests/export/test_pages.py --ignore tests/export/test_shaders.py
+      - run: >-
+          pytest -n auto --ignore tests/export/test_browser.py --ignore tests/export/test_pages.py
+          --ignore tests/export/test_shaders.py --ignore tests/compat/test_frozen_in_browser.py
       - run: pytest -n auto tests/device
 
   sdist:

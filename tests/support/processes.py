@@ -1,7 +1,7 @@
 """Processes of their own, for tests of what is decided once per process.
 
-Importing PyTorch and Dynamo takes longer than most of these tests. So on Linux they are forks of a
-server that has done so, but has never imported torch-webgpu or opened a GPU.
+Importing PyTorch and Dynamo takes longer than most of these tests. So where it is safe they are forks
+of a server that has done so, but has never imported torch-webgpu or opened a GPU.
 """
 
 import contextlib
@@ -20,6 +20,8 @@ import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from unittest import mock
 
+import torch
+
 
 def run_fresh_python(*arguments, **environment):
     """Runs a new interpreter, for tests of what is imported and in which order."""
@@ -34,7 +36,7 @@ def run_python(*arguments, **environment):
     # Python and PyTorch have read their own variables by the time of the fork.
     read_later = all(re.match("_?TORCH_WEBGPU_|MESA_|TERM$", name) for name in environment)
     is_flag = arguments[0].startswith("-") and arguments[0] not in ("-c", "-m")
-    if sys.platform != "linux" or is_flag or not read_later:
+    if not _may_fork() or is_flag or not read_later:
         return run_fresh_python(*arguments, **environment)
 
     context, arguments = _context(), [*map(textwrap.dedent, arguments)]
@@ -60,9 +62,14 @@ def worker(**environment):
     return ProcessPoolExecutor(1, _context(), _set_environment, (os.environ | environment,))
 
 
+def _may_fork():
+    # Dynamo starts any accelerator that PyTorch sees, and those do not survive a fork.
+    return sys.platform == "linux" and not (torch.cuda.is_available() or torch.xpu.is_available())
+
+
 @functools.cache
 def _context():
-    if sys.platform != "linux":
+    if not _may_fork():
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["support.warm_torch"])

@@ -18,10 +18,6 @@ def pytest_addoption(parser):
     parser.addoption("--per-file", type=int, metavar="N", help="run N seeded cases of each file")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "sweep(count): how many seeded cases run under --slice")
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if (count := config.getoption("per_file")) is not None:
