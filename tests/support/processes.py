@@ -1,7 +1,7 @@
 """Processes of their own, for tests of what is decided once per process.
 
-Importing PyTorch and Dynamo takes longer than most of these tests. So where it is safe they are forks
-of a server that has done so, but has never imported torch-webgpu or opened a GPU.
+Importing PyTorch and Dynamo takes longer than most of these tests. So where it is safe they are
+forks of a server that has done so, but has never imported torch-webgpu or opened a GPU.
 """
 
 import contextlib
