@@ -4,7 +4,7 @@
 
 use std::io::Cursor;
 
-use torch_webgpu::plan::{Overrides, Plan};
+use torch_webgpu::plan::{Config, Plan};
 use torch_webgpu::target::{Target};
 use torch_webgpu::export::{Archive, Description};
 
@@ -23,7 +23,7 @@ fn load(file: &[u8]) -> Option<Plan> {
     for scalar in &manifest.scalars {
         scalar.bits(&symbols, 0);
     }
-    Plan::new(&program, &symbols, &Target::BASELINE, &Overrides::default()).ok()
+    Plan::new(&program, &symbols, &Target::BASELINE, &Config::default()).ok()
 }
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {

@@ -9,7 +9,7 @@ mod support;
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use serde_json::{Value as Json, json};
-use torch_webgpu::plan::{Overrides, Plan};
+use torch_webgpu::plan::{Config, Plan};
 use torch_webgpu::target::{Target};
 use torch_webgpu::ir::Program;
 
@@ -100,5 +100,5 @@ fuzz_target!(|bytes: &[u8]| {
     let Ok(program) = Program::decode(bytes) else { return };
     std::hint::black_box(program.to_string());
     let symbols: Vec<i64> = [5, 1024, 0].into_iter().cycle().take(program.symbols.len()).collect();
-    let _ = Plan::new(&program, &symbols, &Target::BASELINE, &Overrides::default());
+    let _ = Plan::new(&program, &symbols, &Target::BASELINE, &Config::default());
 });

@@ -25,18 +25,18 @@ def profile(
     *args: Any,
     repeats: int = 20,
     warm_up: float = 0.5,
-    overrides: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
 ) -> list[DispatchTime]:
     """Calls `function` once, and replays its dispatches to take the median time of each.
 
-    `overrides` forces schedules, as `Overrides` in `rust/src/codegen/schedule.rs` reads them.
+    `config` forces a schedule, as `Config` in `rust/src/plan/config.rs` reads it.
     """
     times: list[DispatchTime] = []
 
     def launch(program: _native.Program, *call: Any) -> None:
         symbols, scalars, buffers = call
         # One warm-up serves all the programs of a call.
-        timing = (0 if times else warm_up, repeats, json.dumps(overrides))
+        timing = (0 if times else warm_up, repeats, json.dumps(config))
         times.extend(
             DispatchTime(*row) for row in program.profile(symbols, scalars, buffers, timing)
         )

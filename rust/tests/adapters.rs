@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use torch_webgpu::ir::Program;
-use torch_webgpu::plan::{Overrides, Plan};
+use torch_webgpu::plan::{Config, Plan};
 use torch_webgpu::runtime::{AdapterSummary, Runtime, Settings, adapters};
 use torch_webgpu::target::{Target, TensorCores};
 
@@ -123,7 +123,7 @@ fn a_second_process_reads_the_findings_from_disk() {
 fn a_slow_gpu_gets_shorter_bursts() {
     let program = Program::decode(&bytes(&support::linear(2048, 2048, 2048))).unwrap();
     let bursts = |target: &Target| {
-        let plan = Plan::new(&program, &[], target, &Overrides::default()).unwrap();
+        let plan = Plan::new(&program, &[], target, &Config::default()).unwrap();
         plan.dispatches().flat_map(|dispatch| dispatch.bursts()).collect::<Vec<_>>()
     };
     assert_eq!(bursts(&Target::BASELINE).len(), 1);

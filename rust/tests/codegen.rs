@@ -2,7 +2,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value as Json, json};
 use torch_webgpu::ir::{Op, Program};
-use torch_webgpu::plan::{Binding, Error, Overrides, Plan, translate};
+use torch_webgpu::plan::{Config, Error, Plan};
+use torch_webgpu::shader::{Binding, translate};
 use torch_webgpu::target::Target;
 
 use crate::support::{self, bytes, index, program};
@@ -20,7 +21,7 @@ const RICH: Target = Target {
 
 fn try_plan(program: &Json, symbols: &[i64], target: &Target) -> Result<Plan, Error> {
     let program = Program::decode(&bytes(program)).unwrap();
-    Plan::new(&program, symbols, target, &Overrides::default())
+    Plan::new(&program, symbols, target, &Config::default())
 }
 
 fn plan(program: &Json, target: &Target) -> Plan {
@@ -28,7 +29,7 @@ fn plan(program: &Json, target: &Target) -> Plan {
 }
 
 fn assert_translates(plan: &Plan) {
-    for shader in plan.dispatches().map(|dispatch| &dispatch.shader.wgsl).collect::<HashSet<_>>() {
+    for shader in plan.dispatches().map(|dispatch| &dispatch.shader).collect::<HashSet<_>>() {
         let translation = translate(shader).unwrap_or_else(|error| panic!("{error}"));
         assert_eq!(translation.msl.is_empty(), shader.contains("f64"));
     }

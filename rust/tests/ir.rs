@@ -1,7 +1,8 @@
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 use torch_webgpu::ir::{Program, Size};
-use torch_webgpu::plan::{Overrides, Plan, translate};
+use torch_webgpu::plan::{Config, Plan};
+use torch_webgpu::shader::translate;
 use torch_webgpu::target::Target;
 
 use crate::support::{self, bytes, contract};
@@ -102,7 +103,7 @@ pub fn preprocessed_and_fused() -> Json {
 fn bodies_share_a_dispatch_and_preprocessing_writes_no_argument() {
     let mut program = preprocessed_and_fused();
     let valid = Program::decode(&bytes(&program)).unwrap();
-    let plan = Plan::new(&valid, &[], &Target::BASELINE, &Overrides::default()).unwrap();
+    let plan = Plan::new(&valid, &[], &Target::BASELINE, &Config::default()).unwrap();
     assert_eq!(plan.dispatches().count(), 2);
     program["preprocessing"] = json!(2);
     let message = Program::decode(&bytes(&program)).unwrap_err().to_string();
@@ -115,7 +116,7 @@ fn a_sort_too_large_to_page_is_refused() {
         let mut program = support::ranks(2, 5);
         program["kernels"][0]["bodies"][0]["axes"] = json!(axes);
         let valid = Program::decode(&bytes(&program)).unwrap();
-        let plan = Plan::new(&valid, &[], &Target::BASELINE, &Overrides::default());
+        let plan = Plan::new(&valid, &[], &Target::BASELINE, &Config::default());
         assert!(plan.err().is_some_and(|error| error.to_string().contains("Fix:")));
     }
 }
@@ -178,13 +179,13 @@ pub fn damaged(programs: Vec<Json>) -> impl Strategy<Value = Json> {
 }
 
 pub fn assert_refused_or_valid(program: &Json) {
-    let plan = |valid| Plan::new(&valid, &[], &Target::BASELINE, &Overrides::default());
+    let plan = |valid| Plan::new(&valid, &[], &Target::BASELINE, &Config::default());
     let planned = Program::decode(&bytes(program))
         .map_err(|error| error.to_string())
         .and_then(|valid| plan(valid).map_err(|error| error.to_string()));
     match planned {
         Ok(plan) => plan.dispatches().take(3).for_each(|dispatch| {
-            assert_eq!(translate(&dispatch.shader.wgsl).err(), None, "{program}");
+            assert_eq!(translate(&dispatch.shader).err(), None, "{program}");
         }),
         Err(message) => assert!(message.contains("Fix:"), "{message}"),
     }

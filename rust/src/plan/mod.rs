@@ -2,45 +2,26 @@
 //!
 //! It needs no GPU, only a description of one. Each kernel goes through these steps:
 //!
-//! 1. [`problem`] fixes its sizes.
-//! 2. [`segments`] cuts a long inner axis into partial results and their merge, and [`sorting`]
+//! 1. [`planner`] fixes its sizes, which makes it a problem.
+//! 2. [`split_k`] cuts a long inner axis into partial results and their merge, and [`sorting`]
 //!    turns a sort into passes.
 //! 3. [`paging`] cuts it into boxes whose pages fit in the bindings.
-//! 4. [`schedule`] picks how threads share the work.
-//! 5. A module of [`family`] lays out those threads, and [`emitter`] writes the scalar program.
+//! 4. [`config`] picks one of the schedules in [`crate::kernels`].
+//! 5. [`dispatch`] has that schedule write the shader.
 
-mod access;
-mod alternatives;
-mod defects;
-mod emitter;
-mod family;
-mod lanes;
-mod overruns;
+mod config;
+mod dispatch;
 mod paging;
 mod planner;
-mod prelude;
-pub mod probes;
-mod problem;
-mod range;
-mod scalar;
-mod schedule;
-mod segments;
-mod shader;
 mod sorting;
-mod tiling;
-#[cfg(feature = "runtime")]
-mod translate;
+mod split_k;
 mod uniforms;
 mod work;
 mod worst_case;
 
-use crate::target::{Target, TensorCores};
-pub use planner::{Dispatch, KernelPlan, MAX_ELEMENTS, Plan, Slot};
-pub use scalar::{BOUNDS_FAULT, DIVISION_FAULT, INDEX_FAULT};
-pub use schedule::Overrides;
-pub use shader::{Binding, Shader};
-#[cfg(feature = "runtime")]
-pub use translate::{Translation, translate};
+pub use config::Config;
+pub use dispatch::Dispatch;
+pub use planner::{KernelPlan, MAX_ELEMENTS, Plan};
 pub use work::Work;
 
 /// Why a valid program cannot run with these sizes on this adapter.
@@ -66,6 +47,4 @@ pub enum Error {
          Fix: convert the tensors with .float()."
     )]
     NoFloat64(String),
-    #[error("The forced schedule does not fit: {0}. Fix: force another.")]
-    BadSchedule(String),
 }

@@ -6,27 +6,14 @@
 
 use std::collections::BTreeSet;
 
-use super::lanes::WIDTH;
-use super::problem::{Problem, Span, Window};
-use super::range::reached;
-use super::scalar::can_fault;
-use super::{MAX_ELEMENTS, Target};
+use super::MAX_ELEMENTS;
 use crate::ir::{DEPTH, Dim, Family, Term};
+use crate::problem::{Problem, Span, WIDTH, Window, pages, reached};
+use crate::target::Target;
 
 /// The parts multiply with each window, so an operand that is gathered from more often than this,
 /// as in a binary search, must fit whole.
 const MOST_WINDOWS: usize = 4;
-
-/// For each operand, the pages that the problem can reach.
-pub fn pages(problem: &Problem, target: &Target) -> Vec<BTreeSet<u32>> {
-    let mut pages = vec![BTreeSet::new(); problem.operands.len()];
-    for (operand, index) in problem.accesses() {
-        let range = reached(index, problem.operands[operand].len, problem);
-        let per_page = (target.page_bytes / problem.operands[operand].dtype.bytes()) as i64;
-        pages[operand].extend((range.low / per_page) as u32..=(range.high / per_page) as u32);
-    }
-    pages
-}
 
 /// At most `most_parts` problems that together do the work of `problem`, each within the limit.
 pub fn fit(problem: Problem, target: &Target, most_parts: usize) -> Option<Vec<Problem>> {
@@ -34,7 +21,7 @@ pub fn fit(problem: Problem, target: &Target, most_parts: usize) -> Option<Vec<P
     if problem.operands.iter().any(|operand| operand.len.value > MAX_ELEMENTS) {
         return None;
     }
-    let limit = target.bindings - usize::from(can_fault(&problem));
+    let limit = target.bindings - usize::from(problem.can_fault());
     let (mut open, mut parts) = (vec![problem], Vec::new());
     while let Some(problem) = open.pop() {
         let pages = pages(&problem, target);

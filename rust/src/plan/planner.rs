@@ -1,15 +1,14 @@
-//! The result of codegen, and the walk that takes each kernel through its steps.
+//! A plan, and the walk that takes each kernel through its steps.
 
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::problem::{Operand, Problem};
-use super::schedule::{Overrides, Scheduler};
-use super::{
-    Binding, Error, Shader, Target, Work, alternatives, family, lanes, paging, segments, sorting,
-};
+use super::{Config, Dispatch, Error, dispatch, paging, sorting, split_k};
 use crate::ir::{Body, Dim, Family, Kernel, Program, Size, Type};
+use crate::problem::{LARGE, Operand, Problem, Slot, WIDTH};
+use crate::shader::Binding;
+use crate::target::Target;
 
 /// The most elements in a buffer or points on an axis: shaders index with 32 bits.
 pub const MAX_ELEMENTS: i64 = i32::MAX as i64;
@@ -34,50 +33,10 @@ pub struct KernelPlan {
     /// The same as sizes, which may have formulas.
     pub scratch_dims: Vec<Dim>,
     pub dispatches: Vec<Dispatch>,
-    /// Other schedules, if the kernel is large enough for them to be worth timing.
-    pub alternatives: Vec<Overrides>,
+    /// The configs besides the usual one, if the kernel is large enough for them to be worth timing.
+    pub candidates: Vec<Config>,
     /// Whether it is the same at all sizes of its program.
     pub is_fixed: bool,
-}
-
-/// A buffer, as one kernel names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Slot {
-    Operand(usize),
-    Scratch(usize),
-}
-
-#[derive(Debug)]
-pub struct Dispatch {
-    /// The schedule, for people.
-    pub schedule: String,
-    pub shader: Shader,
-    /// The slot and page behind each of the shader's [`Binding::Storage`] bindings.
-    pub pages: Vec<(Slot, u32)>,
-    /// The contents of [`Binding::Parameters`].
-    pub parameters: Vec<u32>,
-    pub grid: [u32; 2],
-    /// The sizes behind the grid, and behind each parameter but the first.
-    pub dims: (Vec<Dim>, [Dim; 2]),
-    pub work: Work,
-    /// If it is long: the parameter that numbers the grid's first row, so that each can run alone.
-    pub first_row: Option<usize>,
-}
-
-impl Dispatch {
-    /// The parameters, grid and work of each part that may be submitted on its own.
-    pub fn bursts(&self) -> Vec<(Vec<u32>, [u32; 2], Work)> {
-        let Some(position) = self.first_row else {
-            return vec![(self.parameters.clone(), self.grid, self.work)];
-        };
-        let [width, height] = self.grid;
-        let burst = |row| {
-            let mut parameters = self.parameters.clone();
-            parameters[position] = row;
-            (parameters, [width, 1], self.work.divided(height.into()))
-        };
-        (0..height).map(burst).collect()
-    }
 }
 
 impl Plan {
@@ -85,11 +44,11 @@ impl Plan {
         program: &Program,
         symbols: &[i64],
         target: &Target,
-        overrides: &Overrides,
+        config: &Config,
     ) -> Result<Self, Error> {
         let symbol = |(id, value): (usize, &i64)| Dim::symbol(id, *value);
         let symbols: Vec<Dim> = symbols.iter().enumerate().map(symbol).collect();
-        Self::over(program, &symbols, target, overrides)
+        Self::over(program, &symbols, target, config)
     }
 
     /// A plan for symbols that may be [`Dim::ranging`]. Its shaders are then right for all their
@@ -98,14 +57,13 @@ impl Plan {
         program: &Program,
         symbols: &[Dim],
         target: &Target,
-        overrides: &Overrides,
+        config: &Config,
     ) -> Result<Self, Error> {
         let mut lens = Vec::with_capacity(program.buffers.len());
         for buffer in &program.buffers {
             lens.push(count(buffer.len.over(symbols), || format!("Tensor {}", buffer.name))?);
         }
-        let scheduler = Scheduler { target, overrides };
-        let planner = Planner { symbols, target, scheduler, parts_left: Cell::default() };
+        let planner = Planner { symbols, target, config: *config, parts_left: Cell::default() };
         let mut seen: HashMap<(Vec<_>, Vec<Operand>), Arc<KernelPlan>> = HashMap::new();
         let mut kernels = Vec::with_capacity(program.kernels.len());
         for kernel in &program.kernels {
@@ -154,7 +112,7 @@ fn count(dim: Option<Dim>, what: impl Fn() -> String) -> Result<Dim, Error> {
 struct Planner<'a> {
     symbols: &'a [Dim],
     target: &'a Target,
-    scheduler: Scheduler<'a>,
+    config: Config,
     parts_left: Cell<usize>,
 }
 
@@ -177,21 +135,17 @@ impl Planner<'_> {
             if !self.target.float64 && problem.types().contains(&Type::F64) {
                 return Err(Error::NoFloat64(kernel.name.clone()));
             }
-            let points = problem.rows() * problem.row_len();
-            if Scheduler::is_large(points)
-                && points.value > most_points
-                && problem.family != Family::Sort
-            {
-                plan.alternatives =
-                    alternatives::of(&problem, self.scheduler.pick(&problem)?, self.target);
-                most_points = points.value;
+            let points = problem.points().value;
+            if problem.is_large() && points > most_points && problem.family != Family::Sort {
+                plan.candidates = Config::candidates(&problem, self.target).split_off(1);
+                most_points = points;
             }
-            let problems = self.parts(problem, &mut scratch);
+            let problems = self.parts(problem, self.config, &mut scratch);
             let problems = problems.ok_or_else(|| Error::TooManyBindings(kernel.name.clone()))?;
             stages.resize(stages.len().max(problems.len()), Vec::new());
             for (stage, problem) in stages.iter_mut().zip(problems) {
                 count(Some(problem.rows()), what)?;
-                let schedule = self.scheduler.pick(&problem)?;
+                let schedule = self.config.schedule(&problem, self.target);
                 stage.push((problem, schedule));
             }
         }
@@ -201,12 +155,11 @@ impl Planner<'_> {
             plan.scratch_dims.push(operand.len * Dim::fixed(operand.dtype.bytes() as i64));
         }
         for stage in stages {
-            let may_share = stage.len() > 1;
-            match may_share.then(|| family::emit_together(&stage, self.target)).flatten() {
-                Some(dispatch) => plan.dispatches.push(dispatch),
-                None => plan.dispatches.extend(
-                    stage.iter().map(|(problem, each)| family::emit(problem, *each, self.target)),
-                ),
+            match (stage.len() > 1).then(|| dispatch::emit_fused(&stage, self.target)).flatten() {
+                Some(fused) => plan.dispatches.push(fused),
+                None => plan
+                    .dispatches
+                    .extend(stage.chunks(1).map(|one| dispatch::emit(one, self.target))),
             }
         }
         Ok(plan)
@@ -228,20 +181,27 @@ impl Planner<'_> {
             failure = failure.take().or(count(magnitude, what).err());
             let dim = dim.unwrap_or(Dim::ZERO);
             // Vector accesses are worth a second shader only for a large kernel.
-            if Scheduler::is_large(points) { dim.assume_factor(lanes::WIDTH) } else { dim }
+            if points.value >= LARGE { dim.assume_factor(WIDTH) } else { dim }
         });
         failure.map_or(Ok(body), Err)
     }
 
     /// Problems of one dispatch each that, in order, do the work of `problem`.
-    fn parts(&self, problem: Problem, scratch: &mut Vec<Operand>) -> Option<Vec<Problem>> {
+    fn parts(
+        &self,
+        problem: Problem,
+        config: Config,
+        scratch: &mut Vec<Operand>,
+    ) -> Option<Vec<Problem>> {
         if problem.family == Family::Sort {
             let passes =
                 sorting::expand(&problem, scratch).into_iter().filter(|pass| pass.rows().value > 0);
-            let parts: Option<Vec<_>> = passes.map(|pass| self.parts(pass, scratch)).collect();
+            let parts: Option<Vec<_>> =
+                passes.map(|pass| self.parts(pass, config, scratch)).collect();
             return Some(parts?.concat());
         }
-        if let Some(len) = self.scheduler.segment_len(&problem) {
+        let segment_len = config.segment_len(&problem, self.target);
+        if let Some(len) = segment_len {
             if let Some(parts) = self.segmented(&problem, len, scratch) {
                 return Some(parts);
             }
@@ -249,7 +209,7 @@ impl Planner<'_> {
             return Some(parts);
         }
         // One row reaches too many pages, so try ever shorter segments of it.
-        let mut len = self.scheduler.segment_len(&problem).unwrap_or(problem.row_len()).value;
+        let mut len = segment_len.unwrap_or(problem.row_len()).value;
         while problem.inner.is_some() && problem.segments.is_none() && len > 1 {
             len = (len as u64).next_power_of_two().div_ceil(8) as i64;
             if let Some(parts) = self.segmented(&problem, Dim::fixed(len), scratch) {
@@ -279,11 +239,11 @@ impl Planner<'_> {
         scratch: &mut Vec<Operand>,
     ) -> Option<Vec<Problem>> {
         let (mut parts, mut grown) = (Vec::new(), scratch.clone());
-        for step in segments::split(problem, len, &mut grown) {
+        for step in split_k::split(problem, len, &mut grown) {
             // A merge is itself a shorter reduction, and may be split again.
             let is_merge = step.segments.is_none() && step.inner.is_some();
             parts.extend(if is_merge && step.row_len().value < problem.row_len().value {
-                self.parts(step, &mut grown)?
+                self.parts(step, self.config.for_merges(), &mut grown)?
             } else {
                 self.fit(step, self.most_parts())?
             });

@@ -4,9 +4,8 @@
 //! its own, by a binary search in the other run, so no pass needs a barrier. The width is a
 //! parameter, so all passes share one shader.
 
-use super::Slot;
-use super::problem::{Operand, Problem};
 use crate::ir::{DType, Dim, Family, Index, Op, Store, Term, Value, ValueId};
+use crate::problem::{Operand, Problem, Slot};
 
 /// Map problems that, in order, do the work of `problem`. Buffers that they need are added to `scratch`.
 pub fn expand(problem: &Problem, scratch: &mut Vec<Operand>) -> Vec<Problem> {

@@ -2,10 +2,10 @@
 //!
 //! It looks for branches and stores that depend on uniforms alone by walking their expressions as
 //! trees, in time that doubles with each value that is used twice. The walk ends at the first leaf
-//! that is no uniform, so the emitter mixes a zero from the grid into the leaves of such a problem.
+//! that is no uniform, so the shader mixes a zero from the grid into the leaves of such a problem.
 
-use super::problem::Problem;
 use crate::ir::{Op, Type, Value};
+use crate::problem::Problem;
 
 /// A walk of this many steps takes about a millisecond.
 const LONG_WALK: u64 = 1 << 16;

@@ -1,9 +1,10 @@
 //! What a problem must do at least, to set its time against, and what it may take at worst.
 
-use super::problem::Problem;
-use super::range::reached;
-use super::{Target, worst_case};
+use super::worst_case;
 use crate::ir::{Attention, BATCH, COLUMN, DEPTH, Family, ROW};
+use crate::problem::Problem;
+use crate::problem::reached;
+use crate::target::Target;
 
 /// No real work comes near this bound, which keeps sums of it from overflowing.
 const MOST: f64 = 1e15;
@@ -68,7 +69,7 @@ fn bytes(problem: &Problem) -> u64 {
 
 fn values(problem: &Problem) -> u64 {
     let is_product = matches!(problem.family, Family::Gemm | Family::Attention);
-    let points = (problem.rows() * problem.row_len()).value as f64;
+    let points = problem.points().value as f64;
     if is_product { 0 } else { (points * problem.values.len() as f64).min(MOST) as u64 }
 }
 

@@ -2,10 +2,10 @@
 //!
 //! The weights are rough counts of instructions, and err on the high side.
 
-use super::problem::Problem;
 use crate::ir::{
     COLUMN, DEPTH, DType, Dim, Family, Index, Op, ROW, ReduceOp, Softmax, Store, Term, Type, Value,
 };
+use crate::problem::Problem;
 
 /// A GPU does about this many operations in the time that it moves a byte.
 pub const BYTE: f64 = 10.0;

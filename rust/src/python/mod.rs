@@ -6,6 +6,7 @@ mod digest;
 mod dlpack;
 mod errors;
 mod model;
+mod planning;
 mod program;
 mod session;
 mod signals;
@@ -18,7 +19,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::runtime::{self, AdapterSummary, Error, STATS, Settings};
-use crate::{export, ir, plan};
+use crate::{export, ir, shader};
 use session::{with_driver, with_runtime};
 
 fn adapter_dict(py: Python, adapter: AdapterSummary) -> PyResult<Bound<PyDict>> {
@@ -101,7 +102,7 @@ fn translate_new_shaders(py: Python, folder: Option<PathBuf>) -> PyResult<usize>
         let shaders = session::take_new_shaders();
         shaders
             .iter()
-            .try_for_each(|wgsl| plan::translate(wgsl).map(drop))
+            .try_for_each(|each| shader::translate(each).map(drop))
             .map_err(Error::Device)?;
         if let Some(folder) = &folder {
             export::browser::save_all(&shaders, folder)
@@ -127,6 +128,8 @@ mod _native {
     use super::errors::DeviceLost;
     #[pymodule_export]
     use super::model::{Model, browser_plan};
+    #[pymodule_export]
+    use super::planning::plan;
     #[pymodule_export]
     use super::program::{Program, Storage, allocate, upload};
     #[pymodule_export]

@@ -13,7 +13,7 @@ use pyo3::types::PyInt;
 use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, tensors, with_runtime};
 use crate::ir::Role;
-use crate::plan::Overrides;
+use crate::plan::Config;
 use crate::runtime::{self, Argument, Call, Effort, Executable};
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
@@ -108,7 +108,7 @@ impl Program {
         timing: (f64, usize, String),
     ) -> PyResult<Vec<ProfileRow>> {
         let invalid = |error: &dyn std::fmt::Display| PyValueError::new_err(error.to_string());
-        let config: Option<Overrides> = serde_json::from_str(&timing.2).map_err(|e| invalid(&e))?;
+        let config: Option<Config> = serde_json::from_str(&timing.2).map_err(|e| invalid(&e))?;
         let warm_up = Duration::try_from_secs_f64(timing.0).map_err(|e| invalid(&e))?;
         let call =
             Call { symbols: &symbols, scalars: &scalars, arguments: self.arguments(&buffers) };

@@ -15,6 +15,7 @@ use pyo3::sync::PyOnceLock;
 
 use super::{errors, signals};
 use crate::runtime::{Error, Event, Patience, Runtime, Settings, lock, without_panics};
+use crate::shader::Shader;
 
 static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
 /// The process that has loaded a driver, or zero.
@@ -119,7 +120,7 @@ extern "C" fn before_exit() {
 }
 
 /// The shaders that were compiled since the last call. It opens nothing.
-pub fn take_new_shaders() -> Vec<String> {
+pub fn take_new_shaders() -> Vec<Shader> {
     lock(&RUNTIME).as_mut().map(Runtime::take_new_shaders).unwrap_or_default()
 }
 

@@ -13,7 +13,7 @@ use super::queue::SCALAR_BYTES;
 use super::ready::{Instance, Step};
 use super::{Error, Executable, Patience, Runtime, STATS, Storage};
 use crate::ir::Program;
-use crate::plan::Binding;
+use crate::shader::Binding;
 
 /// How many bind groups a dispatch keeps. An eager op's one dispatch serves every layer of a model.
 const KEPT_GROUPS: usize = 256;

@@ -14,7 +14,7 @@ use super::recent::Recent;
 use super::tuner::Decisions;
 use super::{Call, Effort, Error, Runtime, STATS, effects};
 use crate::ir::{FormulaScope, Program};
-use crate::plan::Overrides;
+use crate::plan::Config;
 
 /// How many sets of sizes a program keeps ready, or more as long as they hold few kernels.
 const KEPT_SIZES: usize = 32;
@@ -145,7 +145,7 @@ impl Executable {
         &self,
         runtime: &mut Runtime,
         call: &Call,
-        forced: Option<&Overrides>,
+        forced: Option<&Config>,
     ) -> Result<Instance, Error> {
         let mut sizes = Vec::new();
         call.write_sizes(&self.program, &mut sizes)?;
@@ -167,7 +167,7 @@ impl Executable {
         &self,
         runtime: &mut Runtime,
         (ranges, sizes): (&[Range], &[i64]),
-        forced: Option<&Overrides>,
+        forced: Option<&Config>,
     ) -> Result<Option<Arc<Ready>>, Error> {
         runtime.waiting_since = Instant::now();
         let _formulas = FormulaScope::open();

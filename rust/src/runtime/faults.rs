@@ -12,7 +12,7 @@ use wgpu::BufferUsages as Usage;
 
 use super::queue::UNIFORM_ALIGNMENT;
 use super::{Error, Gpu};
-use crate::plan::{BOUNDS_FAULT, INDEX_FAULT};
+use crate::shader::{BOUNDS_FAULT, INDEX_FAULT};
 
 /// The calls that may be unresolved at once. One more forces a wait.
 const MOST_PENDING: usize = 2047;
@@ -95,7 +95,7 @@ struct Unreported {
 }
 
 pub(super) struct Faults {
-    /// What [`Binding::Faults`](crate::plan::Binding) binds one word of.
+    /// What [`Binding::Faults`](crate::shader::Binding) binds one word of.
     pub buffer: wgpu::Buffer,
     /// The checks since the last wait, in order.
     pending: Vec<Arc<Check>>,

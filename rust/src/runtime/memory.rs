@@ -4,7 +4,8 @@ use super::pool::size_class;
 use super::preprocessing;
 use super::ranges::Domain;
 use crate::ir::{Dim, Program, Role};
-use crate::plan::{Plan, Slot};
+use crate::plan::Plan;
+use crate::problem::Slot;
 
 /// Where a dispatch finds a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -47,7 +47,7 @@ pub use settings::Settings;
 pub use stats::{Counter, STATS};
 pub use tuner::Effort;
 
-use crate::plan::Shader;
+use crate::shader::Shader;
 use crate::target::Target;
 use clock::Clock;
 #[cfg(feature = "python")]
@@ -203,7 +203,7 @@ impl Runtime {
     }
 
     /// The WGSL of the pipelines compiled since this was last called.
-    pub fn take_new_shaders(&mut self) -> Vec<String> {
+    pub fn take_new_shaders(&mut self) -> Vec<Shader> {
         self.pipelines.take_new()
     }
 }

@@ -9,8 +9,7 @@ use rayon::prelude::*;
 use super::disk_cache::fingerprint;
 use super::progress::Progress;
 use super::{DiskCache, Error, Gpu, STATS};
-use crate::plan::{Binding, Shader};
-use crate::shader::spirv;
+use crate::shader::{Binding, Shader, spirv};
 
 /// Past this many that no program holds, the oldest go. Dropping many at once fragments the heap.
 const MOST_KEPT: usize = 128;
@@ -84,10 +83,10 @@ impl Pipelines {
         }
     }
 
-    pub fn take_new(&mut self) -> Vec<String> {
+    pub fn take_new(&mut self) -> Vec<Shader> {
         let reported = std::mem::replace(&mut self.reported, self.count);
         let new = self.compiled.iter().filter(|(_, pipeline)| pipeline.number >= reported);
-        new.map(|(shader, _)| shader.wgsl.clone()).collect()
+        new.map(|(shader, _)| shader.clone()).collect()
     }
 }
 
@@ -184,13 +183,17 @@ impl Gpu {
 
 /// One of the runtime's own shaders, whose only binding is for its result.
 pub(super) fn writing_one_buffer(wgsl: String) -> Shader {
-    Shader { wgsl, bindings: vec![Binding::Storage { writable: true }] }
+    Shader { wgsl, bindings: vec![Binding::Storage { writable: true }], ..Shader::default() }
 }
 
 /// Every shader for tensor cores goes this way where it can, since all need the repairs.
 fn spirv_options(gpu: &Gpu, shader: &Shader, checked: bool) -> Option<spirv::Options> {
     let has = |text| shader.wgsl.contains(text);
-    let options = spirv::Options { bfloat16: has("// bfloat16"), fragment_elements: true, checked };
+    let options = spirv::Options {
+        bfloat16: shader.features.bfloat16 || has("// bfloat16"),
+        fragment_elements: true,
+        checked,
+    };
     (has("enable wgpu_cooperative_matrix") && gpu.takes_spirv()).then_some(options)
 }
 

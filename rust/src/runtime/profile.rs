@@ -11,7 +11,7 @@ use super::gpu::lock;
 use super::ready::{Instance, Step};
 use super::transfer::Download;
 use super::{Call, Error, Executable, Patience, Runtime, Storage};
-use crate::plan::{Overrides, Work};
+use crate::plan::{Config, Work};
 
 /// One of an instance's steps, by number, with its grid or a part of that.
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ impl Runtime {
         &mut self,
         executable: &Executable,
         mut call: Call,
-        forced: Option<&Overrides>,
+        forced: Option<&Config>,
         timing: (Duration, usize),
     ) -> Result<Vec<DispatchTime>, Error> {
         let program = &executable.program;

@@ -13,7 +13,7 @@ use super::ranges::Domain;
 use super::ready::{Instance, Ready};
 use super::{Error, Runtime, STATS};
 use crate::ir::Program;
-use crate::plan::{KernelPlan, Overrides, Plan};
+use crate::plan::{Config, KernelPlan, Plan};
 
 /// A dispatch's cost besides its own time.
 const DISPATCH_SECONDS: f64 = 2e-6;
@@ -39,8 +39,8 @@ pub(super) struct Entry {
 #[derive(Clone, Copy)]
 pub(super) enum Outcome {
     /// No later process would find out more.
-    Settled(Option<Overrides>),
-    CutShort(Option<Overrides>),
+    Settled(Option<Config>),
+    CutShort(Option<Config>),
     Unraced,
 }
 
@@ -49,7 +49,7 @@ struct Race<'a> {
     /// That of its entry.
     number: usize,
     domain: Domain<'a>,
-    candidates: Vec<(Overrides, Plan)>,
+    candidates: Vec<(Config, Plan)>,
     /// About the seconds that its default takes.
     estimate: f64,
 }
@@ -80,7 +80,7 @@ impl Runtime {
             match if_room(self.estimate(domain, &entry.default))? {
                 // A race runs it at least twice: as it is, and in another way.
                 Some(estimate) if 2.0 * estimate <= whole.as_secs_f64() => {
-                    let planned = entry.default.alternatives.iter().filter_map(|config| {
+                    let planned = entry.default.candidates.iter().filter_map(|config| {
                         Some((*config, domain.plan(self.target(), config).ok()??))
                     });
                     let candidates = planned.take(count).collect();
@@ -133,7 +133,7 @@ impl Runtime {
         STATS.kernels_tuned.add(1);
         let repeats = ((TRIAL_SECONDS / estimate) as usize).clamp(1, REPEATS);
         let warm_up = if estimate < TRIAL_SECONDS { WARM_UP } else { Duration::ZERO };
-        let default = domain.plan(self.target(), &Overrides::default())?;
+        let default = domain.plan(self.target(), &Config::default())?;
         let mut least = MARGIN * self.trial(domain, default, (warm_up, repeats))?;
         let mut leader = None;
         for (number, (config, plan)) in candidates.into_iter().enumerate() {
@@ -156,7 +156,7 @@ impl Runtime {
         if default.dispatches.iter().all(|each| each.work.worst_cost() < LIGHT_WORK) {
             return Ok(0.0);
         }
-        let plan = domain.plan(self.target(), &Overrides::default())?;
+        let plan = domain.plan(self.target(), &Config::default())?;
         let Some(instance) = self.instance_of(domain, plan)? else { return Ok(f64::INFINITY) };
         let (steps, launches) = (&instance.ready.steps, instance.launches(0));
         let sample = |bursts: &[Launch]| {

@@ -5,7 +5,7 @@
 //! From then on that one ranges, and the others stay exact.
 
 use crate::ir::{Cell, Dim, Program, Tape};
-use crate::plan::{self, MAX_ELEMENTS, Overrides, Plan};
+use crate::plan::{self, Config, MAX_ELEMENTS, Plan};
 use crate::target::Target;
 
 /// Multiples of this many elements keep their vector accesses, in plans of their own.
@@ -110,7 +110,7 @@ pub(super) struct Domain<'a> {
 
 impl Domain<'_> {
     /// `None` if the ranges are too wide for one plan. An exact one then runs, or says what is wrong.
-    pub fn plan(self, target: &Target, config: &Overrides) -> Result<Option<Plan>, plan::Error> {
+    pub fn plan(self, target: &Target, config: &Config) -> Result<Option<Plan>, plan::Error> {
         let plan = || Plan::over(self.program, self.symbols, target, config);
         if self.is_exact() {
             return plan().map(Some);

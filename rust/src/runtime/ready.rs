@@ -12,7 +12,8 @@ use super::queue::UNIFORM_ALIGNMENT;
 use super::ranges::{Domain, hold};
 use super::{Error, Gpu, Runtime};
 use crate::ir::{Cell, Tape};
-use crate::plan::{Binding, Plan, Work};
+use crate::plan::{Plan, Work};
+use crate::shader::Binding;
 
 /// Recent bind groups, by the ids of the pages in them.
 pub(super) type BindGroups = Mutex<HashMap<Vec<u64>, wgpu::BindGroup>>;

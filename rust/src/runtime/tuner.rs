@@ -13,7 +13,7 @@ use super::race::{Entry, Outcome};
 use super::ranges::{ALIGNMENT, Domain, round_sizes};
 use super::{Error, Runtime};
 use crate::ir::{Body, Size};
-use crate::plan::{KernelPlan, Overrides, Plan};
+use crate::plan::{Config, KernelPlan, Plan};
 
 /// After each program's first races, tuning takes one part in so many of the time.
 const SHARE: u32 = 50;
@@ -72,7 +72,7 @@ pub(super) struct Decisions {
 struct Decision {
     effort: Effort,
     /// `None` if the default won, or was not raced.
-    choice: Option<Overrides>,
+    choice: Option<Config>,
 }
 
 /// The kernels of a program that one decision serves.
@@ -178,7 +178,7 @@ impl Runtime {
     }
 
     /// Plans `kernels` again with `config`, where it fits.
-    fn configure(&self, plan: &mut Plan, domain: Domain, kernels: &[usize], config: &Overrides) {
+    fn configure(&self, plan: &mut Plan, domain: Domain, kernels: &[usize], config: &Config) {
         let defaults = plan.kernels.clone();
         let mut replanned = HashMap::new();
         for &number in kernels {
@@ -197,7 +197,7 @@ impl Runtime {
 fn subjects(plan: &Plan, domain: Domain) -> Vec<Subject> {
     let (mut keys, mut kernels) = (HashMap::new(), HashMap::<u64, Vec<usize>>::new());
     for (number, default) in plan.kernels.iter().enumerate() {
-        if !default.alternatives.is_empty() {
+        if !default.candidates.is_empty() {
             let key =
                 keys.entry(Arc::as_ptr(default)).or_insert_with(|| key(domain, number, default));
             kernels.entry(*key).or_default().push(number);

@@ -5,10 +5,13 @@ mod tensor_cores;
 
 use std::hash::{Hash, Hasher};
 
+use serde::Deserialize;
+
 pub use defect::Defect;
 pub use tensor_cores::{FragmentLayout, FragmentLayouts, TensorCores};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Target {
     /// The size of one binding, a power of two. A larger buffer is held as several pages.
     pub page_bytes: u64,
@@ -42,9 +45,12 @@ pub struct Target {
     /// The [`Work::worst_cost`](crate::plan::Work::worst_cost) past which a dispatch runs in
     /// bursts. The GPU does that much well within the two seconds that a desktop's watchdog allows.
     pub longest_work: u64,
+    /// Shaders that widen float16 also come in a form for browsers with the shader-f16 feature.
+    pub wants_f16_variants: bool,
     /// For tests: shaders report each access out of bounds, through a binding beyond `bindings`.
     pub detects_overruns: bool,
     /// For tests: what shaders are made to get wrong.
+    #[serde(skip)]
     pub defect: Option<Defect>,
 }
 
@@ -68,9 +74,16 @@ impl Target {
         walks_uniforms: true,
         busy_threads: 1 << 16,
         longest_work: 1 << 38,
+        wants_f16_variants: false,
         detects_overruns: false,
         defect: None,
     };
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self::BASELINE
+    }
 }
 
 impl Hash for Target {

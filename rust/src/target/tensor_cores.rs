@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Cooperative matrices that multiply float16 and sum in float32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct TensorCores {
     /// The side of a square fragment.
     pub fragment: u32,

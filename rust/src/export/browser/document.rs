@@ -6,7 +6,9 @@ use serde_json::{Value as Json, json};
 
 use super::dialect;
 use crate::ir::{Dim, Node, Program, Role};
-use crate::plan::{Binding, Dispatch, KernelPlan, Plan, Slot};
+use crate::plan::{Dispatch, KernelPlan, Plan};
+use crate::problem::Slot;
+use crate::shader::Binding;
 
 /// A list in which equal items appear once.
 #[derive(Default)]
@@ -70,7 +72,7 @@ impl<'a> Document<'a> {
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Json {
-        let wgsl = dialect::for_browsers(&dispatch.shader.wgsl)
+        let wgsl = dialect::for_browsers(&dispatch.shader.wgsl, dispatch.shader.features)
             .expect("a browser's target hold none of wgpu's extensions");
         let binding = |binding: &Binding| match binding {
             Binding::Parameters => "parameters",
@@ -81,8 +83,8 @@ impl<'a> Document<'a> {
         };
         let bindings: Vec<_> = dispatch.shader.bindings.iter().map(binding).collect();
         let mut shader = json!({"wgsl": wgsl, "bindings": bindings});
-        if let Some(with_f16) = dialect::with_f16(&wgsl) {
-            shader["wgsl_f16"] = with_f16.into();
+        if let Some(with_f16) = &dispatch.shader.wgsl_f16 {
+            shader["wgsl_f16"] = dialect::for_browsers(with_f16, dispatch.shader.features).into();
         }
         let page = |&(slot, page): &(Slot, u32)| match slot {
             Slot::Operand(number) => json!(["operand", number, page]),

@@ -11,7 +11,7 @@ pub use dialect::{for_browsers, save_all};
 
 use super::Manifest;
 use crate::ir::{Dim, FormulaScope, Program};
-use crate::plan::{Error, Overrides, Plan};
+use crate::plan::{Config, Error, Plan};
 use crate::target::Target;
 use document::Document;
 
@@ -29,8 +29,9 @@ pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<B
     let mut document = Document::new(program, page_bytes);
     let plan_all = |dims: &[Dim]| {
         let plan = |subgroup_size| {
-            let target = Target { subgroup_size, page_bytes, ..Target::BASELINE };
-            Plan::over(program, dims, &target, &Overrides::default())
+            let target =
+                Target { subgroup_size, page_bytes, wants_f16_variants: true, ..Target::BASELINE };
+            Plan::over(program, dims, &target, &Config::default())
         };
         SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
     };

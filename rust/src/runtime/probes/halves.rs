@@ -1,7 +1,7 @@
 //! Finds out whether the adapter's float16 conversions are exact, which no specification promises.
 
 use super::trial::Trial;
-use crate::plan::probes;
+use crate::shader::probes;
 
 pub fn widening() -> Trial {
     Trial::of_shader(probes::halves(), (256, 4), |inexact| inexact[0] & 1 == 0)

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::probes;
 use crate::runtime::pipelines::Pipeline;
 use crate::runtime::{DiskCache, Error, Gpu, Settings};
+use crate::shader::probes;
 use crate::target::Target;
 
 /// The longest work takes this long at the GPU's peak. Watchdogs allow two seconds, and real

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::programs::{agree, bytes, index, numbers, program, scrambled};
 use super::trial::Trial;
-use crate::plan::probes;
 use crate::runtime::Error;
+use crate::shader::probes;
 use crate::target::Target;
 
 /// One for each size of workgroup that reductions and tensor cores use subgroups in.

@@ -6,9 +6,11 @@ use rayon::prelude::*;
 use wgpu::BufferUsages as Usage;
 
 use crate::ir::Program;
-use crate::plan::{Binding, Overrides, Plan, Shader, Slot};
+use crate::plan::{Config, Plan};
+use crate::problem::Slot;
 use crate::runtime::pipelines::Pipeline;
 use crate::runtime::{Error, Gpu};
+use crate::shader::{Binding, Shader};
 use crate::target::Target;
 
 type Test = dyn Fn(&[u8]) -> bool;
@@ -53,7 +55,7 @@ impl Trial {
         is_right: impl Fn(&[u8]) -> bool + 'static,
     ) -> Result<Self, Error> {
         let program = Program::decode(program.to_string().as_bytes())?;
-        let plan = Plan::new(&program, &[], target, &Overrides::default())?;
+        let plan = Plan::new(&program, &[], target, &Config::default())?;
         let (result, mut buffers) = (inputs.len(), inputs);
         let empty = plan.buffer_bytes[result..].iter().chain(&plan.kernels[0].scratch_bytes);
         buffers.extend(empty.map(|bytes| vec![0; *bytes as usize]));

@@ -1,0 +1,98 @@
+//! The choice of arithmetic that GEMM and flash attention share.
+
+use std::fmt::{Display, Formatter, Result};
+
+use serde::{Deserialize, Serialize};
+
+use super::{THREADS, are_powers_of_two};
+use crate::ir::{Contraction, Precision};
+use crate::problem::WIDTH;
+use crate::shader::Scalar;
+use crate::target::{Target, TensorCores};
+use crate::tile::{Arithmetic, Fma, Fragments, Mma, Staging};
+
+/// Threads that keep one of the GPU's multiprocessors busy.
+pub const MULTIPROCESSOR_THREADS: i64 = 512;
+
+pub fn multiprocessors(target: &Target) -> i64 {
+    (target.busy_threads / MULTIPROCESSOR_THREADS).max(1)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cores {
+    /// Threads down and across the tile, and how many such sets slice K.
+    Fma { threads: [u32; 2], slices: u32 },
+    /// Subgroups down and across the tile.
+    Tensor { subgroups: [u32; 2] },
+}
+
+/// The tensor cores and their input type, if they may multiply all of `contractions`.
+pub fn tensor_cores(
+    mut contractions: impl Iterator<Item = Contraction>,
+    target: &Target,
+) -> Option<(TensorCores, Scalar)> {
+    let (cores, precision) = (target.tensor_cores?, contractions.next()?.precision);
+    let input = match precision {
+        Precision::F16 => Scalar::F16,
+        Precision::Bf16 if cores.bfloat16 => Scalar::Bf16,
+        _ => return None,
+    };
+    contractions.all(|each| each.precision == precision).then_some((cores, input))
+}
+
+impl Cores {
+    /// Their product for a tile of `shape`, unless they do not divide it evenly.
+    pub fn mma(
+        self,
+        shape: [u32; 2],
+        step: u32,
+        staging: Staging,
+        tensor: Option<(TensorCores, Scalar)>,
+    ) -> Option<Mma> {
+        let divides = |grid: [u32; 2], unit: u32, copies: u32| {
+            are_powers_of_two(&[grid[0], grid[1], copies], THREADS)
+                && (2..=THREADS).contains(&(grid[0] * grid[1] * copies))
+                && [0, 1].iter().all(|side| shape[*side].is_multiple_of(grid[*side] * unit))
+                && [shape[0], shape[1], step].iter().all(|len| (1..=256).contains(len))
+                && step.is_multiple_of(unit)
+        };
+        let arithmetic = match self {
+            Self::Fma { threads, slices }
+                if slices <= WIDTH
+                    && are_powers_of_two(&[shape[0], shape[1], step], 256)
+                    && divides(threads, WIDTH, slices) =>
+            {
+                // A row whose threads are neighbours can be reduced by shuffles alone.
+                let lanes_across = if staging == Staging::Reused { threads[1] } else { 8 };
+                Arithmetic::Fma(Fma {
+                    layout: Fma::patches(shape, threads, slices, lanes_across),
+                    staging,
+                })
+            }
+            Self::Tensor { subgroups } => {
+                let (cores, input) = tensor
+                    .filter(|(cores, _)| divides(subgroups, cores.fragment, cores.subgroup))?;
+                Arithmetic::TensorCores(Fragments { cores, input, subgroups })
+            }
+            Self::Fma { .. } => return None,
+        };
+        Some(Mma { shape, step, arithmetic })
+    }
+}
+
+impl Display for Cores {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match *self {
+            Self::Fma { threads: [down, across], slices: 1 } => {
+                write!(f, "{down}x{across} threads")
+            }
+            Self::Fma { threads: [down, across], slices } => {
+                write!(f, "{down}x{across} threads, sliced-K {slices}")
+            }
+            Self::Tensor { subgroups: [down, across] } => {
+                write!(f, "{down}x{across} subgroups on tensor cores")
+            }
+        }
+    }
+}

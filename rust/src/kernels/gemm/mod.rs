@@ -1,0 +1,103 @@
+//! Tiled matrix products, convolutions among them: their A or B is a prologue that gathers patches.
+//!
+//! ```text
+//!                      B: step × columns
+//!                    ┌───────────────────┐
+//!   A: rows × step   │ sum += A · B      │    A workgroup sweeps along K, with both
+//!                    └───────────────────┘    operands' blocks in shared memory.
+//! ```
+
+mod candidates;
+
+use std::fmt::{Display, Formatter, Result};
+
+use serde::{Deserialize, Serialize};
+
+use super::Schedule;
+use super::cores::{Cores, tensor_cores};
+use crate::ir::{COLUMN, Contraction, Family, K, ROW, Value, ValueId};
+use crate::problem::Problem;
+use crate::target::Target;
+use crate::tile::{Grid, Launch, Mma, Staging, Workgroup};
+
+/// A product with no more rows or columns than this is too thin for tiles.
+const THIN: i64 = 4;
+/// The most sums that a thread keeps in registers.
+const MOST_SUMS: u32 = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gemm {
+    /// A workgroup's rows and columns.
+    tile: [u32; 2],
+    /// Along K.
+    step: u32,
+    cores: Cores,
+    #[serde(default)]
+    double_buffered: bool,
+}
+
+impl Schedule for Gemm {
+    fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
+        if suits(problem) { candidates::of(problem, target) } else { Vec::new() }
+    }
+
+    fn launch(&self, problem: &Problem, target: &Target) -> Option<Launch> {
+        let (count, mma) = (contractions(problem)?.len() as u32, self.mma(problem, target)?);
+        let stages = (count * (mma.operand_bytes(0, self.step) + mma.operand_bytes(1, self.step)))
+            << u32::from(self.double_buffered);
+        let fits = stages + mma.result_bytes() <= target.workgroup_bytes
+            && count * self.tile[0] * self.tile[1] <= MOST_SUMS * mma.threads();
+        fits.then(|| Launch { threads: mma.threads(), grid: Grid::Swizzled(self.tile) })
+    }
+
+    fn emit(&self, g: &Workgroup) {
+        let (products, mma) =
+            contractions(g.problem).zip(self.mma(g.problem, &g.b.target)).expect("it was launched");
+        let ([rows, columns], k) = (g.tile, g.extent(K));
+        let sums: Vec<_> = products.iter().map(|_| mma.zeros(g, g.tile)).collect();
+        let sources = products
+            .iter()
+            .flat_map(|(_, it)| [mma.along_k(0, it.a, rows), mma.along_k(1, it.b, columns)]);
+
+        let sweep = g.sweep(k, mma.step_for(k.len)).double_buffered(self.double_buffered);
+        sweep.run(&sources.collect::<Vec<_>>(), |_, operands| {
+            sums.iter().zip(operands.chunks(2)).for_each(|(sum, pair)| sum.mma(&pair[0], &pair[1]));
+        });
+        g.store_sums(products.iter().map(|(id, _)| *id).zip(&sums));
+    }
+}
+
+impl Gemm {
+    fn mma(&self, problem: &Problem, target: &Target) -> Option<Mma> {
+        let tensor = tensor_cores(contractions(problem)?.into_iter().map(|(_, each)| each), target);
+        self.cores.mma(self.tile, self.step, Staging::Shared, tensor)
+    }
+}
+
+/// Whether tiles can run it, and are not mostly empty.
+pub fn suits(problem: &Problem) -> bool {
+    let is_thin = |axis: usize| {
+        let side = problem.axes[axis].len;
+        side.value <= THIN && (side.is_fixed() || !problem.ignores_sizes())
+    };
+    contractions(problem).is_some() && !is_thin(ROW) && !is_thin(COLUMN)
+}
+
+/// Its one or two contractions, if it is a GEMM that has no other reduction and no store along K.
+fn contractions(problem: &Problem) -> Option<Vec<(ValueId, Contraction)>> {
+    let [pass] = &(problem.family == Family::Gemm).then(|| problem.passes())?[..] else {
+        return None;
+    };
+    let contraction = |id: &ValueId| {
+        if let Value::Contract(it) = problem.values[*id] { Some((*id, it)) } else { None }
+    };
+    (pass.len() <= 2 && problem.row_and_point_stores().1.is_empty())
+        .then(|| pass.iter().map(contraction).collect())?
+}
+
+impl Display for Gemm {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        write!(f, "GEMM: {}x{}x{} tiles, {}", self.tile[0], self.tile[1], self.step, self.cores)?;
+        f.write_str(if self.double_buffered { ", double-buffered" } else { "" })
+    }
+}

@@ -1,0 +1,58 @@
+//! Picks a problem's schedule and its split-K: the usual ones, or those that a config asks for.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ir::Dim;
+use crate::kernels::{AnySchedule, ceil_div};
+use crate::problem::Problem;
+use crate::target::Target;
+
+/// What to use in place of the usual choice, for tuning and for tests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// For each problem that it can run.
+    schedule: Option<AnySchedule>,
+    /// The parts to cut the inner axis of those into, or of all if there is no schedule.
+    split_k: Option<u32>,
+}
+
+impl Config {
+    /// Every config that is worth trying on `problem`, the usual choice first.
+    pub(super) fn candidates(problem: &Problem, target: &Target) -> Vec<Self> {
+        let all = AnySchedule::candidates(problem, target).into_iter();
+        all.map(|(schedule, parts)| Self { schedule: Some(schedule), split_k: Some(parts as u32) })
+            .collect()
+    }
+
+    /// The same for the merge of a split, which is split again only if it must be.
+    pub(super) fn for_merges(self) -> Self {
+        Self { split_k: None, ..self }
+    }
+
+    pub(super) fn schedule(&self, problem: &Problem, target: &Target) -> AnySchedule {
+        self.forced(problem, target).unwrap_or_else(|| AnySchedule::usual(problem, target).0)
+    }
+
+    /// The length of the segments to cut the inner axis into, if it should be cut: because rows are
+    /// too long for one workgroup, or too few to fill the GPU.
+    pub(super) fn segment_len(&self, problem: &Problem, target: &Target) -> Option<Dim> {
+        problem.inner?;
+        let (forced, (usual, parts)) =
+            (self.forced(problem, target), AnySchedule::usual(problem, target));
+        let parts = self.split_k.filter(|_| forced == self.schedule).map_or(parts, i64::from);
+        let len = problem.row_len().value;
+        let segment = ceil_div(len, parts).min(forced.unwrap_or(usual).longest_segment()).max(2);
+        // Whole multiples keep vectors and steps from straddling segments.
+        let factor = 1 << segment.min(64).ilog2();
+        let segment = ceil_div(segment, factor) * factor;
+        let is_fixed = problem.points().is_fixed();
+        (segment < len).then(|| {
+            if is_fixed { Dim::fixed(segment) } else { Dim::dynamic(segment, "segment", factor) }
+        })
+    }
+
+    fn forced(&self, problem: &Problem, target: &Target) -> Option<AnySchedule> {
+        self.schedule.filter(|schedule| schedule.launch(problem, target).is_some())
+    }
+}

@@ -1,0 +1,98 @@
+//! The keys that count for each row of an attention.
+//!
+//! A mask works at three levels. Steps outside all rows' ranges are never taken, a step whose keys
+//! are all dropped is skipped, and in the others single scores are replaced.
+
+use super::{Block, Layout, Range, Sweep, Tile, Workgroup};
+use crate::ir::{KEY, ReduceOp};
+use crate::shader::{Ty, Val};
+
+pub struct Mask<'a, 'g> {
+    g: &'g Workgroup<'a>,
+    /// That of the scores.
+    layout: Layout,
+    /// The first and the last key for each of this thread's rows, where those are declared.
+    first: Option<Vec<Val<'a>>>,
+    last: Option<Vec<Val<'a>>>,
+}
+
+impl<'a, 'g> Mask<'a, 'g> {
+    /// The problem's own, for the workgroup's rows.
+    pub fn new(g: &'g Workgroup<'a>, layout: Layout) -> Self {
+        let load = |id| g.load(id, [g.tile[0], g.unit()], &layout.of_rows()).values;
+        Self {
+            g,
+            first: g.problem.mask.first.map(load),
+            last: g.problem.mask.last.map(load),
+            layout,
+        }
+    }
+
+    /// A sweep over the keys that some row may see.
+    pub fn sweep(&self, step: u32) -> Sweep<'a, 'g> {
+        let g = self.g;
+        let [first, last] =
+            [(&self.first, ReduceOp::Min), (&self.last, ReduceOp::Max)].map(|(ends, op)| {
+                let own = extreme(ends.as_ref()?, op).max(g.b.i32(0));
+                Some(g.uniform_extreme(op, own).convert(Ty::U32))
+            });
+        g.sweep(g.extent(KEY), step).within(first, last)
+    }
+
+    /// Runs `body`, unless no row keeps any of these keys.
+    pub fn unless_hidden(&self, keys: Range<'a>, body: impl FnOnce()) {
+        let kept = self.kept([self.g.tile[0], keys]);
+        let own = kept
+            .and_then(|tile| tile.values.into_iter().reduce(|any, each| (any | each).bind("any")));
+        self.g.b.when(own.map_or(self.g.b.bool(true), |own| self.g.any(own, keys.start)), body);
+    }
+
+    /// `tile` with `hidden` at each key that does not count, or lies past the end.
+    pub fn apply(&self, tile: &Tile<'a>, hidden: Val<'a>) -> Tile<'a> {
+        let (b, kept) = (self.g.b, self.kept(tile.block));
+        let places: Vec<_> = tile.values.iter().map(|value| b.var("masked", *value)).collect();
+        // Most steps lie inside the range of every row, and need no test of each key.
+        b.when(if kept.is_some() { b.bool(true) } else { !self.sees_all(tile.block[1]) }, || {
+            for (at @ [row, column], place) in tile.layout.positions([1, 1]).zip(&places) {
+                let key = tile.coordinate(1, column).convert(Ty::I32).bind("key");
+                let tests = [
+                    self.first.as_ref().map(|first| first[row].at_most(key)),
+                    self.last.as_ref().map(|last| key.at_most(last[row])),
+                    kept.as_ref().map(|kept| kept.get(at)),
+                ];
+                let counts = tests
+                    .into_iter()
+                    .flatten()
+                    .fold(tile.is_real(1, column), |all, each| all & each);
+                place.update(|value| counts.select(value, hidden));
+            }
+        });
+        Tile { values: places.iter().map(|place| place.get()).collect(), ..tile.clone() }
+    }
+
+    fn kept(&self, block: Block<'a>) -> Option<Tile<'a>> {
+        self.g.problem.mask.keep.map(|id| self.g.load(id, block, &self.layout))
+    }
+
+    /// Whether all these keys are real, and in the range of each of this thread's rows.
+    fn sees_all(&self, keys: Range<'a>) -> Val<'a> {
+        let [low, high] = [keys.start, keys.start + (keys.len - 1)];
+        let tests = [
+            (keys.sure < keys.len).then(|| high.below(keys.extent.end)),
+            self.first
+                .as_ref()
+                .map(|ends| extreme(ends, ReduceOp::Max).at_most(low.convert(Ty::I32))),
+            self.last
+                .as_ref()
+                .map(|ends| high.convert(Ty::I32).at_most(extreme(ends, ReduceOp::Min))),
+        ];
+        tests.into_iter().flatten().fold(self.g.b.bool(true), |all, each| all & each)
+    }
+}
+
+fn extreme<'a>(values: &[Val<'a>], op: ReduceOp) -> Val<'a> {
+    let further = |a: Val<'a>, b: &Val<'a>| {
+        (if op == ReduceOp::Min { a.min(*b) } else { a.max(*b) }).bind("v")
+    };
+    values[1..].iter().fold(values[0], further)
+}

@@ -1,0 +1,36 @@
+//! The tile layer: what kernels are written in.
+//!
+//! A kernel works on [`Block`]s of its problem's points. A [`Tile`] holds a value at each point of a
+//! block, spread over the workgroup's registers by a [`Layout`]. The [`Workgroup`] computes tiles by
+//! the problem's scalar program, reduces them, multiplies them and stores them. It owns the edges,
+//! the barriers and the shared memory, so a kernel names none of those.
+
+mod fma;
+mod layout;
+mod map;
+mod mask;
+mod mma;
+mod range;
+mod reduce;
+mod scan;
+mod shared;
+mod softmax;
+mod stage;
+mod sweep;
+mod tensor_cores;
+mod workgroup;
+
+pub use fma::{Fma, Staging};
+pub use layout::Layout;
+pub use map::Tile;
+pub use mask::Mask;
+pub use mma::{Accumulator, Arithmetic, Mma, Operand};
+pub use range::{Block, Extent, Range};
+pub use reduce::{EXCHANGE_BYTES, Reducer, Reduction};
+pub use scan::RunningScan;
+pub use shared::SharedTile;
+pub use softmax::OnlineSoftmax;
+pub use stage::is_gathered;
+pub use sweep::Sweep;
+pub use tensor_cores::Fragments;
+pub use workgroup::{Grid, Launch, Workgroup};

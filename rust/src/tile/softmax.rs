@@ -1,0 +1,124 @@
+//! Online softmax: each row keeps its largest logit so far, and scales its sums down when that grows.
+//!
+//! Where scaling an accumulator is slow it is done lazily. The weights are then relative to a base
+//! that follows the row max only when that has left it far behind, which is rare.
+
+use super::{Accumulator, Arithmetic, Layout, Mma, Reducer, Reduction, Tile, Workgroup};
+use crate::access::scalar;
+use crate::ir::{Op, ReduceOp, Softmax, Type, Value};
+use crate::shader::{Builtin, Place, Val};
+
+/// How far a logit may lie above its row's base. The weight stays far below float16's largest.
+const SLACK: f32 = 8.0;
+const SUM: Reducer = Reducer::Exact(ReduceOp::Add, Type::F32);
+
+pub struct OnlineSoftmax<'a, 'g> {
+    g: &'g Workgroup<'a>,
+    output: &'g Accumulator<'a, 'g>,
+    /// That of the logits.
+    layout: Layout,
+    /// The weights are rounded to 16 bits, so the built-in exponential is good enough. A NaN may then
+    /// get past the row max, but not past the row sum.
+    is_rounded: bool,
+    row_max: Vec<Place<'a>>,
+    /// What the weights so far are relative to, if that is not the row max.
+    lazy_base: Option<Vec<Place<'a>>>,
+    row_sum: Reduction<'a>,
+}
+
+impl<'a, 'g> OnlineSoftmax<'a, 'g> {
+    /// For logits that come from `scores`, and weights that go into `output`.
+    pub fn new(g: &'g Workgroup<'a>, scores: &Mma, output: &'g Accumulator<'a, 'g>) -> Self {
+        let (layout, lowest) = (scores.layout(), Reducer::FastMax.identity(g.b));
+        let per_row = |hint| layout.offsets[0].iter().map(|_| g.b.var(hint, lowest)).collect();
+        Self {
+            g,
+            output,
+            is_rounded: matches!(scores.arithmetic, Arithmetic::TensorCores(_)),
+            row_max: per_row("row_max"),
+            lazy_base: output.is_opaque().then(|| per_row("base")),
+            row_sum: Reduction::new(g, SUM, &layout),
+            layout,
+        }
+    }
+
+    /// The logit of a key that does not count.
+    pub fn hidden(&self) -> Val<'a> {
+        Reducer::FastMax.identity(self.g.b)
+    }
+
+    /// The weights for the next logits. It brings the output to the same scale.
+    pub fn update(&self, logits: &Tile<'a>) -> Tile<'a> {
+        let (g, b) = (self.g, self.g.b);
+        let larger = if self.is_rounded {
+            Reducer::FastMax
+        } else {
+            Reducer::Exact(ReduceOp::Max, Type::F32)
+        };
+        let (mut shifts, mut scales, mut any_moves) = (Vec::new(), Vec::new(), b.bool(false));
+        for (row, step_max) in g.reduce(logits, larger).into_iter().enumerate() {
+            let mut old = self.row_max[row].get();
+            let mut new = larger.apply(old, step_max).bind("max");
+            self.row_max[row].set(new);
+            if let Some(bases) = &self.lazy_base {
+                old = bases[row].get();
+                let is_unset = b.prelude("bits_f32", &[old]).equals(f32::NEG_INFINITY.to_bits());
+                let moves = (!is_unset & b.f32(SLACK).below(new - old)).bind("moves");
+                (new, any_moves) =
+                    ((is_unset | moves).select(new, old).bind("max"), any_moves | moves);
+                bases[row].set(new);
+            }
+            shifts.push(self.shift(new));
+            scales.push(self.weight(old, shifts[row]));
+        }
+        let weights = logits.map(|logit, row| self.weight(logit, shifts[row]));
+        for ((sum, row), scale) in self.row_sum.totals.iter().zip(weights.rows()).zip(&scales) {
+            let added = SUM.tree(row);
+            sum.update(|sum| sum * *scale + added);
+        }
+        let is_needed = if self.lazy_base.is_some() {
+            g.any(any_moves, logits.block[1].start)
+        } else {
+            b.bool(true)
+        };
+        b.when(is_needed, || self.output.scale_rows(&scales));
+        weights
+    }
+
+    /// Runs the epilogue on the row max, and on the row sum and the output relative to that.
+    pub fn store(&self) {
+        let g = self.g;
+        let column = |values| g.column(g.tile, &self.layout, values);
+        let row_max = column(self.row_max.iter().map(|max| max.get()).collect());
+        let (mut row_sum, mut output) = (column(self.row_sum.finish(g)), self.output.finish());
+        if let Some(bases) = &self.lazy_base {
+            let to_max = row_max.map(|max, row| self.weight(bases[row].get(), self.shift(max)));
+            row_sum = row_sum.map(|sum, row| sum * to_max.values[row]);
+            output = output.map(|sum, row| sum * to_max.values[row]);
+        }
+        let rows = output.layout.of_rows();
+        let [row_max, row_sum] = [row_max, row_sum].map(|tile| g.convert(tile, &rows));
+        let results = g.problem.values.iter().enumerate().filter_map(|(id, value)| match value {
+            Value::Softmax(_, Softmax::RowMax) => Some((id, row_max.clone())),
+            Value::Softmax(_, Softmax::RowSum) => Some((id, row_sum.clone())),
+            Value::Softmax(_, Softmax::Contract { .. }) => Some((id, output.clone())),
+            _ => None,
+        });
+        g.epilogue(&output.layout, &results.collect::<Vec<_>>());
+    }
+
+    /// What to subtract from a row's logits. It is opaque, so that no driver regroups the subtraction.
+    fn shift(&self, base: Val<'a>) -> Val<'a> {
+        let b = self.g.b;
+        b.prelude("opaque_f32", &[b.prelude("softmax_shift", &[base])]).bind("shift")
+    }
+
+    fn weight(&self, logit: Val<'a>, shift: Val<'a>) -> Val<'a> {
+        let exact = |op, arguments: &[Val<'a>]| scalar::apply(op, Type::F32, arguments);
+        let weight = match self.is_rounded {
+            true => (logit - shift).apply(Builtin::Exp, &[]),
+            false => exact(Op::Exp, &[exact(Op::Sub, &[logit, shift])]),
+        };
+        weight.bind("weight")
+    }
+}

@@ -1,0 +1,139 @@
+//! An operand's way from its prologue into shared memory.
+//!
+//! Threads fetch it into registers in the order that it lies in its buffer, and later write those to
+//! a shared tile. A sweep does other work between the two.
+
+use std::rc::Rc;
+
+use super::range::Axis;
+use super::{Arithmetic, Block, Layout, Mma, SharedTile, Staging, Tile, Workgroup};
+use crate::ir::{DType, Dim, Index, Value, ValueId};
+use crate::problem::{Problem, Vector, WIDTH, distance};
+use crate::shader::{Scalar, Ty, Val};
+
+/// The halves in 16 bytes, which a thread moves at once.
+const PACKED: u32 = 8;
+/// The most floats along K that neighbouring threads fetch side by side. Their writes transpose, and
+/// more would meet in the same banks.
+const LONGEST_RUN: u32 = 16;
+
+/// Whether the memory behind `value` runs along the first or the second of these axes.
+fn fastest_side(problem: &Problem, value: ValueId, axes: [usize; 2]) -> usize {
+    let indices = problem.loads_behind(value);
+    usize::from(distance(problem, &indices, axes[1]) <= distance(problem, &indices, axes[0]))
+}
+
+/// Whether its elements are loaded one by one, as a convolution's patches are.
+pub fn is_gathered(problem: &Problem, value: ValueId, axes: [usize; 2]) -> bool {
+    let axis = axes[fastest_side(problem, value, axes)];
+    Vector::useful(axis, problem, problem.loads_behind(value).into_iter()).is_none()
+}
+
+pub struct Stage<'a> {
+    value: ValueId,
+    pub shared: SharedTile<'a>,
+    /// That of the registers. For halves, each element stands for [`PACKED`] of them.
+    layout: Layout,
+    format: Format<'a>,
+}
+
+enum Format<'a> {
+    Floats,
+    /// Halves that are computed in this layout, and rounded to this type.
+    Rounded(Layout, Scalar),
+    /// Halves that lie in this operand as they are wanted.
+    Copied(usize, &'a Index<Dim>, Rc<Vector>),
+}
+
+impl<'a> Stage<'a> {
+    /// For blocks of `value` like this one, which has K across, with room for `copies` of them.
+    pub fn new(
+        g: &Workgroup<'a>,
+        mma: &Mma,
+        value: ValueId,
+        block: Block<'a>,
+        copies: u32,
+    ) -> Self {
+        let (problem, shape) = (g.problem, block.map(|range| range.len));
+        let axes = block.map(|range| match range.extent.axis {
+            Axis::One(axis) => axis,
+            _ => unreachable!("an operand lies along two of the problem's axes"),
+        });
+        let fast = fastest_side(problem, value, axes);
+        let room = |fast: usize, item| {
+            let all =
+                [0, 1].map(|side| if side == fast { shape[side] } else { copies * shape[side] });
+            g.shared_tile(all, fast, item)
+        };
+        let input = match &mma.arithmetic {
+            Arithmetic::TensorCores(fragments) => fragments.input,
+            Arithmetic::Fma(fma) => {
+                let has_vectors =
+                    shape[0] * shape[1] >= g.threads * WIDTH && !is_gathered(problem, value, axes);
+                let run = [if has_vectors { WIDTH } else { 1 }, [shape[0], LONGEST_RUN][fast]];
+                let item =
+                    g.shared_floats(has_vectors && fast == 0 && fma.staging != Staging::Reused);
+                let layout = Layout::coalesced(shape, fast, run, g.threads);
+                return Self { value, shared: room(0, item), layout, format: Format::Floats };
+            }
+        };
+        // A fragment loads either way round, so the tile lies as its buffer does.
+        let elements = Layout::coalesced(shape, fast, [PACKED, shape[fast]], g.threads);
+        let mut layout = elements.clone();
+        layout.offsets[fast].retain(|offset| offset % PACKED == 0);
+        let dtype = if input == Scalar::F16 { DType::F16 } else { DType::Bf16 };
+        let copied = match &problem.values[value] {
+            Value::Load(operand, index)
+                if problem.operands[*operand].dtype == dtype && index.values().is_empty() =>
+            {
+                let vector = Vector::of_width(PACKED, axes[fast], problem, [index].into_iter());
+                vector.map(|vector| Format::Copied(*operand, index, Rc::new(vector)))
+            }
+            _ => None,
+        };
+        let shared = room(fast, Ty::Vector(input, WIDTH));
+        Self { value, shared, layout, format: copied.unwrap_or(Format::Rounded(elements, input)) }
+    }
+
+    /// Runs the prologue on `block`.
+    pub fn fetch(&self, g: &Workgroup<'a>, block: Block<'a>) -> Vec<Val<'a>> {
+        let (fast, positions) = (self.shared.fast, self.layout.positions([1, 1]));
+        match &self.format {
+            Format::Floats => g.load(self.value, block, &self.layout).values,
+            Format::Copied(operand, index, vector) => {
+                let locate =
+                    |at| g.locate(block, &self.layout, at, Some((fast, Rc::clone(vector))));
+                positions.map(|at| g.packed(*operand, index, &locate(at).0)).collect()
+            }
+            Format::Rounded(layout, input) => {
+                let tile = g.load(self.value, block, layout).filled(1, g.b.f32(0.0));
+                let word = |mut at: [usize; 2], number: usize| {
+                    let first = at[fast] * PACKED as usize + 2 * number;
+                    let pair = [first, first + 1].map(|position| {
+                        at[fast] = position;
+                        tile.get(at)
+                    });
+                    Val::vector(&pair).convert(Ty::Vector(*input, 2)).bitcast(Ty::U32)
+                };
+                positions
+                    .map(|at| Val::vector(&[0, 1, 2, 3].map(|number| word(at, number))))
+                    .collect()
+            }
+        }
+    }
+
+    /// Writes what was fetched of `block` to copy number `copy`, with zeros past the end of K.
+    pub fn write(&self, block: Block<'a>, fetched: Vec<Val<'a>>, copy: Val<'a>) -> SharedTile<'a> {
+        let slow = 1 - self.shared.fast;
+        let (shared, zero) =
+            (self.shared.moved(slow, copy * block[slow].len), copy.builder.zero(fetched[0].ty));
+        let tile = Tile { block, layout: self.layout.clone(), values: fetched };
+        // Zeroing here, not in the fetch, keeps the work between them from waiting for the loads.
+        shared.write(&if let Format::Rounded(..) = self.format {
+            tile
+        } else {
+            tile.filled(1, zero)
+        });
+        shared
+    }
+}

@@ -1,0 +1,287 @@
+//! Matrix multiplication of 16-bit floats on tensor cores, summed in float32.
+//!
+//! ```text
+//!   ┌───────┬───────┐
+//!   │ ▪ ▪   │ ▪ ▪   │   ▪ is a fragment, which a whole subgroup holds. Each subgroup
+//!   │ ▪ ▪   │ ▪ ▪   │   takes a block of them, and the workgroup a tile of blocks.
+//!   └───────┴───────┘
+//! ```
+//!
+//! Where the driver's layout of a fragment is known, its elements are a tile like any other. Elsewhere
+//! fragments are opaque, and each is spilled to shared memory to be read.
+
+use super::stage::Stage;
+use super::{Block, Layout, Mma, Operand, SharedTile, Tile, Workgroup};
+use crate::ir::ValueId;
+use crate::problem::WIDTH;
+use crate::shader::{Place, Role, Scalar, Ty, Val};
+use crate::target::{FragmentLayout, TensorCores};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fragments {
+    pub cores: TensorCores,
+    /// What the operands are rounded to.
+    pub input: Scalar,
+    /// Down and across the tile.
+    pub subgroups: [u32; 2],
+}
+
+impl Fragments {
+    /// The K that [`Mma::hold`] stages at once.
+    pub(super) fn held_at_once(self) -> u32 {
+        2 * self.size()
+    }
+
+    pub(super) fn size(self) -> u32 {
+        self.cores.fragment
+    }
+
+    pub(super) fn are_opaque(self) -> bool {
+        self.cores.layouts.is_none()
+    }
+
+    /// Whether one product's result can be another's A without leaving its threads.
+    pub(super) fn reuses_results(self) -> bool {
+        self.cores.layouts.is_some_and(|known| self.lanes(known.a) == self.lanes(known.accumulator))
+    }
+
+    pub(super) fn shared_item(self) -> Ty {
+        Ty::Vector(self.input, WIDTH)
+    }
+
+    fn ty(self, role: Role) -> Ty {
+        Ty::Fragment(
+            if role == Role::Accumulator { Scalar::F32 } else { self.input },
+            self.size(),
+            role,
+        )
+    }
+
+    /// The fragments down and across a subgroup's block.
+    fn block(self, shape: [u32; 2]) -> [u32; 2] {
+        [0, 1].map(|side| shape[side] / self.subgroups[side] / self.size())
+    }
+
+    pub(super) fn registers(self, shape: [u32; 2]) -> (Ty, usize) {
+        (self.ty(Role::Accumulator), self.block(shape).iter().product::<u32>() as usize)
+    }
+
+    /// The layout of a whole tile, from that of one fragment in one subgroup.
+    fn tiled(self, fragment: Layout, shape: [u32; 2]) -> Layout {
+        let block = fragment.covering(self.block(shape).map(|count| count * self.size()));
+        block.across(1, self.subgroups[1]).across(0, self.subgroups[0])
+    }
+
+    pub(super) fn layout(self, shape: [u32; 2]) -> Layout {
+        let known = self.cores.layouts.map(|known| self.lanes(known.accumulator));
+        self.tiled(known.unwrap_or_else(|| self.spilled()), shape)
+    }
+
+    /// The driver's layout of a fragment.
+    fn lanes(self, known: FragmentLayout) -> Layout {
+        let step = |&[row, column]: &[u8; 2]| {
+            Some(if row > 0 { (0, row.into()) } else { (1, column.into()) })
+        };
+        let offsets = [0, 1].map(|side| {
+            let mut all: Vec<u32> = (0..self.cores.elements_per_lane())
+                .map(|number| known.position(0, number)[side])
+                .collect();
+            all.sort_unstable();
+            all.dedup();
+            all
+        });
+        Layout {
+            bits: known.lanes[..self.cores.subgroup.ilog2() as usize].iter().map(step).collect(),
+            offsets,
+        }
+    }
+
+    /// The driver's number for each of a lane's elements, row by row.
+    fn numbers(self, known: FragmentLayout) -> Vec<u32> {
+        let mut numbers: Vec<u32> = (0..self.cores.elements_per_lane()).collect();
+        numbers.sort_by_key(|number| known.position(0, *number));
+        numbers
+    }
+
+    /// The layout in which a spilled fragment is read.
+    fn spilled(self) -> Layout {
+        Layout::coalesced([self.size(); 2], 1, [WIDTH, self.size()], self.cores.subgroup)
+    }
+
+    /// The subgroup's fragments of the A (side 0) or the B (side 1), at `k`.
+    fn load<'a>(self, shape: [u32; 2], side: usize, tile: SharedTile<'a>, k: u32) -> Vec<Val<'a>> {
+        let (b, size) = (tile.first.builder, self.size());
+        let whole = Layout::patch([size; 2]).replicated(self.cores.subgroup);
+        let corner = tile.moved(0, self.tiled(whole, shape).origin(side, b.thread()));
+        let (ty, is_row_major) =
+            (self.ty([Role::A, Role::B][side]), (tile.fast == 1) == (side == 0));
+        let load = |number: u32| {
+            let at = [number * size, k];
+            let index = corner.first + (at[1 - tile.fast] * tile.pitch + at[tile.fast] / WIDTH);
+            tile.array.load_fragment(ty, index, tile.pitch, is_row_major)
+        };
+        (0..self.block(shape)[side]).map(load).collect()
+    }
+
+    pub(super) fn hold<'a>(
+        self,
+        g: &Workgroup<'a>,
+        mma: &Mma,
+        value: ValueId,
+        [own, k]: Block<'a>,
+    ) -> Operand<'a> {
+        let (mut held, most) = (Vec::new(), self.held_at_once());
+        for start in (0..k.len).step_by(most as usize) {
+            let block = [own, k.extent.range(k.start + start, most.min(k.len - start))];
+            g.b.reusing_shared(|| {
+                let stage = Stage::new(g, mma, value, block, 1);
+                let tile = stage.write(block, stage.fetch(g, block), g.b.u32(0));
+                g.b.barrier();
+                held.extend(
+                    (0..block[1].len)
+                        .step_by(self.size() as usize)
+                        .map(|k| self.load(mma.shape, 0, tile, k)),
+                );
+                g.b.barrier();
+            });
+        }
+        Operand::Fragments(held)
+    }
+
+    pub(super) fn multiply<'a>(
+        self,
+        shape: [u32; 2],
+        operands: [&Operand<'a>; 2],
+        sums: &[Place<'a>],
+    ) {
+        let Operand::Shared(_, [_, k]) = operands[1] else { unreachable!("a B is always staged") };
+        for number in 0..k.len / self.size() {
+            let [a, b] = [0, 1].map(|side| match operands[side] {
+                Operand::Shared(tile, _) => self.load(shape, side, *tile, number * self.size()),
+                Operand::Fragments(held) => held[number as usize].clone(),
+                _ => unreachable!("its operands are staged, or are fragments"),
+            });
+            for (a, sums) in a.iter().zip(sums.chunks(b.len())) {
+                b.iter().zip(sums).for_each(|(b, sum)| sum.update(|sum| sum.plus_product(*a, *b)));
+            }
+        }
+    }
+
+    /// A tile from each fragment's elements, which are in the layout `one`.
+    fn joined<'a>(self, block: Block<'a>, one: Layout, fragments: &[Vec<Val<'a>>]) -> Tile<'a> {
+        let (shape, [rows, columns]) =
+            (block.map(|range| range.len), [0, 1].map(|side| one.offsets[side].len()));
+        let across = self.block(shape)[1] as usize;
+        Tile::from_fn(block, self.tiled(one, shape), |[row, column]| {
+            fragments[row / rows * across + column / columns]
+                [row % rows * columns + column % columns]
+        })
+    }
+
+    /// The reverse.
+    fn split<'a>(self, tile: &Tile<'a>, one: &Layout) -> Vec<Vec<Val<'a>>> {
+        let corners = tile.layout.positions([0, 1].map(|side| one.offsets[side].len() as u32));
+        let elements = |[top, left]: [usize; 2]| {
+            one.positions([1, 1])
+                .map(|[row, column]| tile.get([top + row, left + column]))
+                .collect()
+        };
+        corners.map(elements).collect()
+    }
+
+    pub(super) fn tile<'a>(
+        self,
+        g: &Workgroup<'a>,
+        block: Block<'a>,
+        sums: &[Place<'a>],
+    ) -> Tile<'a> {
+        let Some(known) = self.cores.layouts else { return self.spill(g, block, sums) };
+        let numbers = self.numbers(known.accumulator);
+        let elements =
+            |sum: &Place<'a>| numbers.iter().map(|number| sum.element(*number)).collect();
+        self.joined(
+            block,
+            self.lanes(known.accumulator),
+            &sums.iter().map(elements).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Sets the accumulator `sums` to a tile in its layout.
+    pub(super) fn assign<'a>(self, g: &Workgroup<'a>, sums: &[Place<'a>], tile: &Tile<'a>) {
+        if let Some(known) = self.cores.layouts {
+            return self.set_elements(known.accumulator, sums, tile);
+        }
+        self.with_spill(g, |spill, layout| {
+            for (sum, values) in sums.iter().zip(self.split(tile, layout)) {
+                spill.write(&Tile { block: tile.block, layout: layout.clone(), values });
+                g.b.barrier();
+                sum.set(spill.array.load_fragment(
+                    self.ty(Role::Accumulator),
+                    spill.first,
+                    spill.pitch,
+                    true,
+                ));
+                g.b.barrier();
+            }
+        });
+    }
+
+    fn set_elements<'a>(self, known: FragmentLayout, fragments: &[Place<'a>], tile: &Tile<'a>) {
+        for (fragment, values) in fragments.iter().zip(self.split(tile, &self.lanes(known))) {
+            self.numbers(known)
+                .into_iter()
+                .zip(values)
+                .for_each(|(number, x)| fragment.set_element(number, x));
+        }
+    }
+
+    /// A result as an A, given [`Self::reuses_results`] and one subgroup across.
+    pub(super) fn as_operand<'a>(self, g: &Workgroup<'a>, tile: &Tile<'a>) -> Operand<'a> {
+        let known = self.cores.layouts.expect("it reuses results");
+        let [down, across] =
+            self.block(tile.block.map(|range| range.len)).map(|count| count as usize);
+        let all: Vec<_> =
+            (0..down * across).map(|_| g.b.var("a", g.b.zero(self.ty(Role::A)))).collect();
+        self.set_elements(known.a, &all, tile);
+        let column =
+            |k: usize| all[k..].iter().step_by(across).map(|fragment| fragment.get()).collect();
+        Operand::Fragments((0..across).map(column).collect())
+    }
+
+    pub(super) fn spill_bytes(self) -> u32 {
+        4 * self.subgroups[0] * self.subgroups[1] * self.size().pow(2)
+    }
+
+    /// The accumulator `sums` as a tile, by way of shared memory.
+    pub(super) fn spill<'a>(
+        self,
+        g: &Workgroup<'a>,
+        block: Block<'a>,
+        sums: &[Place<'a>],
+    ) -> Tile<'a> {
+        self.with_spill(g, |spill, layout| {
+            let elements = |sum: &Place<'a>| {
+                spill.array.store_fragment(sum.get(), spill.first, spill.pitch);
+                g.b.barrier();
+                let values = spill.read(block, layout).values;
+                g.b.barrier();
+                values
+            };
+            self.joined(block, self.spilled(), &sums.iter().map(elements).collect::<Vec<_>>())
+        })
+    }
+
+    /// Runs `body` with room for one fragment that is the subgroup's own, and the layout to read it in.
+    fn with_spill<'a, T>(
+        self,
+        g: &Workgroup<'a>,
+        body: impl FnOnce(SharedTile<'a>, &Layout) -> T,
+    ) -> T {
+        let (item, pitch) = (Ty::Vector(Scalar::F32, WIDTH), self.size() / WIDTH);
+        g.b.reusing_shared(|| {
+            let array = g.b.shared(item, self.spill_bytes() / item.bytes());
+            let first = (g.b.thread() / self.cores.subgroup * (self.size() * pitch)).bind("spill");
+            body(SharedTile { array, first, fast: 1, pitch }, &self.spilled().replicated(g.threads))
+        })
+    }
+}

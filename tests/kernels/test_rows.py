@@ -1,0 +1,70 @@
+"""Every schedule of maps, reductions and scans, forced on small and odd sizes."""
+
+import functools
+
+import pytest
+import torch
+
+from support.helpers import compile_whole, each_dtype, whole
+from support.schedules import candidates, check_each, some
+
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+
+#: Layouts that only other sizes than those of `candidates` would get.
+EXTREMES = [
+    {"lanes": lanes, "rows": rows, "across": across, "steps": 2, "resident": True}
+    for lanes, rows, across in [(1, 64, True), (8, 32, True), (32, 8, False), (256, 1, False)]
+]
+
+
+def exactly(fn, args):
+    return functools.partial(torch.testing.assert_close, expected=fn(*args), rtol=0, atol=0)
+
+
+def reductions(x):
+    return x - x.amax(1, keepdim=True), x.argmin(1), x.long().sum(1)
+
+
+@pytest.mark.sweep(3)
+@each_dtype(FLOATS)
+@pytest.mark.parametrize(("length", "split_k"), [(200, 1), (333, 1), (333, 3), (200, 70)])
+def test_reductions(length, split_k, dtype, request):
+    large = torch.empty(1024, 1024, dtype=dtype)
+    schedules = candidates(lambda x: x.sum(1), [large], [large.t()])
+    schedules += [{"reduce": layout} for layout in EXTREMES]
+    args, compiled = (
+        [whole(37, length, bound=99, dtype=dtype)],
+        compile_whole(reductions, dynamic=False),
+    )
+    check_each(some(schedules, request, 2), compiled, args, exactly(reductions, args), split_k)
+
+
+@pytest.mark.sweep(2)
+@each_dtype(FLOATS)
+@pytest.mark.parametrize(("length", "split_k"), [(200, 1), (333, 1), (333, 3)])
+def test_scans(length, split_k, dtype, request):
+    def fn(x):
+        return x.float().cumsum(1), x.long().cumsum(1)
+
+    schedules = [{"scan": {**layout, "steps": 1}} for layout in EXTREMES]
+    args = [whole(37, length, bound=99, dtype=dtype)]
+    check_each(
+        some(schedules, request, 2),
+        compile_whole(fn, dynamic=False),
+        args,
+        exactly(fn, args),
+        split_k,
+    )
+
+
+@pytest.mark.sweep(2)
+@each_dtype(FLOATS)
+@pytest.mark.parametrize("length", [3000, 3001])
+def test_maps(length, dtype):
+    def fn(x, y):
+        return x + y, y > 0
+
+    schedules = candidates(torch.neg, [torch.empty(1 << 20)])
+    schedules.append({"elementwise": {"threads": 64, "steps": 4}})
+    args = [whole(length), whole(length, dtype=dtype)]
+    check_each(schedules, compile_whole(fn, dynamic=False), args, exactly(fn, args))

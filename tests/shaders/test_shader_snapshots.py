@@ -1,0 +1,78 @@
+"""The shaders of a few graphs on four kinds of GPU, so that a change shows what it does to them.
+
+A snapshot has each dispatch's schedule with a digest of its WGSL, since the texts are long. To see
+how one differs, save both with `_native.plan`. `EXPECTTEST_ACCEPT=1 pytest tests/shaders` rewrites
+the files.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+
+import expecttest
+import pytest
+
+from support.graphs import NAMES, program
+from torch_webgpu import _native
+
+DESKTOP = {
+    "page_bytes": 1 << 31,
+    "bindings": 32,
+    "workgroup_bytes": 48 << 10,
+    "subgroup_size": 32,
+    "walks_uniforms": False,
+    **dict.fromkeys(["component_stores", "float_atomics", "unpacks_halves", "packs_halves"], True),
+    **dict.fromkeys(["keeps_special_values", "divides_f32"], True),
+}
+#: NVIDIA's: the row and column that each bit of a lane's and of an element's number adds.
+LAYOUT = {
+    "lanes": [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0], [0, 0]],
+    "elements": [[0, 1], [0, 8], [8, 0], [0, 0]],
+}
+CORES = {"fragment": 16, "subgroup": 32, "bfloat16": True}
+TARGETS = {
+    "baseline": {},
+    "subgroups": DESKTOP,
+    "opaque_fragments": {**DESKTOP, "tensor_cores": {**CORES, "layouts": None}},
+    "tensor_cores": {
+        **DESKTOP,
+        "tensor_cores": {**CORES, "layouts": {"accumulator": LAYOUT, "a": LAYOUT}},
+    },
+}
+
+
+def plan(name, target, config="{}"):
+    return _native.plan(*program(name), json.dumps(TARGETS[target]), config)
+
+
+def assert_unchanged(file, text):
+    path = Path(__file__).with_name("snapshots") / file
+    if expecttest.ACCEPT:
+        path.write_text(text, "utf-8")
+    assert text == path.read_text("utf-8"), "if that is meant, run with EXPECTTEST_ACCEPT=1"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_shaders_are_unchanged(target):
+    lines = [
+        f"{hashlib.sha256(wgsl.encode()).hexdigest()[:8]} {name}: {schedule}\n"
+        for name in NAMES
+        for schedule, wgsl, _ in plan(name, target)[0]
+    ]
+    assert_unchanged(f"{target}.txt", "".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("softmax", "subgroups"), ("linear_gelu_bf16", "tensor_cores")]
+)
+def test_two_shaders_in_full(name, target):
+    assert_unchanged(f"{name}.wgsl", plan(name, target)[0][0][1])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_candidate_fits_in_shared_memory(target):
+    limit = TARGETS[target].get("workgroup_bytes", 16 << 10)
+    for name in NAMES:
+        configs = [json.loads(each) for kernel in plan(name, target)[1] for each in kernel]
+        for config in {json.dumps({"schedule": each["schedule"]}) for each in configs}:
+            assert all(size <= limit for *_, size in plan(name, target, config)[0]), config
