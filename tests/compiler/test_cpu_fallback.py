@@ -101,15 +101,14 @@ def updates_an_intermediate(x):
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: torch.fft.irfft(torch.fft.rfft(x * 2) * 3).abs() + torch.fft.fft(x).real,
-        lambda x: torch.view_as_real(torch.view_as_complex(x.view(4, 2, 2)).conj() * 2j) + 1,
+        lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().logcumsumexp(0).real + 1,
         lambda x: sum(part * 2 for part in torch.linalg.qr(x + 9 * torch.eye(4))),
         lambda x: triple(x * 2)[1:, ::2] + triple(x).flatten()[3],
         lambda x: triple(x)[1],
         lambda x: positives(x + 1).cumsum(0),
         updates_an_intermediate,
     ],
-    ids=["fft", "complex", "several results", "views", "a returned view", "sized", "mutation"],
+    ids=["complex", "several results", "views", "a returned view", "sized", "mutation"],
 )
 def test_kinds_of_op(fn):
     x = whole(4, 4)
@@ -120,7 +119,7 @@ def test_kinds_of_op(fn):
 
 def test_a_complex_input_and_output():
     def fn(z, x):
-        return z * x.exp(), z.abs() + x
+        return (z * x.exp()).logcumsumexp(0), z.logcumsumexp(0).abs() + x
 
     z, x = torch.randn(5, dtype=torch.complex64), sample(5)
     result, _, rise = run(fn, z, x)

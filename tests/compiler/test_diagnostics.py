@@ -50,9 +50,9 @@ def test_the_backend_works_after_an_error():
     check(lambda x: x * 2, whole(3))
 
 
-def test_a_complex_tensor_is_refused_with_a_fix():
+def test_an_op_with_no_complex_form_is_refused_with_a_fix():
     with pytest.raises(Exception, match=r"(?s)complex.*Fix:"):
-        compile_whole(lambda x: x * x)(torch.ones(3, dtype=torch.complex64))
+        compile_whole(lambda x: x.logcumsumexp(0))(torch.ones(3, dtype=torch.complex64))
 
 
 @pytest.mark.parametrize(

@@ -75,10 +75,20 @@ def test_a_draw_in_backward_alone_is_fresh_each_time():
     assert not torch.equal(first, second)
 
 
+@torch.library.custom_op(
+    "torch_webgpu_tests::drawn_on_cpu", mutates_args=(), tags=[torch.Tag.nondeterministic_seeded]
+)
+def drawn_on_cpu(x: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(x)
+
+
+drawn_on_cpu.register_fake(torch.empty_like)
+
+
 @pytest.mark.parametrize("budget", [0.0, 1.0])
 def test_what_the_cpu_draws_is_saved(budget):
     def block(x):
-        return x * torch.rand(x.shape, dtype=torch.complex64).abs() * torch.rand_like(x)
+        return x * drawn_on_cpu(x.detach()) * torch.rand_like(x)
 
     options = {"cpu_fallback": True}
     compiled = compile_whole(lambda x: again(block, x), options=options)

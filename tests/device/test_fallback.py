@@ -16,9 +16,7 @@ JOBS = {
     "with a number": lambda x: torch.special.zeta(x.abs() + 2, 3),
     "out": lambda x: torch.linalg.inv(x, out=x.new_empty(0)),
     "reads memory": lambda x: torch.choose_qparams_optimized(x.flatten(), 16, 4, 0.5, 8)[0],
-    "complex result": lambda x: torch.fft.irfft(torch.fft.rfft(x)[1:, :2].conj() * 2),
-    "complex view": lambda x: (torch.view_as_complex(x.view(4, 2, 2)) * 1j).real,
-    "complex cast": lambda x: x.to(torch.complex128).t().clone().abs(),
+    "complex": lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().logcumsumexp(0).real,
     "sparse": lambda x: x.relu().to_sparse().mul_(2) @ x,
     "float8": lambda x: x.to(torch.float8_e4m3fn).t().float(),
     "backward": lambda x: torch.autograd.grad(torch.det(x := x.detach().requires_grad_()), x),
@@ -39,15 +37,14 @@ def test_the_advice_works(name, monkeypatch):
     assert rise["cpu_fallbacks"] > 0
 
 
-@pytest.mark.parametrize("dtype", [torch.complex64, torch.float8_e5m2, torch.uint32])
+@pytest.mark.parametrize("dtype", [torch.float8_e5m2, torch.uint32])
 def test_dtypes_without_kernels_can_be_held_and_copied(dtype):
-    x = (torch.rand(3, 4, dtype=torch.complex64 if dtype.is_complex else None) * 9).to(dtype)
+    x = (torch.rand(3, 4) * 9).to(dtype)
     with counted() as rise:
         ours = x.to(DEVICE)
         for each in (ours, x):
             each[0, 1:].copy_(each[1, :3])
         assert ours.t()[1:].clone().tolist() == x.t()[1:].tolist()
-        assert ours.conj().cpu().tolist() == x.conj().resolve_conj().tolist()
     assert rise["cpu_fallbacks"] == 0
 
 

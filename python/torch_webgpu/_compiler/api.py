@@ -33,6 +33,7 @@ from .frontend.standalone import (
     decompose_exported,
 )
 from .frontend.symbols import Symbols
+from .ir import complex_ir
 from .ir.high_ir import Output
 from .ir.low_ir import MOST_SCALARS
 from .ops.decompositions import decompositions
@@ -105,7 +106,7 @@ def compile(
 
 def has_rule(op: Any) -> bool:
     """Whether an ATen op has a lowering or a decomposition."""
-    return ops.find(op) is not None or op in decompositions()
+    return (ops.find(op) or ops.complex_valued.find(op)) is not None or op in decompositions()
 
 
 def _compile_body(
@@ -128,6 +129,7 @@ def _compile_body(
 
 
 def _lower(outputs: Sequence[Output], limits: Limits, options: Options) -> lowering.Lowered:
+    outputs = list(map(complex_ir.as_real, outputs))
     if options.cache is None:
         lowered = lowering.lower(outputs, limits)
     else:

@@ -15,7 +15,7 @@ from .._torch.schemas import takes_numbers_as_tensors
 #: Takes a call's leaves. It returns `NotImplemented` if a float has left the range that it serves.
 Runner = Callable[[list[Any]], Any]
 
-_NUMBER = bool | int | float | torch.SymInt | torch.SymFloat
+_NUMBER = bool | int | float | complex | torch.SymInt | torch.SymFloat
 
 
 @dataclass(frozen=True)

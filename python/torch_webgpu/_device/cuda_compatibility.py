@@ -8,7 +8,7 @@ from functools import partial
 
 from .. import _native
 from .._torch import patching
-from .._torch.dtypes import DTYPE_NAMES
+from .._torch.dtypes import SUPPORTED
 from .._torch.patching import Replacement, with_
 from .._torch.seeds import device_generator
 from .._torch.signal_handlers import freeing_handlers
@@ -54,7 +54,7 @@ PATCHES: dict[str, Replacement] = {
     # The C functions behind `torch.accelerator`
     "_C._accelerator_emptyCache": with_(module.empty_cache),
     "_C._accelerator_getDefaultGenerator": with_(lambda index: device_generator),
-    "_C._accelerator_getDeviceCapability": with_(lambda _: {"supported_dtypes": set(DTYPE_NAMES)}),
+    "_C._accelerator_getDeviceCapability": with_(lambda _: {"supported_dtypes": set(SUPPORTED)}),
     "_C._accelerator_getDeviceStats": with_(module.memory_stats_as_nested_dict),
     "_C._accelerator_getMemoryInfo": with_(module.mem_get_info),
     "_C._accelerator_isAllocatorInitialized": with_(module.is_initialized),

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
+
 from .. import _native
 from .._artifact import CallValues, Home, Passed, Stored
 from .._runtime.graph import CompiledGraph, launcher
@@ -23,7 +25,14 @@ def runner_for(variant: Variant, leaves: list[Any], check: Callable[[list[Any]],
         arguments = [leaves[number] for number in taken]
         return assemble(program(arguments), arguments)
 
-    return _native_runner(variant, leaves, general) or general
+    native = _native_runner(variant, leaves, general)
+    places = [n for n in taken if isinstance(leaves[n], Tensor) and leaves[n].is_complex()]
+    if not (native and places):
+        return native or general
+    # PyTorch hands some ops, such as `mm`, a lazy conjugate. Its layout does not show that.
+    return hide_from_dynamo(
+        lambda leaves: (general if any(leaves[n].is_conj() for n in places) else native)(leaves)
+    )
 
 
 def _native_runner(variant: Variant, leaves: list[Any], general: Runner) -> Runner | None:

@@ -16,7 +16,7 @@ from .._compiler.ir import sizes
 from .._runtime.allocation import allocator
 from .._runtime.device import open_device
 from .._torch.dispatch import cpu_kernel, hide_from_dynamo
-from .._torch.dtypes import DTYPE_NAMES
+from .._torch.dtypes import SUPPORTED
 from .._torch.layout import DEVICE_TYPE, check_size
 from .._torch.private import intercepts_ops
 from .._torch.storages import swap_memory
@@ -24,14 +24,7 @@ from .device_names import check_device
 from .library import aten, implements
 
 #: No kernel computes in these, but the results of the CPU fallback need a place.
-HELD = {
-    torch.complex32,
-    torch.complex64,
-    torch.complex128,
-    torch.uint16,
-    torch.uint32,
-    torch.uint64,
-}
+HELD = {torch.uint16, torch.uint32, torch.uint64}
 HELD |= {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
 
 _set_storage = cpu_kernel(aten.set_.source_Storage_storage_offset)
@@ -64,10 +57,10 @@ for _op in _VIEWING:
 def _allocator(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
 ) -> _native.Allocator:
-    if dtype not in DTYPE_NAMES:
+    if dtype not in SUPPORTED:
         raise TypeError(
             f"The webgpu device cannot hold {dtype}. Fix: keep that tensor on the CPU, or use one "
-            f"of {', '.join(map(str, DTYPE_NAMES))}."
+            f"of {', '.join(map(str, SUPPORTED))}."
         )
     if len(shape) != len(strides) or min((*shape, *strides, 0)) < 0:
         raise RuntimeError(
@@ -76,8 +69,10 @@ def _allocator(
         )
     open_device()
     length = sizes.example(sizes.span(shape, strides))
-    # Bytes may stand for a whole storage, whose elements are wider.
-    check_size(shape if dtype != torch.uint8 else (), length // (8 if dtype == torch.uint8 else 1))
+    if dtype == torch.uint8:
+        check_size((), length // 8)  # Bytes may stand for a storage whose elements are wider.
+    else:
+        check_size(shape, 2 * length if dtype.is_complex else length)
     return allocator(Layout(dtype, shape, strides, length * dtype.itemsize, Home.DEVICE))
 
 
@@ -106,7 +101,7 @@ def _filled(x: Tensor, start: int = 0) -> Tensor:
     """Fills its storage from the element `start` on, as deterministic algorithms ask."""
     count = x.untyped_storage().nbytes() // x.element_size() - start
     if count > 0 and torch.utils.deterministic.fill_uninitialized_memory:  # type: ignore[attr-defined]
-        is_integer = not (x.is_floating_point() or x.dtype == torch.bool)
+        is_integer = not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
         x.as_strided((count,), (1,), start).fill_(
             torch.iinfo(x.dtype).max if is_integer else math.nan
         )

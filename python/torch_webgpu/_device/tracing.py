@@ -31,6 +31,7 @@ _SCALARS = ("Tensor", "Tensor?", "number", "number?")
 _SIZES = ("SymInt", "SymInt?", "SymInt[]", "SymInt[]?")
 #: Sizes under these names describe a window or a grid, and a kernel is far faster for knowing them.
 _STRUCTURE = {"stride", "padding", "dilation", "output_padding", "groups", "kernel_size"}
+_STRUCTURE |= {"last_dim_size"}
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
         examples.append(example)
         taken.append(number)
 
-    _fix_structure(call.op, examples)
+    _fix_structure(call, examples)
 
     def functional(*values: Any, rule: Callable[..., Any] | None = None) -> list[Any]:
         given = dict(zip(taken, values, strict=True))
@@ -183,9 +184,9 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
     return Variant(tracer.guard(), depends_on_floats, taken, program, assemble)
 
 
-def _fix_structure(op: OpOverload, examples: Sequence[Any]) -> None:
+def _fix_structure(call: Call, examples: Sequence[Any]) -> None:
     """Guards on the sizes that belong to a model rather than to its input, where speed needs it."""
-    name = names_of(op)[1]
+    name = names_of(call.op)[1]
     tensors = [each for each in examples if isinstance(each, torch.Tensor)]
     if name.startswith("_scaled_dot_product"):
         for tensor in tensors:
@@ -196,6 +197,9 @@ def _fix_structure(op: OpOverload, examples: Sequence[Any]) -> None:
         bool(key.shape[2] == value.shape[2])
         for tensor in (*vectors, key, value):
             int(tensor.shape[3])
+    elif name.startswith("_fft_"):
+        for dim in call.args[1]:
+            int(tensors[0].shape[dim])
     elif name.startswith("convolution"):
         list(map(int, tensors[1 + name.endswith("backward")].shape[2:]))
 

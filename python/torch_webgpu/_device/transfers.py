@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _native
 from .._compiler.ir import sizes
 from .._runtime.allocation import ADDRESSES_PER_STORAGE
-from .._torch.layout import is_on_device
+from .._torch.layout import is_lazy, is_on_device
 from .._torch.private import address, flip_sign_bit
 from .device_names import check_device
 from .eager import kernel
@@ -19,12 +19,13 @@ from .pinning import pinned
 from .storage import HELD
 from .subclasses import plain
 
-_copy, _clone, _convert = map(
-    kernel, (aten.copy_.default, aten.clone.default, aten._to_copy.default)
+_copy, _clone, _convert, _conjugate = map(
+    kernel,
+    (aten.copy_.default, aten.clone.default, aten._to_copy.default, aten._conj_physical.default),
 )
 
 
-_NUMBERS: Final = (int, float)
+_NUMBERS: Final = (int, float, complex)
 _INTEGERS = {each.itemsize: each for each in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
@@ -33,11 +34,13 @@ def _is_a_prefix(x: Tensor) -> bool:
     is_dense = x.is_contiguous() or sizes.is_dense(x.shape, x.stride())
     # The storage that DLPack makes of a view starts inside the view's own.
     starts_it = not x.data_ptr() % ADDRESSES_PER_STORAGE
-    return is_dense and starts_it and not x.is_neg()
+    return is_dense and starts_it and not is_lazy(x)
 
 
 def _resolved(x: Tensor) -> Tensor:
-    """Kernels read memory as it is, so a lazily negated tensor is negated now."""
+    """Kernels read memory as it is, so a lazy negation or conjugation is done now."""
+    if x.is_conj():
+        x = _conjugate(_resolved(x.conj()))
     return flip_sign_bit(x).neg() if x.is_neg() else x
 
 
@@ -51,6 +54,8 @@ def copy_(target: Tensor, source: Tensor | float, non_blocking: bool = False) ->
         _copy_bits(plain(target), plain(source))
     elif target.is_neg():
         copy_(flip_sign_bit(target), source.neg())
+    elif target.is_conj():
+        copy_(target.conj(), source.conj())
     elif not source.is_cpu and target.device == source.device:
         _copy(target, _resolved(source))
     elif is_on_device(target):
@@ -77,16 +82,13 @@ def _copy_bits(target: Tensor, source: Tensor) -> None:
 
 def _copy_resolving(target: Tensor, source: Tensor) -> None:
     bits = _bits(target).copy_(_bits(source))
-    if target.is_conj() != source.is_conj():
-        bits[..., 1].neg_()
     if target.is_neg() != source.is_neg():
         bits.neg_()
 
 
 def _bits(x: Tensor) -> Tensor:
-    x = x.conj() if x.is_conj() else x
     x = flip_sign_bit(x) if x.is_neg() else x
-    return torch.view_as_real(x) if x.is_complex() else x.view(_INTEGERS[x.element_size()])
+    return x.view(_INTEGERS[x.element_size()])
 
 
 def _upload(target: Tensor, source: Tensor) -> None:
@@ -123,7 +125,7 @@ def _lies_like(host: Tensor, x: Tensor) -> bool:
     return (
         host.is_cpu
         and (host.dtype, host.shape, host.stride()) == (x.dtype, x.shape, x.stride())
-        and not host.is_neg()
+        and not is_lazy(host)
         and end <= host.untyped_storage().nbytes()
     )
 

@@ -66,5 +66,5 @@ def _header(contents: Mapping[str, torch.Tensor]) -> bytes:
 
 
 def bytes_of(tensor: torch.Tensor) -> memoryview:
-    flat = tensor.detach().cpu().resolve_neg().contiguous().view(-1)
+    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().view(-1)
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data

@@ -58,10 +58,8 @@ class CpuCheck:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             tries = [inputs]
-            if any(x.is_floating_point() for x in inputs):
-                tries.append(
-                    [x + torch.rand_like(x) if x.is_floating_point() else x for x in inputs]
-                )
+            if any(map(_is_inexact, inputs)):
+                tries.append([x + torch.rand_like(x) if _is_inexact(x) else x for x in inputs])
             for each in tries:
                 ours, theirs = self._outcome(one, each), self._outcome(other, each)
                 if len(ours) != len(theirs) or not all(map(_is_close, ours, theirs)):
@@ -100,11 +98,15 @@ class CpuCheck:
         return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
+def _is_inexact(x: Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
+
+
 def _is_close(ours: Tensor, theirs: Tensor) -> bool:
     """Two branches may round differently, which costs far less than half of a float's digits."""
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False
-    if not (theirs.is_floating_point() and theirs.numel()):
+    if not (_is_inexact(theirs) and theirs.numel()):
         return torch.equal(ours, theirs)
     share, size = math.sqrt(torch.finfo(theirs.dtype).eps), theirs.abs().nan_to_num(0, 0).max()
     return torch.allclose(ours, theirs, rtol=0, atol=share * float(size), equal_nan=True)

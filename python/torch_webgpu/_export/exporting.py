@@ -127,7 +127,14 @@ def _is_zeros(tensor: torch.Tensor) -> bool:
 
 def _port(name: str, tensor: Any, describe: Any, buffer: int | None) -> Json:
     shape: Sequence[Json] = list(map(describe, tensor.shape))
-    return {"name": name, "dtype": DTYPE_NAMES[tensor.dtype], "shape": shape, "buffer": buffer}
+    port = {
+        "name": name,
+        "dtype": DTYPE_NAMES[tensor.dtype.to_real()],
+        "shape": shape,
+        "buffer": buffer,
+    }
+    # To the crate and a browser it is a real tensor of pairs.
+    return port | {"shape": [*shape, 2], "complex": True} if tensor.dtype.is_complex else port
 
 
 def _scalar(scalar: api.TracedScalar, shapes: Shapes) -> Json:

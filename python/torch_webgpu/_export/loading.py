@@ -36,6 +36,10 @@ class LoadedModel:
         self._native = native
         manifest = json.loads(native.manifest)
         self._outputs = [(port["name"], _DTYPES[port["dtype"]]) for port in manifest["outputs"]]
+        self._complex_inputs, self._complex_outputs = (
+            {port["name"] for port in manifest[side] if port.get("complex")}
+            for side in ("inputs", "outputs")
+        )
         self._is_random = "seed" in manifest["scalars"]
         try:
             # The crate has no use for these fields, and so has not checked them.
@@ -54,6 +58,8 @@ class LoadedModel:
             _alert_not_deterministic()
         given = self._binder.tensors(args, kwargs)
         on_device = any(map(is_on_device, given.values()))
+        for name in self._complex_inputs:
+            given[name] = _pairs(name, given[name])
         tensors = {name: _plain(name, tensor, on_device) for name, tensor in given.items()}
         inputs = [
             (n, DTYPE_NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()
@@ -68,6 +74,8 @@ class LoadedModel:
         targets = [(tensor.data_ptr(), tensor.nbytes) for tensor in outputs.values()]
         seed = int(seeds.draw(on_device)) % 2**64 if self._is_random else 0
         (self._native.run_on_device if on_device else self._native.run)(inputs, targets, seed)
+        for name in self._complex_outputs:
+            outputs[name] = torch.view_as_complex(outputs[name])
         return trees.build(self._results, outputs)
 
     def reset(self) -> None:
@@ -84,6 +92,13 @@ def _alert_not_deterministic() -> None:
     if not torch.is_deterministic_algorithms_warn_only_enabled():
         raise RuntimeError(message)
     warnings.warn(message, stacklevel=3)
+
+
+def _pairs(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.is_complex():
+        raise ValueError(f"Input {name!r} has dtype {tensor.dtype}. Fix: pass the exported dtype.")
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested
+    return torch.view_as_real(tensor.detach().resolve_conj()) if is_dense else tensor
 
 
 def _plain(name: str, tensor: torch.Tensor, on_device: bool) -> torch.Tensor:

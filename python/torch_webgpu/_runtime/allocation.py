@@ -4,13 +4,14 @@ import torch
 
 from .. import _native
 from .._artifact import Layout
+from .._torch.dtypes import COMPLEX
 from .._torch.layout import is_on_device
 from .._torch.private import address, storage_identity
 
 #: As `RANGE_BITS` in the runtime has it.
 ADDRESSES_PER_STORAGE = 1 << 36
 
-_DLPACK_CODES = {torch.bool: 6, torch.uint8: 1, torch.bfloat16: 4}
+_DLPACK_CODES = {torch.bool: 6, torch.uint8: 1, torch.bfloat16: 4} | dict.fromkeys(COMPLEX, 5)
 
 
 def allocator(layout: Layout) -> _native.Allocator:

@@ -14,7 +14,7 @@ from .. import _native
 from .._artifact import CallValues, Home, Layout, Signature
 from .._torch import packed_int4
 from .._torch.guards import alike
-from .._torch.layout import check_storage, lies_as, relocated, restrided
+from .._torch.layout import check_storage, is_lazy, lies_as, relocated, restrided
 from .._torch.private import address, takes_boxed_arguments
 from . import handles, weights
 from .aliases import AliasSearch
@@ -55,7 +55,11 @@ class Sized:
         """Notes how those inputs were laid out in a call that had to copy none."""
         layouts = [self.inputs[number] for number in self.many]
         if self.home is _DEVICE:
-            self.bind_together = _native.Layouts(many, self._written).addresses
+            addresses = self.bind_together = _native.Layouts(many, self._written).addresses
+            if any(each.dtype.is_complex for each in layouts):
+                self.bind_together = lambda now: (
+                    None if any(map(torch.Tensor.is_conj, now)) else addresses(now)
+                )
         elif all(
             each.stride() == as_traced.strides
             for each, as_traced in zip(many, layouts, strict=True)
@@ -142,7 +146,7 @@ class CompiledGraph:
         for number in self.written:
             tensor, layout = inputs[number], layouts[number]
             is_first = written.setdefault(memory_of(tensor), number) == number
-            if tensor.is_neg() or not (is_first and lies_as(tensor, layout.strides)):
+            if is_lazy(tensor) or not (is_first and lies_as(tensor, layout.strides)):
                 inputs[number] = restrided(tensor, layout.strides)
                 write_backs.append((tensor, inputs[number]))
         for number, tensor in enumerate(inputs):
@@ -175,7 +179,7 @@ def _input(
             f"{tuple(tensor.shape)} on {tensor.device}. Fix: call torch.compiler.reset() after "
             "changing a weight's dtype, shape or device."
         )
-    is_as_traced = not tensor.is_neg() and (
+    is_as_traced = not is_lazy(tensor) and (
         tensor.stride() == layout.strides or lies_as(tensor, layout.strides)
     )
     if home is _DEVICE:
@@ -189,7 +193,8 @@ def _input(
     if not is_as_traced:
         rearrange = functools.partial(restrided, strides=layout.strides)
         if home is _WEIGHT:
-            return weights.keep_rearranged(tensor, layout.strides, nbytes, rearrange, search)
+            form = (layout.strides, tensor.is_conj(), tensor.is_neg())
+            return weights.keep_rearranged(tensor, form, nbytes, rearrange, search)
         copies.append(rearrange(tensor))
         return address(copies[-1]), nbytes
     if home is _WEIGHT:

@@ -16,10 +16,13 @@ DTYPE_NAMES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
+#: Kernels see these as pairs of reals.
+COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
+SUPPORTED = (*DTYPE_NAMES, *COMPLEX)
 
 
 def is_supported(tensor: torch.Tensor) -> bool:
-    return tensor.dtype in DTYPE_NAMES and tensor.layout == torch.strided
+    return tensor.dtype in SUPPORTED and tensor.layout == torch.strided
 
 
 def widened(value: Any, out: torch.Tensor) -> Any:

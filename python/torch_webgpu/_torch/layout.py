@@ -15,6 +15,11 @@ def is_on_device(tensor: torch.Tensor) -> bool:
     return not tensor.is_cpu and tensor.device.type == DEVICE_TYPE
 
 
+def is_lazy(tensor: torch.Tensor) -> bool:
+    """Whether its values are the negatives or the conjugates of what its memory holds."""
+    return tensor.is_neg() or tensor.is_conj()
+
+
 def unexpanded(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     """The view that has one element of each dimension that `strides` expand."""
     return tensor[tuple(slice(None) if stride else slice(1) for stride in strides)]

@@ -16,18 +16,6 @@ class Known:
 
 KNOWN = [
     Known(
-        "Complex tensors are not supported.",
-        "cdouble cfloat chalf complex polar view_as_complex",
-    ),
-    Known(
-        "Fourier transforms are not supported.",
-        """
-        fft.fft fft.fft2 fft.fftn fft.hfft fft.hfft2 fft.hfftn fft.ifft fft.ifft2 fft.ifftn
-        fft.ihfft fft.ihfft2 fft.ihfftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2
-        fft.rfftn stft
-        """,
-    ),
-    Known(
         "Matrix factorizations, and what rests on them, are not supported.",
         """
         cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex

@@ -109,9 +109,14 @@ def _observe(function, sample):
     gradients = ()
     if leaves := [x for x in inputs if x.requires_grad]:
         heads = [y for y in results if torch.is_tensor(y) and y.requires_grad]
-        seeds = [torch.arange(1, y.numel() + 1).sin().reshape(y.shape).to(y.dtype) for y in heads]
+        seeds = list(map(_seed, heads))
         gradients = torch.autograd.grad(heads, leaves, seeds, materialize_grads=True)
     return [*results, *inputs, *gradients]
+
+
+def _seed(y):
+    angles = torch.arange(1, y.numel() + 1).reshape(y.shape)
+    return ((1j * angles).exp() if y.is_complex() else angles.sin()).to(y.dtype)
 
 
 def _in_float32(op, sample):
@@ -148,7 +153,7 @@ def _compare(op, mode, sample, expected, backend):
     tolerance = (10 if mode.dtype == torch.float16 else 800) * torch.finfo(_float(mode.dtype)).eps
     try:
         for place, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-            is_exact = torch.is_tensor(wanted) and not wanted.is_floating_point()
+            is_exact = torch.is_tensor(wanted) and not wanted.dtype.to_real().is_floating_point
             allowed = 0 if is_exact else tolerance
             if not (op.name in _FREE_TIES and place == 1):
                 torch.testing.assert_close(got, wanted, rtol=allowed, atol=allowed, equal_nan=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeGuard
 
 import torch
@@ -15,12 +16,13 @@ from ..._torch.dtypes import is_supported
 from ..._torch.fallbacks import fetched
 from ..._torch.layout import DEVICE_TYPE, check_size, is_on_device
 from .. import ops
-from ..ir import high_ir, sizes
+from ..ir import complex_ir, high_ir, sizes
 from ..ir.enums import Role
 from ..ir.high_ir import Origin, Source
 from ..ir.host import KEY_ARGUMENT, Formula, HostValue, Keys, current_keys
 from ..ops.unsupported import Unsupported
 from . import host_steps, quantized
+from .reinterpreting import Reading
 from .symbols import Symbols
 
 aten = torch.ops.aten
@@ -62,6 +64,8 @@ class Importer:
         #: of no use: the graph must be partitioned at these, and each part imported.
         self.needs_host: set[Node] = set()
         self._bases: dict[Node, Node] = {}
+        #: For a view, the outermost of its sources that reads memory as it does.
+        self._alike_bases: dict[Node, Node] = {}
         self._keys = Keys()
 
     def run(self) -> None:
@@ -107,6 +111,8 @@ class Importer:
                 example
             ):
                 self._bases[node] = self.base_of(source)
+                if Reading.of(viewed) == Reading.of(example):
+                    self._alike_bases[node] = self._alike_bases.get(source, source)
 
     def _is_for_host(self, node: Node) -> bool:
         if node.target is host_steps.READ:
@@ -126,10 +132,11 @@ class Importer:
             )
         if not is_supported(example):
             kind = example.dtype if example.layout == torch.strided else example.layout
-            raise Unsupported(f"a tensor is {kind}", "use dense tensors of a real dtype")
+            raise Unsupported(f"a tensor is {kind}", "use dense tensors of another dtype")
         shape = self.symbols.shape(example)
         if all(isinstance(size, int) for size in shape):
-            check_size([sizes.example(size) for size in shape])
+            lengths = [sizes.example(size) for size in shape]
+            check_size(lengths, math.prod(lengths) * Reading.of(example).width)
         return ops.Meta(shape, example.dtype, is_on_device(example))
 
     def _value(self, node: Node) -> Any:
@@ -169,13 +176,12 @@ class Importer:
             strides = self.symbols.strides(example)
         role = Role.WEIGHT if position is None or position in self.weights else Role.INPUT
         source = Source(shape, example.dtype, node.name, role, strides, is_on_device(example))
+        source = complex_ir.buffer_of(source)
         self.sources[source] = example if position is None else position
-        return source
+        return complex_ir.value_of(source)
 
     def _call(self, node: Node, example: Any) -> Any:
-        lower = ops.find(node.target)
-        if lower is None and node.target is not operator.getitem:
-            raise Unsupported
+        lower = None if node.target is operator.getitem else self._lowering(node, example)
         if any(self.values[argument] is _UNKNOWN for argument in node.all_input_nodes):
             raise _Unknown
         args, kwargs = map_nodes((node.args, node.kwargs), self.values.__getitem__)
@@ -203,8 +209,23 @@ class Importer:
             print(f"{node.name} = {node.target}({', '.join(shown)}) -> {result}")
         return result
 
+    def _lowering(self, node: Node, example: Any) -> Callable[..., Any]:
+        given = map_nodes((node.args, tuple(node.kwargs.values())), self.example)
+        for_reals = ops.find(node.target)
+        if not ops.complex_valued.is_involved((example, given)):
+            if for_reals is None:
+                raise Unsupported
+            return for_reals
+        if (lower := ops.complex_valued.find(node.target)) is None:
+            raise Unsupported(
+                "it has no form for complex numbers",
+                "write it with the tensors' .real and .imag, or wrap it in a function marked "
+                "@torch.compiler.disable so that PyTorch runs it",
+            )
+        return lower
+
     def _storage(self, node: Node, view: torch.Tensor) -> ops.StorageView:
-        base = self.base_of(node)
+        base = self._alike_bases.get(node, node)
         whole = base.meta["val"]
         start = self.symbols.size(view.storage_offset()) - self.symbols.size(whole.storage_offset())
         # The op checks its bounds at the example's sizes.
@@ -230,7 +251,9 @@ class Importer:
             )
         else:
             kind = _PYTHON_KINDS.get(type(example), type(example))
-        if kind not in (float, int, bool) or (is_tensor and example.dim()):
+        if kind not in (float, int, bool) or (
+            is_tensor and (example.dim() or example.is_complex())
+        ):
             return None
         if node.op == "placeholder":
             position = self.positions[node]
@@ -273,7 +296,7 @@ class Importer:
         def like(example: Any) -> Any:
             if isinstance(example, torch.Tensor):
                 meta = self.meta(example)
-                return high_ir.compute(meta.shape, meta.dtype, lambda _: 0)
+                return complex_ir.zeros(meta.shape, meta.dtype)
             if isinstance(example, torch.SymInt):
                 return self.symbols.size(example)
             return example

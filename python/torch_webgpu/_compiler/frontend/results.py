@@ -10,11 +10,12 @@ import torch
 from torch.fx import Node
 
 from ..._artifact import CallValues, Home, Passed, Stored
-from ..ir import high_ir, sizes
+from ..ir import complex_ir, high_ir, sizes
 from ..ir.high_ir import Output, Source
 from ..ir.sizes import Shape, Size
 from .importer import Importer
 from .mutations import SNAPSHOT
+from .reinterpreting import Reading
 
 Result = Callable[[CallValues, Sequence[torch.Tensor]], Any]
 
@@ -46,12 +47,12 @@ class Results:
 
     def _update(self, node: Node, position: int) -> Result:
         importer = self._importer
-        target = importer.values[self._arguments[position]]
+        target = complex_ir.buffer_behind(importer.values[self._arguments[position]])
         if not (isinstance(target, Source) and target.on_device):
             return self._shown(node)
         if 0 not in target.shape:
             self.updated.append(position)
-            self.outputs.append(Output(importer.values[node], target.strides, target))
+            self.outputs.append(complex_ir.overwriting(target, importer.values[node]))
             self.homes.append(Home.DEVICE)
         return Passed(position)
 
@@ -65,22 +66,34 @@ class Results:
         base = importer.base_of(node)
         if node is base and self._is_argument(base):
             return Passed(importer.positions[base])
-        shape, strides, offset = self._view(node)
+        shape, strides, _ = self._view(node)
         if self._is_argument(base):
-            position, start = importer.positions[base], offset - self._view(base)[2]
-            return lambda call, outputs: _as_strided(
-                call.arguments[position], shape, strides, start, call
-            )
+            position, view = importer.positions[base], self._viewer(node, base)
+            return lambda call, outputs: view(call.arguments[position], call)
 
         overlaps = _overlaps(shape, strides)
         if node is not base and (self._aliases[base] > 1 or overlaps) and self._is_dense(base):
-            whole, start = self._store(base), offset - self._view(base)[2]
-            return lambda call, outputs: _as_strided(outputs[whole], shape, strides, start, call)
+            whole, view = self._store(base), self._viewer(node, base)
+            return lambda call, outputs: view(outputs[whole], call)
         number = self._store(node)
         if self._is_dense(node) or overlaps or importer.is_on_device(node):
             return Stored(number)
         # Only the elements of a slice are computed and downloaded, and then spread out.
         return lambda call, outputs: _spread(outputs[number], strides, call)
+
+    def _viewer(self, node: Node, base: Node) -> Callable[[torch.Tensor, CallValues], torch.Tensor]:
+        """From the tensor of `base` to that of `node`."""
+        (shape, strides, offset), first = self._view(node), self._view(base)[2]
+        own, whole = Reading.of(node.meta["val"]), Reading.of(base.meta["val"])
+        start = offset - first if own == whole else offset * own.width - first * whole.width
+        if own == whole:
+            return lambda x, call: _as_strided(x, shape, strides, start, call)
+        return lambda x, call: own.view(
+            whole.reals(x),
+            _evaluated(shape, call),
+            _evaluated(strides, call),
+            sizes.evaluate(start, call.symbols),
+        )
 
     def _saved(self, node: Any) -> Result:
         importer = self._importer
@@ -100,9 +113,15 @@ class Results:
         is_as_traced = all(
             n == 1 or a == b for n, a, b in zip(kept, strides, resident, strict=True)
         )
-        key = (importer.base_of(node), offset, sizes.product(kept)) if is_as_traced else (node,)
+        elements = (
+            importer.base_of(node),
+            Reading.of(node.meta["val"]),
+            offset,
+            sizes.product(kept),
+        )
+        key = elements if is_as_traced else (node,)
         if key not in self._numbers:
-            part = whole if kept == shape else high_ir.compute(kept, whole.dtype, whole.__getitem__)
+            part = whole if kept == shape else _corner(whole, kept)
             self._add(key, Output(part, tuple(step or 1 for step in resident)), Home.HANDLE)
         number = self._numbers[key]
         return lambda call, outputs: _as_strided(outputs[number], shape, (0,) * len(shape), 0, call)
@@ -147,6 +166,12 @@ class Results:
 
 def _is_tensor(node: Any) -> bool:
     return isinstance(node, Node) and isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _corner(x: high_ir.Tensor, shape: Shape) -> high_ir.Tensor:
+    if isinstance(x, complex_ir.Complex):
+        return complex_ir.compute(shape, x.dtype, x.at)
+    return high_ir.compute(shape, x.dtype, x.__getitem__)
 
 
 def _overlaps(shape: Shape, strides: Shape) -> bool:

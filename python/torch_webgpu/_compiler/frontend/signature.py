@@ -11,6 +11,7 @@ from ..._artifact import CallValues, Home, Layout, Signature
 from ..._torch import packed_int4
 from ..._torch.layout import check_size
 from ..ir import scalar, sizes
+from ..ir.complex_ir import Pairs
 from ..ir.enums import Role
 from ..ir.high_ir import Source, Tensor
 from ..ir.scalar import bits_of
@@ -41,6 +42,8 @@ def signature_of(
         if isinstance(source, PackedInt4):
             shape = source.unpacked_shape
             return torch.int8, shape, sizes.contiguous_strides(shape), Home.PACKED_INT4
+        if isinstance(source, Pairs):
+            return *source.complex_layout, home(source)
         return _describe(source, source.strides, home(source))
 
     inputs = list(map(argument, sources))
@@ -70,7 +73,7 @@ def _layouts(buffers: Sequence[_Described], symbols: Mapping[str, int]) -> list[
         shape = tuple(sizes.evaluate(size, symbols) for size in symbolic_shape)
         strides = tuple(sizes.evaluate(stride, symbols) for stride in symbolic_strides)
         length = sizes.evaluate(sizes.span(shape, strides), symbols)
-        check_size(shape, length)
+        check_size(shape, 2 * length if dtype.is_complex else length)
         nbytes = (
             4 * packed_int4.word_count(shape)
             if home is Home.PACKED_INT4

@@ -13,18 +13,19 @@ from torch.fx import Node
 
 from ..._artifact import CallValues
 from ..._torch import exported, packed_int4, private
-from ..ir import high_ir, scalar, sizes
+from ..ir import complex_ir, high_ir, scalar, sizes
 from ..ir.enums import Role
 from ..ir.high_ir import Output, Source
 from ..ir.host import HostValue
 from ..ops import Meta
-from ..ops.decompositions import decompositions
+from ..ops.decompositions import decompositions, fft_lengths
 from ..ops.searching import with_repeats_checked
 from ..ops.unsupported import Unsupported
 from . import host_steps, quantized
 from .errors import listed
 from .importer import Importer
 from .one_hot import one_hot
+from .reinterpreting import Reading
 from .rewrites import rewrite
 from .symbols import Symbols
 
@@ -38,7 +39,7 @@ def decompose_exported(program: ExportedProgram) -> ExportedProgram:
     exported.drop_metadata_checks(program.graph_module)
     rewrite(program.graph_module)
     program.graph_module.recompile()
-    rules = exported.composite_rules() | decompositions()
+    rules = exported.composite_rules() | decompositions() | fft_lengths.guards(may_fix=False)
     rules[torch.ops.aten.one_hot.default] = one_hot
     program = program.run_decompositions(rules)
 
@@ -145,7 +146,7 @@ class StandaloneImporter(Importer):
         traced = {value: node.meta["val"] for node, value in self.host.items()}
         results = (self.values[node] for node in self._graph.outputs)
         return Interface(
-            {node: buffers.get(self.values[node]) for node in self._graph.inputs},
+            {n: buffers.get(complex_ir.buffer_behind(self.values[n])) for n in self._graph.inputs},
             [
                 StoredTensor(source.name, buffers[source], tensor, source in states)
                 for source, tensor in self._stored.items()
@@ -170,10 +171,9 @@ class StandaloneImporter(Importer):
                     "own buffers between runs. Fix: use register_buffer for it, or return the new "
                     "value."
                 )
-            target: Source = self.values[holders[spec.target]]
-            value = self.values[node]
+            target: Any = complex_ir.buffer_behind(self.values[holders[spec.target]])
             if 0 not in target.shape:
-                updates.append(Output(value, target.strides, target))
+                updates.append(complex_ir.overwriting(target, self.values[node]))
         return updates
 
     def _call(self, node: Node, example: Any) -> Any:
@@ -191,18 +191,23 @@ class StandaloneImporter(Importer):
         shape = self.symbols.shape(example)
         name, strides = self._names.get(node, node.name), sizes.contiguous_strides(shape)
         if node in self.positions and node not in self._contents:
-            return Source(shape, example.dtype, name, Role.INPUT, strides)
+            given = Source(shape, example.dtype, name, Role.INPUT, strides)
+            return complex_ir.value_of(complex_ir.buffer_of(given))
         tensor = self._contents.get(node, example)
         if tensor.is_meta:
             raise ValueError(f"{name} is on the meta device. Fix: load the model's weights first.")
         # Tied weights are stored once.
         place = (private.storage_identity(tensor), tensor.storage_offset(), tensor.stride())
-        key = (*place, shape, tensor.dtype, tensor.is_neg())
+        key = (*place, shape, Reading.of(tensor))
         if key not in self._by_place:
-            source = Source(shape, example.dtype, name, Role.WEIGHT, strides)
+            source = complex_ir.buffer_of(Source(shape, example.dtype, name, Role.WEIGHT, strides))
+            if tensor.is_complex():
+                tensor = torch.view_as_real(tensor.detach().resolve_conj())
             if quantized.is_packed(node):
                 source = quantized.PackedInt4.of(name, tensor.shape)
                 tensor = packed_int4.packed(tensor.cpu()).view(torch.int32)
             self._by_place[key], self._stored[source] = source, tensor
         source = self._by_place[key]
-        return source.unpacked() if isinstance(source, quantized.PackedInt4) else source
+        if isinstance(source, quantized.PackedInt4):
+            return source.unpacked()
+        return complex_ir.value_of(source)

@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    complex_valued,
     convolution,
     creation,
     divisors,
@@ -31,6 +32,7 @@ __all__ = [
     "Placed",
     "StorageView",
     "attention",
+    "complex_valued",
     "convolution",
     "creation",
     "divisors",

@@ -58,7 +58,7 @@ def common_dtype(left: Any, right: Any = False) -> torch.dtype:
             return torch.empty([1] * min(value.rank, 1), dtype=value.dtype, device="meta")
         if isinstance(value, HostValue):
             return value.kind()
-        return value if isinstance(value, int | float) else 0
+        return value if isinstance(value, int | float | complex) else 0
 
     return torch.result_type(stand_in(left), stand_in(right))
 
@@ -75,7 +75,7 @@ _ONE_TO_ONE: dict[Op, tuple[int, list[Any]]] = {
     "shr": (2, [aten.bitwise_right_shift, aten.__rshift__]),
     "atan2": (2, [aten.atan2]),
     "not": (1, [aten.bitwise_not]),
-    "neg": (1, [aten.neg]),
+    "neg": (1, [aten.neg, aten._neg_view]),
     "abs": (1, [aten.abs]),
     "sqrt": (1, [aten.sqrt]),
     "rsqrt": (1, [aten.rsqrt]),

@@ -4,7 +4,7 @@ Such a function takes what the op returns as a `Meta` (or a tuple of them), then
 arguments: tensors as High IR, symbolic integers as sizes, and dynamic floats as host values.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -60,17 +60,19 @@ def lowers(*targets: Any) -> Callable[[Lowering], Lowering]:
     """Registers a function for each overload named, or for all of an op's functional overloads."""
 
     def register(function: Lowering) -> Lowering:
-        for target in targets:
-            if isinstance(target, private.OpOverloadPacket):
-                overloads = (getattr(target, name) for name in target.overloads())
-                _lowerings.update(
-                    {op: function for op in overloads if not private.is_out_variant(op)}
-                )
-            else:
-                _lowerings[target] = function
+        _lowerings.update(dict.fromkeys(overloads_in(targets), function))
         return function
 
     return register
+
+
+def overloads_in(targets: Iterable[Any]) -> Iterator[Any]:
+    for target in targets:
+        if isinstance(target, private.OpOverloadPacket):
+            overloads = (getattr(target, name) for name in target.overloads())
+            yield from (op for op in overloads if not private.is_out_variant(op))
+        else:
+            yield target
 
 
 def find(target: Any) -> Callable[..., Any] | None:

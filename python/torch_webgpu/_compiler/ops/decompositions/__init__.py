@@ -13,8 +13,10 @@ from . import (
     area,
     arguments,
     bags,
+    complex_rules,
     ctc,
     distances,
+    fft_lengths,
     gradients,
     histograms,
     indices,
@@ -91,6 +93,7 @@ tracing_fixes.apply()
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """An op that we lower ourselves stays whole, since its structure is its speed."""
     table = {**private.core_aten_decompositions(), **private.get_decompositions(_BORROWED), **RULES}
-    table = {op: rule for op, rule in table.items() if find(op) is None} | indices.CHECKS
+    table = {op: rule for op, rule in table.items() if find(op) is None}
+    table = complex_rules.amended(table) | indices.CHECKS | fft_lengths.guards(may_fix=True)
     checks = arguments.CHECKS.items()
     return table | {op: arguments.checked(check, table.get(op)) for op, check in checks}

@@ -19,6 +19,8 @@ Check = Callable[..., None]
 def _fits(value: Any, dtype: torch.dtype) -> None:
     if isinstance(value, Tensor | bool | torch.SymBool) or dtype == torch.bool or dtype.is_complex:
         return
+    if isinstance(value, complex):
+        value = value.real
     # A guard on a dynamic number would narrow its range, and ordinary ones fit a wide dtype.
     if not isinstance(value, int | float) and (dtype.itemsize > 2 or dtype == torch.bfloat16):
         return
