@@ -93,6 +93,15 @@ class Materialized(Map):
     """A map that is stored, and never moves into its readers."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Reordered(Materialized):
+    """A copy for a GEMM to read, with `dim` fastest in memory. It is dropped where needless."""
+
+    dim: int
+    #: The GEMM is nearly as fast without it, so it only asks for that order.
+    is_optional: bool
+
+
 class View(Map):
     """A map that only moves or repeats elements, or reads nothing. Readers copy its body."""
 

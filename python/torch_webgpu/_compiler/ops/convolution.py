@@ -1,10 +1,17 @@
-"""Convolution in any number of dimensions, as an implicit GEMM: its loads gather patches."""
+"""Convolution in any number of dimensions, as an implicit GEMM: its loads gather patches.
+
+Tensor cores outrun such loads. So in a half type the operands have their channels fastest, in
+memory and along K, and each load takes a vector of them.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from ..ir import index, scalar
-from ..ir.high_ir import Materialized, Tensor
+import torch
+
+from ..ir import index, scalar, sizes
+from ..ir.high_ir import Materialized, Reordered, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, where
 from ..ir.sizes import Size
@@ -14,8 +21,42 @@ from .registry import Meta, aten, lowers
 from .views import padded
 from .windows import Phases, Window, transposed_windows
 
+_T = TypeVar("_T")
 #: An element of a result, from its sample, its channel, its phases and its places in those.
 Phased = Callable[[Index, Index, Indices, Indices], Scalar]
+
+#: The fewest neighbours that a kernel loads at once.
+VECTOR = 4
+
+
+def _takes_channels_last(x: Tensor, groups: Size) -> bool:
+    return x.dtype in (torch.float16, torch.bfloat16) and _has_vectors([x.shape[1] // groups])
+
+
+def _has_vectors(dims: Sequence[Size]) -> bool:
+    size = sizes.product(dims)
+    return not isinstance(size, int) or size % VECTOR == 0
+
+
+def _reordered(x: Tensor, dim: int, is_optional: bool) -> Tensor:
+    if x.shape[dim] == 1:
+        return x
+    return Reordered(x.shape, x.dtype, x[index.axes(x.shape)], dim, is_optional)
+
+
+def _channels_last(x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Where the windows take the positions as they come, those make vectors too."""
+    is_plain = all((w.taps, w.stride, w.padding) == (1, 1, 0) for w in windows)
+    return _reordered(x, 1, is_optional=is_plain and _has_vectors(x.shape[2:]))
+
+
+def _ordered(items: Sequence[_T], has_channels_last: bool) -> tuple[_T, ...]:
+    """Moves the channel from before the taps to after them."""
+    return (*items[1:], items[0]) if has_channels_last else tuple(items)
+
+
+def _channel_first(at: Indices, has_channels_last: bool) -> Indices:
+    return (at[-1], *at[:-1]) if has_channels_last else at
 
 
 @lowers(aten.convolution.default)
@@ -37,11 +78,15 @@ def convolution(
         for each in zip(*geometry, weight.shape[2:], out.shape[2:], strict=True)
     ]
 
+    if has_channels_last := _takes_channels_last(x, groups):
+        x = _channels_last(x, [each[0] for each in windows])
+        weight = _reordered(weight, 0 if transposed else 1, sizes.product(weight.shape[2:]) == 1)
+
     def biased(value: Scalar, channel: Index) -> Scalar:
         return value if bias is None else value + bias[(channel,)].to(value.dtype)
 
     def part(chosen: Sequence[Window]) -> Phased:
-        total = _products(x, weight, out.shape[1], chosen, transposed, groups)
+        total = _products(x, weight, out.shape[1], chosen, transposed, groups, has_channels_last)
         return lambda n, channel, *rest: biased(total(n, channel, *rest), channel)
 
     if not any(isinstance(each[0], Phases) for each in windows):
@@ -99,17 +144,20 @@ def _products(
     windows: Sequence[Window],
     transposed: bool,
     groups: Size,
+    has_channels_last: bool,
 ) -> Phased:
     """Groups and phases are the batch, output channels the rows, and the rest the columns."""
     inputs, outputs = x.shape[1] // groups, channels // groups
 
     def kernel(batch: Indices, row: Indices, k: Indices) -> Scalar:
+        k = _channel_first(k, has_channels_last)
         taps = (w.tap(*at) for w, *at in zip(windows, batch[1:], k[1:], strict=True))
         if transposed:
             return weight[(batch[0] * inputs + k[0], row[0], *taps)]
         return weight[(batch[0] * outputs + row[0], k[0], *taps)]
 
     def patch(batch: Indices, column: Indices, k: Indices) -> Scalar:
+        k = _channel_first(k, has_channels_last)
         place = [column[0], batch[0] * inputs + k[0]]
         is_hit: Scalar = scalar.TRUE
         for window, *at in zip(windows, batch[1:], column[1:], k[1:], strict=True):
@@ -122,7 +170,7 @@ def _products(
         (groups, *(window.phases for window in windows)),
         (outputs,),
         (x.shape[0], *(window.outputs for window in windows)),
-        (inputs, *(window.taps for window in windows)),
+        _ordered((inputs, *(window.taps for window in windows)), has_channels_last),
     ]
     gemm = Contraction(shapes, kernel, patch)
     return lambda n, c, phases, at: gemm((c // outputs, *phases), [c % outputs], (n, *at))
@@ -133,19 +181,28 @@ def _kernel_gradient(
 ) -> Tensor:
     """Each position of `coarse` meets a patch of `fine`. Samples with positions are summed."""
     rows, columns = coarse.shape[1] // groups, fine.shape[1] // groups
-    by_dim = list(zip(*(per_dimension(v, fine.rank - 2) for v in geometry), strict=True))
+    by_dim = (per_dimension(v, fine.rank - 2) for v in geometry)
+    windows = [Window(*each) for each in zip(*by_dim, out.shape[2:], coarse.shape[2:], strict=True)]
+    if has_channels_last := _takes_channels_last(fine, groups):
+        fine = _channels_last(fine, windows)
+    if _takes_channels_last(coarse, groups):
+        coarse = _channels_last(coarse, ())
 
-    def patch(group: Indices, column: Indices, depth: Indices) -> Scalar:
-        steps = zip(depth[1:], column[1:], by_dim, strict=True)
-        place = [i * step + tap * gap - pad for i, tap, (step, pad, gap) in steps]
-        return padded(fine, [depth[0], group[0] * columns + column[0], *place], 0)
+    def patch(group: Indices, column: Indices, k: Indices) -> Scalar:
+        channel, *taps = _channel_first(column, has_channels_last)
+        steps = zip(windows, k[1:], taps, strict=True)
+        place = (window.source(index.ZERO, at, tap)[0] for window, at, tap in steps)
+        return padded(fine, [k[0], group[0] * columns + channel, *place], 0)
 
+    positions = (coarse.shape[0], *coarse.shape[2:])
     gemm = Contraction(
-        [(groups,), (rows,), out.shape[1:], (coarse.shape[0], *coarse.shape[2:])],
-        lambda group, row, depth: coarse[(depth[0], group[0] * rows + row[0], *depth[1:])],
+        [(groups,), (rows,), _ordered(out.shape[1:], has_channels_last), positions],
+        lambda group, row, k: coarse[(k[0], group[0] * rows + row[0], *k[1:])],
         patch,
     )
-    return out.of(lambda at: gemm([at[0] // rows], [at[0] % rows], at[1:]))
+    return out.of(
+        lambda at: gemm([at[0] // rows], [at[0] % rows], _ordered(at[1:], has_channels_last))
+    )
 
 
 @lowers(aten.convolution_backward.default)

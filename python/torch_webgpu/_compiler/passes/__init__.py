@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ..ir.high_ir import Output, Tensor
 from ..ir.sizes import Shape
+from .channels_last import choose_orders
 from .fuse import fuse
 from .group import Group
 from .horizontal_fusion import fuse_horizontally
@@ -33,13 +34,14 @@ class Plan:
 def plan_kernels(outputs: Sequence[Output], limits: Limits) -> Plan:
     layouts = place_outputs(outputs)
     steps = inline(list(layouts), limits)
+    steps, orders = choose_orders(steps, layouts)
     steps = fuse_prologues(steps, layouts, limits)
-    groups = fuse(steps, layouts, limits)
+    groups = fuse(steps, layouts, orders, limits)
     kernels = update_in_place(groups, layouts, [output.target for output in outputs])
     constant = weight_only_groups(kernels)
     preprocessing = [group for group in kernels.groups if group in constant]
     rest = [group for group in kernels.groups if group not in constant]
-    strides = gemm_layouts(kernels.groups)
+    strides = gemm_layouts(kernels.groups) | orders.strides
     return Plan(
         kernels,
         fuse_horizontally(preprocessing, kernels, limits),

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..ir import index, sizes
 from ..ir.enums import Family
 from ..ir.high_ir import Gemm, LogSumExp, Map, Reduce, Source, Tensor
+from .channels_last import Orders
 from .group import Group, Member
 from .inline import Step, expand
 from .limits import MOST_CODE, Limits
@@ -24,9 +25,9 @@ from .outputs import Layouts
 LONGEST_SEARCH = 512
 
 
-def fuse(steps: Sequence[Step], layouts: Layouts, limits: Limits) -> list[Group]:
+def fuse(steps: Sequence[Step], layouts: Layouts, orders: Orders, limits: Limits) -> list[Group]:
     """The kernels, in an order that can run."""
-    fuser = _Fuser(steps, layouts, limits)
+    fuser = _Fuser(steps, layouts, orders, limits)
     for step in steps:
         fuser.add(step)
     for group in reversed(list(fuser.users)):
@@ -36,8 +37,10 @@ def fuse(steps: Sequence[Step], layouts: Layouts, limits: Limits) -> list[Group]
 
 
 class _Fuser:
-    def __init__(self, steps: Sequence[Step], layouts: Layouts, limits: Limits) -> None:
-        self.layouts, self.limits = layouts, limits
+    def __init__(
+        self, steps: Sequence[Step], layouts: Layouts, orders: Orders, limits: Limits
+    ) -> None:
+        self.layouts, self.orders, self.limits = layouts, orders, limits
         self.readers: dict[Tensor, set[Tensor]] = defaultdict(set)
         for step in steps:
             for tensor in step.inputs:
@@ -55,7 +58,8 @@ class _Fuser:
             self.home[tensor] = self.home[step.inputs[0]]
             self.home[tensor].members[tensor] = Member(step, (), per_row=True)
             return
-        group = Group.around(step, self.layouts.get(tensor))
+        group = Group.around(step, self.layouts.get(tensor) or self.orders.strides.get(tensor))
+        group.is_transposed = isinstance(tensor, Gemm) and tensor in self.orders.strides
         # A later write of a scatter waits for the one before it.
         producers = {self.home[t]: None for t in (*step.inputs, tensor) if t in self.home}
         self.home[tensor], self.users[group], self.needs[group] = group, {}, producers
@@ -74,11 +78,11 @@ class _Fuser:
         if not producer.is_open:
             return None
         starts_reduction = producer.family == Family.MAP and isinstance(step.tensor, Reduce)
-        walked = (
-            producer.turned_for(step) if starts_reduction and len(group.members) == 1 else producer
-        )
+        is_ordered = not self.orders.strides.keys().isdisjoint([step.tensor, *producer.members])
+        may_turn = starts_reduction and len(group.members) == 1 and not is_ordered
+        walked = producer.turned_for(step) if may_turn else producer
         member = walked.placement_of(step)
-        if member is None:
+        if member is None or (is_ordered and not self._stores_in_order(member, producer)):
             return None
         if len(group.members) == 1:
             members = {step.tensor: member}
@@ -108,6 +112,14 @@ class _Fuser:
             producer.family, producer.rows, producer.inner = group.family, group.rows, group.inner
         self._merge(group, producer, members)
         return producer
+
+    def _stores_in_order(self, member: Member, group: Group) -> bool:
+        """Whether neighbours in the kernel are so in memory. If not, halves need atomic stores."""
+        tensor = member.step.tensor
+        if not isinstance(tensor, Map) or tensor.numel == 1 or tensor not in self.orders.fastest:
+            return True
+        neighbour = group.gemm.shape[2] if group.is_transposed else 1
+        return member.strides[self.orders.fastest[tensor]] == neighbour
 
     def _join_siblings(self, group: Group, step: Step) -> None:
         """Merges maps of one size that read the same tensor, and not each other."""

@@ -35,6 +35,8 @@ class Group:
     members: dict[Tensor, Member] = field(default_factory=dict)
     #: Smaller maps that members recompute, and that are stored from the first points.
     side_outputs: list[Step] = field(default_factory=list)
+    #: Whether the kernel takes its GEMM's rows as columns, and so stores along them.
+    is_transposed: bool = False
 
     @staticmethod
     def around(step: Step, strides: Shape | None) -> Group:

@@ -21,6 +21,7 @@ from ..ir.high_ir import (
     Origin,
     Rank,
     Reduce,
+    Reordered,
     Scan,
     Scatter,
     Source,
@@ -185,13 +186,13 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) 
     index_length = sum(len(at.key) for read in step.reads for at in read.indices)
     if len(step.values) > LONGEST_BODY or 2 * step.code_size > MOST_CODE or index_length > 2000:
         return False
-    if _rounds_a_gemm(step) and any(isinstance(reader, Gemm) for reader in own):
+    if _rounds_a_gemm(step) and any(isinstance(reader, Gemm | Reordered) for reader in own):
         return False
     if step.work == 0 or (step.work <= TRIVIAL_WORK and not step.reads):
         return True
     if _unpacks(step):
         return True
-    if len(own) > 1 or isinstance(own[0], Gemm):
+    if len(own) > 1 or isinstance(own[0], Gemm | Reordered):
         return False
     repeats = _points(own[0], step, writes) > sizes.example(step.tensor.numel)
     return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK

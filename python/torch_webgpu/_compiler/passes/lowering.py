@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
@@ -18,6 +19,8 @@ from . import Limits, plan_kernels
 from .group import Group
 from .inline import Step
 from .reinplacing import Kernels
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,7 @@ class _Lowering:
                 stores.append(self._logsumexp(tensor, group.gemm, results[group.gemm]))
                 continue
             if isinstance(tensor, Gemm):
-                at = index.axes(tensor.domain)
+                at = _gemm_axes(group, tensor)
             else:
                 domain = step.write.domain if step.write else tensor.domain
                 at = index.unflatten(row if member.per_row else point, domain, member.strides)
@@ -149,7 +152,7 @@ class _Lowering:
                 position, value, mask = found
                 assert isinstance(position, scalar.Position)
                 return [_Store(tensor, position.index, value, mask, step.write.atomic)]
-            results[tensor] = value = _along_inner_axis(tensor, *found)
+            results[tensor] = value = _along_inner_axis(tensor, found[0], group.is_transposed)
             if tensor in self.buffers:
                 stores.append(_Store(tensor, self._address(tensor, at[: tensor.rank]), value))
         for step in group.side_outputs:
@@ -219,24 +222,33 @@ def _name(group: Group) -> str:
     return ", ".join(dict.fromkeys(origin.name for step in group.steps for origin in step.origins))
 
 
-def _along_inner_axis(tensor: Tensor, body: Scalar) -> Scalar:
+def _along_inner_axis(tensor: Tensor, body: Scalar, is_transposed: bool) -> Scalar:
     """An element of `tensor`, from its body at one point."""
     if isinstance(tensor, Attention):
         return body
     if isinstance(tensor, Gemm) and body.dtype == torch.float32:
-        a, b = body.arguments
+        a, b = body.arguments[:: -1 if is_transposed else 1]
         return scalar.Contract(body.dtype, Over.K, a, b, scalar.lossless_precision(a, b))
     if isinstance(tensor, Reduce | Scan):
         return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))
     return scalar.Ranked(tensor.dtype, body) if isinstance(tensor, Rank) else body
 
 
+def _swapped(group: Group, axes: tuple[_T, ...]) -> tuple[_T, ...]:
+    return (axes[0], axes[2], axes[1], *axes[3:]) if group.is_transposed else axes
+
+
+def _gemm_axes(group: Group, gemm: Tensor) -> index.Indices:
+    """The GEMM's coordinates in terms of the kernel's axes."""
+    return _swapped(group, index.axes(_swapped(group, gemm.domain)))
+
+
 def _iteration_space(group: Group) -> tuple[sizes.Shape, Index, Index]:
     """The kernel's axes, and the numbers of a row and of a point in terms of them."""
     if group.family in (Family.GEMM, Family.ATTENTION):
         gemm = group.gemm
-        point = index.flatten(index.axes(gemm.shape), gemm.shape)
-        return gemm.domain, point, point
+        point = index.flatten(_gemm_axes(group, gemm)[: gemm.rank], gemm.shape)
+        return _swapped(group, gemm.domain), point, point
     shape = (group.rows,) if group.family == Family.MAP else (group.rows, group.inner)
     axes = index.axes(shape)
     return shape, axes[0], index.flatten(axes, shape)
