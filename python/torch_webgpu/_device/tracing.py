@@ -201,7 +201,9 @@ def _fix_structure(call: Call, examples: Sequence[Any]) -> None:
         for dim in call.args[1]:
             int(tensors[0].shape[dim])
     elif name.startswith("convolution"):
-        list(map(int, tensors[1 + name.endswith("backward")].shape[2:]))
+        weight = tensors[1 + name.endswith("backward")]
+        # A depthwise kernel must know that each group has one row.
+        list(map(int, weight.shape if weight.shape[1] == 1 else weight.shape[2:]))
 
 
 def _traced_tensor(tracer: Tracer, tensor: torch.Tensor, symbolic: bool) -> torch.Tensor:

@@ -4,14 +4,16 @@ Tensor cores outrun such loads. So in a half type the operands have their channe
 memory and along K, and each load takes a vector of them.
 """
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
 
 from ..ir import index, scalar, sizes
-from ..ir.high_ir import Materialized, Reordered, Tensor
+from ..ir.high_ir import Map, Materialized, Reordered, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, where
 from ..ir.sizes import Size
@@ -27,10 +29,20 @@ Phased = Callable[[Index, Index, Indices, Indices], Scalar]
 
 #: The fewest neighbours that a kernel loads at once.
 VECTOR = 4
+#: A depthwise convolution of up to this many taps is written out as a map.
+MOST_UNROLLED_TAPS = 49
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def _takes_channels_last(x: Tensor, groups: Size) -> bool:
-    return x.dtype in (torch.float16, torch.bfloat16) and _has_vectors([x.shape[1] // groups])
+    return x.dtype in _HALVES and _has_vectors([x.shape[1] // groups])
+
+
+def _is_unrolled(x: Tensor, groups: Size, taps: Sequence[Size]) -> bool:
+    """Unlike a GEMM of one row, a map can walk along the channels, and stores whole words."""
+    count = sizes.product(taps)
+    is_short = isinstance(count, int) and count <= MOST_UNROLLED_TAPS
+    return x.dtype in _HALVES and groups != 1 and x.shape[1] == groups and is_short
 
 
 def _has_vectors(dims: Sequence[Size]) -> bool:
@@ -78,7 +90,10 @@ def convolution(
         for each in zip(*geometry, weight.shape[2:], out.shape[2:], strict=True)
     ]
 
-    if has_channels_last := _takes_channels_last(x, groups):
+    has_channels_last = _takes_channels_last(x, groups)
+    if is_unrolled := _is_unrolled(x, groups, weight.shape[2:]):
+        weight = _reordered(weight, 0, is_optional=False)
+    elif has_channels_last:
         x = _channels_last(x, [each[0] for each in windows])
         weight = _reordered(weight, 0 if transposed else 1, sizes.product(weight.shape[2:]) == 1)
 
@@ -91,7 +106,10 @@ def convolution(
 
     if not any(isinstance(each[0], Phases) for each in windows):
         whole, phase = part([each[0] for each in windows]), (index.ZERO,) * len(windows)
-        return out.of(lambda at: whole(at[0], at[1], phase, at[2:]))
+        result = out.of(lambda at: whole(at[0], at[1], phase, at[2:]))
+        if is_unrolled and isinstance(result, Map):
+            return Materialized(result.shape, result.dtype, result.body)
+        return result
     zero = scalar.as_scalar(0, out.dtype)
     return _interleaved(out, windows, part, lambda channel: biased(zero, channel))
 
@@ -172,6 +190,15 @@ def _products(
         (x.shape[0], *(window.outputs for window in windows)),
         _ordered((inputs, *(window.taps for window in windows)), has_channels_last),
     ]
+    if _is_unrolled(x, groups, weight.shape[2:]):
+
+        def unrolled(n: Index, c: Index, phases: Indices, at: Indices) -> Scalar:
+            batch, taps = (c // outputs, *phases), (range(sizes.example(w.taps)) for w in windows)
+            ks = (tuple(map(index.as_index, k)) for k in itertools.product([0], *taps))
+            terms = (kernel(batch, (c % outputs,), k) * patch(batch, (n, *at), k) for k in ks)
+            return functools.reduce(operator.add, terms)
+
+        return unrolled
     gemm = Contraction(shapes, kernel, patch)
     return lambda n, c, phases, at: gemm((c // outputs, *phases), [c % outputs], (n, *at))
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..ir import index, sizes
 from ..ir.enums import Family
-from ..ir.high_ir import Gemm, LogSumExp, Map, Reduce, Source, Tensor
+from ..ir.high_ir import Gemm, LogSumExp, Map, Materialized, Reduce, Source, Tensor
 from .channels_last import Orders
 from .group import Group, Member
 from .inline import Step, expand
@@ -78,6 +78,8 @@ class _Fuser:
         if not producer.is_open:
             return None
         starts_reduction = producer.family == Family.MAP and isinstance(step.tensor, Reduce)
+        if starts_reduction and any(isinstance(each, Materialized) for each in producer.members):
+            return None  # Each pass over a row would compute it again.
         is_ordered = not self.orders.strides.keys().isdisjoint([step.tensor, *producer.members])
         may_turn = starts_reduction and len(group.members) == 1 and not is_ordered
         walked = producer.turned_for(step) if may_turn else producer
