@@ -26,7 +26,6 @@ __all__ = [
     "lose_submit",
     "memory_in_use",
     "open_adapter",
-    "plan",
     "read",
     "read_cache",
     "scalar_ops",
@@ -135,6 +134,9 @@ class Program:
         scalars: Sequence[int],
         buffers: Sequence[Storage | int | tuple[int, int]],
     ) -> None: ...
+    def plan(
+        self, symbols: Sequence[int], target: str | None = None, config: str = "{}"
+    ) -> tuple[list[tuple[str, str, int]], list[list[str]]]: ...
     def profile(
         self,
         symbols: Sequence[int],
@@ -145,9 +147,6 @@ class Program:
 
 def adapters() -> list[Adapter]: ...
 def open_adapter() -> Adapter: ...
-def plan(
-    program: bytes, symbols: list[int], target: str | None = None, config: str = "{}"
-) -> tuple[list[tuple[str, str, int]], list[list[str]]]: ...
 def limits() -> tuple[int, int]: ...
 def stats() -> dict[str, int]: ...
 def buffers_created() -> int: ...

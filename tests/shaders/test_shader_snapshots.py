@@ -1,7 +1,7 @@
 """The shaders of a few graphs on four kinds of GPU, so that a change shows what it does to them.
 
 A snapshot has each dispatch's schedule with a digest of its WGSL, since the texts are long. To see
-how one differs, save both with `_native.plan`. `EXPECTTEST_ACCEPT=1 pytest tests/shaders` rewrites
+how one differs, save both with `plan` below. `EXPECTTEST_ACCEPT=1 pytest tests/shaders` rewrites
 the files.
 """
 
@@ -42,7 +42,8 @@ TARGETS = {
 
 
 def plan(name, target, config="{}"):
-    return _native.plan(*program(name), json.dumps(TARGETS[target]), config)
+    low_ir, symbols = program(name)
+    return _native.Program(low_ir).plan(symbols, json.dumps(TARGETS[target]), config)
 
 
 def assert_unchanged(file, text):

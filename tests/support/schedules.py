@@ -13,7 +13,7 @@ def candidates(fn, *each_args, backward=False):
     found = {}
     for args in each_args:
         low_ir, symbols, _ = compile_without_gpu(fn, *args, backward=backward)
-        for configs in _native.plan(low_ir, symbols)[1]:
+        for configs in _native.Program(low_ir).plan(symbols)[1]:
             schedules = (json.loads(config)["schedule"] for config in configs)
             found.update({json.dumps(schedule): schedule for schedule in schedules})
     assert found

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{bits_type, scalar};
 use crate::ir::{DType, Dim, ReduceOp};
-use crate::problem::{Operand, Problem, Slot, WIDTH, pages};
+use crate::problem::{Operand, PACKED, Problem, Slot, WIDTH, pages};
 use crate::shader::{Array, Builder, Builtin, Function, Place, Scalar, Ty, Val};
 use crate::target::{Defect, Target};
 
@@ -34,7 +34,7 @@ impl Access {
     fn elements(self) -> u32 {
         match self {
             Self::LoadVector | Self::StoreVector => WIDTH,
-            Self::LoadPacked => 8,
+            Self::LoadPacked => PACKED,
             Self::Load | Self::Store | Self::Atomic(_) => 1,
         }
     }
@@ -199,7 +199,7 @@ impl<'a> Page<'a> {
             Access::LoadVector if has_vectors => return Some(self.load_vector(i)),
             Access::LoadVector => return Some(each(&|n| self.load(i + n))),
             Access::LoadPacked if self.array.element == WORDS => {
-                return Some(self.array.at(i / 8).get());
+                return Some(self.array.at(i / PACKED).get());
             }
             Access::LoadPacked => return Some(each(&|n| self.word(i / 2 + n).get())),
             Access::Store => self.store(i, bits),

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Config, Dispatch, Error, dispatch, paging, sorting, split_k};
-use crate::ir::{Body, Dim, Family, Kernel, Program, Size, Type};
-use crate::problem::{LARGE, Operand, Problem, Slot, WIDTH};
+use crate::ir::{Body, Dim, Family, Kernel, Precision, Program, Size, Type, Value};
+use crate::problem::{LARGE, Operand, PACKED, Problem, Slot, WIDTH};
 use crate::shader::Binding;
 use crate::target::Target;
 
@@ -174,14 +174,16 @@ impl Planner<'_> {
         for axis in &body.axes {
             points = points * count(axis.over(self.symbols), what)?;
         }
-        let mut failure = None;
+        let is_half = |value: &Value<Size>| matches!(value, Value::Contract(it) if it.precision != Precision::Exact);
+        let (widest, mut failure) =
+            (if body.values.iter().any(is_half) { PACKED } else { WIDTH }, None);
         let body = body.convert(&mut |size| {
             let dim = size.over(self.symbols);
             let magnitude = dim.map(|dim| Dim::fixed(dim.value.saturating_abs()));
             failure = failure.take().or(count(magnitude, what).err());
             let dim = dim.unwrap_or(Dim::ZERO);
             // Vector accesses are worth a second shader only for a large kernel.
-            if points.value >= LARGE { dim.assume_factor(WIDTH) } else { dim }
+            if points.value >= LARGE { dim.assume_factor(WIDTH).assume_factor(widest) } else { dim }
         });
         failure.map_or(Ok(body), Err)
     }

@@ -5,7 +5,7 @@ mod rewrites;
 mod vector;
 
 pub use bounds::{is_in_bounds, pages, reached};
-pub use vector::{Pattern, Vector, WIDTH, distance};
+pub use vector::{PACKED, Pattern, Vector, WIDTH, distance};
 
 use crate::ir::{
     Body, DEPTH, DType, Dim, Family, Index, Mask, Store, Term, Type, Value, ValueId, dependents,

@@ -5,6 +5,8 @@ use crate::ir::{Dim, Family, Index, ROW, Term, Value};
 
 /// How many points a vectorized thread takes. The first is a multiple of this.
 pub const WIDTH: u32 = 4;
+/// Likewise for 16-bit floats that it only moves: those in 16 bytes.
+pub const PACKED: u32 = 8;
 
 /// How an index changes across a vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,6 @@ mod digest;
 mod dlpack;
 mod errors;
 mod model;
-mod planning;
 mod program;
 mod session;
 mod signals;
@@ -128,8 +127,6 @@ mod _native {
     use super::errors::DeviceLost;
     #[pymodule_export]
     use super::model::{Model, browser_plan};
-    #[pymodule_export]
-    use super::planning::plan;
     #[pymodule_export]
     use super::program::{Program, Storage, allocate, upload};
     #[pymodule_export]

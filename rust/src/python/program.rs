@@ -13,7 +13,7 @@ use pyo3::types::PyInt;
 use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, tensors, with_runtime};
 use crate::ir::Role;
-use crate::plan::Config;
+use crate::plan::{Config, Dispatch, Plan};
 use crate::runtime::{self, Argument, Call, Effort, Executable};
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
@@ -56,6 +56,12 @@ pub fn start(address: usize, nbytes: usize) -> *mut u8 {
 
 /// A dispatch's kernel, schedule, seconds, WGSL, bytes and floating-point operations.
 type ProfileRow = (String, String, f64, String, u64, u64);
+/// Each dispatch's schedule, WGSL and bytes of shared memory, and then each kernel's candidates.
+type Planned = (Vec<(String, String, u32)>, Vec<Vec<String>>);
+
+fn invalid(error: impl std::fmt::Display) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
 pub struct Program(Owned<Executable>);
@@ -97,6 +103,30 @@ impl Program {
         })
     }
 
+    /// Plans it without running it. The `target`, the `config` and the candidates are JSON. A target
+    /// lists how it differs from the baseline; with none, the plan is for the adapter in use.
+    #[pyo3(signature = (symbols, target = None, config = "{}"))]
+    fn plan(
+        &self,
+        py: Python,
+        symbols: Vec<i64>,
+        target: Option<&str>,
+        config: &str,
+    ) -> PyResult<Planned> {
+        let config = serde_json::from_str(config).map_err(invalid)?;
+        let target = match target {
+            Some(json) => serde_json::from_str(json).map_err(invalid)?,
+            None => with_runtime(py, |runtime| Ok(runtime.target().clone()))?,
+        };
+        let plan = Plan::new(&self.0.program, &symbols, &target, &config).map_err(invalid)?;
+        let row = |it: &Dispatch| {
+            (it.schedule.clone(), it.shader.wgsl.clone(), it.shader.workgroup_bytes)
+        };
+        let as_json = |config: &Config| serde_json::to_string(config).unwrap_or_default();
+        let candidates = plan.kernels.iter().map(|it| it.candidates.iter().map(as_json).collect());
+        Ok((plan.dispatches().map(row).collect(), candidates.collect()))
+    }
+
     /// Like `run`, and returns a row for each dispatch.
     /// `timing` is the seconds of warm-up, the repeats, and a forced config as JSON.
     fn profile(
@@ -107,9 +137,8 @@ impl Program {
         buffers: Vec<Buffer>,
         timing: (f64, usize, String),
     ) -> PyResult<Vec<ProfileRow>> {
-        let invalid = |error: &dyn std::fmt::Display| PyValueError::new_err(error.to_string());
-        let config: Option<Config> = serde_json::from_str(&timing.2).map_err(|e| invalid(&e))?;
-        let warm_up = Duration::try_from_secs_f64(timing.0).map_err(|e| invalid(&e))?;
+        let config: Option<Config> = serde_json::from_str(&timing.2).map_err(invalid)?;
+        let warm_up = Duration::try_from_secs_f64(timing.0).map_err(invalid)?;
         let call =
             Call { symbols: &symbols, scalars: &scalars, arguments: self.arguments(&buffers) };
         let times = with_runtime(py, |runtime| {

@@ -7,12 +7,11 @@ use std::rc::Rc;
 
 use super::range::Axis;
 use super::{Arithmetic, Block, Layout, Mma, SharedTile, Staging, Tile, Workgroup};
+use crate::access::Point;
 use crate::ir::{DType, Dim, Index, Value, ValueId};
-use crate::problem::{Problem, Vector, WIDTH, distance};
+use crate::problem::{PACKED, Problem, Vector, WIDTH, distance};
 use crate::shader::{Scalar, Ty, Val};
 
-/// The halves in 16 bytes, which a thread moves at once.
-const PACKED: u32 = 8;
 /// The most floats along K that neighbouring threads fetch side by side. Their writes transpose, and
 /// more would meet in the same banks.
 const LONGEST_RUN: u32 = 16;
@@ -41,8 +40,47 @@ enum Format<'a> {
     Floats,
     /// Halves that are computed in this layout, and rounded to this type.
     Rounded(Layout, Scalar),
-    /// Halves that lie in this operand as they are wanted.
-    Copied(usize, &'a Index<Dim>, Rc<Vector>),
+    Copied(Copied<'a>),
+}
+
+/// Halves that lie in a buffer as they are wanted, so that their bits can be copied.
+struct Copied<'a> {
+    operand: usize,
+    index: &'a Index<Dim>,
+    vector: Rc<Vector>,
+    /// They are zero unless all of these hold, as a convolution's padding is.
+    conditions: Vec<ValueId>,
+}
+
+impl<'a> Copied<'a> {
+    fn of(problem: &'a Problem, mut value: ValueId, dtype: DType, axis: usize) -> Option<Self> {
+        let is_zero = |id: ValueId| match problem.values[id] {
+            Value::Cast(_, from) => matches!(problem.values[from], Value::Const(_, 0)),
+            ref other => matches!(other, Value::Const(_, 0)),
+        };
+        let mut conditions = Vec::new();
+        while let Value::Select(condition, yes, no) = problem.values[value]
+            && is_zero(no)
+        {
+            conditions.push(condition);
+            value = yes;
+        }
+        let Value::Load(operand, ref index) = problem.values[value] else { return None };
+        let vector = Rc::new(Vector::of_width(PACKED, axis, problem, [index].into_iter())?);
+        let is_plain = problem.operands[operand].dtype == dtype
+            && index.values().is_empty()
+            && conditions.iter().all(|id| vector.shared[*id]);
+        is_plain.then_some(Self { operand, index, vector, conditions })
+    }
+
+    fn fetch<'b>(&self, g: &Workgroup<'b>, point: &Point<'b>) -> Val<'b> {
+        let words = g.packed(self.operand, self.index, point);
+        let holds = g
+            .values(&self.conditions, point)
+            .into_iter()
+            .fold(g.b.bool(true), |all, each| all & each[0]);
+        holds.select(words, g.b.zero(words.ty))
+    }
 }
 
 impl<'a> Stage<'a> {
@@ -82,15 +120,7 @@ impl<'a> Stage<'a> {
         let mut layout = elements.clone();
         layout.offsets[fast].retain(|offset| offset % PACKED == 0);
         let dtype = if input == Scalar::F16 { DType::F16 } else { DType::Bf16 };
-        let copied = match &problem.values[value] {
-            Value::Load(operand, index)
-                if problem.operands[*operand].dtype == dtype && index.values().is_empty() =>
-            {
-                let vector = Vector::of_width(PACKED, axes[fast], problem, [index].into_iter());
-                vector.map(|vector| Format::Copied(*operand, index, Rc::new(vector)))
-            }
-            _ => None,
-        };
+        let copied = Copied::of(problem, value, dtype, axes[fast]).map(Format::Copied);
         let shared = room(fast, Ty::Vector(input, WIDTH));
         Self { value, shared, layout, format: copied.unwrap_or(Format::Rounded(elements, input)) }
     }
@@ -100,10 +130,11 @@ impl<'a> Stage<'a> {
         let (fast, positions) = (self.shared.fast, self.layout.positions([1, 1]));
         match &self.format {
             Format::Floats => g.load(self.value, block, &self.layout).values,
-            Format::Copied(operand, index, vector) => {
-                let locate =
-                    |at| g.locate(block, &self.layout, at, Some((fast, Rc::clone(vector))));
-                positions.map(|at| g.packed(*operand, index, &locate(at).0)).collect()
+            Format::Copied(copied) => {
+                let vectorized = || Some((fast, Rc::clone(&copied.vector)));
+                positions
+                    .map(|at| copied.fetch(g, &g.locate(block, &self.layout, at, vectorized()).0))
+                    .collect()
             }
             Format::Rounded(layout, input) => {
                 let tile = g.load(self.value, block, layout).filled(1, g.b.f32(0.0));
