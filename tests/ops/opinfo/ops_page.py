@@ -1,4 +1,4 @@
-"""Writes `docs/ops.md` from the verdicts of a sweep."""
+"""Writes `docs/reference/ops.md` from the verdicts of a sweep."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ This page is generated from a run of PyTorch {version}'s OpInfo database against
 {samples} randomly chosen sample(s) for each op and mode. To make it again:
 
 ```sh
-python tests/ops/opinfo/sweep.py --results verdicts.jsonl --docs docs/ops.md
+python tests/ops/opinfo/sweep.py --results verdicts.jsonl --docs docs/reference/ops.md
 ```
 
 `--shard i/n` splits the run, and `--samples`, `--seed`, `--modes` and `--ops` widen or narrow it.

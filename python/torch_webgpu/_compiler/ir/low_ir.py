@@ -1,4 +1,4 @@
-"""The Low IR, as far as Python writes it. `docs/low-ir.md` gives the format.
+"""The Low IR, as far as Python writes it. `docs/reference/low-ir.md` gives the format.
 
 Rust owns the format: it validates a program, and prints its text form.
 """
