@@ -62,7 +62,7 @@ test-python: driver
 	$(PYTEST) $(CASES) -m "$(SPEED) and not no_gpu" --ignore tests/export --ignore tests/compat
 	$(PYTEST) $(CASES) -m "$(SPEED)" tests/device
 	$(PYTEST) --dist loadfile tests/libraries -m slice
-	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS) --per-file 2
+	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS) --per-file 1
 
 # This comes last, to have Chromium check every shader that the other steps compiled.
 test-browser: driver

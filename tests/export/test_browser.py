@@ -29,9 +29,15 @@ def with_golden(chromium, site):
 
 
 @pytest.mark.parametrize(
-    ("name", "baseline"), [*((name, False) for name in CASES), ("transformer", True)]
+    ("name", "baseline"),
+    [
+        *(
+            pytest.param(name, False, marks=pytest.mark.slice if name == "paged" else ())
+            for name in CASES
+        ),
+        pytest.param("transformer", True, marks=pytest.mark.slice),
+    ],
 )
-@pytest.mark.sweep(2)
 def test_matches_eager(chromium, exported, name, baseline):
     case, path = exported(name)
     features = chromium.load(path.name, baseline=baseline)

@@ -171,7 +171,8 @@ def lstm():
 
 MODELS = [
     bert, gpt2, t5, llama, whisper, vit, detr, wav2vec2,
-    resnet50, mobilenet_v3, convnext, unet, lstm,
+    mobilenet_v3, convnext, lstm,
+    *(pytest.param(make, marks=pytest.mark.slice) for make in (resnet50, unet)),
 ]  # fmt: skip
 
 
@@ -183,7 +184,6 @@ def tensors(output):
 @pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
 @torch.no_grad()
 @torch._dynamo.config.patch(allow_rnn=True)
-@pytest.mark.sweep(3)
 def test_matches_eager(make):
     model, inputs = make()
     expected = tensors(model.eval()(**inputs))

@@ -53,10 +53,18 @@ def test_matches_eager_and_uploads_weights_once(load):
     assert warm["bytes_uploaded"] <= sum(tensor.nbytes for tensor in inputs)
 
 
-@pytest.mark.parametrize("count", [pytest.param(4, marks=pytest.mark.slice), 32])
-def test_gpt2_gives_the_greedy_tokens_of_eager(monkeypatch, count):
+@pytest.mark.parametrize(
+    ("layers", "count"),
+    [
+        pytest.param(1, 4, marks=pytest.mark.slice, id="one layer"),
+        pytest.param(None, 32, id="whole"),
+    ],
+)
+def test_gpt2_gives_the_greedy_tokens_of_eager(monkeypatch, layers, count):
     monkeypatch.setattr(generate_text, "NEW_TOKENS", count)
     model = generate_text.load_model()
+    model.transformer.h = model.transformer.h[:layers]
+    model.config.n_layer = len(model.transformer.h)
     prompt = generate_text.tokenize(generate_text.PROMPT)
     expected = model.generate(prompt, do_sample=False, max_new_tokens=count)[0, prompt.shape[1] :]
     forward = generate_text.compile_forward(model)

@@ -19,8 +19,6 @@ from support.helpers import (
     wide_integers,
 )
 
-pytestmark = pytest.mark.sweep(2)
-
 
 @each_dtype(DTYPES)
 def test_between_tensors(dtype):

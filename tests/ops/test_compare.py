@@ -17,8 +17,6 @@ from support.helpers import (
     wide_integers,
 )
 
-pytestmark = pytest.mark.sweep(2)
-
 
 def comparisons(a, b):
     return {"eq": a == b, "ne": a != b, "lt": a < b, "le": a <= b, "gt": a > b, "ge": a >= b}

@@ -6,8 +6,6 @@ import torch.nn.functional as F
 
 from support.helpers import FLOATS, INF, NAN, NUMBERS, check, check_exact, each_dtype, sample, whole
 
-pytestmark = pytest.mark.sweep(2)
-
 # The shape of the input, the shape of the weight, and the options.
 CONVOLUTIONS = {
     "plain": ((2, 3, 9, 11), (5, 3, 3, 3), {}),

@@ -115,7 +115,9 @@ def test_static(name):
     check_gradients(CASES[name][0], leaves(CASES[name][1]))
 
 
-@pytest.mark.parametrize("name", ["convolutions", "pools", "attention"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("convolutions", marks=pytest.mark.slice), "pools", "attention"]
+)
 def test_dynamic(name):
     check_gradients(CASES[name][0], leaves(CASES[name][1]), dynamic=True)
 

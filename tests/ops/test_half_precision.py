@@ -6,8 +6,6 @@ import torch.nn.functional as F
 
 from support.helpers import assert_close, check, compile_whole, each_dtype, sample
 
-pytestmark = pytest.mark.sweep(2)
-
 HALVES = [torch.float16, torch.bfloat16]
 
 

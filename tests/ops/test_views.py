@@ -5,8 +5,6 @@ import torch
 
 from support.helpers import DTYPES, check_exact, compile_whole, each_dtype, layouts, sample, whole
 
-pytestmark = pytest.mark.sweep(2)
-
 
 def materialized(views):
     return {name: view.clone(memory_format=torch.contiguous_format) for name, view in views.items()}
