@@ -129,8 +129,9 @@ def test_it_fuses_as_reals_do(fn):
     assert compile_without_gpu(fn, noise(9, 9)).counts["kernels"] == 1
 
 
-def test_noise_is_circular_with_a_variance_of_one():
-    z = compile_whole(lambda z: torch.randn_like(z))(noise(40_000))
+@pytest.mark.parametrize("fn", [torch.randn_like, lambda z: (z.normal_(2, 3) - (2 + 2j)) / 3])
+def test_noise_is_circular_with_a_variance_of_one(fn):
+    z = compile_whole(lambda z: fn(z))(noise(40_000))
     # Each is a mean of terms whose variance is at most 2.
     moments = torch.stack([z.mean(), (z * z).mean(), (z * z.conj()).mean() - 1])
     assert moments.abs().max() < 5 * math.sqrt(2 / z.numel())

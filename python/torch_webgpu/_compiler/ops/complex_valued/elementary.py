@@ -17,6 +17,7 @@ from ...ir.high_ir import Tensor
 from ...ir.index import Indices
 from ...ir.scalar import Scalar, apply, where
 from .. import elementary as real
+from ..creation import linspace
 from ..float_bits import copysign
 from ..pointwise import is_infinite
 from ..registry import Meta, aten
@@ -24,10 +25,12 @@ from .arithmetic import (
     complex_operand,
     constant,
     direction,
+    divide,
     either,
     elementwise,
     is_near_overflow,
     longer_part,
+    parts,
     reciprocal,
     result,
 )
@@ -53,6 +56,7 @@ def exp(z: ComplexScalar) -> ComplexScalar:
 
 
 elementwise(aten.exp2, arity=1)(lambda z: exp(z * math.log(2)))
+elementwise(aten.silu, arity=1)(lambda z: divide(z, exp(-z) + 1))
 elementwise(aten.sigmoid, arity=1)(lambda z: reciprocal(exp(-z) + 1))
 
 
@@ -119,6 +123,17 @@ def power(out: Meta, base: Any, exponent: Any) -> Tensor:
         return exp(complex_operand(exponent, at, out.dtype) * log(z))
 
     return result(out, element)
+
+
+@lowers_complex(aten.logspace)
+def logspace(
+    out: Meta, start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any
+) -> Tensor:
+    part = Meta(out.shape, out.dtype.to_real())
+    exponents = (
+        linspace(part, *ends, steps) for ends in zip(parts(start), parts(end), strict=True)
+    )
+    return power(out, base, complex_ir.of_parts(*exponents))
 
 
 def _hyperbolic(x: Scalar, for_sinh: Scalar, for_cosh: Scalar) -> tuple[Scalar, Scalar]:

@@ -11,7 +11,7 @@ from ...._torch.dispatch import arguments_of
 from ...ir import complex_ir
 from ...ir.complex_ir import Complex
 from ...ir.high_ir import Tensor
-from .. import indexing, random, reductions, searching, views
+from .. import creation, indexing, random, reductions, searching, views
 from ..registry import Meta, Placed, StorageView, aten, find, overloads_in, prims
 from ..unsupported import Unsupported
 from .arithmetic import convert
@@ -103,6 +103,15 @@ def scatter(out: Meta, x: Tensor, dim: int, ids: Tensor, source: Any, reduce: st
         for name in ("real", "imag")
     )
     return complex_ir.of_parts(real, imag)
+
+
+@lowers_complex(aten.arange)
+def arange(out: Meta, first: Any, end: Any = None, step: Any = 1, **options: Any) -> Tensor:
+    real, imag = (
+        creation.arange(_part(out, name), _part(first, name), end, _part(step, name))
+        for name in ("real", "imag")
+    )
+    return complex_ir.of_parts(real, imag) if out.dtype.is_complex else real
 
 
 @lowers_complex(aten.randn.default)

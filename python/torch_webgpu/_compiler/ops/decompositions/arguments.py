@@ -20,6 +20,11 @@ def _fits(value: Any, dtype: torch.dtype) -> None:
     if isinstance(value, Tensor | bool | torch.SymBool) or dtype == torch.bool or dtype.is_complex:
         return
     if isinstance(value, complex):
+        if value.imag:
+            raise RuntimeError(
+                f"value cannot be converted to type {dtype} without overflow. "
+                "Fix: use a complex dtype, or a real number."
+            )
         value = value.real
     # A guard on a dynamic number would narrow its range, and ordinary ones fit a wide dtype.
     if not isinstance(value, int | float) and (dtype.itemsize > 2 or dtype == torch.bfloat16):

@@ -20,7 +20,6 @@ _ANY_DTYPE = {
     aten.index_fill,
     aten.masked_scatter_backward,
     aten.normal,
-    aten.normal_functional,
     aten.randn_like,
     aten.replication_pad1d_backward,
     aten.replication_pad2d_backward,
@@ -74,6 +73,22 @@ def uniform(x: Tensor, low: float = 0.0, high: float = 1.0, generator: Any = Non
         return NotImplemented
     parts = (random.uniform(x.new_empty(x.shape, dtype=x.dtype.to_real()), low, high) for _ in "ri")
     return aten.copy(torch.empty_like(x), torch.complex(*parts))
+
+
+@decomposes_complex(aten.normal_functional.default)
+def normal_like(x: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Any:
+    """Eager gives each part the mean."""
+    if generator is not None:
+        return NotImplemented
+    pairs = torch.view_as_real(random.standard_normal(x)) * std + mean
+    return aten.copy(torch.empty_like(x), torch.view_as_complex(pairs))
+
+
+@decomposes_complex(aten.normal.float_float)
+def normal_of_size(
+    mean: float, std: float, size: Any, generator: Any = None, **options: Any
+) -> Any:
+    return normal_like(torch.empty(size, **options), mean, std, generator)
 
 
 @decomposes_complex(aten.prod.dim_int)
