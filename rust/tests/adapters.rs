@@ -94,10 +94,12 @@ fn faulty_tensor_cores_go_unused_and_sound_ones_do_not() {
 }
 
 #[test]
-fn tensor_cores_work_without_spirv() {
+fn tensor_cores_work_without_spirv_or_trustworthy_layouts() {
     let Some(sound) = open(injecting("nothing")).target().tensor_cores else { return };
     assert!(sound.layouts.is_some() || std::env::var_os("_TORCH_WEBGPU_TENSOR_CORES").is_none());
-    let plain = TensorCores { bfloat16: false, layouts: None, ..sound };
+    let opaque = TensorCores { layouts: None, ..sound };
+    assert_eq!(open(injecting("wrong-layouts")).target().tensor_cores, Some(opaque));
+    let plain = TensorCores { bfloat16: false, ..opaque };
     assert_eq!(open(injecting("no-spirv")).target().tensor_cores, Some(plain));
 }
 

@@ -5,12 +5,16 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use spirv::{MemoryAccess, MemorySemantics, Op};
-use torch_webgpu::shader::spirv::{Options, compile};
+use torch_webgpu::ir::Program;
+use torch_webgpu::plan::{Config, Plan};
+use torch_webgpu::shader::spirv::compile;
+use torch_webgpu::shader::{Features, Shader};
+use torch_webgpu::target::{FragmentLayout, FragmentLayouts, Target, TensorCores};
 
-const ALL: Options = Options { bfloat16: true, fragment_elements: true, checked: false };
+use crate::support;
 
-/// A module that uses all that the passes touch, and then runs `more`.
-fn module(more: &str) -> String {
+/// A shader that uses all that the passes touch, and then runs `more`.
+fn shader(more: &str, bfloat16: bool) -> Shader {
     let start = "
         enable f16;
         enable wgpu_cooperative_matrix;
@@ -36,7 +40,8 @@ fn module(more: &str) -> String {
             sum = coopMultiplyAdd(a, coopLoad<coop_mat16x16<f16, B>>(&tile[0], 4u), sum);
             out[lane] = accumulator_element(&sum, 3u);
             atomicOr(&faults, words[0].x);";
-    format!("{start} {more} }}")
+    let features = Features { bfloat16, fragment_elements: true, ..Features::default() };
+    Shader { wgsl: format!("{start} {more} }}"), features, ..Shader::default() }
 }
 
 /// The operands of each instruction of this kind.
@@ -72,7 +77,7 @@ fn assert_valid(words: &[u32]) {
 fn fragment_stubs_vanish_and_float16_becomes_bfloat16() {
     for (bfloat16, checked) in [(false, false), (true, false), (true, true)] {
         let more = "storageBarrier(); subgroupBarrier();";
-        let words = compile(&module(more), Options { bfloat16, checked, ..ALL }).unwrap();
+        let words = compile(&shader(more, bfloat16), checked).unwrap();
         assert_valid(&words);
         let floats = all(&words, Op::TypeFloat);
         let encoding = &floats.iter().find(|operands| operands[1] == 16).unwrap()[2..];
@@ -83,7 +88,7 @@ fn fragment_stubs_vanish_and_float16_becomes_bfloat16() {
 
 #[test]
 fn a_barrier_publishes_the_tile_that_a_fragment_is_loaded_from() {
-    let words = compile(&module(""), ALL).unwrap();
+    let words = compile(&shader("", true), false).unwrap();
     let id = all(&words, Op::ControlBarrier)[0][2];
     let bits = all(&words, Op::Constant).iter().find(|operands| operands[1] == id).unwrap()[2];
     let wanted = MemorySemantics::MAKE_AVAILABLE | MemorySemantics::MAKE_VISIBLE;
@@ -101,9 +106,39 @@ fn what_bfloat16_fragments_cannot_do_is_refused() {
         ("tile[0].x = f16(1.0);", "OpConstant"),
         ("out[0] = f32(tile[0].x < tile[1].x);", "OpFOrdLessThan"),
     ] {
-        assert!(compile(&module(more), ALL).unwrap_err().contains(op), "{more}");
-        assert!(compile(&module(more), Options { bfloat16: false, ..ALL }).is_ok());
+        assert!(compile(&shader(more, true), false).unwrap_err().contains(op), "{more}");
+        assert!(compile(&shader(more, false), false).is_ok());
     }
-    let mistyped = module("").replace("x: f16", "x: f32").replace("f16(out[lane])", "out[lane]");
-    assert!(compile(&mistyped, ALL).unwrap_err().contains("set_a_element"));
+    let (mut mistyped, mut mixed) = (shader("", true), shader("", true));
+    mistyped.wgsl = mistyped.wgsl.replace("x: f16", "x: f32").replace("f16(out[lane])", "out[0]");
+    assert!(compile(&mistyped, false).unwrap_err().contains("set_a_element"));
+    mixed.features.float16 = true;
+    assert!(compile(&mixed, false).unwrap_err().contains("both"));
+}
+
+/// No software driver has bfloat16 or fragments of this size, so nothing else here sees these.
+#[test]
+fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
+    let layout = FragmentLayout {
+        lanes: [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0], [0, 0]],
+        elements: [[0, 1], [0, 8], [8, 0], [0, 0]],
+    };
+    let programs = [support::linear(300, 200, 136), support::causal_attention(2, 200, 64)];
+    for layouts in [Some(FragmentLayouts { accumulator: layout, a: layout }), None] {
+        let target = Target {
+            workgroup_bytes: 48 << 10,
+            subgroup_size: Some(32),
+            tensor_cores: Some(TensorCores { fragment: 16, subgroup: 32, bfloat16: true, layouts }),
+            ..Target::BASELINE
+        };
+        for program in &programs {
+            let text = program.to_string().replace("f32", "bf16").replace("exact", "bf16");
+            let program = Program::decode(text.as_bytes()).unwrap();
+            let plan = Plan::new(&program, &[], &target, &Config::default()).unwrap();
+            let shader = &plan.dispatches().next().unwrap().shader;
+            assert!(shader.features.bfloat16);
+            assert_eq!(shader.features.fragment_elements, layouts.is_some());
+            assert_valid(&compile(shader, false).unwrap());
+        }
+    }
 }

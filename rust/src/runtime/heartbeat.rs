@@ -5,13 +5,9 @@
 
 use wgpu::BufferUsages as Usage;
 
-use super::pipelines::{Pipeline, writing_one_buffer};
+use super::pipelines::Pipeline;
 use super::{Error, Gpu};
-
-const SHADER: &str = "
-    @group(0) @binding(0) var<storage, read_write> beats: atomic<u32>;
-    @compute @workgroup_size(1) fn main() { atomicAdd(&beats, 1u); }
-";
+use crate::shader::probes;
 
 pub(super) struct Heartbeat {
     pipeline: Pipeline,
@@ -23,7 +19,7 @@ pub(super) struct Heartbeat {
 
 impl Heartbeat {
     pub fn new(gpu: &Gpu) -> Result<Self, Error> {
-        let pipeline = Pipeline::new(gpu, &writing_one_buffer(SHADER.to_owned()), None, false)?;
+        let pipeline = Pipeline::new(gpu, &probes::heartbeat(), None, false)?;
         let counter = gpu.create_buffer(4, Usage::STORAGE | Usage::COPY_SRC)?;
         let group = pipeline.bind(gpu, [&counter]);
         gpu.check().map(|()| Self { pipeline, group, counter, expected: 0 })

@@ -110,8 +110,7 @@ impl Pipeline {
         checked: bool,
     ) -> Result<Self, Error> {
         let device = &gpu.device;
-        let words = spirv_options(gpu, shader, checked).map(|it| spirv::compile(&shader.wgsl, it));
-        let words = words.transpose().map_err(Error::device)?;
+        let words = as_spirv(gpu, shader, checked)?;
         let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation]
             .map(|filter| device.push_error_scope(filter));
         let module = match words {
@@ -181,20 +180,18 @@ impl Gpu {
     }
 }
 
-/// One of the runtime's own shaders, whose only binding is for its result.
-pub(super) fn writing_one_buffer(wgsl: String) -> Shader {
-    Shader { wgsl, bindings: vec![Binding::Storage { writable: true }], ..Shader::default() }
-}
-
 /// Every shader for tensor cores goes this way where it can, since all need the repairs.
-fn spirv_options(gpu: &Gpu, shader: &Shader, checked: bool) -> Option<spirv::Options> {
-    let has = |text| shader.wgsl.contains(text);
-    let options = spirv::Options {
-        bfloat16: shader.features.bfloat16 || has("// bfloat16"),
-        fragment_elements: true,
-        checked,
-    };
-    (has("enable wgpu_cooperative_matrix") && gpu.takes_spirv()).then_some(options)
+fn as_spirv(gpu: &Gpu, shader: &Shader, checked: bool) -> Result<Option<Vec<u32>>, Error> {
+    if !(shader.features.tensor_cores && gpu.takes_spirv()) {
+        return Ok(None);
+    }
+    // wgpu checks this only for WGSL, and a driver that is asked for more may lose the device.
+    let (needed, limit) = (shader.workgroup_bytes, gpu.target.workgroup_bytes);
+    if needed > limit {
+        let cause = format!("a shader needs {needed} bytes of workgroup memory, out of {limit}.");
+        return Err(Error::device(cause));
+    }
+    spirv::compile(shader, checked).map(Some).map_err(Error::device)
 }
 
 fn module_of_wgsl(device: &wgpu::Device, wgsl: &str, checked: bool) -> wgpu::ShaderModule {

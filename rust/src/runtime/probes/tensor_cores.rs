@@ -58,7 +58,9 @@ pub fn proven(gpu: &Gpu, target: &Target, settings: &Settings) -> Result<Option<
 
 /// Between them they load both operands in both orders, and take several steps each.
 fn trials(target: &Target, dtype: &Dtype) -> Result<Vec<Trial>, Error> {
-    Ok(vec![gemm(target, dtype)?, attention(target, dtype)?])
+    let trials = vec![gemm(target, dtype)?, attention(target, dtype)?];
+    debug_assert!(trials.iter().all(Trial::uses_tensor_cores), "a trial would prove nothing");
+    Ok(trials)
 }
 
 fn operand(dtype: &Dtype, len: usize, seed: usize) -> (Vec<f32>, Vec<u8>) {

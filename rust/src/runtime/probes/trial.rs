@@ -72,6 +72,10 @@ impl Trial {
         let job = Job { launches: launches.collect(), buffers, result };
         Ok(Self { job, is_right: Box::new(is_right) })
     }
+
+    pub fn uses_tensor_cores(&self) -> bool {
+        self.job.launches.iter().any(|launch| launch.shader.features.tensor_cores)
+    }
 }
 
 impl Job {

@@ -2,8 +2,8 @@
 //!
 //! Each has one binding, for its result.
 
-use super::{Binding, Shader, prelude, wgsl};
-use crate::target::{Defect, Target};
+use super::{Binding, Features, Shader, prelude, wgsl};
+use crate::target::{Defect, Target, TensorCores};
 
 /// The operations in a workgroup of [`speed`].
 pub const SPEED_FLOPS: u64 = 256 * 256 * 16 * 2;
@@ -42,6 +42,40 @@ fn main(
     if thread < {threads}u {{ atomicAdd(&counts[thread], select(2u, 1u, is_right)); }}
 }}"
     ))
+}
+
+/// For one workgroup. It writes who holds each element of an accumulator, and then of an A
+/// fragment, as floats. A fragment has at most 256 holders, so each is exact in bfloat16 too.
+pub fn fragment_layouts(cores: TensorCores, bfloat16: bool) -> Shader {
+    let (side, elements) = (cores.fragment, cores.elements_per_lane());
+    let set = |element| {
+        let holder = format!("f32(lane * {elements}u + {element}u)");
+        format!(
+            "set_accumulator_element(&accumulator, {element}u, {holder}); \
+             set_a_element(&a, {element}u, f16({holder}));\n"
+        )
+    };
+    let wgsl = include_str!("fragment_layouts.wgsl")
+        .replace("SET_ELEMENTS", &(0..elements).map(set).collect::<String>())
+        .replace("FRAGMENT", &format!("coop_mat{side}x{side}"))
+        .replace("SIDE", &format!("{side}u"))
+        .replace("LANES", &format!("{}u", cores.subgroup));
+    let features = Features {
+        subgroups: true,
+        tensor_cores: true,
+        float16: !bfloat16,
+        bfloat16,
+        fragment_elements: true,
+        ..Features::default()
+    };
+    Shader { features, workgroup_bytes: 2 * side * side, ..shader(wgsl) }
+}
+
+/// For one workgroup, which adds one to its word.
+pub fn heartbeat() -> Shader {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> beats: atomic<u32>;
+        @compute @workgroup_size(1) fn main() { atomicAdd(&beats, 1u); }";
+    shader(wgsl.to_owned())
 }
 
 /// For any number of workgroups.

@@ -11,27 +11,22 @@ use naga::back::spv;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
+use super::Shader;
 use module::Module;
 
 /// What Vulkan 1.3 reads.
 const VERSION: (u8, u8) = (1, 6);
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// Every `f16` means bfloat16.
-    pub bfloat16: bool,
-    /// Calls to the element stubs become accesses to a fragment.
-    pub fragment_elements: bool,
-    /// Indices are clamped, loops bounded and workgroup memory zeroed, as wgpu does by default.
-    pub checked: bool,
-}
-
-pub fn compile(wgsl: &str, options: Options) -> Result<Vec<u32>, String> {
-    let mut module = Module::parse(&translate(wgsl, options.checked)?)?;
-    if options.fragment_elements {
+/// With `checked`, it clamps indices, bounds loops and zeroes workgroup memory, as wgpu would.
+pub fn compile(Shader { wgsl, features, .. }: &Shader, checked: bool) -> Result<Vec<u32>, String> {
+    if features.float16 && features.bfloat16 {
+        return Err("a shader cannot use both float16 and bfloat16".to_owned());
+    }
+    let mut module = Module::parse(&translate(wgsl, checked)?)?;
+    if features.fragment_elements {
         fragment_elements::inline_stubs(&mut module)?;
     }
-    if options.bfloat16 {
+    if features.bfloat16 {
         bfloat16::retype(&mut module)?;
     }
     repairs::remove_private_strides(&mut module);
