@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._torch.dispatch import AUTOGRAD_KEY, BACKEND_KEY
-from .._torch.layout import DEVICE_TYPE, unexpanded
+from .._torch.layout import unexpanded
 from .._torch.private import VALUE_CHECKS, OpOverload, decompose
 from .calls import Call
 from .eager import kernel
@@ -123,32 +123,6 @@ def fill_(x: Tensor, value: Any) -> Tensor:
     target = unexpanded(x, strides) if 0 in strides else x
     (_fill_with_tensor if isinstance(value, Tensor) else _fill_with_number)(target, value)
     return x
-
-
-def _each_weight(op: OpOverload) -> Callable[..., None]:
-    """A fused optimizer step as one program a weight, which serves every learning rate."""
-
-    def step(*lists: Sequence[Tensor], lr: Any, **options: Any) -> None:
-        if not isinstance(lr, Tensor):
-            is_wide = any(weight.dtype == torch.float64 for weight in lists[0])
-            lr = torch.full(
-                (), lr, dtype=torch.float64 if is_wide else torch.float32, device=DEVICE_TYPE
-            )
-        for number in range(len(lists[0])):
-            kernel(op)(*(each[number : number + 1] for each in lists), lr=lr, **options)
-
-    return step
-
-
-for _packet in (aten._fused_adagrad_, aten._fused_adam_, aten._fused_adamw_, aten._fused_sgd_):
-    implements(_packet.default, _packet.tensor_lr)(_each_weight(_packet.tensor_lr))
-
-
-@implements(aten._amp_foreach_non_finite_check_and_unscale_.default)
-def unscale_(gradients: Sequence[Tensor], found: Tensor, inverse_scale: Tensor) -> None:
-    for gradient in gradients:
-        found.masked_fill_(~gradient.isfinite().all(), 1)
-        gradient.mul_(inverse_scale.reshape(()))
 
 
 @implements(aten._amp_update_scale_.default)

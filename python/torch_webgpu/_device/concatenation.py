@@ -28,8 +28,11 @@ from .subclasses import plain
 MOST_PARTS, _MOST_EARNED_PARTS = 4, 64
 #: So many neighbours of one layout share a dispatch.
 _RUN = 8
+#: Likewise for single numbers, such as the norms of all gradients.
+_RUN_OF_NUMBERS = 24
 
 _cat, _copy = kernel(aten.cat.default), kernel(aten.copy_.default)
+_stack = kernel(aten.stack.default)
 
 
 def _joining(op: OpOverload) -> _native.CallCache:
@@ -60,8 +63,19 @@ def _joining(op: OpOverload) -> _native.CallCache:
 
 def _stacked_in_pieces(tensors: Sequence[Tensor], dim: int) -> Runner:
     _check_equal_shapes(tensors)
+    are_numbers = all(is_on_device(x) and _layout(x) == (tensors[0].dtype, (), ()) for x in tensors)
+    if are_numbers and dim in (0, -1):
+        return functools.partial(_stacked_numbers, len(tensors))
     count, cat = len(tensors), _in_pieces([each.unsqueeze(dim) for each in tensors], dim)
     return lambda leaves: cat([each.unsqueeze(dim) for each in leaves[:count]])
+
+
+@hide_from_dynamo
+def _stacked_numbers(count: int, leaves: list[Any]) -> Tensor:
+    """The last run is filled up with repeats, so that one program serves every length."""
+    numbers = leaves[:count] + leaves[:1] * (-count % _RUN_OF_NUMBERS)
+    runs = [_stack(numbers[at : at + _RUN_OF_NUMBERS]) for at in range(0, count, _RUN_OF_NUMBERS)]
+    return torch.cat([*runs[:-1], runs[-1][: (count - 1) % _RUN_OF_NUMBERS + 1]])
 
 
 def _in_pieces(tensors: Sequence[Tensor], dim: int) -> Runner:

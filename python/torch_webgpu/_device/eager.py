@@ -83,14 +83,7 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
         on_device = _runner(call.with_leaves(_moved(leaves, cpu_indices)), variants)
         return lambda leaves: on_device(_moved(leaves, cpu_indices))
 
-    kind, numbers = describe(call)
-    with _compiling:
-        if len(variants) >= MOST_KINDS and kind not in variants:
-            variants.clear()
-        variant = next((each for each in variants[kind] if each.holds(numbers)), None)
-        if variant is None:
-            variants[kind].append(variant := compile_variant(call))
-            del variants[kind][:-MOST_KINDS]
+    variant, numbers = find_variant(call, variants), describe(call)[1]
     sources = open_floats(call)
     run = with_range_check(call, sources, runner_for(variant, leaves, overlap_check(call)))
     if not variant.depends_on_floats:
@@ -104,6 +97,19 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
         return run(leaves) if variant.holds(now) else NotImplemented
 
     return guarded
+
+
+def find_variant(call: Call, variants: dict[Hashable, list[Variant]]) -> Variant:
+    """One that serves the call. If there is none yet, it is compiled and added."""
+    kind, numbers = describe(call)
+    with _compiling:
+        if len(variants) >= MOST_KINDS and kind not in variants:
+            variants.clear()
+        variant = next((each for each in variants[kind] if each.holds(numbers)), None)
+        if variant is None:
+            variants[kind].append(variant := compile_variant(call))
+            del variants[kind][:-MOST_KINDS]
+    return variant
 
 
 def _writing_expanded(call: Call) -> Runner | None:

@@ -11,13 +11,14 @@ from typing import Any
 
 import torch
 
-from .._artifact import Boxed
+from .._artifact import Artifact, Boxed
 from .._compiler.api import AtenGraph, decompositions
+from .._runtime.loading import load
 from .._torch.dispatch import Argument, arguments_of, names_of, result_count, returns_list
 from .._torch.layout import DEVICE_TYPE
 from .._torch.private import OpOverload
 from .._torch.symbolic import UNTRACEABLE, Tracer, clean_thread
-from ..compiler.lowering import compile_for_gpu
+from ..compiler.lowering import lower_for_gpu
 from .argument_checks import check_dtypes
 from .calls import Call, flattened
 from .fallback import unsupported
@@ -34,7 +35,7 @@ _STRUCTURE = {"stride", "padding", "dilation", "output_padding", "groups", "kern
 _STRUCTURE |= {"last_dim_size"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variant:
     """A program, and the calls that it serves."""
 
@@ -46,6 +47,7 @@ class Variant:
     program: Boxed
     #: From the program's results and arguments to the op's result.
     assemble: Callable[[list[Any], list[Any]], Any]
+    artifact: Artifact
 
 
 def describe(call: Call) -> tuple[Hashable, list[float]]:
@@ -176,12 +178,10 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
     module = tracer.trace(whole, examples, decompositions())
     if tracer.fixed_a_float():
         raise NotImplementedError
-    program, _ = compile_for_gpu(
-        AtenGraph(module, eager_results=own, eager_positions=range(len(own)))
-    )
+    artifact = lower_for_gpu(AtenGraph(module, eager_results=own, eager_positions=range(len(own))))
     assemble = _assembler(call.op, expected, written)
     depends_on_floats = has_fixed_floats or tracer.depends_on_floats()
-    return Variant(tracer.guard(), depends_on_floats, taken, program, assemble)
+    return Variant(tracer.guard(), depends_on_floats, taken, load(artifact), assemble, artifact)
 
 
 def _fix_structure(call: Call, examples: Sequence[Any]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from .. import _native
-from .._artifact import Boxed
+from .._artifact import Artifact, Boxed
 from .._compiler import api
 from .._runtime.device import DiskCache, open_device
 from .._runtime.loading import load
@@ -22,6 +22,11 @@ def compile_for_gpu(
     graph: api.AtenGraph, *, cpu_fallback: bool = False, tune_thoroughly: bool = False
 ) -> tuple[Boxed, Collection[str]]:
     """What runs the graph, and the names of the results that it leaves on the GPU."""
+    artifact = lower_for_gpu(graph, cpu_fallback)
+    return load(artifact, tune_thoroughly), artifact.saved_on_gpu
+
+
+def lower_for_gpu(graph: api.AtenGraph, cpu_fallback: bool = False) -> Artifact:
     open_device()
     limits, verbose = api.Limits(*_native.limits()), is_debugging()
     artifact = api.compile(graph, limits, api.Options(cpu_fallback, verbose, DiskCache()))
@@ -30,4 +35,4 @@ def compile_for_gpu(
     if verbose:
         for program in programs:
             print(_native.Program(program.low_ir).text(), end="")
-    return load(artifact, tune_thoroughly), artifact.saved_on_gpu
+    return artifact

@@ -191,6 +191,10 @@ class Scatter(Tensor):
         return tuple(e for w in self.writes for e in (w.position, w.value, w.mask))
 
 
+class Concatenation(Scatter):
+    """No two of its writes reach the same element, so they may run at once."""
+
+
 @dataclass(frozen=True)
 class Output:
     """A tensor that the program hands back, with strides that give each element its own place."""

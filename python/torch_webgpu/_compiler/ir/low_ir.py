@@ -21,6 +21,7 @@ from .sizes import Size
 
 VERSION = 2
 MOST_SCALARS = 1024
+MOST_BODIES = 32
 
 Json: TypeAlias = Any
 

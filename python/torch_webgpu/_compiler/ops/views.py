@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..ir import high_ir, index, scalar, sizes
-from ..ir.high_ir import Scatter, Tensor
+from ..ir.high_ir import Concatenation, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, in_range, where
 from ..ir.sizes import Size
@@ -171,7 +171,7 @@ def cat(out: Meta, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         return high_ir.write(out.shape, part.shape, element)
 
     if len(parts) > MOST_FUSED_PARTS:
-        return Scatter(out.shape, out.dtype, tuple(map(write, parts, starts)))
+        return Concatenation(out.shape, out.dtype, tuple(map(write, parts, starts)))
 
     def element(at: Indices) -> scalar.Operand:
         found: Scalar | None = None

@@ -1,6 +1,7 @@
 """Horizontal fusion: puts independent kernels side by side in one, which saves a dispatch each.
 
-That suits GEMMs of one input, such as Q, K and V, and work too small to fill the GPU.
+That suits GEMMs of one input, such as Q, K and V, work too small to fill the GPU, and what an
+optimizer does to each of its weights.
 """
 
 from __future__ import annotations
@@ -8,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..ir import sizes
+from ..ir import low_ir, sizes
 from ..ir.enums import Family
-from ..ir.high_ir import Tensor
+from ..ir.high_ir import Concatenation, Tensor
 from .group import Group
 from .limits import MOST_CODE, Limits
 from .reinplacing import Kernels
@@ -29,14 +30,18 @@ class _Fused:
     #: A tensor that is stored into an argument counts as that argument.
     reads: frozenset[Tensor]
     writes: frozenset[Tensor]
+    #: Whether each group is one of many alike: a map of a result, a part to concatenate, or a norm.
+    is_multi_tensor: bool
 
     def joined(self, other: _Fused) -> _Fused:
-        return _Fused(
-            self.groups + other.groups, self.reads | other.reads, self.writes | other.writes
-        )
+        groups = self.groups + other.groups
+        are_alike = self.is_multi_tensor and other.is_multi_tensor
+        are_alike &= groups[0].family == groups[-1].family
+        return _Fused(groups, self.reads | other.reads, self.writes | other.writes, are_alike)
 
     def conflicts_with(self, other: _Fused) -> bool:
-        return bool(self.writes & (other.reads | other.writes) or self.reads & other.writes)
+        is_rewritten = any(not isinstance(t, Concatenation) for t in self.writes & other.writes)
+        return is_rewritten or bool(self.writes & other.reads or self.reads & other.writes)
 
 
 def fuse_horizontally(
@@ -50,12 +55,14 @@ def fuse_horizontally(
 
     fused: list[_Fused] = []
     for group in groups:
-        own = _Fused((group,), buffers(group.inputs), buffers(group.results))
+        is_multi_tensor = _is_multi_tensor(group, kernels)
+        own = _Fused((group,), buffers(group.inputs), buffers(group.results), is_multi_tensor)
         place = None
         for position in reversed(range(len(fused))[-REACH:]):
             if fused[position].conflicts_with(own):
                 break
-            if _go_together(fused[position], own) and _fits(fused[position].joined(own), limits):
+            both = fused[position].joined(own)
+            if (both.is_multi_tensor or _go_together(both.groups)) and _fits(both, limits):
                 place = position
         if place is None:
             fused.append(own)
@@ -64,12 +71,20 @@ def fuse_horizontally(
     return [each.groups for each in fused]
 
 
+def _is_multi_tensor(group: Group, kernels: Kernels) -> bool:
+    if group.family == Family.MAP:
+        return any(
+            t in kernels.updates or t in kernels.outputs or isinstance(t, Concatenation)
+            for t in group.results
+        )
+    return group.family == Family.REDUCE and group.rows == 1
+
+
 def _map_of_at_most(points: int) -> Callable[[Group], bool]:
     return lambda group: group.family == Family.MAP and sizes.example(group.rows) <= points
 
 
-def _go_together(one: _Fused, other: _Fused) -> bool:
-    groups = one.groups + other.groups
+def _go_together(groups: Sequence[Group]) -> bool:
     large = [group for group in groups if not _map_of_at_most(TINY_MAP)(group)]
     if len(large) <= 1 or all(map(_map_of_at_most(SMALL_MAP), large)):
         return all(group.family != Family.SORT for group in large)
@@ -87,8 +102,10 @@ def _go_together(one: _Fused, other: _Fused) -> bool:
 def _fits(both: _Fused, limits: Limits) -> bool:
     steps = [step for group in both.groups for step in group.all_steps]
     bindings = limits.cost(both.reads | both.writes) + any(step.can_fault for step in steps)
+    # A long reduction is split, and keeps its partial results in scratch memory.
+    bindings += sum(step.reductions for step in steps) if both.is_multi_tensor else 0
     return (
-        len(both.groups) <= MOST_BODIES
+        len(both.groups) <= (low_ir.MOST_BODIES if both.is_multi_tensor else MOST_BODIES)
         and bindings <= limits.bindings
         and sum(step.code_size for step in steps) <= MOST_BODIES // 2 * MOST_CODE
     )
