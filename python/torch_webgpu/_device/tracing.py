@@ -32,6 +32,11 @@ _SCALARS = ("Tensor", "Tensor?", "number", "number?")
 _SIZES = ("SymInt", "SymInt?", "SymInt[]", "SymInt[]?")
 #: Sizes under these names describe a window or a grid, and a kernel is far faster for knowing them.
 _STRUCTURE = {"stride", "padding", "dilation", "output_padding", "groups", "kernel_size"}
+#: Ops that pick from a row, each with the length from which that is long.
+_SELECTING = {
+    **dict.fromkeys(("kthvalue", "median", "nanmedian"), 512),
+    **dict.fromkeys(("argmax", "argmin", "topk"), 1 << 14),
+}
 _STRUCTURE |= {"last_dim_size"}
 
 
@@ -200,6 +205,9 @@ def _fix_structure(call: Call, examples: Sequence[Any]) -> None:
     elif name.startswith("_fft_"):
         for dim in call.args[1]:
             int(tensors[0].shape[dim])
+    elif name in _SELECTING and tensors[0].dim():
+        # A long row gets another algorithm, which a short one must not decide for it.
+        bool(tensors[0].shape[-1] >= _SELECTING[name])
     elif name.startswith("convolution"):
         weight = tensors[1 + name.endswith("backward")]
         # A depthwise kernel must know that each group has one row.

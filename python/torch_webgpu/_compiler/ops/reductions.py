@@ -5,15 +5,20 @@ from typing import Any
 
 import torch
 
-from ..ir import high_ir, index, scalar
+from ..ir import high_ir, index, scalar, sizes
 from ..ir.enums import ReduceOp
 from ..ir.high_ir import Scan, Tensor
 from ..ir.index import Indices
-from ..ir.scalar import Scalar, apply, where
+from ..ir.scalar import Scalar, apply, indirect, where
 from .common import Rows, count, reshaped
+from .float_bits import ordered
 from .registry import Meta, aten, lowers, prims
+from .selection import place_of, tagged
 
 Dims = int | Sequence[int] | None
+
+#: A row of this length is split over workgroups, so each pass over it takes two dispatches.
+LONG_ROW = 1 << 14
 
 
 def per_row(out: Meta, rows: Rows, value: Callable[[Indices], Scalar]) -> Tensor:
@@ -86,11 +91,26 @@ def var(out: Meta, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _extreme(reduce_op: ReduceOp) -> Callable[..., tuple[Tensor, Tensor]]:
+    def in_one_pass(outs: Sequence[Meta], x: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        def tag(at: Indices) -> Scalar:
+            key = ~ordered(x[at]) if reduce_op == "max" else ordered(x[at])
+            return tagged(where(x[at].is_nan(), -(2**31), key), scalar.position(rows.place(at)))
+
+        first = rows.reduce("min", tag)
+
+        def value(row: Indices) -> Scalar:
+            place = indirect(place_of(first[row]), rows.length)
+            return x[rows.element(row, index.unflatten(place, rows.inner))]
+
+        return per_row(outs[0], rows, value), per_row(outs[1], rows, lambda i: place_of(first[i]))
+
     def lower(
         outs: Sequence[Meta], x: Tensor, dim: Dims = None, keepdim: bool = False
     ) -> tuple[Tensor, Tensor]:
         """The extreme, and the first place that holds it. A NaN is the extreme of its row."""
         rows = Rows(x.shape, dim)
+        if x.dtype.itemsize <= 4 and sizes.example(rows.length) >= LONG_ROW:
+            return in_one_pass(outs, x, rows)
         best = rows.reduce(reduce_op, x.__getitem__)
 
         def candidate(at: Indices) -> Scalar:

@@ -4,15 +4,19 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ..ir import high_ir, index, scalar
+from ..ir import high_ir, index, scalar, sizes
 from ..ir.high_ir import Rank, Scatter, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, indirect, position, where
 from ..ir.sizes import Size
+from . import selection
 from .common import Rows, at_least_1d, reshaped
 from .float_bits import ordered
 from .reductions import per_row, scan
 from .registry import Meta, aten, lowers
+
+#: From this length on, one element of a row is found faster by selection than by a sort.
+LONG_ROW = 512
 
 
 class Sorted:
@@ -28,9 +32,18 @@ class Sorted:
         if rows.length == 1 or 0 in shape:
             self._order = high_ir.compute(shape, torch.int32, lambda _: 0)
             return
+
+        def key(row: Indices, place: Index) -> Scalar:
+            found = ordered(self._x[rows.element(row, [place])])
+            return ~found if descending else found
+
+        is_partial = kept != rows.length and x.dtype.itemsize <= 4
+        if is_partial and selection.is_worth_selecting(rows.shape, rows.length, kept):
+            tags = selection.smallest(rows.shape, rows.length, kept, key)
+            self._order = high_ir.compute(shape, torch.int32, lambda i: selection.place_of(tags[i]))
+            return
         axes = index.axes(whole)
-        key = ordered(self._x[rows.element(axes[:-1], axes[-1:])])
-        rank = Rank(whole, torch.int32, ~key if descending else key)
+        rank = Rank(whole, torch.int32, key(axes[:-1], axes[-1]))
 
         def element(at: Indices) -> tuple[Indices, Scalar, Scalar]:
             is_kept = scalar.TRUE if kept == rows.length else rank[at] < position(kept)
@@ -67,6 +80,36 @@ class Sorted:
         ]
 
 
+def _at_place(
+    outs: Sequence[Meta], x: Tensor, dim: int, place: Callable[[Indices], Scalar]
+) -> list[Tensor]:
+    """The element that a sort would put at a place in each row, and its source."""
+    rows = Rows(x.shape, dim)
+    if x.dtype.itemsize > 4 or sizes.example(rows.length) < LONG_ROW:
+        return Sorted(x, dim).picked(outs, lambda row: indirect(place(row), rows.length))
+    found = selection.key_at(
+        rows.shape, rows.length, place, lambda row, i: ordered(x[rows.element(row, [i])])
+    )
+
+    def is_equal(at: Indices) -> Scalar:
+        return ordered(x[at]).eq(found[rows.row(at)])
+
+    def first(is_wanted: Callable[[Indices], Scalar]) -> Tensor:
+        return rows.reduce(
+            "min", lambda at: where(is_wanted(at), position(rows.place(at)), 2**31 - 1)
+        )
+
+    # Only the source needs these, since equal elements have one value.
+    below = rows.reduce("add", lambda at: (ordered(x[at]) < found[rows.row(at)]).to(torch.int32))
+    equals = scan("add", rows, lambda at: is_equal(at).to(torch.int32))
+    source = first(lambda at: below[rows.row(at)] + equals(at) > place(rows.row(at)))
+    equal = first(is_equal)
+    return [
+        per_row(outs[0], rows, lambda i: x[rows.element(i, [indirect(equal[i], rows.length)])]),
+        per_row(outs[1], rows, source.__getitem__),
+    ]
+
+
 @lowers(aten.sort.default, aten.sort.stable)
 def sort(
     outs: Sequence[Meta], x: Tensor, dim: int = -1, descending: bool = False, stable: bool = False
@@ -90,24 +133,24 @@ def topk(
 def kthvalue(
     outs: Sequence[Meta], x: Tensor, k: Size, dim: int = -1, keepdim: bool = False
 ) -> list[Tensor]:
-    return Sorted(x, dim, kept=k).picked(outs, lambda _: index.as_index(k - 1))
+    return _at_place(outs, at_least_1d(x), dim, lambda _: position(k - 1))
 
 
 def _median(skips_nan: bool) -> Callable[..., Tensor | list[Tensor]]:
     def along(outs: Sequence[Meta], x: Tensor, dim: int) -> list[Tensor]:
-        order = Sorted(x, dim)
-        length = order.rows.length
-        numbers = order.rows.reduce("add", lambda at: (~x[at].is_nan()).to(torch.int32))
+        rows = Rows(x.shape, dim)
+        length = rows.length
+        numbers = rows.reduce("add", lambda at: (~x[at].is_nan()).to(torch.int32))
 
-        def place(row: Indices) -> Index:
+        def place(row: Indices) -> Scalar:
             """The lower middle of the numbers, or else the first NaN, which follows them."""
             if not x.dtype.is_floating_point:
-                return index.as_index((length - 1) // 2)
-            middle = (numbers[row] - 1) >> 1
+                return position((length - 1) // 2)
+            middle = scalar.apply("max", numbers[row] - 1, 0) >> 1
             has_nan = scalar.FALSE if skips_nan else numbers[row] < position(length)
-            return indirect(where(has_nan, numbers[row], middle), length)
+            return where(has_nan, numbers[row], middle)
 
-        return order.picked(outs, place)
+        return _at_place(outs, x, dim, place)
 
     def lower(
         out: Meta | Sequence[Meta], x: Tensor, dim: int = 0, keepdim: bool = False
