@@ -234,13 +234,15 @@ def _output(flat: Layout, like: Tensor | None) -> _native.Allocator:
 @functools.lru_cache(1024)
 def _kind(variant: Variant, unlisted: tuple[int, ...]) -> _Kind | None:
     """There is one if a single program does all, and gives at most one fresh tensor."""
-    graph, updated = variant.program, []
+    graph = variant.program
+    wanted: list[Passed | Stored] = [Stored(0)]
     if isinstance(graph, Updating):
-        graph, updated = graph.compiled, list(map(Passed, graph.updated))
+        wanted = list(map(Passed, graph.updated))
+        graph = graph.compiled
     if not isinstance(graph, CompiledGraph) or graph.program is None:
         return None
     inputs, results = graph.signature.inputs, list(graph.signature.results)
-    if results != (updated or [Stored(0)]) or not all(isinstance(at, int) for at in inputs):
+    if results != wanted or not all(isinstance(at, int) for at in inputs):
         return None
     taken = [variant.taken[at] for at in inputs if isinstance(at, int)]
     return _Kind(variant, graph, tuple(n for n, leaf in enumerate(taken) if leaf in unlisted))

@@ -209,9 +209,11 @@ def _fix_structure(call: Call, examples: Sequence[Any]) -> None:
         # A long row gets another algorithm, which a short one must not decide for it.
         bool(tensors[0].shape[-1] >= _SELECTING[name])
     elif name.startswith("convolution"):
-        weight = tensors[1 + name.endswith("backward")]
-        # A depthwise kernel must know that each group has one row.
-        list(map(int, weight.shape if weight.shape[1] == 1 else weight.shape[2:]))
+        *images, weight = tensors[: 2 + name.endswith("backward")]
+        list(map(int, weight.shape[2:]))
+        if weight.shape[1] == 1:
+            # A depthwise kernel must know that each group has one channel.
+            list(map(int, (weight.shape[0], *(image.shape[1] for image in images))))
 
 
 def _traced_tensor(tracer: Tracer, tensor: torch.Tensor, symbolic: bool) -> torch.Tensor:
