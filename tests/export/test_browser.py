@@ -268,8 +268,8 @@ def test_a_stalled_download_holds_up_no_other_model_and_can_be_cancelled(with_go
 def test_the_example_in_the_manual_runs(chromium, site, monkeypatch):
     monkeypatch.chdir(site)
     scope = {}
-    exec(code_blocks("docs/export.md", "python")[0], scope)
-    [script] = code_blocks("docs/export.md", "js")
+    exec(code_blocks("docs/guides/export.md", "python")[0], scope)
+    [script] = code_blocks("docs/guides/browser.md", "js")
     script = script.replace("./torch-webgpu/", "./web/") + "export default [...output.data];"
     (site / "example.js").write_text(script)
     shown = chromium.evaluate("import('/example.js').then((module) => module.default)")

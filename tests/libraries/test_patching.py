@@ -154,5 +154,5 @@ def test_every_patch_fits_the_installed_libraries_and_none_is_imported_first():
 
 @pytest.mark.slice
 def test_the_docs_list_every_patch():
-    listed = set(re.findall(r"`([\w.]+)`", text_of("docs/libraries/patches.md")))
+    listed = set(re.findall(r"`([\w.]+)`", text_of("docs/reference/library-patches.md")))
     assert {patch.target for patch in patching.PATCHES} <= listed

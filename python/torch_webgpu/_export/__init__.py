@@ -1,4 +1,4 @@
-"""A model as one file. `docs/export.md` gives the format.
+"""A model as one file. `docs/reference/model-file.md` gives the format.
 
 `loading` imports nothing of the compiler, and so nothing of Dynamo.
 """

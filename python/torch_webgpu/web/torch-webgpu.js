@@ -1,4 +1,5 @@
-// Runs a file from torch_webgpu.export on the browser's WebGPU. docs/export.md gives the format.
+// Runs a file from torch_webgpu.export on the browser's WebGPU.
+// docs/reference/model-file.md gives the format.
 //
 // It only plays the file's plan: every kernel is WGSL from the file.
 

@@ -1,7 +1,7 @@
 //! A model as one file: reading it, running it, and planning it for browsers.
 //!
-//! `docs/export.md` gives the format. A file is untrusted input: its Low IR is validated and
-//! emitted afresh, and the WGSL that it holds for browsers is never run.
+//! `docs/reference/model-file.md` gives the format. A file is untrusted input: its Low IR is
+//! validated and emitted afresh, and the WGSL that it holds for browsers is never run.
 
 mod archive;
 pub mod browser;

@@ -1,6 +1,6 @@
 //! The Low IR: buffers, and kernels over them, with symbolic sizes.
 //!
-//! It names no workgroup size and no GPU feature. `docs/low-ir.md` gives the format.
+//! It names no workgroup size and no GPU feature. `docs/reference/low-ir.md` gives the format.
 
 mod attention;
 mod contraction;

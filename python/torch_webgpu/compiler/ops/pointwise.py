@@ -1,4 +1,4 @@
-"""Lets a program add an elementwise op, as `docs/extending.md` shows."""
+"""Lets a program add an elementwise op, as `docs/internals/adding-an-op.md` shows."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-//! Writes plans as the JSON that `docs/export.md` describes.
+//! Writes plans as the JSON that `docs/reference/model-file.md` describes.
 
 use std::collections::{BTreeSet, HashMap};
 
