@@ -188,7 +188,8 @@ impl Builder {
         let in_use = state.shared_in_use.entry(element).or_default();
         let start = std::mem::replace(in_use, *in_use + len);
         let (global, whole) = &mut state.module.shared[position];
-        *whole = (start + len).max(*whole);
+        // A driver packs the arrays as it likes, and fragments load only from multiples of 16 bytes.
+        *whole = (start + len).next_multiple_of(16 / element.bytes()).max(*whole);
         let name = Val { builder: self, id: global.name, ty: Ty::Opaque };
         SharedArray { array: Array { name, element }, start, len }
     }

@@ -23,7 +23,7 @@ pub fn print(module: &Module, builder: &Builder, title: &str, threads: u32) -> S
         wgsl: text(false),
         wgsl_f16: (widens_f16 && target.wants_f16_variants).then(|| text(true)),
         features: module.features,
-        workgroup_bytes: shared.map(|bytes| bytes.next_multiple_of(16)).sum(),
+        workgroup_bytes: shared.sum(),
         bindings: bindings.into_iter().map(|(binding, _)| binding).collect(),
     }
 }

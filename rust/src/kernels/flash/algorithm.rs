@@ -17,6 +17,8 @@ use crate::tile::{Mask, Mma, OnlineSoftmax, Workgroup};
 pub fn attend(g: &Workgroup, attention: &Attention, qk: &Mma, pv: &Mma) {
     let Attention { scores, outputs, logit } = attention;
     let ([rows, columns], depth) = (g.tile, g.extent(DEPTH));
+    let mask = Mask::new(g, qk.layout());
+    let sweep = mask.sweep(qk.shape[1]);
     let queries: Vec<_> =
         scores.iter().map(|(_, score)| qk.hold(g, score.a, rows, depth)).collect();
     let keys = scores.iter().map(|(_, score)| qk.along_columns(score.b, depth));
@@ -25,9 +27,8 @@ pub fn attend(g: &Workgroup, attention: &Attention, qk: &Mma, pv: &Mma) {
     let softmax = logit.map(|_| OnlineSoftmax::new(g, qk, &sums[0]));
     let weights: Vec<_> =
         logit.map_or(outputs.iter().map(|(_, output)| output.a).collect(), |id| vec![id]);
-    let mask = Mask::new(g, qk.layout());
 
-    mask.sweep(qk.shape[1]).run(&keys.chain(values).collect::<Vec<_>>(), |step, operands| {
+    sweep.run(&keys.chain(values).collect::<Vec<_>>(), |step, operands| {
         let (block, (keys, values)) = ([rows, step], operands.split_at(scores.len()));
         mask.unless_hidden(step, || {
             let dots = queries.iter().zip(keys).map(|(q, k)| qk.dot(g, block, q, k));

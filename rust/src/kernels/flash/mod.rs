@@ -34,11 +34,10 @@ impl Schedule for Flash {
     fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
         let Some(attention) = attention(problem) else { return Vec::new() };
         let tiles = match tensor(&attention, target) {
-            Some((cores, _)) => [
-                on_tensor_cores(problem, target, &attention, cores),
-                by_fma(problem, target, &attention),
-            ]
-            .concat(),
+            Some((cores, _)) => {
+                [on_tensor_cores(problem, &attention, cores), by_fma(problem, target, &attention)]
+                    .concat()
+            }
             None => by_fma(problem, target, &attention),
         };
         let keys = problem.row_len().value;
@@ -144,7 +143,7 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
         _ if fills(problem, target, [64, width]) => 64,
         _ => 32,
     };
-    let each = if height == 64 && attention.scores.len() == 1 { 8 } else { 4 };
+    let each = if height == 64 && attention.outputs.len() <= 1 { 8 } else { 4 };
     let flash = |[height, each, keys, width]: [u32; 4]| Flash {
         tile: [height, width],
         keys: keys.min(width),
@@ -169,26 +168,29 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
         .collect()
 }
 
-fn on_tensor_cores(
-    problem: &Problem,
-    target: &Target,
-    attention: &Attention,
-    cores: TensorCores,
-) -> Vec<Flash> {
+fn on_tensor_cores(problem: &Problem, attention: &Attention, cores: TensorCores) -> Vec<Flash> {
     let (size, width) = (cores.fragment, columns(problem).next_multiple_of(cores.fragment));
-    let subgroups = if fills(problem, target, [4 * size, width]) { 4 } else { 2 };
-    // Wide tiles and further products take the registers that more keys would need.
-    let load =
-        width.div_ceil(64) * (attention.scores.len() + attention.outputs.len()).div_ceil(2) as u32;
-    let keys = (4 / load.next_power_of_two()).max(1);
+    // Wide operands that stay for a whole step take the registers that more keys would need.
+    let is_held = problem.axes[DEPTH].len.value <= WIDEST.into();
+    let is_crowded = width > 64 && is_held && problem.axes[ROW].len.value > size.into();
+    let keys = [4, 2, 1][usize::from(is_crowded) + usize::from(attention.outputs.len() > 1)];
     let flash = |[subgroups, each, keys]: [u32; 3]| Flash {
         tile: [subgroups * each * size, width],
         keys: keys * size,
         cores: Cores::Tensor { subgroups: [subgroups, 1] },
     };
-    [[subgroups, 1, keys], [4, 2, keys], [8, 1, keys], [4, 1, 2], [4, 2, 2], [4, 1, 4], [2, 1, 1]]
-        .map(flash)
-        .into()
+    [
+        [4, 1, keys],
+        [8, 1, keys],
+        [4, 2, keys],
+        [4, 1, 4],
+        [4, 1, 2],
+        [4, 1, 1],
+        [8, 1, 2],
+        [2, 1, 1],
+    ]
+    .map(flash)
+    .into()
 }
 
 impl Display for Flash {
