@@ -81,6 +81,11 @@ def test_transfers_copies_and_printing():
     assert rise["cpu_fallbacks"] == 0
 
 
+def test_a_kaiser_window_is_made_on_the_device():
+    # It is a quotient of exponentials of up to 12.
+    assert_near(torch.kaiser_window(9, device=DEVICE), torch.kaiser_window(9), 24)
+
+
 def test_a_complex_layer_trains():
     layer, z = torch.nn.Linear(3, 2, dtype=torch.complex64), noise(5, 3)
     ours = copy.deepcopy(layer).to(DEVICE)

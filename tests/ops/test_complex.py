@@ -129,6 +129,12 @@ def test_it_fuses_as_reals_do(fn):
     assert compile_without_gpu(fn, noise(9, 9)).counts["kernels"] == 1
 
 
+def test_python_numbers_need_no_float64_in_backward():
+    z = noise(5).requires_grad_()
+    program = compile_without_gpu(lambda z: z * 1j / (2 - 1j), z, backward=True)
+    assert b"f64" not in program.low_ir
+
+
 @pytest.mark.parametrize("fn", [torch.randn_like, lambda z: (z.normal_(2, 3) - (2 + 2j)) / 3])
 def test_noise_is_circular_with_a_variance_of_one(fn):
     z = compile_whole(lambda z: fn(z))(noise(40_000))

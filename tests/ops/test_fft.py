@@ -13,7 +13,7 @@ from hypothesis import given, settings, strategies
 from torch import fft
 
 from support.complex_numbers import assert_near, check_near, doubled, noise
-from support.helpers import compile_whole, counted
+from support.helpers import EPS, compile_whole, counted
 from support.without_gpu import compile_without_gpu
 from torch_webgpu._compiler.ops.complex_valued import radices
 
@@ -77,6 +77,17 @@ def test_log_mel_features():
     with counted() as rise:
         compiled(*args)
     assert rise["dispatches"] <= 7
+
+
+@pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hann", "kaiser"])
+def test_windows(name):
+    def windows():
+        window = getattr(torch, f"{name}_window")
+        return [window(9), window(8, False), window(1), window(0)]
+
+    # Each is a sum of up to three terms of at most 1. Kaiser's is a quotient of exponentials of 12.
+    atol = (24 if name == "kaiser" else 4) * EPS
+    torch.testing.assert_close(compile_whole(windows)(), windows(), rtol=0, atol=atol)
 
 
 def test_stft_and_back():

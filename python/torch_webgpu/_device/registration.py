@@ -81,7 +81,10 @@ def _is_traced(op: OpOverload) -> bool:
     if op in (aten.mul_.Scalar, aten.div_.Scalar, aten.add_.Scalar, aten.sub_.Scalar):
         return True
     if any(each.name == "device" or each.is_written for each in private.arguments_of(op)):
-        return op is aten.index_put_.default or op.overloadpacket is aten.arange
+        return op is aten.index_put_.default or op.overloadpacket in (
+            aten.arange,
+            aten.kaiser_window,
+        )
     return has_rule(op)
 
 

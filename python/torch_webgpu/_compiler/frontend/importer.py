@@ -170,6 +170,9 @@ class Importer:
             self.sources[words] = position
             return words.unpacked()
         shape = self.symbols.shape(example)
+        is_on_host = not (node.name in self.on_gpu or is_on_device(example))
+        if position is not None and is_on_host and (shape, example.dtype) == ((), torch.complex128):
+            return complex_ir.number_at(position)
         if node.name in self.on_gpu:
             strides = self.symbols.resident_strides(example)
         else:

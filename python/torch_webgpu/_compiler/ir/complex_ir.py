@@ -13,6 +13,7 @@ import torch
 
 from . import high_ir, index, scalar
 from .high_ir import Output, Source, Tensor
+from .host import HostValue
 from .index import Index, Indices
 from .scalar import Operand, Read, Scalar
 from .sizes import Shape, Size
@@ -120,6 +121,16 @@ def zeros(shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
     """Of any dtype."""
     part = high_ir.compute(shape, dtype.to_real(), lambda _: 0)
     return of_parts(part, part) if dtype.is_complex else part
+
+
+def number_at(position: int) -> Complex:
+    """An argument that stands for a Python number. The host narrows it, as it does a float."""
+
+    def part(name: str) -> Scalar:
+        value = HostValue(lambda call: getattr(call.arguments[position].item(), name), float)
+        return scalar.as_scalar(value, torch.float64)
+
+    return compute((), torch.complex128, lambda _: ComplexScalar(part("real"), part("imag")))
 
 
 def _pair_strides(strides: Shape) -> Shape:

@@ -110,6 +110,12 @@ class Scalar(metaclass=Interned):
 class Const(Scalar):
     bits: int
 
+    def to(self, dtype: torch.dtype) -> Scalar:
+        # Narrowing it now spares the adapter float64.
+        if (self.exact, dtype) == (torch.float64, torch.float32):
+            return as_scalar(struct.unpack("<d", self.bits.to_bytes(8, "little"))[0], dtype)
+        return super().to(dtype)
+
 
 @dataclass(frozen=True, eq=False)
 class Parameter(Scalar):

@@ -68,7 +68,6 @@ elementwise(aten.sub, arity=2)(lambda x, y, alpha=1: x - scaled(y, alpha))
 elementwise(aten.mul, arity=2)(operator.mul)
 elementwise(private.fma, arity=3)(lambda x, y, z: x * y + z)
 elementwise(aten.neg, aten._neg_view, arity=1)(operator.neg)
-elementwise(aten._conj, aten._conj_physical, aten.conj_physical, arity=1)(ComplexScalar.conj)
 elementwise(aten.abs, arity=1)(lambda z: hypot(z.real, z.imag))
 elementwise(aten.angle, arity=1)(lambda z: apply("atan2", z.imag, z.real))
 elementwise(aten.isnan, arity=1)(lambda z: z.real.is_nan() | z.imag.is_nan())
@@ -77,6 +76,14 @@ elementwise(aten.logical_not, arity=1)(ComplexScalar.is_zero)
 elementwise(aten.logical_and, arity=2)(lambda x, y: ~(x.is_zero() | y.is_zero()))
 elementwise(aten.logical_or, arity=2)(lambda x, y: ~(x.is_zero() & y.is_zero()))
 elementwise(aten.logical_xor, arity=2)(lambda x, y: x.is_zero() ^ y.is_zero())
+
+
+@lowers_complex(aten._conj, aten._conj_physical, aten.conj_physical)
+def conjugate(out: Meta, x: Any) -> Tensor:
+    """Autograd asks this of Python numbers too, which must stay constants that can be narrowed."""
+    if isinstance(x, complex):
+        return convert(out, x.conjugate())
+    return result(out, lambda at: x.at(at).conj())
 
 
 @elementwise(aten.eq, arity=2)

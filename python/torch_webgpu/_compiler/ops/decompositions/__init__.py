@@ -30,6 +30,7 @@ from . import (
     segments,
     transformer,
     upsampling,
+    windows,
 )
 from .registry import RULES, aten
 
@@ -52,6 +53,7 @@ __all__ = [
     "segments",
     "transformer",
     "upsampling",
+    "windows",
 ]
 
 #: Beyond those that lead to core ATen.
