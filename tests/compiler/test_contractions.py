@@ -86,3 +86,12 @@ def test_only_a_fill_with_minus_infinity_hides_keys(masking, declared):
         return masking(q @ k.mT, mask).softmax(-1) @ v
 
     assert masks(bodies("attention", fn, *qkv(), torch.zeros(24, 24) > 0)) == {declared}
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.half])
+@pytest.mark.parametrize(("learns", "counts"), [("qkv", [3, 4]), ("kv", [4]), ("v", [2])])
+def test_the_gradients_of_keys_and_values_share_their_scores(dtype, learns, counts):
+    args = qkv(dtype, heads=(6, 2, 2))
+    args = [each.requires_grad_(name in learns) for name, each in zip("qkv", args, strict=True)]
+    found = bodies("attention", causal, *args, backward=True)
+    assert sorted(len(contractions(body)) for body in found) == counts

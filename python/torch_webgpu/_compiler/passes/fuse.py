@@ -10,11 +10,11 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from ..ir import index, sizes
+from ..ir import index, scalar, sizes
 from ..ir.enums import Family
-from ..ir.high_ir import Gemm, LogSumExp, Map, Materialized, Reduce, Source, Tensor
+from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Materialized, Reduce, Source, Tensor
 from .channels_last import Orders
 from .group import Group, Member
 from .inline import Step, expand
@@ -51,6 +51,8 @@ class _Fuser:
         self.users: dict[Group, dict[Group, None]] = {}
         self.needs: dict[Group, dict[Group, None]] = {}
         self.last_map_reader: dict[Tensor, Tensor] = {}
+        #: The last attention that sums with each of `_shared_work`.
+        self.last_attention: dict[Hashable, Tensor] = {}
 
     def add(self, step: Step) -> None:
         tensor = step.tensor
@@ -65,6 +67,8 @@ class _Fuser:
         self.home[tensor], self.users[group], self.needs[group] = group, {}, producers
         for producer in producers:
             self.users[producer][group] = None
+        if isinstance(tensor, Attention):
+            self._join_attention(group, step)
         if step.write or not isinstance(tensor, Map | Reduce) or isinstance(tensor, Gemm):
             return
         # Reductions first: a map can still join them afterwards, whichever way it walks.
@@ -142,6 +146,19 @@ class _Fuser:
                 self._merge(group, sibling, group.members)
                 group = sibling
 
+    def _join_attention(self, group: Group, step: Step) -> None:
+        """Merges attention whose weights come from the same scores, as those of dK and dV do."""
+        if (shared := _shared_work(step)) is None:
+            return
+        earlier = self.last_attention.get(shared)
+        self.last_attention[shared] = step.tensor
+        sibling = self.home[earlier] if earlier else None
+        # Each output takes a tile of registers, so a kernel gets two at most.
+        if sibling is None or sibling in self.needs[group] or _attention_count(sibling.steps) > 1:
+            return
+        if self._can_merge(group, sibling):
+            self._merge(group, sibling, group.members)
+
     def absorb_broadcast(self, group: Group) -> None:
         """Recomputes a small map in the maps that broadcast it, if those can be one kernel."""
         users = sorted(self.users[group], key=lambda user: sizes.example(user.rows))
@@ -185,7 +202,11 @@ class _Fuser:
         inside = {step.tensor for step in steps}
         stored = [t for t in inside if t in self.layouts or not self.readers[t] <= inside]
         loaded = {tensor for step in steps for tensor in step.inputs} - inside
-        extra = any(step.can_fault for step in steps) + sum(step.reductions for step in steps)
+        scratch = sum(step.reductions for step in steps)
+        if _attention_count(steps) > 1:
+            # When its keys are split, the part that loads the most stores only to scratch.
+            scratch = max(0, scratch - len(stored))
+        extra = any(step.can_fault for step in steps) + scratch
         return (
             self.limits.cost([*stored, *loaded]) + extra <= self.limits.bindings
             and sum(step.code_size for step in steps) <= MOST_CODE
@@ -224,6 +245,19 @@ class _Fuser:
             else:
                 order[stack.pop()] = None
         return list(order)
+
+
+def _shared_work(step: Step) -> Hashable | None:
+    """The axes, the mask and the first score of attention, unless it takes a softmax."""
+    if any(isinstance(value, scalar.SoftmaxRow) for value in step.values):
+        return None
+    masked = next(value for value in step.values if isinstance(value, scalar.Masked))
+    score = next(value for value in step.values if isinstance(value, scalar.Contract))
+    return step.tensor.domain, masked.first, masked.last, masked.keep, score
+
+
+def _attention_count(steps: Sequence[Step]) -> int:
+    return sum(isinstance(step.tensor, Attention) for step in steps)
 
 
 def _search(edges: Mapping[Group, dict[Group, None]], start: Group, end: Group) -> Iterator[bool]:
