@@ -171,6 +171,11 @@ def attention_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights are computed again from the logits and each row's saved logsumexp."""
     heads, bias, scale = _Heads(query, key), _Bias(attn_mask, dropout_p), _scale(query, scale)
+    if logsumexp.dtype != (wide := scalar.widened(query.dtype)):
+        # PyTorch 2.11 traces it as float32 even for float64, so it is computed again.
+        metas = [Meta(result.shape, result.dtype), Meta(logsumexp.shape, wide)]
+        options = {"attn_mask": attn_mask, "scale": scale}
+        _, logsumexp = attention(metas, query, key, value, dropout_p, is_causal, **options)
     mean = Rows(grad.shape, -1).reduce("add", lambda at: grad[at] * result[at])
 
     def probability(at: Indices, score: Scalar) -> Scalar:
