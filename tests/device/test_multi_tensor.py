@@ -93,7 +93,7 @@ def test_numbers_may_change_from_call_to_call():
 
 def test_lists_that_do_not_fit_are_refused_and_left_alone():
     xs = [torch.ones(3, device=DEVICE), torch.ones(4, device=DEVICE)]
-    for others in [xs[0].clone()], [x.clone() for x in reversed(xs)]:
+    for others in [], [2.0], [xs[0].clone()], [x.clone() for x in reversed(xs)]:
         with pytest.raises(RuntimeError):
             torch._foreach_add_(xs, others)
     assert all(x.eq(1).all() for x in xs)

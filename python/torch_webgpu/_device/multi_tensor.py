@@ -101,7 +101,12 @@ class _Plan:
         self._shell, self._one_by_one = call.emptied(), one_by_one
         leaves = [leaf for _, leaf in call.leaves()]
         places = call.with_leaves(range(len(leaves)))
-        lengths = {len(each) for each in places.args if isinstance(each, list) and each}
+        # An optimizer passes an empty list for a state that it does not keep.
+        lengths = {
+            len(each)
+            for argument, each in zip(arguments_of(call.op), places.args, strict=False)
+            if isinstance(each, list) and (each or argument.type != "Tensor[]")
+        }
         self._count = count = lengths.pop() if len(lengths) == 1 else 0
         kinds: dict[_Kind, list[_Row]] = defaultdict(list)
         #: The calls for the rows that do not suit, with places for leaves.
