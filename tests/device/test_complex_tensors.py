@@ -26,7 +26,6 @@ JOBS = {
 }
 
 
-@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", JOBS)
 def test_results_and_gradients(name):
     check_near(JOBS[name], noise(4, 4), noise(4, 4), roundings=16, on_device=True, gradients=True)

@@ -4,6 +4,7 @@ Each stage rounds its sums and its twiddles, so the error of a transform is a fe
 norm at any length. Bluestein's algorithm takes three transforms.
 """
 
+import itertools
 import json
 import math
 
@@ -20,9 +21,14 @@ from torch_webgpu._compiler.ops.complex_valued import radices
 LENGTHS = [1, 2, 3, 8, 127, 131, 225, 400, 1024, 2 * 509, 3 * 5 * 7 * 11 * 13, 65_536, 100_003]
 
 
-@pytest.mark.sweep(2)
-@pytest.mark.parametrize("length", LENGTHS)
-@pytest.mark.parametrize("kind", ["fft", "rfft", "irfft"])
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize(
+    ("kind", "length"),
+    [
+        pytest.param(*case, marks=[pytest.mark.slice] * (case == ("fft", 131)))
+        for case in itertools.product(["fft", "rfft", "irfft"], LENGTHS)
+    ],
+)
 def test_lengths(kind, length):
     rows = 5 if length < 2000 else 1
     x = noise(rows, length // 2 + 1 if kind == "irfft" else length)
@@ -40,7 +46,6 @@ JOBS = {
 }
 
 
-@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", JOBS)
 def test_dimensions_scales_and_gradients(name):
     check_near(JOBS[name], noise(3, 6, 5), gradients=True)
