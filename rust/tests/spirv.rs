@@ -8,7 +8,7 @@ use spirv::{MemoryAccess, MemorySemantics, Op};
 use torch_webgpu::ir::Program;
 use torch_webgpu::plan::{Config, Plan};
 use torch_webgpu::shader::spirv::compile;
-use torch_webgpu::shader::{Features, Shader};
+use torch_webgpu::shader::{Features, Shader, probes};
 use torch_webgpu::target::{FragmentLayout, FragmentLayouts, Target, TensorCores};
 
 use crate::support;
@@ -125,10 +125,12 @@ fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
     };
     let programs = [support::linear(300, 200, 136), support::causal_attention(2, 200, 64)];
     for layouts in [Some(FragmentLayouts { accumulator: layout, a: layout }), None] {
+        let cores = TensorCores { fragment: 16, subgroup: 32, bfloat16: true, layouts };
+        assert_valid(&compile(&probes::fragment_layouts(cores, true), false).unwrap());
         let target = Target {
             workgroup_bytes: 48 << 10,
             subgroup_size: Some(32),
-            tensor_cores: Some(TensorCores { fragment: 16, subgroup: 32, bfloat16: true, layouts }),
+            tensor_cores: Some(cores),
             ..Target::BASELINE
         };
         for program in &programs {

@@ -87,7 +87,7 @@ fn gemm(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
     Trial::of_program(&program, target, vec![a_bits, b_bits], move |got| agree(got, &expected, 0.0))
 }
 
-/// `softmax(queries @ keys.T) @ values`.
+/// Causal `softmax(queries @ keys.T) @ values`, in which a mask also drops every third key.
 fn attention(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
     let (len, width) = (128, 16);
     let operands = [2, 3, 4].map(|seed| operand(dtype, len * width, seed));
@@ -96,15 +96,21 @@ fn attention(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
         {"load": [0, at(1, 3)]}, {"load": [1, at(4, 3)]}, contract(dtype.name),
         {"load": [2, at(4, 2)]}, {"softmax": [2, {"contract": {"b": 3, "precision": dtype.name}}]},
         {"softmax": [2, "row_sum"]}, {"apply": ["div", [4, 5]]},
+        {"index": index(0, &[(1, 1)])}, {"load": [3, index(0, &[(1, 4)])]},
     ]);
-    let buffers = [dtype.name, dtype.name, dtype.name, "f32"].map(|dtype| (dtype, len * width));
-    let program =
+    let keep: Vec<u8> = (0..len).map(|key| u8::from(key % 3 != 2)).collect();
+    let half = (dtype.name, len * width);
+    let buffers = [half, half, half, ("bool", len), ("f32", len * width)];
+    let mut program =
         program(("attention", &[1, len, width, width, len]), &buffers, values, [(6, at(1, 2))]);
+    program["kernels"][0]["bodies"][0]["mask"] = json!({"last": 7, "keep": 8});
     let [queries, keys, values] = operands.each_ref().map(|operand| operand.0.chunks(width));
     let mut expected = Vec::new();
-    for query in queries {
-        let weight = |key: &[f32]| key.iter().zip(query).map(|(a, b)| a * b).sum::<f32>().exp();
-        let weights: Vec<f32> = keys.clone().map(weight).collect();
+    for (row, query) in queries.enumerate() {
+        let weight = |(key, keep): (&[f32], &u8)| {
+            f32::from(*keep) * key.iter().zip(query).map(|(a, b)| a * b).sum::<f32>().exp()
+        };
+        let weights: Vec<f32> = keys.clone().zip(&keep[..=row]).map(weight).collect();
         let row_sum: f32 = weights.iter().sum();
         let mixed = |column: usize| {
             values.clone().zip(&weights).map(|(row, weight)| row[column] * weight).sum::<f32>()
@@ -114,5 +120,6 @@ fn attention(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
     // The weights are rounded to the dtype, perhaps downwards, and no value is larger than one.
     let within = 2.0 * dtype.epsilon;
     let is_right = move |got: &[u8]| agree(got, &expected, within);
-    Trial::of_program(&program, target, operands.map(|operand| operand.1).into(), is_right)
+    let inputs = operands.into_iter().map(|operand| operand.1).chain([keep]).collect();
+    Trial::of_program(&program, target, inputs, is_right)
 }

@@ -119,7 +119,10 @@ impl Job {
 pub fn results(gpu: &Gpu, jobs: &[&Job]) -> Result<Vec<Option<Vec<u8>>>, Error> {
     let launches = jobs.iter().flat_map(|job| &job.launches);
     let shaders: HashSet<&Shader> = launches.map(|launch| &launch.shader).collect();
-    let compile = |shader| (shader, Pipeline::new(gpu, shader, None, false).ok());
+    let compile = |shader| {
+        let pipeline = Pipeline::new(gpu, shader, None, false);
+        (shader, pipeline.inspect_err(|error| report(gpu, error)).ok())
+    };
     let pipelines = shaders.into_par_iter().map(compile).collect();
     jobs.iter().map(|job| job.run(gpu, &pipelines)).collect()
 }
@@ -129,11 +132,24 @@ pub fn all_pass<const N: usize>(gpu: &Gpu, lists: [Vec<Trial>; N]) -> Result<[bo
     let jobs: Vec<_> = lists.iter().flatten().map(|trial| &trial.job).collect();
     let mut results = results(gpu, &jobs)?.into_iter();
     Ok(lists.map(|trials| {
-        let fails =
-            |(trial, got): &(&Trial, Option<Vec<u8>>)| !got.as_deref().is_some_and(&trial.is_right);
+        let fails = |(trial, got): &(&Trial, Option<Vec<u8>>)| {
+            let is_right = got.as_deref().is_some_and(&trial.is_right);
+            if !is_right {
+                let shaders = trial.job.launches.iter().map(|launch| launch.shader.features);
+                report(gpu, format!("no right result with {:?}", shaders.collect::<Vec<_>>()));
+            }
+            !is_right
+        };
         // Counting takes all of this list's results, so that the next list starts at its own.
         trials.iter().zip(&mut results).filter(fails).count() == 0
     }))
+}
+
+/// Why a probe failed is of use only to those who develop the probes.
+fn report(gpu: &Gpu, failure: impl std::fmt::Display) {
+    if std::env::var_os("_TORCH_WEBGPU_SHOW_PROBES").is_some() {
+        eprintln!("A probe of {} failed: {failure}", gpu.summary.name);
+    }
 }
 
 fn filled(gpu: &Gpu, bytes: &[u8], usage: Usage) -> Result<wgpu::Buffer, Error> {

@@ -7,11 +7,11 @@ use spirv::{Capability, FPEncoding, Op, Word};
 use super::module::{Instruction, Module};
 
 pub fn retype(module: &mut Module) -> Result<(), String> {
-    let is_half = |each: &&mut Instruction| each.op == Op::TypeFloat && each.operands[1] == 16;
-    let Some(half) = module.instructions.iter_mut().find(is_half) else { return Ok(()) };
-    half.operands.push(FPEncoding::BFloat16KHR as Word);
-    let scalar = half.operands[0];
-    refuse_arithmetic(module, scalar)?;
+    let is_half = |each: &Instruction| each.op == Op::TypeFloat && each.operands[1] == 16;
+    let Some(at) = module.instructions.iter().position(is_half) else { return Ok(()) };
+    module.instructions[at].operands.push(FPEncoding::BFloat16KHR as Word);
+    // Some earlier instructions start with a literal, which could pass for the type's id.
+    refuse_arithmetic(&module.instructions[at + 1..], module.instructions[at].operands[0])?;
     module.require(Capability::BFloat16TypeKHR);
     if module.has(Capability::CooperativeMatrixKHR) {
         module.require(Capability::BFloat16CooperativeMatrixKHR);
@@ -21,15 +21,15 @@ pub fn retype(module: &mut Module) -> Result<(), String> {
 }
 
 /// A bfloat16 may only be moved or converted, and a constant's bits would mean another number.
-fn refuse_arithmetic(module: &Module, scalar: Word) -> Result<(), String> {
+fn refuse_arithmetic(instructions: &[Instruction], scalar: Word) -> Result<(), String> {
     let (mut types, mut values) = (HashSet::from([scalar]), HashSet::new());
-    for Instruction { op, operands } in &module.instructions {
+    for Instruction { op, operands } in instructions {
         let is_allowed = match (op, &operands[..]) {
             (Op::TypeVector | Op::TypeCooperativeMatrixKHR, [id, component, ..]) => {
                 types.extend(types.contains(component).then_some(*id));
                 true
             }
-            (_, [ty, id, rest @ ..]) if types.contains(ty) && *op != Op::TypeFloat => {
+            (_, [ty, id, rest @ ..]) if types.contains(ty) => {
                 values.insert(*id);
                 moves(*op) || (*op == Op::Constant && rest == [0])
             }

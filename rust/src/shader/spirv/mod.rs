@@ -38,7 +38,9 @@ fn translate(wgsl: &str, checked: bool) -> Result<Vec<u32>, String> {
     let mut module =
         naga::front::wgsl::parse_str(wgsl).map_err(|error| error.emit_to_string(wgsl))?;
     repairs::separate_workgroup_types(&mut module);
-    let info = Validator::new(ValidationFlags::all(), Capabilities::all())
+    // naga takes every variable, a loop's counter too, to differ between threads.
+    let flags = ValidationFlags::all() - ValidationFlags::CONTROL_FLOW_UNIFORMITY;
+    let info = Validator::new(flags, Capabilities::all())
         .validate(&module)
         .map_err(|error| error.emit_to_string(wgsl))?;
     let (policy, zeroing) = if checked {
