@@ -164,12 +164,16 @@ def compiled(function):
     return torch.compile(function, backend="webgpu", fullgraph=True, dynamic=False)
 
 
-def freeze_backward(path, dtype, is_causal):
+def freeze_backward(path, dtype, mask):
     q, k, v, keep = attention_inputs(dtype).values()
     leaves, grad = [each.requires_grad_() for each in (q, k, v)], torch.randn_like(q)
 
     def forward(q, k, v):
-        return attend(q, k, v, None if is_causal else keep, is_causal=is_causal, enable_gqa=True)
+        if mask == "filled":
+            hidden = ~keep & ~torch.eye(20, dtype=torch.bool)
+            return (q @ k.mT / 4).masked_fill(hidden, -torch.inf).softmax(-1) @ v
+        added = keep if mask == "masked" else None
+        return attend(q, k, v, added, is_causal=mask == "causal", enable_gqa=True)
 
     def gradients(function):
         return lambda: torch.autograd.grad(function(*leaves), leaves, grad)
@@ -178,12 +182,14 @@ def freeze_backward(path, dtype, is_causal):
 
 
 def freeze(folder):
+    folder.mkdir()
     torch.manual_seed(0)
     for name, dtype in ("f32", torch.float), ("f16", torch.half):
         path = folder / f"attention_{name}.safetensors"
         freeze_model(path, Attention(), [attention_inputs(dtype)], 20 * 16)
-        freeze_backward(folder / f"causal_backward_{name}.json", dtype, is_causal=True)
-    freeze_backward(folder / "masked_backward_f32.json", torch.float, is_causal=False)
+        freeze_backward(folder / f"causal_backward_{name}.json", dtype, "causal")
+    for mask in "masked", "filled":
+        freeze_backward(folder / f"{mask}_backward_f32.json", torch.float, mask)
 
     calls = [{"image": torch.randn(2, 3, 9, 10)}]
     freeze_model(folder / "convolution.safetensors", Convolutions(), calls, 27 + 9 + 8)
