@@ -139,6 +139,17 @@ def cumsum(x: torch.Tensor) -> torch.Tensor:
     return x.cumsum(0)
 
 
+def fft(pairs: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(torch.fft.fft(torch.view_as_complex(pairs)))
+
+
+def log_mel(audio: torch.Tensor, window: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
+    """Whisper's features."""
+    frames = torch.stft(audio, len(window), 160, window=window, return_complex=True)
+    levels = (filters.abs() @ frames[..., :-1].abs() ** 2).clamp(min=1e-10).log10()
+    return (torch.maximum(levels, levels.max() - 8) + 4) / 4
+
+
 def build_distinct(function: Callable[..., Any], shape: Shape) -> Workload:
     """PyTorch does not say which of two equal values comes first."""
     return function, (torch.randperm(torch.Size(shape).numel()).view(shape).float(),)
@@ -154,6 +165,7 @@ def op_rows(small: bool) -> list[Row]:
         sizes = [tuple(min(size, 70) for size in shape) if small else shape for shape in shapes]
         return kernel("ops", name, function, sizes, {F32: 0.6}, **more)
 
+    audio = (2, 1600) if small else (32, 480_000)
     return [
         *rows("sort-long", sort, (1 << 24,)),
         *rows("sort-rows", sort, (4096, 4096)),
@@ -163,6 +175,8 @@ def op_rows(small: bool) -> list[Row]:
         *rows("transpose", transpose, (8192, 8192)),
         *rows("cumsum", cumsum, (1 << 26,)),
         *rows("layer-norm-backward", layer_norm, (32768, 1024), (1024,), (1024,)),
+        *(row for n in (400, 4096, 65_536) for row in rows(f"fft-{n}", fft, (2**24 // n, n, 2))),
+        *kernel("ops", "log-mel", log_mel, [audio, (400,), (80, 201)], {F32: 1.5}),
     ]
 
 
