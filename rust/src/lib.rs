@@ -6,7 +6,8 @@
 //!
 //! A dispatch's shader comes from the layers under the planner. A schedule in `kernels` lays a
 //! [`problem`] out in the tiles of `tile`, `access` computes the scalar program at their points, and
-//! [`shader`] records the statements and prints them. No module imports one above it.
+//! [`shader`] records the statements and prints them. Factorizations in `routines` write their
+//! statements themselves. No module imports one above it.
 
 mod access;
 pub mod export;
@@ -16,6 +17,7 @@ pub mod plan;
 pub mod problem;
 #[cfg(feature = "python")]
 mod python;
+mod routines;
 #[cfg(feature = "runtime")]
 pub mod runtime;
 pub mod shader;

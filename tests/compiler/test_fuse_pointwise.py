@@ -92,7 +92,7 @@ def test_a_lone_op_stays(fuse):
     assert fuse(lambda x, y: torch.sin(x) @ y, sample(5, 7), sample(7, 3)) == (0, ["sin", "matmul"])
 
 
-def test_other_nodes_stay_even_those_the_compiler_lacks(fuse):
+def test_other_nodes_stay(fuse):
     def fn(x, y):
         return torch.linalg.matrix_exp(x * y / 8).tanh() + 1
 

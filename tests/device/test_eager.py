@@ -201,7 +201,7 @@ def test_a_bad_index_raises_at_the_next_wait_and_writes_nothing():
         (lambda x: x.expand(2, 3).add_(1), RuntimeError, "single memory location"),
         (lambda x: x.to("webgpu:1"), RuntimeError, "Fix:"),
         (lambda x: x.cfloat().logcumsumexp(0), NotImplementedError, "Fix:"),
-        (lambda x: torch.linalg.inv(x.diag()), NotImplementedError, "cannot run(.|\n)*Fix:"),
+        (lambda x: torch.linalg.qr(x.diag() * 1j), NotImplementedError, "cannot run(.|\n)*Fix:"),
         (lambda x: x.new_empty(2**31, 2), ValueError, "Fix:"),
         (lambda x: x.as_strided((9,), (1,)), RuntimeError, "out of bounds"),
         (lambda x: x[None] @ x.half()[:, None], RuntimeError, "dtype"),

@@ -11,15 +11,15 @@ from support.on_device import DEVICE, assert_same
 pytestmark = pytest.mark.slice
 
 JOBS = {
-    "functional": lambda x: torch.linalg.matrix_exp(x),
+    "functional": lambda x: torch.linalg.svdvals(x.cfloat()),
     "in place": lambda x: x.abs().igamma_(x.exp()),
     "with a number": lambda x: torch.special.zeta(x.abs() + 2, 3),
-    "out": lambda x: torch.linalg.inv(x, out=x.new_empty(0)),
+    "out": lambda x: torch.linalg.eigvalsh(x.cfloat(), out=x.new_empty(0)),
     "reads memory": lambda x: torch.choose_qparams_optimized(x.flatten(), 16, 4, 0.5, 8)[0],
     "complex": lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().logcumsumexp(0).real,
     "sparse": lambda x: x.relu().to_sparse().mul_(2) @ x,
     "float8": lambda x: x.to(torch.float8_e4m3fn).t().float(),
-    "backward": lambda x: torch.autograd.grad(torch.det(x := x.detach().requires_grad_()), x),
+    "backward": lambda x: torch.autograd.grad(x.requires_grad_().cfloat().norm("nuc"), x),
 }
 
 

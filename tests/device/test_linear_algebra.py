@@ -5,7 +5,7 @@ import torch
 from torch import linalg
 
 from support.helpers import sample
-from support.on_device import DEVICE, check_on_device
+from support.on_device import DEVICE, assert_same, check_on_device
 
 SIZE = 4
 
@@ -56,6 +56,22 @@ def test_solve_pivots(batch, shape, left):
 @pytest.mark.parametrize("shape", [(2, 3, SIZE), (2, SIZE, 3)])
 def test_lu_factor(shape):
     check(lambda a: tuple(linalg.lu_factor(a)), sample(*shape))
+
+
+def test_a_lazily_negated_matrix():
+    def solve(z, b):
+        return linalg.solve_triangular(z.conj().imag, b, upper=True)
+
+    z, b = torch.complex(dominant(), dominant()), sample(SIZE, 2)
+    assert_same(solve(z.to(DEVICE), b.to(DEVICE)), solve(z, b), terms=SIZE**3)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("shape", [(2, 6, 3), (2, 3, 6)], ids=str)
+@pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
+def test_lstsq(driver, shape):
+    a = sample(*shape) + 6 * torch.eye(*shape[1:])
+    check(lambda a, b: tuple(linalg.lstsq(a, b, driver=driver)), a, sample(*shape[:2], 2))
 
 
 def test_failures_are_reported_as_on_the_cpu():

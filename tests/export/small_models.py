@@ -171,4 +171,22 @@ def integers():
     return of_function(function, inputs, {0: Dim("n", max=9)}, weight=torch.tensor(2**53 + 3))
 
 
-CASES = {case.__name__: case for case in (transformer, cnn, decoder, families, half, paged)}
+def factorizations():
+    """The larger size takes a dispatch for each step."""
+
+    def factor(x):
+        a = x + 40 * torch.eye(x.shape[0])
+        return (
+            torch.linalg.solve(a, x),
+            torch.linalg.cholesky(a + a.T),
+            torch.linalg.svdvals(x[:, :4]),
+        )
+
+    size = Dim("size", min=5, max=70)
+    return of_function(factor, [torch.randn(n, n) for n in (9, 5, 70)], {0: size, 1: size})
+
+
+CASES = {
+    case.__name__: case
+    for case in (transformer, cnn, decoder, families, half, paged, factorizations)
+}

@@ -50,7 +50,10 @@ def test_a_missing_folder_is_named(path):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: torch.linalg.inv(x), r"Unsupported FX op: aten\.linalg_inv.*small_models\.py"),
+        (
+            lambda x: torch.linalg.qr(x * 1j),
+            r"Unsupported FX op: aten\.linalg_qr.*small_models\.py",
+        ),
         (lambda x: x.nonzero(), r"Unsupported FX op: aten\.nonzero"),
         (lambda x: x * x.sum().item(), "needs the host"),
         (lambda x: x.double().exp(), "browser could not run.*float64"),

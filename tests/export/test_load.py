@@ -11,7 +11,9 @@ from support.helpers import counted
 from support.processes import run_fresh_python
 
 
-@pytest.mark.parametrize("name", ["transformer", "cnn", "decoder", "families", "half"])
+@pytest.mark.parametrize(
+    "name", ["transformer", "cnn", "decoder", "families", "half", "factorizations"]
+)
 @pytest.mark.sweep(2)
 def test_matches_eager(exported, name):
     case, path = exported(name)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._torch.dispatch import AUTOGRAD_KEY, BACKEND_KEY
 from .._torch.layout import unexpanded
+from .._torch.linalg_errors import PYTORCH_CHECK, check_info
 from .._torch.private import VALUE_CHECKS, OpOverload, decompose
 from .calls import Call
 from .eager import kernel
@@ -106,6 +107,21 @@ def equal(x: Tensor, y: Tensor) -> bool:
 def check(condition: Tensor, message: str = "Expected a nonzero value") -> None:
     if not condition:
         raise RuntimeError(message)
+
+
+implements(PYTORCH_CHECK)(check_info)
+
+
+def _negating_first(op: OpOverload) -> Callable[..., Any]:
+    """PyTorch leaves a lazy negation to these ops, since LAPACK's callers copy anyway."""
+    run = kernel(op)
+    return lambda *args, **kwargs: run(
+        *(each.resolve_neg() if isinstance(each, Tensor) else each for each in args), **kwargs
+    )
+
+
+for _op in (aten.linalg_solve_triangular.default, aten._linalg_svd.default):
+    implements(_op)(_negating_first(_op))
 
 
 @implements(aten.zero_.default)

@@ -17,7 +17,7 @@ const QUEUED_BYTES = 32 << 20;
 const SUBMIT_COST = 2 ** 35;
 // For a file that gives no costs.
 const DISPATCH_COST = SUBMIT_COST / 64;
-const MOST_ROWS = 65535;
+const MOST_ROWS = 2 ** 17;
 const [INDEX_FAULT, DIVISION_FAULT] = [1, 2];
 
 export class Player {
@@ -266,12 +266,12 @@ function checkedBytes(bytes, perElement) {
   return bytes;
 }
 
-// A dispatch at one run's sizes: nothing if its grid is empty, and a long one a row at a time.
+// A dispatch at one run's sizes: nothing if its grid is empty, and a long or ordered one a row at a time.
 function burstsOf(dispatch, values) {
   const [parameters, [width, height]] = [dispatch.parameters, dispatch.grid].map((all) => all.map((n) => values[n]));
   if (!(width > 0 && height > 0)) return [];
   const cost = dispatch.cost === undefined ? DISPATCH_COST : dispatch.cost * width * height;
-  if ((dispatch.first_row ?? null) === null || cost <= SUBMIT_COST) {
+  if ((dispatch.first_row ?? null) === null || (cost <= SUBMIT_COST && !dispatch.ordered)) {
     return [{ ...dispatch, parameters, grid: [width, height], cost }];
   }
   ensure(height <= MOST_ROWS, "a grid of its plan is too large");

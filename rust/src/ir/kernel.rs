@@ -2,7 +2,9 @@
 
 use serde::Deserialize;
 
-use super::{Contraction, DType, Index, KEY, Mask, Op, ROW, ReduceOp, Size, Softmax, Type};
+use super::{
+    Contraction, DType, Index, KEY, Mask, Op, ROW, ReduceOp, Routine, Size, Softmax, Type,
+};
 
 /// The position of a value in its kernel's list.
 pub type ValueId = usize;
@@ -16,7 +18,11 @@ pub struct Kernel {
     /// the bodies of repeated layers equal.
     pub operands: Vec<usize>,
     /// Several are fused horizontally: they run in no order, and none reads what another writes.
+    #[serde(default)]
     pub bodies: Vec<Body<Size>>,
+    /// A kernel has either this or bodies.
+    #[serde(default)]
+    pub routine: Option<Routine>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]

@@ -68,6 +68,11 @@ impl Display for Program {
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter) -> Result {
+        if let Some(routine) = &self.routine {
+            let operands = joined(self.operands.iter().map(|id| format!("b{id}")), ", ");
+            let attributes = joined(&routine.attributes, ", ");
+            writeln!(f, "routine {} [{attributes}]: {operands}  # {}", routine.name, self.name)?;
+        }
         for (number, body) in self.bodies.iter().enumerate() {
             let family = format!("{:?}", body.family).to_lowercase();
             write!(

@@ -39,7 +39,8 @@ fn preprocessing(program: &Program) -> Check {
         .ok_or("its preprocessing is too long")?;
     let written = |kernels: &[Kernel]| -> HashSet<usize> {
         let each = |k: &Kernel| -> Vec<_> {
-            k.bodies.iter().flat_map(|b| &b.stores).map(|s| k.operands[s.operand]).collect()
+            let stored = k.bodies.iter().flat_map(|b| &b.stores).map(|s| k.operands[s.operand]);
+            stored.chain(k.routine.as_ref().map(|_| k.operands[0])).collect()
         };
         kernels.iter().flat_map(each).collect()
     };
@@ -50,6 +51,9 @@ fn preprocessing(program: &Program) -> Check {
     for kernel in preprocessing {
         for id in &kernel.operands {
             is_fixed &= !late.contains(id) && program.buffers[*id].len.evaluate(&[]).is_some();
+        }
+        for size in kernel.routine.iter().flat_map(|routine| &routine.attributes) {
+            is_fixed &= size.evaluate(&[]).is_some();
         }
         for body in &kernel.bodies {
             body.convert(&mut |size| is_fixed &= size.evaluate(&[]).is_some());
@@ -77,6 +81,13 @@ fn kernel(kernel: &Kernel, program: &Program, filled: &mut [bool]) -> Check {
     for (position, id) in operands.iter().enumerate() {
         ensure(!operands[..position].contains(id), "a buffer is an operand twice")?;
         dtypes.push(program.buffers.get(*id).ok_or("an operand is no buffer")?.dtype);
+    }
+    if let Some(routine) = &kernel.routine {
+        let buffers: Vec<_> = operands.iter().map(|id| &program.buffers[*id]).collect();
+        ensure(kernel.bodies.is_empty(), "it has both a routine and bodies")?;
+        ensure(routine.takes(&buffers), "its routine takes other operands")?;
+        ensure(operands.iter().all(|id| filled[*id]), "it reads a buffer that nothing wrote")?;
+        return routine.attributes.iter().try_for_each(|each| size(each, program));
     }
     ensure((1..=MAX_BODIES).contains(&kernel.bodies.len()), "it has no body, or too many")?;
     kernel.bodies.iter().try_for_each(|each| body(each, (operands, &dtypes), program, filled))

@@ -13,7 +13,7 @@ use crate::target::Target;
 use crate::tile::Workgroup;
 
 /// The most workgroups along one dimension of a grid.
-const GRID_LIMIT: u32 = 65_535;
+pub(super) const GRID_LIMIT: u32 = 65_535;
 
 #[derive(Debug)]
 pub struct Dispatch {
@@ -30,6 +30,8 @@ pub struct Dispatch {
     pub work: Work,
     /// If it is long: the parameter that numbers the grid's first row, so that each can run alone.
     pub first_row: Option<usize>,
+    /// Whether each row needs the results of those before it, and so must run alone.
+    pub is_ordered: bool,
 }
 
 impl Dispatch {
@@ -88,6 +90,7 @@ pub fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
         parameters: [0].into_iter().chain(sizes.iter().map(|dim| dim.value as u32)).collect(),
         grid: grid.map(|side| side.value as u32),
         first_row: sizes.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
+        is_ordered: false,
         dims: (sizes, grid),
         work,
     }
@@ -128,7 +131,7 @@ fn lead(parts: &[(Problem, AnySchedule)]) -> AnySchedule {
         .unwrap_or(parts[0].1)
 }
 
-fn first_row() -> Dim {
+pub(super) fn first_row() -> Dim {
     Dim::dynamic(0, "first row", 1)
 }
 

@@ -8,11 +8,14 @@
 //! 3. [`paging`] cuts it into boxes whose pages fit in the bindings.
 //! 4. [`config`] picks one of the schedules in [`crate::kernels`].
 //! 5. [`dispatch`] has that schedule write the shader.
+//!
+//! A kernel that is a routine goes to [`routine`] instead.
 
 mod config;
 mod dispatch;
 mod paging;
 mod planner;
+mod routine;
 mod sorting;
 mod split_k;
 mod uniforms;
@@ -47,4 +50,9 @@ pub enum Error {
          Fix: convert the tensors with .float()."
     )]
     NoFloat64(String),
+    #[error(
+        "The matrices of {kernel} are too large: they take {why}. \
+         Fix: use smaller matrices or a smaller batch, or run this op on the CPU."
+    )]
+    MatrixTooLarge { kernel: String, why: String },
 }

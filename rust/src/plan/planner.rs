@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Config, Dispatch, Error, dispatch, paging, sorting, split_k};
-use crate::ir::{Body, Dim, Family, Kernel, Precision, Program, Size, Type, Value};
+use super::{Config, Dispatch, Error, dispatch, paging, routine, sorting, split_k};
+use crate::ir::{Body, Dim, Family, Kernel, Precision, Program, Routine, Size, Type, Value};
 use crate::problem::{LARGE, Operand, PACKED, Problem, Slot, WIDTH};
 use crate::shader::Binding;
 use crate::target::Target;
@@ -64,7 +64,7 @@ impl Plan {
             lens.push(count(buffer.len.over(symbols), || format!("Tensor {}", buffer.name))?);
         }
         let planner = Planner { symbols, target, config: *config, parts_left: Cell::default() };
-        let mut seen: HashMap<(Vec<_>, Vec<Operand>), Arc<KernelPlan>> = HashMap::new();
+        let mut seen: HashMap<(_, Vec<Operand>), Arc<KernelPlan>> = HashMap::new();
         let mut kernels = Vec::with_capacity(program.kernels.len());
         for kernel in &program.kernels {
             let operand = |(position, &buffer): (usize, &usize)| Operand {
@@ -73,7 +73,7 @@ impl Plan {
                 len: lens[buffer],
             };
             let key = (
-                kernel.bodies.iter().collect(),
+                (&kernel.bodies, &kernel.routine),
                 kernel.operands.iter().enumerate().map(operand).collect(),
             );
             let plan = match seen.get(&key) {
@@ -122,6 +122,19 @@ impl Planner<'_> {
         let (mut scratch, mut stages) = (Vec::new(), Vec::<Vec<_>>::new());
         let (mut plan, mut most_points) = (KernelPlan::default(), 0);
         plan.is_fixed = operands.iter().all(|operand| operand.len.is_fixed());
+        if let Some(Routine { name, attributes }) = &kernel.routine {
+            let [batch, columns, rows, steps] =
+                attributes.each_ref().map(|size| count(size.over(self.symbols), what));
+            let sizes = [batch?, columns?, rows?, steps?];
+            plan.is_fixed &= sizes.iter().all(|size| size.is_fixed());
+            plan.dispatches.extend(routine::emit(
+                *name,
+                sizes,
+                &operands,
+                self.target,
+                &kernel.name,
+            )?);
+        }
         self.parts_left.set(MOST_PARTS);
         for body in &kernel.bodies {
             body.convert(&mut |size| {

@@ -38,6 +38,11 @@ impl Work {
         Self { bytes, flops, values, weighted }
     }
 
+    /// That of a routine, from its own estimate of its operations.
+    pub(super) fn of_routine(bytes: u64, operations: f64) -> Self {
+        Self { bytes, values: operations.min(MOST) as u64, ..Self::default() }
+    }
+
     pub(super) fn of<'a>(problems: impl IntoIterator<Item = &'a Problem>, target: &Target) -> Self {
         let weighted = |problem| worst_case::at_worst(problem, target.float_atomics).min(MOST);
         let add = |all: Self, problem| Self {

@@ -16,27 +16,6 @@ class Known:
 
 KNOWN = [
     Known(
-        "Matrix factorizations, and what rests on them, are not supported.",
-        """
-        cholesky cholesky_inverse cholesky_solve geqrf linalg.cholesky linalg.cholesky_ex
-        linalg.cond linalg.det linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh
-        linalg.householder_product linalg.inv linalg.inv_ex linalg.ldl_factor linalg.ldl_factor_ex
-        linalg.ldl_solve linalg.lstsq linalg.lstsq.grad_oriented linalg.lu linalg.lu_factor
-        linalg.lu_factor_ex linalg.lu_solve linalg.matrix_sqrth linalg.pinv linalg.pinv.hermitian
-        linalg.pinv.singular linalg.polar linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
-        linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve
-        logdet lu lu_solve lu_unpack matrix_exp norm.nuc ormqr pinverse qr svd triangular_solve
-        """,
-    ),
-    Known(
-        "Some arguments need a matrix factorization: a negative power, a spectral norm, a rank.",
-        """
-        linalg.matrix_norm linalg.matrix_power linalg.matrix_rank linalg.matrix_rank.hermitian
-        linalg.norm linalg.norm.subgradients_at_zero norm
-        """,
-        is_partial=True,
-    ),
-    Known(
         "These rarer special functions have no lowering.",
         """
         igamma igammac special.airy_ai special.bessel_j0 special.bessel_j1 special.bessel_y0

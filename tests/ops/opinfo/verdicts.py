@@ -8,6 +8,7 @@ import warnings
 from dataclasses import dataclass
 from unittest import mock
 
+import factors
 import torch
 from torch.utils import _pytree as pytree
 
@@ -86,7 +87,7 @@ def _picked(op, mode, count, seed):
     for number, sample in random.Random(f"{op.full_name} {seed}").sample(samples, len(samples)):
         state = torch.get_rng_state()
         try:
-            expected = _observe(op.op, sample)
+            expected = _observe(factors.judged(op.name, op.op), sample)
         except Exception:
             continue
         if torch.equal(state, torch.get_rng_state()):
@@ -143,7 +144,7 @@ def _compare(op, mode, sample, expected, backend):
     )
     fallbacks = torch_webgpu.stats()["cpu_fallbacks"]
     try:
-        actual = _observe(compiled, sample)
+        actual = _observe(factors.judged(op.name, compiled), sample)
     except Exception as error:
         return Status.REFUSED if "Fix:" in str(error) else Status.CRASHED, _summary(error)
     if torch_webgpu.stats()["cpu_fallbacks"] != fallbacks:

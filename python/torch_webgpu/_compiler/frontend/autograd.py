@@ -9,6 +9,7 @@ from torch.fx import GraphModule
 from ..._artifact import Boxed
 from ..._torch import private
 from ..._torch.layout import is_on_device
+from ..._torch.linalg_errors import without_tokens
 from ..._torch.partitioning import keeping_unused_draws
 from ..ops import determinism
 from ..ops.decompositions import decompositions
@@ -84,6 +85,6 @@ def trace_with_autograd(
             isinstance(each, torch.Tensor) and is_on_device(each) for each in example_inputs
         ),
     )
-    with keeping_unused_draws(True):
+    with keeping_unused_draws(True), without_tokens():
         compiled: Callable[..., Any] = trace(graph_module, example_inputs)
     return compiled

@@ -16,12 +16,14 @@ from ..._torch import private
 from ..._torch.arguments import map_leaves, map_nodes
 from ..._torch.fallbacks import fetched
 from ..._torch.layout import is_on_device, lies_as
+from ..._torch.linalg_errors import CHECK_INFO
 from .errors import source_line
 
 aten = torch.ops.aten
 
 #: These give nothing, so no work waits for them.
 CHECKS = private.VALUE_CHECKS | {
+    CHECK_INFO,
     aten._assert_scalar.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,

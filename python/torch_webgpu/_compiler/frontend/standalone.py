@@ -13,12 +13,14 @@ from torch.fx import Node
 
 from ..._artifact import CallValues
 from ..._torch import exported, packed_int4, private
+from ..._torch.linalg_errors import CHECK_INFO, without_tokens
 from ..ir import complex_ir, high_ir, scalar, sizes
 from ..ir.enums import Role
 from ..ir.high_ir import Output, Source
 from ..ir.host import HostValue
 from ..ops import Meta
 from ..ops.decompositions import decompositions, fft_lengths
+from ..ops.routines import with_info_checked
 from ..ops.searching import with_repeats_checked
 from ..ops.unsupported import Unsupported
 from . import host_steps, quantized
@@ -29,7 +31,7 @@ from .reinterpreting import Reading
 from .rewrites import rewrite
 from .symbols import Symbols
 
-_ON_SIZES = host_steps.CHECKS - private.VALUE_CHECKS
+_ON_SIZES = host_steps.CHECKS - private.VALUE_CHECKS - {CHECK_INFO}
 
 
 def decompose_exported(program: ExportedProgram) -> ExportedProgram:
@@ -41,7 +43,8 @@ def decompose_exported(program: ExportedProgram) -> ExportedProgram:
     program.graph_module.recompile()
     rules = exported.composite_rules() | decompositions() | fft_lengths.guards(may_fix=False)
     rules[torch.ops.aten.one_hot.default] = one_hot
-    program = program.run_decompositions(rules)
+    with without_tokens():
+        program = program.run_decompositions(rules)
 
     written = {spec.target for spec in program.graph_signature.output_specs}
     for node, (name, tensor) in _contents_of(program).items():
@@ -115,9 +118,12 @@ class StandaloneImporter(Importer):
         self._by_place: dict[object, Source] = {}
         for node, (name, tensor) in _contents_of(program).items():
             self._names[node], self._contents[node] = name, tensor
-        # A loader checks these before it runs anything.
+        checks = program.graph.find_nodes(op="call_function", target=CHECK_INFO)
+        #: The `info` of each factorization that must not fail. The results check those.
+        self._infos: list[Any] = [node.args[0] for node in checks]
+        # A loader checks the sizes before it runs anything.
         for node in list(program.graph.nodes):
-            if node.target in _ON_SIZES:
+            if node.target in _ON_SIZES or node.target is CHECK_INFO:
                 program.graph.erase_node(node)
 
     def run(self) -> None:
@@ -134,7 +140,9 @@ class StandaloneImporter(Importer):
 
     def outputs(self) -> list[Output]:
         """What the program must store: the new states, and then the results."""
-        results = (self.values[node] for node in self._graph.outputs)
+        results = [self.values[node] for node in self._graph.outputs]
+        for info in self._infos:
+            results = [with_info_checked(result, self.values[info]) for result in results]
         return [*self._updates(), *(Output(t, sizes.contiguous_strides(t.shape)) for t in results)]
 
     def interface(

@@ -41,3 +41,5 @@ class Family(str, Enum):
     ATTENTION = "attention"
     SCAN = "scan"
     SORT = "sort"
+    #: The kernel has no body.
+    ROUTINE = "routine"

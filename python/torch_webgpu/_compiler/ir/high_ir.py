@@ -195,6 +195,22 @@ class Concatenation(Scatter):
     """No two of its writes reach the same element, so they may run at once."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Routine(Scatter):
+    """What an algorithm of the Low IR leaves, which updates in place what `writes` leave."""
+
+    name: str
+    attributes: Shape
+    #: What else it reads. They are scatters too, since those are always stored contiguously.
+    operands: tuple[Tensor, ...]
+
+    def operand_reads(self) -> tuple[Scalar, ...]:
+        return tuple(each[[index.ZERO] * each.rank] for each in self.operands)
+
+    def expressions(self) -> tuple[Scalar, ...]:
+        return (*super().expressions(), *self.operand_reads())
+
+
 @dataclass(frozen=True)
 class Output:
     """A tensor that the program hands back, with strides that give each element its own place."""

@@ -85,11 +85,14 @@ class Kernel:
     name: str
     operands: list[Buffer] = field(default_factory=list)
     bodies: list[Body] = field(default_factory=list)
+    #: In place of bodies: the name and the attributes of a routine.
+    routine: Json = None
 
     def document(self, numbers: Mapping[Buffer, int]) -> Json:
         operands = [numbers[buffer] for buffer in self.operands]
         bodies = [body.document() for body in self.bodies]
-        return {"name": self.name, "operands": operands, "bodies": bodies}
+        kernel = {"name": self.name, "operands": operands, "bodies": bodies}
+        return kernel | ({"routine": self.routine} if self.routine else {})
 
 
 @dataclass

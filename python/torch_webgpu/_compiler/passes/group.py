@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from ..ir import index, sizes
 from ..ir.enums import Family
-from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Rank, Reduce, Scan, Tensor
+from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Rank, Reduce, Routine, Scan, Tensor
 from ..ir.index import Index
 from ..ir.scalar import Read
 from ..ir.sizes import Shape, Size
@@ -51,6 +51,8 @@ class Group:
         elif isinstance(tensor, Scan | Rank):
             family = Family.SCAN if isinstance(tensor, Scan) else Family.SORT
             group = Group(family, sizes.product(tensor.shape[:-1]), tensor.shape[-1])
+        elif isinstance(tensor, Routine) and not step.write:
+            group = Group(Family.ROUTINE, tensor.numel, 1)
         else:
             group = Group(Family.MAP, sizes.product(domain), 1)
         if strides is None or not isinstance(tensor, Map):
@@ -89,7 +91,8 @@ class Group:
     @property
     def is_open(self) -> bool:
         """Whether others may join: a scatter's points are not its elements."""
-        return next(iter(self.members.values())).step.write is None
+        first = next(iter(self.members.values()))
+        return self.family != Family.ROUTINE and first.step.write is None
 
     def placement_of(self, step: Step) -> Member | None:
         """Where `step` could go so that it reads each member at its own place, if anywhere."""

@@ -22,6 +22,7 @@ from ..ir.high_ir import (
     Rank,
     Reduce,
     Reordered,
+    Routine,
     Scan,
     Scatter,
     Source,
@@ -165,9 +166,12 @@ def expand(step: Step, inlined: dict[Tensor, Step]) -> Step:
 
 def _plain_steps(tensor: Tensor) -> list[Step]:
     if isinstance(tensor, Scatter):
-        return [
+        steps = [
             Step(tensor, (w.position, w.value, w.mask), (tensor.origin,), w) for w in tensor.writes
         ]
+        if isinstance(tensor, Routine):
+            steps.append(Step(tensor, tensor.operand_reads(), (tensor.origin,)))
+        return steps
     return [Step(tensor, tensor.expressions(), (tensor.origin,))] if tensor.expressions() else []
 
 

@@ -111,7 +111,13 @@ class _Lowering:
 
     def kernel(self, groups: Sequence[Group]) -> low_ir.Kernel:
         kernel = low_ir.Kernel(" | ".join(map(_name, groups)))
-        kernel.bodies = [self._body(group, kernel.operands) for group in groups]
+        first = next(iter(groups[0].members))
+        if groups[0].family == Family.ROUTINE and isinstance(first, high_ir.Routine):
+            kernel.operands = [self.buffers[tensor] for tensor in (first, *first.operands)]
+            attributes = [self.program.size(size) for size in first.attributes]
+            kernel.routine = {"name": first.name, "attributes": attributes}
+        else:
+            kernel.bodies = [self._body(group, kernel.operands) for group in groups]
         return kernel
 
     def _body(self, group: Group, operands: list[Buffer]) -> low_ir.Body:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from ..ir import index, sizes
-from ..ir.high_ir import Map, Output, Scatter, Source, Tensor, View
+from ..ir.high_ir import Map, Output, Routine, Scatter, Source, Tensor, View
 from ..ir.scalar import Read
 from ..ir.sizes import Shape
 
@@ -30,7 +30,8 @@ def place_outputs(outputs: Sequence[Output]) -> Layouts:
 def _strides_behind(read: Read, output: Output) -> Shape | None:
     """Strides for the tensor that `read` reads which put each element where `output` wants it."""
     source = read.tensor
-    if isinstance(source, Source | View) or source.numel != output.tensor.numel:
+    # A routine works in temporaries only.
+    if isinstance(source, Source | View | Routine) or source.numel != output.tensor.numel:
         return None
     if source.dtype != output.tensor.dtype:
         return None

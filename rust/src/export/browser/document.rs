@@ -95,6 +95,7 @@ impl<'a> Document<'a> {
         json!({
             "cost": dispatch.work.cost().div_ceil(workgroups.max(1)).next_power_of_two(),
             "first_row": dispatch.first_row,
+            "ordered": dispatch.is_ordered,
             "shader": self.shaders.add(shader),
             "pages": dispatch.pages.iter().map(page).collect::<Vec<_>>(),
             "parameters": self.formulas(&[&[Dim::ZERO], &parameters[..]].concat()),

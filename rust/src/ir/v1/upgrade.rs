@@ -19,7 +19,7 @@ pub fn upgrade(old: v1::Program) -> Result<Program, String> {
         let dtypes: Vec<_> =
             operands.iter().map_while(|id| Some(buffers.get(*id)?.dtype)).collect();
         bodies.iter_mut().for_each(|body| infer(body, &dtypes));
-        kernels.push(Kernel { name, operands, bodies });
+        kernels.push(Kernel { name, operands, bodies, routine: None });
     }
     Ok(Program { symbols, scalars, buffers, kernels, preprocessing: setup })
 }

@@ -1,0 +1,127 @@
+"""Singular values and symmetric eigenvalues by Jacobi's methods, and the functions of them."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..registry import aten
+from .common import (
+    by_columns,
+    by_rows,
+    check,
+    decomposes_real,
+    diagonal,
+    identity,
+    numbers,
+    run,
+    symmetric,
+    unit_of,
+    with_spare_rows,
+)
+from .qr import geqrf, times_q
+
+#: LAPACK's Jacobi SVD stops at 30 too. Most matrices take about ten.
+MOST_SWEEPS = 30
+#: The `info` of an SVD whose input holds NaN.
+_NOT_A_NUMBER = -4
+
+
+class _Rotated(NamedTuple):
+    """`w = a @ v`, where `v` is orthogonal."""
+
+    w: Tensor
+    v: Tensor
+    #: LAPACK's `info`: how many columns did not converge.
+    info: Tensor
+
+
+def _jacobi(name: str, a: Tensor) -> _Rotated:
+    """For square matrices whose largest element is near 1."""
+    n = a.shape[-1]
+    sweep = (n - 1) // 2 * 2 + 1
+    start = with_spare_rows(torch.cat([a, identity(n, n, a)], -2), 2)
+    end = run(name, start, MOST_SWEEPS * sweep)
+    w, v, quiet = end[..., :n, :], end[..., n : 2 * n, :], end[..., 2 * n :, :].amin(-2)
+    # A column of rounding errors is as right as it can be, whether or not it has settled.
+    counts = w.abs().amax(-2) > 8 * torch.finfo(a.dtype).eps
+    info = (counts & (quiet < sweep - 1)).sum(-1, dtype=torch.int32)
+    lengths = v.square().sum(-2, keepdim=True).sqrt()
+    return _Rotated(w / lengths, v / lengths, info)
+
+
+def _has_nan(a: Tensor) -> Tensor:
+    return a.isnan().any(-1).any(-1)
+
+
+def _in_order(vectors: Tensor, order: Tensor) -> Tensor:
+    return vectors.gather(-1, order[..., None, :].expand_as(vectors))
+
+
+@decomposes_real(aten._linalg_eigh.default)
+def eigh(a: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
+    if a.numel() == 0:
+        return a.new_empty(a.shape[:-1]), by_columns(a) if compute_v else a.new_empty(0)
+    a = symmetric(a if UPLO.upper() == "L" else a.mT)
+    unit = unit_of(a)
+    w, v, info = _jacobi("jacobi_eigh", a / unit)
+    # LAPACK has a formula for the smallest matrices, which cannot fail.
+    check(torch.where(_has_nan(a), 1, info) if a.shape[-1] > 2 else info, "linalg.eigh")
+    values, order = ((v * w).sum(-2) * unit[..., 0]).sort()
+    return by_rows(values), by_columns(_in_order(v, order)) if compute_v else a.new_empty(0)
+
+
+@decomposes_real(aten._linalg_svd.default)
+def svd(
+    a: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: Any = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    is_wide = a.shape[-2] < a.shape[-1]
+    u, values, v = _tall_svd(a.mT if is_wide else a, full_matrices)
+    if not compute_uv:
+        return a.new_empty(0), by_rows(values), a.new_empty(0)
+    u, v = (v, u) if is_wide else (u, v)
+    return by_columns(u), by_rows(values), by_columns(v.mT)
+
+
+def _tall_svd(a: Tensor, is_full: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """With `a = Q R` and `R.mT @ X = V S`, `U` is `Q X`.
+
+    The rows of `R` shrink, which is where Jacobi converges fast even if `a` is ill-conditioned.
+    """
+    m, n = a.shape[-2:]
+    eye = identity(m, m if is_full else n, a)
+    if a.numel() == 0:
+        return eye, a.new_empty(*a.shape[:-2], n), identity(n, n, a)
+    unit = unit_of(a)
+    packed, tau = geqrf(a / unit)
+    w, x, info = _jacobi("jacobi_svd", packed[..., :n, :].triu().mT)
+    check(torch.where(_has_nan(a), _NOT_A_NUMBER, info), "linalg.svd")
+    values, order = w.square().sum(-2).sqrt().sort(descending=True, stable=True)
+
+    # Columns that vanish have no direction. QR completes the basis, and leaves the others.
+    rest = eye.shape[-1] - n
+    x = torch.constant_pad_nd(_in_order(x, order), (0, rest, 0, m - n))
+    u = times_q(packed, tau, torch.where(numbers(n + rest, a) < n, x, eye))
+    packed, tau = geqrf(_in_order(w, order))
+    signs = torch.where(diagonal(packed) < 0, -1, 1)[..., None, :]
+    return u, values * unit[..., 0], times_q(packed, tau, identity(n, n, a) * signs)
+
+
+def _composed(vectors: Tensor, values: Tensor) -> Tensor:
+    product = (vectors * values[..., None, :]) @ vectors.mT
+    return by_rows((product + product.mT) / 2)
+
+
+def matrix_sqrth(a: Tensor) -> Tensor:
+    values, vectors = eigh(a)
+    return _composed(vectors, values.clamp(min=0).sqrt())
+
+
+def polar(a: Tensor) -> tuple[Tensor, Tensor]:
+    u, values, vh = svd(a)
+    return by_rows(u @ vh), _composed(vh.mT, values)
+
+
+for _name, _rule in (("linalg_matrix_sqrth", matrix_sqrth), ("linalg_polar", polar)):
+    if hasattr(aten, _name):  # Not in PyTorch 2.11.
+        decomposes_real(getattr(aten, _name).default)(_rule)

@@ -1,0 +1,228 @@
+//! Lays an algorithm out over threads, workgroups and dispatches, and writes the shader round it.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::team::{MOST_REDUCED, Matrix, Memory, Team};
+use super::{Algorithm, Columns};
+use crate::ir::{DType, Dim, RoutineName};
+use crate::shader::{Builder, Scalar, Ty, Val};
+use crate::target::Target;
+
+const MOST_THREADS: u32 = 256;
+/// Small matrices of all sizes share a shader with this many teams, and this much shared memory.
+const LEAST_TEAMS: u32 = 8;
+const LEAST_SHARED: i64 = 128;
+/// About how many rows of a column one lane takes.
+const ROWS_A_LANE: u64 = 10;
+/// Mesa's software driver ends a thread's loops after 65,535 iterations in all.
+const MOST_ITERATIONS: f64 = 60_000.0;
+/// What the update of one element costs, in operations, and how much slower float64 may be.
+const ELEMENT_COST: f64 = 64.0;
+const FLOAT64_COST: f64 = 4.0;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub batch: Dim,
+    pub columns: Dim,
+    pub rows: Dim,
+    pub steps: Dim,
+    pub dtype: DType,
+}
+
+pub struct Launch {
+    name: RoutineName,
+    algorithm: Algorithm,
+    shape: Shape,
+    /// The teams of a workgroup, and the lanes of a team.
+    teams: u32,
+    lanes: u32,
+    /// If one dispatch runs all steps: the shared memory that holds the columns, in elements.
+    staged: Option<u32>,
+}
+
+impl Launch {
+    /// `None` if a column is too long for a thread's loops.
+    pub fn choose(name: RoutineName, shape: Shape, target: &Target) -> Option<Self> {
+        let algorithm = Algorithm::named(name);
+        let threads = |wanted: u64| wanted.next_power_of_two().min(MOST_THREADS.into()) as u32;
+        let mut launch = Self { name, algorithm, shape, teams: 1, lanes: 1, staged: None };
+        let (items, rows) = (launch.work_items().value as u64, shape.rows.value as u64);
+        let (teams, lanes) = match algorithm.columns {
+            Columns::All => (1, threads(rows / 2)),
+            _ => (threads(items).max(LEAST_TEAMS), threads(rows.div_ceil(ROWS_A_LANE))),
+        };
+        (launch.teams, launch.lanes) = (teams.min(MOST_THREADS / lanes), lanes);
+
+        // Coupled columns must all be in one workgroup, which leaves each fewer lanes.
+        let mut whole = Self { ..launch };
+        if algorithm.columns != Columns::Independent {
+            (whole.teams, whole.lanes) = (teams, lanes.min(MOST_THREADS / teams));
+        }
+        whole.staged = whole.shared_len(target);
+        if whole.staged.is_some() && whole.iterations() <= MOST_ITERATIONS {
+            return Some(whole);
+        }
+        (launch.iterations() <= MOST_ITERATIONS).then_some(launch)
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.teams * self.lanes
+    }
+
+    /// Those of one round.
+    pub fn workgroups(&self) -> Dim {
+        self.shape.batch * self.workgroups_a_matrix()
+    }
+
+    /// How many dispatches must follow each other.
+    pub fn rounds(&self) -> Dim {
+        let phases = Dim::fixed(self.algorithm.phases.len() as i64);
+        if self.staged.is_some() { Dim::ONE } else { self.shape.steps * phases }
+    }
+
+    /// In operations, for one workgroup in one round.
+    pub fn cost(&self) -> f64 {
+        let each = if self.shape.dtype == DType::F64 { FLOAT64_COST } else { 1.0 };
+        self.iterations() * f64::from(self.threads()) * ELEMENT_COST * each
+    }
+
+    /// The elements that it reaches in each operand.
+    pub fn lens(&self) -> Vec<Dim> {
+        let Shape { batch, columns, rows, steps, .. } = self.shape;
+        let given = self.algorithm.step_len.map(|len| batch * steps * len(&self.shape));
+        [batch * columns * rows].into_iter().chain(given).collect()
+    }
+
+    /// What a matrix gives the teams: its columns, or pairs of them.
+    fn work_items(&self) -> Dim {
+        match self.algorithm.columns {
+            Columns::Independent | Columns::Coupled => self.shape.columns,
+            Columns::Paired => self.shape.columns.div_ceil(2),
+            Columns::All => Dim::ONE,
+        }
+    }
+
+    fn workgroups_a_matrix(&self) -> Dim {
+        if self.work_items().value <= self.teams.into() {
+            return Dim::ONE;
+        }
+        self.work_items().div_ceil(self.teams).max(Dim::ONE)
+    }
+
+    /// The most columns that a workgroup would stage.
+    fn held_columns(&self) -> i64 {
+        match self.algorithm.columns {
+            Columns::Independent => self.shape.columns.value.min(self.teams.into()),
+            _ => self.shape.columns.value,
+        }
+    }
+
+    fn shared_len(&self, target: &Target) -> Option<u32> {
+        let is_whole =
+            self.algorithm.columns == Columns::Independent || self.workgroups_a_matrix().is(1);
+        // Two flags of 16 bytes say when to stop.
+        let elements = (i64::from(target.workgroup_bytes) - 32) / self.shape.dtype.bytes() as i64;
+        let room = elements - i64::from(MOST_REDUCED * self.threads());
+        let needed = self.held_columns() * (self.shape.rows.value | 1);
+        let rounded = (needed as u64).next_power_of_two() as i64;
+        (is_whole && needed <= room).then(|| rounded.max(LEAST_SHARED).min(room) as u32)
+    }
+
+    /// Of one thread's loops in one round. A loop takes one more to find that it is over.
+    fn iterations(&self) -> f64 {
+        let passes = (self.algorithm.passes)(&self.shape);
+        let rows = (self.shape.rows.value as u64).div_ceil(self.lanes.into()) as f64;
+        let step = passes * (rows + 1.0) + 2.0;
+        self.staged.map_or(step, |len| {
+            self.shape.steps.value as f64 * step + 2.0 * f64::from(len / self.threads() + 2)
+        })
+    }
+
+    /// Writes what workgroup number `workgroup` does in a round. `lens` are those of the operands.
+    pub fn emit<'a>(&self, b: &'a Builder, [round, workgroup]: [Val<'a>; 2], lens: &[Dim]) {
+        let Shape { columns, rows, steps, dtype, .. } = self.shape;
+        let ty = Ty::Scalar(if dtype == DType::F64 { Scalar::F64 } else { Scalar::F32 });
+        let groups = b.size(self.workgroups_a_matrix());
+        let (number, group) =
+            ((workgroup / groups).bind("matrix"), (workgroup % groups).bind("group"));
+        let matrix = |operand: usize, columns: Dim, rows: Dim| Matrix {
+            memory: Memory::Storage(b.storage(format!("b{operand}"), ty, operand == 0)),
+            start: (number * b.size(columns) * b.size(rows)).bind("start_of"),
+            pitch: b.size(rows),
+            len: b.size(lens[operand].max(Dim::ONE)),
+        };
+        let first = (group * self.teams).bind("first");
+        let column = (first + b.thread() / self.lanes).bind("column");
+        let phases = self.algorithm.phases;
+        let team = Team {
+            b,
+            zero: b.zero(ty),
+            step: (round / phases.len() as u32).bind("step"),
+            rows: b.size(rows),
+            columns: b.size(columns),
+            column,
+            is_live: column.below(b.size(self.work_items())).bind("live"),
+            lane: (b.thread() % self.lanes).bind("lane"),
+            lanes: self.lanes,
+            matrix: matrix(0, columns, rows),
+            operand: self.algorithm.step_len.map(|len| matrix(1, steps, len(&self.shape))),
+            is_first: group.equals(0),
+            threads: self.threads(),
+            last_step: None,
+        };
+        if let Some(len) = self.staged {
+            return self.emit_staged(&team, first, len);
+        }
+        for (number, phase) in phases.iter().enumerate() {
+            b.when((round % phases.len() as u32).equals(number as u32), || phase(&team));
+        }
+    }
+
+    /// Copies the columns from `first` on to shared memory, runs every step, and copies them back.
+    fn emit_staged<'a>(&self, outer: &Team<'a>, first: Val<'a>, len: u32) {
+        let (b, rows) = (outer.b, outer.rows);
+        // An odd pitch puts the same row of neighbouring columns in different banks.
+        let pitch = (rows | 1).bind("pitch");
+        let matrix = Matrix {
+            memory: Memory::Shared(b.shared(outer.zero.ty, len)),
+            start: (b.u32(0) - first * pitch).bind("start_of"),
+            pitch,
+            len: b.u32(len),
+        };
+        let held = match self.algorithm.columns {
+            Columns::Independent => (outer.columns - first).min(self.teams),
+            _ => outer.columns,
+        };
+        let copy = |from: Matrix<'a>, to: Matrix<'a>| {
+            b.count([b.thread(), (held * rows).bind("end")], self.threads(), |at| {
+                let (row, column) = ((at % rows).bind("row"), (first + at / rows).bind("column"));
+                to.at(row, column).set(from.at(row, column).get());
+            });
+        };
+        let flag = || b.shared(Ty::Atomic(Scalar::U32), 1).at(b.u32(0));
+        let last_step = self.algorithm.is_iterative.then(flag);
+
+        copy(outer.matrix, matrix);
+        if let Some(last_step) = last_step {
+            b.when(b.thread().equals(0), || last_step.set(outer.columns));
+        }
+        b.barrier();
+        b.count([b.u32(0), b.size(self.shape.steps)], 1, |step| {
+            for phase in self.algorithm.phases {
+                phase(&Team { step, matrix, last_step, ..*outer });
+                b.barrier();
+            }
+            if let Some(last_step) = last_step {
+                b.break_if(outer.agreed(last_step.get()).at_most(step + 1));
+            }
+        });
+        copy(matrix, outer.matrix);
+    }
+}
+
+impl Display for Launch {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let how = if self.staged.is_some() { "in shared memory" } else { "a dispatch a phase" };
+        write!(f, "{}, {} teams of {}, {how}", self.name, self.teams, self.lanes)
+    }
+}

@@ -1,0 +1,83 @@
+//! Right-looking LU with partial pivoting, and the row swaps that go with it.
+//!
+//! One more row lies below the matrix. It gets the row that each step swapped with its own.
+
+use super::real::Real;
+use super::{Algorithm, Columns, Team};
+use crate::ir::Dim;
+use crate::shader::Val;
+
+pub const PIVOTED: Algorithm = Algorithm {
+    phases: &[|team| pivot(team, true), eliminate],
+    passes: |_| 3.0,
+    ..Algorithm::PLAIN
+};
+
+pub const UNPIVOTED: Algorithm =
+    Algorithm { phases: &[|team| pivot(team, false), eliminate], ..PIVOTED };
+
+/// The second operand names two rows for each step.
+pub const SWAP_ROWS: Algorithm = Algorithm {
+    phases: &[swap_rows],
+    columns: Columns::Independent,
+    step_len: Some(|_| Dim::fixed(2)),
+    ..Algorithm::PLAIN
+};
+
+/// Brings the pivot of column `k` to the diagonal, and divides what is below by it.
+fn pivot(team: &Team, searches: bool) {
+    let (k, m, zero) = (team.step, team.rows_without(1), team.zero);
+    team.lead(k, |team| {
+        let candidate = |i| {
+            let x = team.own(i).get();
+            // What is not finite wins, so that it shows in the result.
+            let size = x.is_finite().select(x.abs(), zero.constant(f64::INFINITY));
+            [size, team.as_real(i), x, i.equals(k).select(x, zero)]
+        };
+        let nothing = [zero.constant(-1.0), team.as_real(k), zero, zero];
+        let [_, row, pivot, displaced] =
+            team.fold([k, if searches { m } else { k + 1 }], nothing, candidate, better);
+        let (p, divisor) =
+            (team.as_number(row), pivot.vanishes().select(zero.constant(1.0), pivot));
+        team.each_row([k, m], |i| {
+            let multiplier = i.equals(p).select(displaced, team.own(i).get()).over(divisor);
+            team.own(i).set(i.equals(k).select(pivot, multiplier));
+        });
+        team.once(|| team.own(m).set(row));
+    });
+}
+
+/// The larger of two candidates, or the upper among equals. The last number is the diagonal's.
+pub fn better<'a>(one: [Val<'a>; 4], other: [Val<'a>; 4]) -> [Val<'a>; 4] {
+    let wins =
+        (one[0].below(other[0]) | (one[0].equals(other[0]) & other[1].below(one[1]))).bind("wins");
+    let [size, row, value] = [0, 1, 2].map(|part| wins.select(other[part], one[part]));
+    [size, row, value, one[3] + other[3]]
+}
+
+/// Swaps the two rows in every other column, and updates the columns to the right.
+fn eliminate(team: &Team) {
+    let (b, k, m) = (team.b, team.step, team.rows_without(1));
+    let team = &team.only_if(team.column.differs(k));
+    let p = team.as_number(team.at(m, k).get()).max(k).bind("n");
+    // Only the lane that will write a row may read it.
+    let [[upper], [lower]] = [k, p].map(|row| team.broadcast(row - k, || [team.own(row).get()]));
+    team.in_lane_of(p - k, || team.own(p).set(upper));
+    team.once(|| team.own(k).set(lower));
+    team.only_if(k.below(team.column)).each_row([k, m], |i| {
+        b.when(i.differs(k), || {
+            let term = team.at(i, k).get() * lower;
+            team.own(i).update(|old| old - term);
+        });
+    });
+}
+
+fn swap_rows(team: &Team) {
+    team.once(|| {
+        let row = |side| team.as_number(team.given(team.b.u32(side))).min(team.rows_without(1));
+        let [one, other] = [0, 1].map(|side| team.own(row(side).bind("row")));
+        let (first, second) = (one.get(), other.get());
+        one.set(second);
+        other.set(first);
+    });
+}

@@ -1,0 +1,80 @@
+//! Factorizations and the like: algorithms whose steps depend on each other.
+//!
+//! Each updates a batch of column-major matrices in place, and is written once, as the phases of
+//! one step for the [`Team`] of threads that has one column. If the columns fit in shared memory, a
+//! workgroup loops over all steps with a barrier after each phase. Otherwise each phase of each step
+//! is a dispatch of its own, which spreads over the whole GPU and stays clear of its watchdog.
+
+mod cholesky;
+mod complex;
+mod complex_lu;
+mod householder;
+mod jacobi;
+mod launch;
+mod ldl;
+mod lu;
+mod real;
+mod schur;
+mod square;
+mod team;
+mod triangular;
+
+pub use launch::{Launch, Shape};
+
+use crate::ir::{Dim, RoutineName};
+use team::Team;
+
+/// How the columns of a matrix are shared out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Columns {
+    /// A team touches no column but its own.
+    Independent,
+    /// It reads others too.
+    Coupled,
+    /// It works on a pair, and on another in each step.
+    Paired,
+    /// One team has them all.
+    All,
+}
+
+#[derive(Clone, Copy)]
+struct Algorithm {
+    /// Within one phase, an element that a thread writes is read by no other thread.
+    phases: &'static [fn(&Team)],
+    columns: Columns,
+    /// How often a step loops over a whole column.
+    passes: fn(&Shape) -> f64,
+    /// How many numbers a step takes from the second operand, if there is one.
+    step_len: Option<fn(&Shape) -> Dim>,
+    /// Whether it may end early. If so, it calls [`Team::go_on_until`].
+    is_iterative: bool,
+}
+
+impl Algorithm {
+    const PLAIN: Self = Self {
+        phases: &[],
+        columns: Columns::Coupled,
+        passes: |_| 1.0,
+        step_len: None,
+        is_iterative: false,
+    };
+
+    fn named(name: RoutineName) -> Self {
+        match name {
+            RoutineName::Cholesky => cholesky::CHOLESKY,
+            RoutineName::Lu => lu::PIVOTED,
+            RoutineName::LuUnpivoted => lu::UNPIVOTED,
+            RoutineName::ComplexLu => complex_lu::COMPLEX_LU,
+            RoutineName::SwapRows => lu::SWAP_ROWS,
+            RoutineName::Substitute => triangular::SUBSTITUTE,
+            RoutineName::Qr => householder::QR,
+            RoutineName::Reflect => householder::REFLECT,
+            RoutineName::JacobiSvd => jacobi::SVD,
+            RoutineName::JacobiEigh => jacobi::EIGH,
+            RoutineName::Ldl => ldl::LDL,
+            RoutineName::Schur => schur::SCHUR,
+            RoutineName::Eigenvectors => schur::EIGENVECTORS,
+            RoutineName::Square => square::SQUARE,
+        }
+    }
+}
