@@ -1,13 +1,13 @@
 //! The crate's tests, as one binary since linking wgpu is slow. Most need an adapter.
 
 mod adapters;
-mod codegen;
 mod compat;
 mod disk_cache;
 mod export;
 mod fragment_layouts;
 mod ir;
 mod overruns;
+mod planning;
 mod running;
 mod runtime;
 mod spirv;

@@ -6,6 +6,9 @@ use super::{
     Body, COLUMN, Contraction, DEPTH, KEY, Precision, ROW, Type, Value, ValueId, dependents,
 };
 
+/// Over the depth, and likewise over the keys. The operands of more might not fit in shared memory.
+const MOST_CONTRACTIONS: usize = 4;
+
 /// A result of the online softmax of a logit over the keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -117,7 +120,10 @@ pub(super) fn is_attention<S>(body: &Body<S>, types: &[Type]) -> bool {
     };
     let Mask { first, last, keep } = body.mask;
 
-    scores.iter().all(|(_, c)| is_loaded(c.a, &[COLUMN, KEY]) && is_loaded(c.b, &[ROW, COLUMN]))
+    scores.len().max(outputs.len()) <= MOST_CONTRACTIONS
+        && scores
+            .iter()
+            .all(|(_, c)| is_loaded(c.a, &[COLUMN, KEY]) && is_loaded(c.b, &[ROW, COLUMN]))
         && outputs.iter().all(|(_, c)| is_weight(c.a) && is_loaded(c.b, &[ROW, DEPTH]))
         && logit.is_none_or(is_weight)
         && [first, last].into_iter().all(|id| masks(id, Type::I32, &[COLUMN, DEPTH, KEY]))

@@ -38,6 +38,8 @@ pub fn tensor_cores(
         Precision::Bf16 if cores.bfloat16 => Scalar::Bf16,
         _ => return None,
     };
+    // Threads with single elements of a fragment would write components of one shared vector.
+    let cores = TensorCores { layouts: cores.layouts.filter(|_| target.component_stores), ..cores };
     contractions.all(|each| each.precision == precision).then_some((cores, input))
 }
 
@@ -63,8 +65,7 @@ impl Cores {
                     && are_powers_of_two(&[shape[0], shape[1], step], 256)
                     && divides(threads, WIDTH, slices) =>
             {
-                // A row whose threads are neighbours can be reduced by shuffles alone.
-                let lanes_across = if staging == Staging::Reused { threads[1] } else { 8 };
+                let lanes_across = if staging == Staging::Chained { threads[1] } else { 8 };
                 Arithmetic::Fma(Fma {
                     layout: Fma::patches(shape, threads, slices, lanes_across),
                     staging,

@@ -6,7 +6,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use serde::{Deserialize, Serialize};
 
-use super::reduce::Walk;
+use super::reduce::RowReduction;
 use super::rows::Rows;
 use super::{Schedule, THREADS};
 use crate::ir::{COLUMN, Family, K, ROW};
@@ -44,7 +44,7 @@ impl Schedule for Depthwise {
     }
 
     fn emit(&self, g: &Workgroup) {
-        Walk::new(g, self.rows()).reduce(&g.problem.passes()).store();
+        RowReduction::new(g, self.rows()).reduce(&g.problem.passes()).store();
     }
 }
 

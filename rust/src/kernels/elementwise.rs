@@ -11,7 +11,7 @@ use super::{Schedule, THREADS, are_powers_of_two};
 use crate::ir::Family;
 use crate::problem::Problem;
 use crate::target::Target;
-use crate::tile::{Grid, Launch, Layout, Workgroup};
+use crate::tile::{COLUMNS, Grid, Launch, Layout, Workgroup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Elementwise {
@@ -22,15 +22,15 @@ pub struct Elementwise {
 
 impl Schedule for Elementwise {
     fn candidates(problem: &Problem, _: &Target) -> Vec<(Self, i64)> {
-        let usual = if problem.is_large() && problem.values.len() <= 64 { 2 } else { 1 };
-        [usual, 1, 2, 4].map(|steps| (Self { threads: THREADS, steps }, 1)).into()
+        let default = if problem.is_large() && problem.values.len() <= 64 { 2 } else { 1 };
+        [default, 1, 2, 4].map(|steps| (Self { threads: THREADS, steps }, 1)).into()
     }
 
     fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {
         let fits = are_powers_of_two(&[self.threads], THREADS) && (1..=64).contains(&self.steps);
         (problem.family == Family::Map && fits).then(|| Launch {
             threads: self.threads,
-            grid: Grid::Flat(self.layout(problem).len(1)),
+            grid: Grid::Flat(self.layout(problem).len(COLUMNS)),
         })
     }
 
@@ -43,7 +43,7 @@ impl Elementwise {
     fn layout(&self, problem: &Problem) -> Layout {
         let width = problem.outer_axes().last().map_or(1, |axis| problem.vector_width(*axis));
         Layout::patch([1, width])
-            .across(1, self.threads)
+            .spread(COLUMNS, self.threads)
             .covering([1, width * self.threads * self.steps])
     }
 }

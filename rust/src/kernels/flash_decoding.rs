@@ -13,12 +13,12 @@ use std::fmt::{Display, Formatter, Result};
 use serde::{Deserialize, Serialize};
 
 use super::cores::multiprocessors;
-use super::flash::{FEW_KEYS, attend, attention};
+use super::flash::{FEW_KEYS, QueryBlock, attention};
 use super::{Schedule, THREADS, ceil_div};
 use crate::ir::{BATCH, COLUMN, KEY, ROW};
 use crate::problem::{Problem, WIDTH};
 use crate::target::Target;
-use crate::tile::{Arithmetic, Fma, Grid, Launch, Layout, Mma, Staging, Workgroup};
+use crate::tile::{Arithmetic, COLUMNS, Fma, Grid, Launch, Layout, Mma, Staging, Workgroup};
 
 /// The most queries that share keys, and the most scores over all of them. Past those, loading the
 /// keys again for each query costs more than tiles leave idle.
@@ -47,14 +47,14 @@ impl Schedule for FlashDecoding {
         if !rows.is_fixed() || (rows.value > 1 && !is_short) || fits_a_tile {
             return Vec::new();
         }
-        let parts =
+        let splits =
             (4 * multiprocessors(target) / queries.max(1)).min(ceil_div(keys.value, FEW_KEYS));
-        let parts = if problem.segments.is_some() { 1 } else { parts.max(1) };
+        let splits = if problem.segments.is_some() { 1 } else { splits.max(1) };
         let widths = [64, 128]
             .into_iter()
             .filter(|width| columns.value > i64::from(*width / 2) || *width == 64);
         widths
-            .flat_map(|columns| [THREADS, THREADS / 2].map(|keys| (Self { keys, columns }, parts)))
+            .flat_map(|columns| [THREADS, THREADS / 2].map(|keys| (Self { keys, columns }, splits)))
             .collect()
     }
 
@@ -66,16 +66,17 @@ impl Schedule for FlashDecoding {
 
     fn emit(&self, g: &Workgroup) {
         let direct = |layout: Layout, step| Mma {
-            shape: [1, layout.len(1)],
+            shape: [1, layout.len(COLUMNS)],
             step,
             arithmetic: Arithmetic::Fma(Fma { layout, staging: Staging::Direct }),
         };
-        let qk = direct(Layout::patch([1, 1]).across(1, self.keys), DEPTH_STEP);
+        let qk = direct(Layout::patch([1, 1]).spread(COLUMNS, self.keys), DEPTH_STEP);
         let pv = direct(
-            Layout::patch([1, WIDTH]).across(1, self.columns / WIDTH).replicated(self.keys),
+            Layout::patch([1, WIDTH]).spread(COLUMNS, self.columns / WIDTH).replicated(self.keys),
             self.keys,
         );
-        attend(g, &attention(g.problem).expect("it was launched"), &qk, &pv);
+        QueryBlock { g, attention: attention(g.problem).expect("it was launched"), qk, pv }
+            .attend();
     }
 }
 

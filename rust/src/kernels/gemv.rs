@@ -9,13 +9,13 @@ use std::fmt::{Display, Formatter, Result};
 
 use serde::{Deserialize, Serialize};
 
-use super::reduce::Walk;
+use super::reduce::RowReduction;
 use super::rows::Rows;
 use super::{Schedule, THREADS, ceil_div, gemm};
 use crate::ir::{BATCH, COLUMN, Family, K, ROW, Store, Type, Value, ValueId};
-use crate::problem::{Problem, WIDTH};
+use crate::problem::Problem;
 use crate::target::Target;
-use crate::tile::{EXCHANGE_BYTES, Launch, Layout, SharedTile, Workgroup};
+use crate::tile::{COLUMNS, Launch, SharedRow, Workgroup};
 
 /// The most rows whose sums one thread keeps.
 const FEW_ROWS: i64 = 8;
@@ -38,28 +38,28 @@ impl Schedule for Gemv {
             return Vec::new();
         }
         let problem = &as_reduction(problem, all_rows);
-        let mut usual = Rows::usual(problem, target);
+        let mut default = Rows::default_for(problem, target);
         if all_rows {
             // Each row's sums and stores add to a thread's registers.
-            let lanes = usual.lanes.min(64);
-            usual = Rows { lanes, rows: THREADS / lanes, steps: 2, resident: false, ..usual };
+            let lanes = default.lanes.min(64);
+            default = Rows { lanes, rows: THREADS / lanes, steps: 2, resident: false, ..default };
         } else if has_prologue(problem) {
             // Each workgroup repeats the prologue, so it takes enough outputs to pay for that.
-            let each = ceil_div(problem.row_len().value, 32 * usual.width(problem)).max(1);
+            let each = ceil_div(problem.row_len().value, 32 * default.width(problem)).max(1);
             let resident = each <= 8 && problem.row_len().is_fixed();
-            usual = Rows {
+            default = Rows {
                 lanes: 32,
                 rows: 8,
                 steps: if resident { each as u32 } else { 4 },
                 resident,
-                ..usual
+                ..default
             };
         }
         // Each part would need the whole norm.
-        let parts = |parts| if has_prologue(problem) { 1 } else { parts };
-        usual
+        let splits = |splits| if has_prologue(problem) { 1 } else { splits };
+        default
             .candidates(problem, target)
-            .map(|(layout, split)| (Self { layout, all_rows }, parts(split)))
+            .map(|(layout, split)| (Self { layout, all_rows }, splits(split)))
             .collect()
     }
 
@@ -74,14 +74,17 @@ impl Schedule for Gemv {
     }
 
     fn emit(&self, g: &Workgroup) {
-        let (mut walk, mut passes) = (Walk::new(g, self.layout), g.problem.passes());
-        if let Some((value, len)) = self.normalized(&walk) {
-            let last = passes.split_off(passes.len() - 1);
-            load_weights_early(&walk);
-            walk.staged = Some((value, stage(&walk.g, &passes, value, len)));
-            passes = last;
+        let (mut reduction, mut passes) = (RowReduction::new(g, self.layout), g.problem.passes());
+        let norm = reduction.by_whole_workgroup();
+        let share = |value| SharedRow::new(g, value, &norm.layout, &reduction.layout);
+        if let Some(row) = self.normalized(g.problem).and_then(share) {
+            let product = passes.split_off(passes.len() - 1);
+            prefetch_weights(&reduction);
+            let norm = norm.reduce(&passes);
+            row.fill(&norm.g, &norm.layout);
+            (reduction.staged, passes) = (Some(row), product);
         }
-        walk.reduce(&passes).store();
+        reduction.reduce(&passes).store();
     }
 
     fn longest_segment(&self) -> i64 {
@@ -90,9 +93,8 @@ impl Schedule for Gemv {
 }
 
 impl Gemv {
-    /// The A, if it takes reductions of its own that the workgroup can share, and the room for it.
-    fn normalized(&self, walk: &Walk) -> Option<(ValueId, u32)> {
-        let (problem, len) = (walk.g.problem, walk.g.problem.row_len());
+    /// The A, if it takes reductions of its own that all rows of a workgroup have in common.
+    fn normalized(&self, problem: &Problem) -> Option<ValueId> {
         let (passes, by_column, by_k) =
             (problem.passes(), problem.dependents(COLUMN), problem.dependents(K));
         let (last, earlier) = passes.split_last().filter(|(_, earlier)| !earlier.is_empty())?;
@@ -107,14 +109,8 @@ impl Gemv {
         let is_shared = earlier.concat().iter().all(|id| !by_column[*id] && !needed[*id])
             && (is_one_row || problem.axes[COLUMN].len.has_factor(self.layout.rows))
             && problem.segments.is_none()
-            && len.is_fixed()
-            && walk.g.types[value] == Type::F32;
-        // Both walks go on to the end of their last round.
-        let room = [walk.layout.len(1), WIDTH * walk.g.threads]
-            .map(|round| ceil_div(len.value, round) * i64::from(round));
-        let (room, spare) =
-            (room[0].max(room[1]), walk.g.b.target.workgroup_bytes - EXCHANGE_BYTES);
-        (is_shared && (1..i64::from(spare / 4) - 4).contains(&room)).then_some((value, room as u32))
+            && problem.types()[value] == Type::F32;
+        is_shared.then_some(value)
     }
 }
 
@@ -136,38 +132,16 @@ fn as_reduction(problem: &Problem, all_rows: bool) -> Problem {
 }
 
 /// Starts the loads of the weights, if their row stays in registers, so that the norm hides them.
-fn load_weights_early(walk: &Walk) {
-    let problem = walk.g.problem;
+fn prefetch_weights(reduction: &RowReduction) {
+    let problem = reduction.g.problem;
     let (by_column, by_k) = (problem.dependents(COLUMN), problem.dependents(K));
     let is_plain =
         |id: ValueId| matches!(&problem.values[id], Value::Load(_, at) if at.values().is_empty());
     let loads: Vec<_> =
         (0..by_k.len()).filter(|id| by_column[*id] && by_k[*id] && is_plain(*id)).collect();
-    if problem.row_len().value <= walk.layout.len(1).into() {
-        walk.along(&walk.g, |g, block, _| drop(g.map(&loads, block, &walk.layout, &[])));
+    if problem.row_len().value <= reduction.layout.len(COLUMNS).into() {
+        reduction.along(&reduction.g, |g, block, _| g.prefetch(&loads, block, &reduction.layout));
     }
-}
-
-/// Runs `passes` with the whole workgroup on one row, and leaves `value` in shared memory.
-fn stage<'a>(
-    g: &Workgroup<'a>,
-    passes: &[Vec<ValueId>],
-    value: ValueId,
-    room: u32,
-) -> SharedTile<'a> {
-    let (width, round) = (g.problem.vector_width(K), WIDTH * g.threads);
-    // A row of up to four rounds stays in registers between the passes.
-    let rounds =
-        Some(ceil_div(g.problem.row_len().value, round) as u32).filter(|rounds| *rounds <= 4);
-    let layout =
-        Layout::patch([1, width]).across(1, g.threads).covering([1, round * rounds.unwrap_or(1)]);
-    let row = g.shared_tile([1, room], 1, g.shared_floats(width == WIDTH));
-    let walk = Walk { g: g.clone(), layout, resident: true, staged: None }.reduce(passes);
-    walk.along(&walk.g, |g, block, _| {
-        row.moved(1, block[1].start).write(&g.load(value, block, &walk.layout))
-    });
-    g.b.barrier();
-    row
 }
 
 impl Display for Gemv {

@@ -61,7 +61,7 @@ macro_rules! registry {
         /// Each schedule's candidates.
         const REGISTRY: &[fn(&Problem, &Target) -> Vec<(AnySchedule, i64)>] = &[$(|problem, target| {
             let own = $module::$name::candidates(problem, target).into_iter();
-            own.map(|(schedule, parts)| (AnySchedule::$name(schedule), parts)).collect()
+            own.map(|(schedule, splits)| (AnySchedule::$name(schedule), splits)).collect()
         },)*];
 
         impl AnySchedule {
@@ -105,13 +105,13 @@ registry! {
 
 impl AnySchedule {
     /// The one that `problem` gets unless it is tuned, with its parts.
-    pub fn usual(problem: &Problem, target: &Target) -> (Self, i64) {
+    pub fn default_for(problem: &Problem, target: &Target) -> (Self, i64) {
         let mut all = REGISTRY.iter().flat_map(|candidates| candidates(problem, target));
         let found = all.find(|(schedule, _)| schedule.launch(problem, target).is_some());
         found.expect("every problem has a schedule at the baseline limits")
     }
 
-    /// All that can run `problem`, the usual one first. Schedules take turns, so that a short search
+    /// All that can run `problem`, the default one first. Schedules take turns, so that a short search
     /// tries the best of each.
     pub fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
         let ranked = REGISTRY.iter().flat_map(|candidates| {
@@ -120,10 +120,13 @@ impl AnySchedule {
         });
         let mut ranked: Vec<_> = ranked.collect();
         ranked.sort_by_key(|(rank, _)| *rank);
-        ranked.into_iter().fold(Vec::new(), |mut distinct, (_, candidate)| {
-            distinct.extend((!distinct.contains(&candidate)).then_some(candidate));
-            distinct
-        })
+        let mut distinct = Vec::new();
+        for (_, candidate) in ranked {
+            if !distinct.contains(&candidate) {
+                distinct.push(candidate);
+            }
+        }
+        distinct
     }
 
     /// The same with so many threads, if it runs as well with any number.

@@ -7,12 +7,12 @@ use std::fmt::{Display, Formatter, Result};
 
 use serde::{Deserialize, Serialize};
 
-use super::Schedule;
 use super::rows::Rows;
+use super::{Schedule, ceil_div};
 use crate::ir::{Family, Value, ValueId};
-use crate::problem::Problem;
+use crate::problem::{Problem, WIDTH};
 use crate::target::Target;
-use crate::tile::{Block, Launch, Layout, Reducer, Reduction, SharedTile, Tile, Workgroup};
+use crate::tile::{Block, COLUMNS, Launch, Layout, Reducer, Reduction, SharedRow, Tile, Workgroup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reduce(Rows);
@@ -22,8 +22,8 @@ impl Schedule for Reduce {
         if problem.family != Family::Reduce {
             return Vec::new();
         }
-        let all = Rows::usual(problem, target).candidates(problem, target);
-        all.map(|(rows, parts)| (Self(rows), parts)).collect()
+        let all = Rows::default_for(problem, target).candidates(problem, target);
+        all.map(|(rows, splits)| (Self(rows), splits)).collect()
     }
 
     fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {
@@ -31,7 +31,7 @@ impl Schedule for Reduce {
     }
 
     fn emit(&self, g: &Workgroup) {
-        Walk::new(g, self.0).reduce(&g.problem.passes()).store();
+        RowReduction::new(g, self.0).reduce(&g.problem.passes()).store();
     }
 
     fn longest_segment(&self) -> i64 {
@@ -39,20 +39,35 @@ impl Schedule for Reduce {
     }
 }
 
-/// A thread's way along its row.
-pub struct Walk<'a> {
+/// The reductions of a thread's row.
+pub struct RowReduction<'a> {
     /// It stands at that row, and knows the totals so far.
     pub g: Workgroup<'a>,
     pub layout: Layout,
     pub resident: bool,
     /// A value that all rows share, and that lies in shared memory already.
-    pub staged: Option<(ValueId, SharedTile<'a>)>,
+    pub staged: Option<SharedRow<'a>>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> RowReduction<'a> {
     pub fn new(g: &Workgroup<'a>, rows: Rows) -> Self {
         let layout = rows.layout(rows.width(g.problem));
         Self { g: g.in_own_row(&layout), layout, resident: rows.resident, staged: None }
+    }
+
+    /// The same with all of the workgroup's threads on one row, which they must have in common.
+    pub fn by_whole_workgroup(&self) -> Self {
+        let (g, round) = (self.g.clone(), WIDTH * self.g.threads);
+        // A row of up to four rounds stays in registers between the passes.
+        let rounds = ceil_div(g.problem.row_len().value, round);
+        let len = round * if (1..=4).contains(&rounds) { rounds as u32 } else { 1 };
+        let item = Layout::patch([1, g.problem.vector_width(g.problem.inner_axis())]);
+        Self {
+            layout: item.spread(COLUMNS, g.threads).covering([1, len]),
+            g,
+            resident: true,
+            staged: None,
+        }
     }
 
     pub fn reduce(mut self, passes: &[Vec<ValueId>]) -> Self {
@@ -81,7 +96,6 @@ impl<'a> Walk<'a> {
 
     pub fn store(&self) {
         let (per_row, per_point) = self.g.problem.row_and_point_stores();
-        // This comes first, since a store to the row may replace something that the points read.
         let g = self
             .hoisting(&per_point.iter().flat_map(|store| store.arguments()).collect::<Vec<_>>());
         g.store(&per_row, [g.unit(); 2], &self.layout.of_rows(), &[]);
@@ -91,7 +105,7 @@ impl<'a> Walk<'a> {
     }
 
     fn hoisting(&self, roots: &[ValueId]) -> Workgroup<'a> {
-        self.g.hoisting(roots, self.g.problem.inner_axis(), self.staged.map(|(id, _)| id))
+        self.g.hoisting(roots, self.g.problem.inner_axis(), self.staged.map(|row| row.value))
     }
 
     /// Runs `visit` on each round's block, with the staged value there.
@@ -100,13 +114,11 @@ impl<'a> Walk<'a> {
         g: &Workgroup<'a>,
         visit: impl FnOnce(&Workgroup<'a>, Block<'a>, &[(ValueId, Tile<'a>)]),
     ) {
-        let sweep = g.sweep(g.extent(g.problem.inner_axis()), self.layout.len(1));
-        sweep.heeding_length(self.resident).each(|range| {
+        let sweep = g.sweep(g.extent(g.problem.inner_axis()), self.layout.len(COLUMNS));
+        sweep.single_step_if_fits(self.resident).each(|range| {
             let block = [g.unit(), range];
-            let read = |(id, row): (_, SharedTile<'a>)| {
-                (id, row.moved(1, range.start).read(block, &self.layout.of_columns()))
-            };
-            visit(g, block, self.staged.map(read).as_slice());
+            let staged = self.staged.map(|row| (row.value, row.read(block, &self.layout)));
+            visit(g, block, staged.as_slice());
         });
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{LONGEST_WALK, THREADS, are_powers_of_two, ceil_div};
 use crate::problem::{Problem, distance};
 use crate::target::Target;
-use crate::tile::{Grid, Launch, Layout};
+use crate::tile::{COLUMNS, Grid, Launch, Layout, ROWS};
 
 /// From this many points in a row on, speed matters more than sharing a shader between sizes.
 const LONG_ROW: i64 = 1 << 14;
@@ -36,7 +36,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn usual(problem: &Problem, target: &Target) -> Self {
+    pub fn default_for(problem: &Problem, target: &Target) -> Self {
         let (rows, len) = (problem.rows(), problem.row_len());
         let (is_small, across) = (!heeds_sizes(problem), runs_across_rows(problem));
         let base = Self { lanes: 32, rows: 8, across, steps: 1, resident: false };
@@ -77,12 +77,12 @@ impl Rows {
                 ..self
             })
         });
-        [self].into_iter().chain(variants).map(|each| (each, each.parts(problem, target)))
+        [self].into_iter().chain(variants).map(|each| (each, each.splits(problem, target)))
     }
 
     /// Rows that are too few to fill the GPU are split, but a second dispatch costs more than a
     /// short walk.
-    pub fn parts(self, problem: &Problem, target: &Target) -> i64 {
+    pub fn splits(self, problem: &Problem, target: &Target) -> i64 {
         let lanes = i64::from(self.lanes);
         let to_fill = if heeds_sizes(problem) {
             target.busy_threads / (problem.rows().value * lanes).max(1)
@@ -111,8 +111,8 @@ impl Rows {
     pub fn layout(self, width: u32) -> Layout {
         let item = Layout::patch([1, width]);
         let one_step = match self.across {
-            true => item.across(0, self.rows).across(1, self.lanes),
-            false => item.across(1, self.lanes).across(0, self.rows),
+            true => item.spread(ROWS, self.rows).spread(COLUMNS, self.lanes),
+            false => item.spread(COLUMNS, self.lanes).spread(ROWS, self.rows),
         };
         one_step.covering([self.rows, self.lanes * width * self.steps])
     }

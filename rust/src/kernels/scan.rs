@@ -9,16 +9,16 @@ use super::rows::Rows;
 use crate::ir::{Family, Value};
 use crate::problem::{Problem, WIDTH};
 use crate::target::Target;
-use crate::tile::{Launch, Reducer, RunningScan, Workgroup};
+use crate::tile::{COLUMNS, Launch, Reducer, RunningScan, Workgroup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scan(Rows);
 
 impl Schedule for Scan {
     fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
-        let usual = || Rows { steps: 1, resident: false, ..Rows::usual(problem, target) };
-        let rows = (problem.family == Family::Scan).then(usual);
-        rows.map(|rows| (Self(rows), rows.parts(problem, target))).into_iter().collect()
+        let default = || Rows { steps: 1, resident: false, ..Rows::default_for(problem, target) };
+        let rows = (problem.family == Family::Scan).then(default);
+        rows.map(|rows| (Self(rows), rows.splits(problem, target))).into_iter().collect()
     }
 
     fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {
@@ -35,7 +35,7 @@ impl Schedule for Scan {
         let scans: Vec<_> = scans.collect();
         let (row, (per_row, per_point)) =
             (g.extent(g.problem.inner_axis()), g.problem.row_and_point_stores());
-        g.in_lockstep(row, layout.len(1), |range| {
+        g.in_lockstep(row, layout.len(COLUMNS), |range| {
             let block = [g.unit(), range];
             let results = scans.iter().map(|(id, argument, scan)| {
                 (*id, scan.next(g, &g.load(*argument, block, &layout)))

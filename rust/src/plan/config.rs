@@ -1,4 +1,4 @@
-//! Picks a problem's schedule and its split-K: the usual ones, or those that a config asks for.
+//! Picks a problem's schedule and its split-K: the default ones, or those that a config asks for.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use crate::kernels::{AnySchedule, ceil_div};
 use crate::problem::Problem;
 use crate::target::Target;
 
-/// What to use in place of the usual choice, for tuning and for tests.
+/// What to use in place of the default choice, for tuning and for tests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -18,11 +18,14 @@ pub struct Config {
 }
 
 impl Config {
-    /// Every config that is worth trying on `problem`, the usual choice first.
+    /// Every config that is worth trying on `problem`, the default choice first.
     pub(super) fn candidates(problem: &Problem, target: &Target) -> Vec<Self> {
         let all = AnySchedule::candidates(problem, target).into_iter();
-        all.map(|(schedule, parts)| Self { schedule: Some(schedule), split_k: Some(parts as u32) })
-            .collect()
+        all.map(|(schedule, splits)| Self {
+            schedule: Some(schedule),
+            split_k: Some(splits as u32),
+        })
+        .collect()
     }
 
     /// The same for the merge of a split, which is split again only if it must be.
@@ -31,18 +34,18 @@ impl Config {
     }
 
     pub(super) fn schedule(&self, problem: &Problem, target: &Target) -> AnySchedule {
-        self.forced(problem, target).unwrap_or_else(|| AnySchedule::usual(problem, target).0)
+        self.forced(problem, target).unwrap_or_else(|| AnySchedule::default_for(problem, target).0)
     }
 
     /// The length of the segments to cut the inner axis into, if it should be cut: because rows are
     /// too long for one workgroup, or too few to fill the GPU.
     pub(super) fn segment_len(&self, problem: &Problem, target: &Target) -> Option<Dim> {
         problem.inner?;
-        let (forced, (usual, parts)) =
-            (self.forced(problem, target), AnySchedule::usual(problem, target));
-        let parts = self.split_k.filter(|_| forced == self.schedule).map_or(parts, i64::from);
+        let (forced, (default, splits)) =
+            (self.forced(problem, target), AnySchedule::default_for(problem, target));
+        let splits = self.split_k.filter(|_| forced == self.schedule).map_or(splits, i64::from);
         let len = problem.row_len().value;
-        let segment = ceil_div(len, parts).min(forced.unwrap_or(usual).longest_segment()).max(2);
+        let segment = ceil_div(len, splits).min(forced.unwrap_or(default).longest_segment()).max(2);
         // Whole multiples keep vectors and steps from straddling segments.
         let factor = 1 << segment.min(64).ilog2();
         let segment = ceil_div(segment, factor) * factor;

@@ -83,6 +83,10 @@ pub fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
     };
     let pages = buffers.define(b);
     let (shader, sizes) = b.finish(&schedule, rewritten[0].1.threads);
+    debug_assert!(
+        parts.len() > 1 || shader.workgroup_bytes <= target.workgroup_bytes,
+        "{schedule}"
+    );
     Dispatch {
         schedule,
         shader,

@@ -239,6 +239,19 @@ impl Builder {
         }
     }
 
+    /// For a condition that is the same in all threads. naga doubts that of any that reads a loop's
+    /// counter, and refuses fragments under it, but it does not follow a `break`.
+    pub fn when_uniform(&self, condition: Val, body: impl FnOnce()) {
+        if condition.literal().is_some() || !self.state().module.features.tensor_cores {
+            return self.when(condition, body);
+        }
+        self.repeat(|| {
+            self.break_if(!condition);
+            body();
+            self.push(Statement::Break);
+        });
+    }
+
     /// A loop whose counter goes from `start` to before `end`.
     pub fn count<'a>(&'a self, [start, end]: [Val; 2], step: u32, body: impl FnOnce(Val<'a>)) {
         let counter = self.fresh("start", Ty::U32);

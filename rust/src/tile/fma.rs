@@ -11,13 +11,13 @@
 //! Under sliced-K several sets of threads each cover the tile, and take their own part of a step.
 //! That gives a small product more threads without a second dispatch.
 
-use super::{Block, Layout, Operand, Tile, Workgroup};
+use super::{Block, COLUMNS, Layout, Operand, ROWS, Tile, Workgroup};
 use crate::problem::WIDTH;
 use crate::shader::{Builtin, Place, Scalar, Ty, Val};
 
 #[derive(Clone, Debug)]
 pub struct Fma {
-    /// That of the accumulator. Its replicas, whose bits are the highest, are the slices of K.
+    /// The accumulator's layout. Its replicas, whose bits are the highest, are the slices of K.
     pub layout: Layout,
     pub staging: Staging,
 }
@@ -27,8 +27,9 @@ pub struct Fma {
 pub enum Staging {
     /// Through shared tiles.
     Shared,
-    /// Through shared tiles of one type, so that each product can use the memory of the last.
-    Reused,
+    /// The same for a product that is one of a chain. Its tiles have one type, so that the next can
+    /// reuse their memory, and a row's threads are neighbours, so that shuffles can reduce it.
+    Chained,
     /// Each thread loads its own, which suits a result of one row: nothing is used twice.
     Direct,
 }
@@ -43,8 +44,10 @@ impl Fma {
         lanes_across: u32,
     ) -> Layout {
         let near = lanes_across.min(across);
-        let one_slice =
-            Layout::patch([WIDTH; 2]).across(1, near).across(0, down).across(1, across / near);
+        let one_slice = Layout::patch([WIDTH; 2])
+            .spread(COLUMNS, near)
+            .spread(ROWS, down)
+            .spread(COLUMNS, across / near);
         one_slice.replicated(down * across * slices).covering(shape)
     }
 
@@ -53,7 +56,7 @@ impl Fma {
     }
 
     fn width(&self) -> u32 {
-        if self.layout.has_runs(1, WIDTH) { WIDTH } else { 1 }
+        if self.layout.has_runs(COLUMNS, WIDTH) { WIDTH } else { 1 }
     }
 
     /// The type and the number of an accumulator's variables.
@@ -84,7 +87,7 @@ impl Fma {
         for k in 0..k.len / self.slices() {
             let [a, b] = [0, 1].map(|side| match operands[side] {
                 Operand::Shared(shared, block) => {
-                    layouts[side].offsets[1] = vec![k];
+                    layouts[side].offsets[COLUMNS] = vec![k];
                     shared.read(*block, &layouts[side]).values
                 }
                 Operand::Registers(tile) => tile.rows().map(|row| row[k as usize]).collect(),
@@ -115,7 +118,7 @@ impl Fma {
 
     /// How many of a thread's rows the slices share out among themselves.
     fn rows_shared_out(&self) -> u32 {
-        self.slices().min(if self.layout.has_runs(0, WIDTH) { WIDTH } else { 1 })
+        self.slices().min(if self.layout.has_runs(ROWS, WIDTH) { WIDTH } else { 1 })
     }
 
     pub(super) fn exchange_bytes(&self) -> u32 {
@@ -150,7 +153,7 @@ impl Fma {
             }
         });
         let mut layout = self.layout.clone();
-        layout.offsets[0].retain(|offset| offset % rows == 0);
+        layout.offsets[ROWS].retain(|offset| offset % rows == 0);
         for bit in 0..rows.ilog2() {
             layout.bits[(size.ilog2() + bit) as usize] = Some((0, 1 << bit));
         }

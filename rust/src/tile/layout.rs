@@ -37,19 +37,19 @@ impl Layout {
         [width, longest]: [u32; 2],
         threads: u32,
     ) -> Self {
-        let mut layout = Self::patch(if fast == 0 { [width, 1] } else { [1, width] });
+        let mut layout = Self::patch(run_along(fast, width));
         for (side, len) in
             [(fast, longest.min(shape[fast])), (1 - fast, shape[1 - fast]), (fast, shape[fast])]
         {
             let room = 1 << (len / layout.len(side)).trailing_zeros();
             let count = (threads / layout.threads()).min(room);
-            layout = layout.across(side, count);
+            layout = layout.spread(side, count);
         }
         layout.replicated(threads).covering(shape)
     }
 
     /// `count` times the threads, a power of two, with each copy next to the last along `side`.
-    pub fn across(mut self, side: usize, count: u32) -> Self {
+    pub fn spread(mut self, side: usize, count: u32) -> Self {
         let len = self.len(side);
         self.bits.extend((0..count.ilog2()).map(|bit| Some((side, len << bit))));
         self
@@ -104,8 +104,9 @@ impl Layout {
 
     /// Whether a thread's elements along `side` come in aligned runs of `width`.
     pub fn has_runs(&self, side: usize, width: u32) -> bool {
-        let is_run =
-            |run: &[u32]| run[0] % width == 0 && run.iter().copied().eq(run[0]..run[0] + width);
+        let is_run = |run: &[u32]| {
+            run[0].is_multiple_of(width) && run.iter().copied().eq(run[0]..run[0] + width)
+        };
         self.is_aligned(side, width) && self.offsets[side].chunks(width as usize).all(is_run)
     }
 
@@ -151,4 +152,9 @@ impl Layout {
             move |row| (0..columns).step_by(wide as usize).map(move |column| [row, column]);
         (0..rows).step_by(tall as usize).flat_map(in_row)
     }
+}
+
+/// The shape of `len` neighbours along `side`.
+pub fn run_along(side: usize, len: u32) -> [u32; 2] {
+    if side == 0 { [len, 1] } else { [1, len] }
 }

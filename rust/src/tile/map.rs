@@ -3,8 +3,9 @@
 
 use std::rc::Rc;
 
+use super::layout::run_along;
 use super::range::Axis;
-use super::{Block, Layout, Range, Workgroup};
+use super::{Block, COLUMNS, Layout, Range, Workgroup};
 use crate::access::{Point, Write};
 use crate::ir::{Dim, Index, Store, ValueId};
 use crate::problem::{Vector, WIDTH};
@@ -36,12 +37,12 @@ impl<'a> Tile<'a> {
 
     /// The element at these positions in the layout's offsets.
     pub fn get(&self, [row, column]: [usize; 2]) -> Val<'a> {
-        let columns = self.layout.offsets[1].len();
+        let columns = self.layout.offsets[COLUMNS].len();
         self.values[row * columns + column % columns]
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &[Val<'a>]> {
-        self.values.chunks(self.layout.offsets[1].len())
+        self.values.chunks(self.layout.offsets[COLUMNS].len())
     }
 
     /// A function of each element and of the row that it is in.
@@ -57,7 +58,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Whether those elements lie before the end of the axis.
-    pub fn is_real(&self, side: usize, position: usize) -> Val<'a> {
+    pub fn in_bounds(&self, side: usize, position: usize) -> Val<'a> {
         let (range, layout) = (self.block[side], &self.layout);
         // Neighbours that share their fate share one condition.
         let shares = range.extent.has_factor(WIDTH) && layout.is_aligned(side, WIDTH);
@@ -69,7 +70,7 @@ impl<'a> Tile<'a> {
     /// With `outside` in place of the elements that lie past the end along `side`.
     pub fn filled(&self, side: usize, outside: Val<'a>) -> Self {
         let element =
-            |at: [usize; 2]| self.is_real(side, at[side]).select(self.get(at), outside).bind("v");
+            |at: [usize; 2]| self.in_bounds(side, at[side]).select(self.get(at), outside).bind("v");
         Self::from_fn(self.block, self.layout.clone(), element)
     }
 }
@@ -91,6 +92,11 @@ impl<'a> Workgroup<'a> {
         self.map(&[value], block, layout, &[]).swap_remove(0)
     }
 
+    /// Starts the loads among `roots` now. A later [`Self::map`] of the same points finds them bound.
+    pub fn prefetch(&self, roots: &[ValueId], block: Block<'a>, layout: &Layout) {
+        self.map(roots, block, layout, &[]);
+    }
+
     /// Each of `roots` at each point of `block`. The `inputs` have the same layout.
     pub fn map(
         &self,
@@ -102,7 +108,7 @@ impl<'a> Workgroup<'a> {
         let indices: Vec<_> = roots.iter().flat_map(|id| self.problem.loads_behind(*id)).collect();
         let vectorized = self.vectorize(block, layout, &indices);
         let blank = Tile::from_fn(block, layout.clone(), |_| self.b.u32(0));
-        let (mut tiles, columns) = (vec![blank; roots.len()], layout.offsets[1].len());
+        let (mut tiles, columns) = (vec![blank; roots.len()], layout.offsets[COLUMNS].len());
         for at in layout.positions(group(&vectorized)) {
             let (point, _) = self.point_with(inputs, block, layout, at, &vectorized);
             for (tile, values) in tiles.iter_mut().zip(self.values(roots, &point)) {
@@ -168,11 +174,11 @@ impl<'a> Workgroup<'a> {
         at: [usize; 2],
         vectorized: &Vectorized,
     ) -> (Point<'a>, [Val<'a>; 2]) {
-        let (mut point, is_real) = self.locate(block, layout, at, vectorized.clone());
+        let (mut point, in_bounds) = self.locate(block, layout, at, vectorized.clone());
         for (id, tile) in inputs {
             point.given.insert(*id, neighbours(at, vectorized).map(|at| tile.get(at)).collect());
         }
-        (point, is_real)
+        (point, in_bounds)
     }
 
     /// The point of this thread's element at these positions, and whether it is real on each side.
@@ -185,9 +191,9 @@ impl<'a> Workgroup<'a> {
     ) -> (Point<'a>, [Val<'a>; 2]) {
         let (mut point, widths) = (self.point.clone(), group(&vectorized));
         point.vector = vectorized.map(|(_, vector)| vector);
-        let is_real = [0, 1].map(|side| {
+        let in_bounds = [0, 1].map(|side| {
             let offset = layout.offsets[side][at[side]];
-            let [local, is_real] = clamp(block[side], layout, side, offset, widths[side]);
+            let [local, in_bounds] = clamp(block[side], layout, side, offset, widths[side]);
             match block[side].extent.axis {
                 Axis::One(axis) => {
                     point.coordinates[axis] =
@@ -198,17 +204,15 @@ impl<'a> Workgroup<'a> {
                 }
                 Axis::Unit => {}
             }
-            is_real
+            in_bounds
         });
-        (point, is_real)
+        (point, in_bounds)
     }
 }
 
 /// The shape of the neighbours that a thread computes at once.
 fn group(vectorized: &Vectorized) -> [u32; 2] {
-    [0, 1].map(|side| {
-        vectorized.as_ref().filter(|pair| pair.0 == side).map_or(1, |pair| pair.1.width)
-    })
+    vectorized.as_ref().map_or([1, 1], |(side, vector)| run_along(*side, vector.width))
 }
 
 fn neighbours(

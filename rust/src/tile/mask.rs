@@ -3,13 +3,13 @@
 //! A mask works at three levels. Steps outside all rows' ranges are never taken, a step whose keys
 //! are all dropped is skipped, and in the others single scores are replaced.
 
-use super::{Block, Layout, Range, Sweep, Tile, Workgroup};
+use super::{Block, COLUMNS, Layout, Range, Sweep, Tile, Workgroup};
 use crate::ir::{KEY, ReduceOp};
 use crate::shader::{Ty, Val};
 
 pub struct Mask<'a, 'g> {
     g: &'g Workgroup<'a>,
-    /// That of the scores.
+    /// The scores' layout.
     layout: Layout,
     /// The first and the last key for each of this thread's rows, where those are declared.
     first: Option<Vec<Val<'a>>>,
@@ -17,6 +17,9 @@ pub struct Mask<'a, 'g> {
 }
 
 impl<'a, 'g> Mask<'a, 'g> {
+    /// For the flags through which threads agree on a step, the softmax's among them.
+    pub const SHARED_BYTES: u32 = 32;
+
     /// The problem's own, for the workgroup's rows.
     pub fn new(g: &'g Workgroup<'a>, layout: Layout) -> Self {
         let load = |id| g.load(id, [g.tile[0], g.unit()], &layout.of_rows()).values;
@@ -40,21 +43,23 @@ impl<'a, 'g> Mask<'a, 'g> {
     }
 
     /// Runs `body`, unless no row keeps any of these keys.
-    pub fn unless_hidden(&self, keys: Range<'a>, body: impl FnOnce()) {
+    pub fn unless_masked(&self, keys: Range<'a>, body: impl FnOnce()) {
         let kept = self.kept([self.g.tile[0], keys]);
         let own = kept
             .and_then(|tile| tile.values.into_iter().reduce(|any, each| (any | each).bind("any")));
-        self.g.b.when(own.map_or(self.g.b.bool(true), |own| self.g.any(own, keys.start)), body);
+        self.g
+            .b
+            .when_uniform(own.map_or(self.g.b.bool(true), |own| self.g.any(own, keys.start)), body);
     }
 
-    /// `tile` with `hidden` at each key that does not count, or lies past the end.
-    pub fn apply(&self, tile: &Tile<'a>, hidden: Val<'a>) -> Tile<'a> {
+    /// `tile` with `masked` at each key that does not count, or lies past the end.
+    pub fn apply(&self, tile: &Tile<'a>, masked: Val<'a>) -> Tile<'a> {
         let (b, kept) = (self.g.b, self.kept(tile.block));
         let places: Vec<_> = tile.values.iter().map(|value| b.var("masked", *value)).collect();
         // Most steps lie inside the range of every row, and need no test of each key.
         b.when(if kept.is_some() { b.bool(true) } else { !self.sees_all(tile.block[1]) }, || {
             for (at @ [row, column], place) in tile.layout.positions([1, 1]).zip(&places) {
-                let key = tile.coordinate(1, column).convert(Ty::I32).bind("key");
+                let key = tile.coordinate(COLUMNS, column).convert(Ty::I32).bind("key");
                 let tests = [
                     self.first.as_ref().map(|first| first[row].at_most(key)),
                     self.last.as_ref().map(|last| key.at_most(last[row])),
@@ -63,8 +68,8 @@ impl<'a, 'g> Mask<'a, 'g> {
                 let counts = tests
                     .into_iter()
                     .flatten()
-                    .fold(tile.is_real(1, column), |all, each| all & each);
-                place.update(|value| counts.select(value, hidden));
+                    .fold(tile.in_bounds(COLUMNS, column), |all, each| all & each);
+                place.update(|value| counts.select(value, masked));
             }
         });
         Tile { values: places.iter().map(|place| place.get()).collect(), ..tile.clone() }
@@ -78,7 +83,7 @@ impl<'a, 'g> Mask<'a, 'g> {
     fn sees_all(&self, keys: Range<'a>) -> Val<'a> {
         let [low, high] = [keys.start, keys.start + (keys.len - 1)];
         let tests = [
-            (keys.sure < keys.len).then(|| high.below(keys.extent.end)),
+            (keys.known_in_bounds < keys.len).then(|| high.below(keys.extent.end)),
             self.first
                 .as_ref()
                 .map(|ends| extreme(ends, ReduceOp::Max).at_most(low.convert(Ty::I32))),

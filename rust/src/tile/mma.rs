@@ -1,13 +1,15 @@
 //! Matrix multiplication of tiles, the same to a kernel whichever arithmetic does it.
 
-use super::{Block, Extent, Fma, Fragments, Layout, Range, SharedTile, Staging, Tile, Workgroup};
+use super::{
+    Block, COLUMNS, Extent, Fma, Fragments, Layout, Range, SharedTile, Staging, Tile, Workgroup,
+};
 use crate::ir::{Dim, ValueId};
-use crate::shader::{Place, Scalar, Val};
+use crate::shader::{Place, Val};
 
 /// How a workgroup computes `accumulator += A · Bᵀ`. Both operands have K across.
 #[derive(Clone, Debug)]
 pub struct Mma {
-    /// That of the accumulator.
+    /// The accumulator's rows and columns.
     pub shape: [u32; 2],
     /// The most of K that it takes at once.
     pub step: u32,
@@ -67,41 +69,6 @@ impl Mma {
         !matches!(self.arithmetic, Arithmetic::Fma(Fma { staging: Staging::Direct, .. }))
     }
 
-    /// The most shared memory that the A (side 0) or the B (side 1) takes over `k` points.
-    pub fn operand_bytes(&self, side: usize, k: u32) -> u32 {
-        let bytes = |fast, of| SharedTile::bytes([self.shape[side], k], fast, of);
-        match &self.arithmetic {
-            Arithmetic::Fma(_) if !self.is_staged() => 0,
-            Arithmetic::Fma(_) => bytes(0, Scalar::F32),
-            Arithmetic::TensorCores(each) => bytes(0, each.input).max(bytes(1, each.input)),
-        }
-    }
-
-    /// The shared memory that the A of [`Self::hold`] passes through.
-    pub fn held_bytes(&self) -> u32 {
-        match &self.arithmetic {
-            Arithmetic::Fma(_) => self.operand_bytes(0, self.step),
-            Arithmetic::TensorCores(each) => {
-                self.operand_bytes(0, self.step.min(each.held_at_once()))
-            }
-        }
-    }
-
-    /// Likewise for the A of [`Accumulator::mma_tile`], over `k` points.
-    pub fn computed_bytes(&self, k: u32) -> u32 {
-        let stays =
-            matches!(self.arithmetic, Arithmetic::TensorCores(each) if each.reuses_results());
-        if stays { 0 } else { self.operand_bytes(0, k) }
-    }
-
-    /// The shared memory that [`Accumulator::finish`] takes.
-    pub fn result_bytes(&self) -> u32 {
-        match &self.arithmetic {
-            Arithmetic::Fma(fma) => fma.exchange_bytes(),
-            Arithmetic::TensorCores(fragments) => fragments.spill_bytes(),
-        }
-    }
-
     pub fn zeros<'a, 'g>(&'g self, g: &'g Workgroup<'a>, block: Block<'a>) -> Accumulator<'a, 'g> {
         let (ty, count) = match &self.arithmetic {
             Arithmetic::Fma(fma) => fma.registers(),
@@ -150,7 +117,7 @@ impl Mma {
     ) -> Operand<'a> {
         let Arithmetic::Fma(fma) = &self.arithmetic else { unreachable!("fragments are staged") };
         let tile = g.load(value, block, &fma.operand_layout(side, block[1].len));
-        Operand::Registers(tile.filled(1, g.b.f32(0.0)))
+        Operand::Registers(tile.filled(COLUMNS, g.b.f32(0.0)))
     }
 }
 
@@ -178,7 +145,7 @@ impl<'a> Accumulator<'a, '_> {
             let [a, b] = [a, b].map(|operand| match *operand {
                 Operand::Unloaded { .. } => loaded.next().expect("it is a source"),
                 Operand::Shared(tile, [own, all]) => {
-                    Operand::Shared(tile.moved(1, step.start - all.start), [own, step])
+                    Operand::Shared(tile.moved(COLUMNS, step.start - all.start), [own, step])
                 }
                 _ => operand.clone(),
             });
@@ -204,8 +171,11 @@ impl<'a> Accumulator<'a, '_> {
             let shared = g.shared_tile(block.map(|range| range.len), fast, item);
             shared.write(&a);
             // A sweep has barriers of its own round each step.
-            let wait =
-                || g.b.when(g.b.bool(!matches!(b, Operand::Unloaded { .. })), || g.b.barrier());
+            let wait = || {
+                if !matches!(b, Operand::Unloaded { .. }) {
+                    g.b.barrier();
+                }
+            };
             wait();
             self.mma(&Operand::Shared(shared, block), b);
             wait();

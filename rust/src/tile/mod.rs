@@ -6,6 +6,7 @@
 //! the barriers and the shared memory, so a kernel names none of those.
 
 mod fma;
+mod footprint;
 mod layout;
 mod map;
 mod mask;
@@ -14,11 +15,14 @@ mod range;
 mod reduce;
 mod scan;
 mod shared;
+mod shared_row;
 mod softmax;
 mod stage;
 mod sweep;
 mod tensor_cores;
 mod workgroup;
+
+use shared::SharedTile;
 
 pub use fma::{Fma, Staging};
 pub use layout::Layout;
@@ -26,11 +30,15 @@ pub use map::Tile;
 pub use mask::Mask;
 pub use mma::{Accumulator, Arithmetic, Mma, Operand};
 pub use range::{Block, Extent, Range};
-pub use reduce::{EXCHANGE_BYTES, Reducer, Reduction};
+pub use reduce::{Reducer, Reduction};
 pub use scan::RunningScan;
-pub use shared::SharedTile;
+pub use shared_row::SharedRow;
 pub use softmax::OnlineSoftmax;
 pub use stage::is_gathered;
 pub use sweep::Sweep;
 pub use tensor_cores::Fragments;
 pub use workgroup::{Grid, Launch, Workgroup};
+
+/// The two sides of a tile, as positions in its shape, its block and its layout.
+pub const ROWS: usize = 0;
+pub const COLUMNS: usize = 1;

@@ -37,7 +37,7 @@ pub struct Range<'a> {
     pub start: Val<'a>,
     pub len: u32,
     /// How many of the first are known to be real.
-    pub(super) sure: u32,
+    pub(super) known_in_bounds: u32,
 }
 
 impl<'a> Extent<'a> {
@@ -59,12 +59,12 @@ impl<'a> Extent<'a> {
 
     /// The range at `start`, which is a real coordinate and a multiple of `len` past the beginning.
     pub fn range(self, start: Val<'a>, len: u32) -> Range<'a> {
-        let sure = match start.literal().zip(self.end.literal()) {
+        let known_in_bounds = match start.literal().zip(self.end.literal()) {
             Some((start, end)) => end.saturating_sub(start).min(len),
             None if self.has_factor(len) => len,
             None => 0,
         };
-        Range { extent: self, start: start.bind("start"), len, sure }
+        Range { extent: self, start: start.bind("start"), len, known_in_bounds }
     }
 }
 
@@ -72,7 +72,7 @@ impl<'a> Range<'a> {
     /// Its points as an extent, to sweep over in shorter ranges.
     pub fn as_extent(self) -> Extent<'a> {
         let (len, end) = (Dim::fixed(self.len.into()), self.start + self.len);
-        let end = if self.sure == self.len { end } else { end.min(self.extent.end) };
+        let end = if self.known_in_bounds == self.len { end } else { end.min(self.extent.end) };
         let factor = self.extent.factor.min(known_factor(len));
         Extent { begin: self.start, end: end.bind("end"), len, factor, ..self.extent }
     }
@@ -87,7 +87,7 @@ impl<'a> Range<'a> {
     ) -> [Val<'a>; 2] {
         let b = origin.builder;
         let at = ((self.start + origin).bind("n") + offset).bind("n");
-        if self.extent.axis == Axis::Unit || farthest + offset + width <= self.sure {
+        if self.extent.axis == Axis::Unit || farthest + offset + width <= self.known_in_bounds {
             return [at, b.bool(true)];
         }
         let last = (self.extent.end.max(width) - width).bind("last");

@@ -1,7 +1,7 @@
 //! Reductions along the rows of tiles: within a thread, then by subgroup shuffles, and last through
 //! shared memory.
 
-use super::{Block, Layout, Tile, Workgroup};
+use super::{Block, COLUMNS, Layout, ROWS, Tile, Workgroup};
 use crate::access::scalar;
 use crate::ir::{ReduceOp, Type};
 use crate::shader::{Builder, Builtin, Place, Scalar, Ty, Val};
@@ -55,20 +55,21 @@ pub struct Reduction<'a> {
 impl<'a> Reduction<'a> {
     /// For tiles in this layout.
     pub fn new(g: &Workgroup<'a>, reducer: Reducer, layout: &Layout) -> Self {
-        let totals = layout.offsets[0].iter().map(|_| g.b.var("total", reducer.identity(g.b)));
+        let totals = layout.offsets[ROWS].iter().map(|_| g.b.var("total", reducer.identity(g.b)));
         Self { reducer, layout: layout.clone(), totals: totals.collect() }
     }
 
     /// Takes in the real elements of a tile.
     pub fn add(&self, tile: &Tile<'a>) {
         for (row, total) in tile.rows().zip(&self.totals) {
-            let items: Vec<_> =
-                (0..row.len()).map(|column| (tile.is_real(1, column), row[column])).collect();
+            let items: Vec<_> = (0..row.len())
+                .map(|column| (tile.in_bounds(COLUMNS, column), row[column]))
+                .collect();
             for run in items.chunk_by(|a, b| a.0 == b.0) {
-                let (is_real, values) =
+                let (in_bounds, values) =
                     (run[0].0, run.iter().map(|item| item.1).collect::<Vec<_>>());
-                let item = is_real
-                    .select(self.reducer.tree(&values), self.reducer.identity(is_real.builder));
+                let item = in_bounds
+                    .select(self.reducer.tree(&values), self.reducer.identity(in_bounds.builder));
                 total.update(|total| self.reducer.apply(total, item));
             }
         }
@@ -108,7 +109,7 @@ impl<'a> Workgroup<'a> {
     ) -> Vec<Val<'a>> {
         let shuffled = if values[0].ty.scalar() == Scalar::F64 { 1 } else { self.shuffle_width() };
         let (near, far): (Vec<u32>, _) =
-            layout.strides(1).map(|(bit, _)| 1 << bit).partition(|mask| *mask < shuffled);
+            layout.strides(COLUMNS).map(|(bit, _)| 1 << bit).partition(|mask| *mask < shuffled);
         for mask in near {
             values.iter_mut().for_each(|value| {
                 *value = reducer.apply(*value, value.shuffle_xor(mask)).bind("v")

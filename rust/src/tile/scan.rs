@@ -3,7 +3,7 @@
 //! A thread scans its own neighbouring elements, the row's threads scan their totals through shared
 //! memory, and a carry links tile to tile.
 
-use super::{Reducer, Tile, Workgroup};
+use super::{COLUMNS, Reducer, Tile, Workgroup};
 use crate::shader::{Place, Val};
 
 pub struct RunningScan<'a> {
@@ -19,7 +19,7 @@ impl<'a> RunningScan<'a> {
     /// The scan over the row's next tile, of which each thread holds one run.
     pub fn next(&self, g: &Workgroup<'a>, tile: &Tile<'a>) -> Tile<'a> {
         let (reducer, mut own) = (self.reducer, None);
-        let running = tile.filled(1, reducer.identity(g.b)).map(|item, _| {
+        let running = tile.filled(COLUMNS, reducer.identity(g.b)).map(|item, _| {
             *own.insert(own.map_or(item, |before| reducer.apply(before, item).bind("v")))
         });
         let before = self.total_before(g, tile, running.values[running.values.len() - 1]);
@@ -29,7 +29,7 @@ impl<'a> RunningScan<'a> {
     /// The total of all that precedes this thread's run. It also moves the carry past the tile.
     fn total_before(&self, g: &Workgroup<'a>, tile: &Tile<'a>, own: Val<'a>) -> Val<'a> {
         let (b, reducer, carry) = (g.b, self.reducer, self.carry.get());
-        let bits: Vec<u32> = tile.layout.strides(1).map(|(bit, _)| bit).collect();
+        let bits: Vec<u32> = tile.layout.strides(COLUMNS).map(|(bit, _)| bit).collect();
         let Some(lowest) = bits.first() else {
             self.carry.set(reducer.apply(carry, own));
             return carry;

@@ -1,6 +1,7 @@
 //! Tiles in shared memory, through which threads pass each other elements.
 
-use super::{Block, Layout, Tile, Workgroup};
+use super::layout::run_along;
+use super::{Block, COLUMNS, Layout, Tile, Workgroup};
 use crate::problem::WIDTH;
 use crate::shader::{Place, Scalar, SharedArray, Ty, Val};
 
@@ -28,7 +29,8 @@ impl<'a> SharedTile<'a> {
         shape[1 - fast] * line_bytes(shape[fast], of)
     }
 
-    /// The same memory, from `by` elements further along `side` on.
+    /// The same memory, from `by` elements further along `side` on. Along the fast side that must be
+    /// a whole number of items.
     pub fn moved(self, side: usize, by: Val<'a>) -> Self {
         let items =
             if side == self.fast { by / self.array.element().width() } else { by * self.pitch };
@@ -39,7 +41,7 @@ impl<'a> SharedTile<'a> {
     pub fn write(self, tile: &Tile<'a>) {
         let (item, layout) = (self.array.element(), &tile.layout);
         let width = self.vector_width(layout);
-        for at in layout.positions(self.group(width)) {
+        for at in layout.positions(run_along(self.fast, width)) {
             let first = tile.get(at);
             if first.ty.width() > 1 {
                 for (half, words) in [(0, "xy"), (WIDTH, "zw")] {
@@ -55,9 +57,9 @@ impl<'a> SharedTile<'a> {
 
     /// Its elements, which stand for those of `block`.
     pub fn read(self, block: Block<'a>, layout: &Layout) -> Tile<'a> {
-        let (width, columns) = (self.vector_width(layout), layout.offsets[1].len());
+        let (width, columns) = (self.vector_width(layout), layout.offsets[COLUMNS].len());
         let mut tile = Tile::from_fn(block, layout.clone(), |_| self.first);
-        for at in layout.positions(self.group(width)) {
+        for at in layout.positions(run_along(self.fast, width)) {
             for (n, part) in (0..).zip(self.place(layout, at, 0, width > 1).get().parts()) {
                 let [row, column] = self.neighbour(at, n);
                 tile.values[row * columns + column] = part;
@@ -68,10 +70,6 @@ impl<'a> SharedTile<'a> {
 
     fn vector_width(self, layout: &Layout) -> u32 {
         if layout.has_runs(self.fast, WIDTH) { self.array.element().width() } else { 1 }
-    }
-
-    fn group(self, width: u32) -> [u32; 2] {
-        [0, 1].map(|side| if side == self.fast { width } else { 1 })
     }
 
     fn neighbour(self, mut at: [usize; 2], distance: u32) -> [usize; 2] {

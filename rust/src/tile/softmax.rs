@@ -3,10 +3,13 @@
 //! Where scaling an accumulator is slow it is done lazily. The weights are then relative to a base
 //! that follows the row max only when that has left it far behind, which is rare.
 
-use super::{Accumulator, Arithmetic, Layout, Mma, Reducer, Reduction, Tile, Workgroup};
+use super::reduce::EXCHANGE_BYTES;
+use super::{
+    Accumulator, Arithmetic, Layout, Mma, ROWS, Reducer, Reduction, SharedTile, Tile, Workgroup,
+};
 use crate::access::scalar;
 use crate::ir::{Op, ReduceOp, Softmax, Type, Value};
-use crate::shader::{Builtin, Place, Val};
+use crate::shader::{Builtin, Place, Scalar, Val};
 
 /// How far a logit may lie above its row's base. The weight stays far below float16's largest.
 const SLACK: f32 = 8.0;
@@ -15,7 +18,7 @@ const SUM: Reducer = Reducer::Exact(ReduceOp::Add, Type::F32);
 pub struct OnlineSoftmax<'a, 'g> {
     g: &'g Workgroup<'a>,
     output: &'g Accumulator<'a, 'g>,
-    /// That of the logits.
+    /// The logits' layout.
     layout: Layout,
     /// The weights are rounded to 16 bits, so the built-in exponential is good enough. A NaN may then
     /// get past the row max, but not past the row sum.
@@ -30,7 +33,7 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
     /// For logits that come from `scores`, and weights that go into `output`.
     pub fn new(g: &'g Workgroup<'a>, scores: &Mma, output: &'g Accumulator<'a, 'g>) -> Self {
         let (layout, lowest) = (scores.layout(), Reducer::FastMax.identity(g.b));
-        let per_row = |hint| layout.offsets[0].iter().map(|_| g.b.var(hint, lowest)).collect();
+        let per_row = |hint| layout.offsets[ROWS].iter().map(|_| g.b.var(hint, lowest)).collect();
         Self {
             g,
             output,
@@ -42,8 +45,15 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
         }
     }
 
+    /// The most shared memory that it takes, with what `output` needs for its result.
+    pub fn shared_bytes(scores: &Mma, output: &Mma) -> u32 {
+        let exchange = (16 * scores.threads()).min(EXCHANGE_BYTES);
+        let converted_rows = SharedTile::bytes([scores.shape[0], 1], ROWS, Scalar::F32);
+        exchange.max(output.result_bytes()) + converted_rows
+    }
+
     /// The logit of a key that does not count.
-    pub fn hidden(&self) -> Val<'a> {
+    pub fn masked(&self) -> Val<'a> {
         Reducer::FastMax.identity(self.g.b)
     }
 
@@ -81,7 +91,7 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
         } else {
             b.bool(true)
         };
-        b.when(is_needed, || self.output.scale_rows(&scales));
+        b.when_uniform(is_needed, || self.output.scale_rows(&scales));
         weights
     }
 

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use super::range::Axis;
-use super::{Arithmetic, Block, Layout, Mma, SharedTile, Staging, Tile, Workgroup};
+use super::{Arithmetic, Block, COLUMNS, Layout, Mma, SharedTile, Staging, Tile, Workgroup};
 use crate::access::Point;
 use crate::ir::{DType, Dim, Index, Value, ValueId};
 use crate::problem::{PACKED, Problem, Vector, WIDTH, distance};
@@ -31,7 +31,7 @@ pub fn is_gathered(problem: &Problem, value: ValueId, axes: [usize; 2]) -> bool 
 pub struct Stage<'a> {
     value: ValueId,
     pub shared: SharedTile<'a>,
-    /// That of the registers. For halves, each element stands for [`PACKED`] of them.
+    /// The registers' layout. For halves, each element stands for [`PACKED`] of them.
     layout: Layout,
     format: Format<'a>,
 }
@@ -110,7 +110,7 @@ impl<'a> Stage<'a> {
                     shape[0] * shape[1] >= g.threads * WIDTH && !is_gathered(problem, value, axes);
                 let run = [if has_vectors { WIDTH } else { 1 }, [shape[0], LONGEST_RUN][fast]];
                 let item =
-                    g.shared_floats(has_vectors && fast == 0 && fma.staging != Staging::Reused);
+                    g.shared_floats(has_vectors && fast == 0 && fma.staging != Staging::Chained);
                 let layout = Layout::coalesced(shape, fast, run, g.threads);
                 return Self { value, shared: room(0, item), layout, format: Format::Floats };
             }
@@ -137,7 +137,7 @@ impl<'a> Stage<'a> {
                     .collect()
             }
             Format::Rounded(layout, input) => {
-                let tile = g.load(self.value, block, layout).filled(1, g.b.f32(0.0));
+                let tile = g.load(self.value, block, layout).filled(COLUMNS, g.b.f32(0.0));
                 let word = |mut at: [usize; 2], number: usize| {
                     let first = at[fast] * PACKED as usize + 2 * number;
                     let pair = [first, first + 1].map(|position| {
@@ -163,7 +163,7 @@ impl<'a> Stage<'a> {
         shared.write(&if let Format::Rounded(..) = self.format {
             tile
         } else {
-            tile.filled(1, zero)
+            tile.filled(COLUMNS, zero)
         });
         shared
     }

@@ -26,13 +26,27 @@ enum Fixed<'a> {
 }
 
 impl Mma {
-    /// The A (side 0) or B (side 1) over `own` rows or columns, for a sweep along K.
-    pub fn along_k<'a>(&self, side: usize, value: ValueId, own: Range<'a>) -> Source<'a, '_> {
+    /// The A over these rows, for a sweep along K.
+    pub fn a_along_k<'a>(&self, value: ValueId, rows: Range<'a>) -> Source<'a, '_> {
+        self.along_k(0, value, rows)
+    }
+
+    /// The B over these columns, likewise.
+    pub fn b_along_k<'a>(&self, value: ValueId, columns: Range<'a>) -> Source<'a, '_> {
+        self.along_k(1, value, columns)
+    }
+
+    pub(super) fn along_k<'a>(
+        &self,
+        side: usize,
+        value: ValueId,
+        own: Range<'a>,
+    ) -> Source<'a, '_> {
         Source { mma: self, value, side, fixed: Fixed::Own(own) }
     }
 
     /// The B over all of `k`, for a sweep along its columns.
-    pub fn along_columns<'a>(&self, value: ValueId, k: Extent<'a>) -> Source<'a, '_> {
+    pub fn b_along_columns<'a>(&self, value: ValueId, k: Extent<'a>) -> Source<'a, '_> {
         Source { mma: self, value, side: 1, fixed: Fixed::K(k) }
     }
 }
@@ -69,21 +83,21 @@ impl<'a> Workgroup<'a> {
     pub fn sweep(&self, extent: Extent<'a>, step: u32) -> Sweep<'a, '_> {
         let sweep =
             Sweep { g: self, extent, step, stop: extent.end, is_one_step: false, buffers: 1 };
-        sweep.heeding_length(extent.len.is_fixed())
+        sweep.single_step_if_fits(extent.len.is_fixed())
     }
 
     /// A sweep in which threads whose extents differ take the same steps, so that it may have barriers.
     pub fn in_lockstep(&self, extent: Extent<'a>, step: u32, body: impl FnOnce(Range<'a>)) {
         self.b.count([self.b.u32(0), self.b.size(extent.len)], step, |done| {
-            body(Range { sure: 0, ..extent.range(extent.begin + done, step) });
+            body(Range { known_in_bounds: 0, ..extent.range(extent.begin + done, step) });
         });
     }
 }
 
 impl<'a> Sweep<'a, '_> {
-    /// Has no loop if it `may` rely on the extent being no longer than now, and that takes one step.
-    /// What it computes then stays in registers for the code after it.
-    pub fn heeding_length(self, may: bool) -> Self {
+    /// Has no loop if the extent, at the most that it is planned for, fits in one step. What it
+    /// computes then stays in registers for the code after it.
+    pub fn single_step_if_fits(self, may: bool) -> Self {
         let fits = (1..=i64::from(self.step)).contains(&self.extent.len.value);
         Self { is_one_step: self.is_one_step || may && fits, ..self }
     }
@@ -116,12 +130,11 @@ impl<'a> Sweep<'a, '_> {
         let (g, b, first) = (self.g, self.g.b, self.extent.range(self.extent.begin, self.step));
         b.reusing_shared(|| {
             let pipeline = Pipeline::new(g, sources, first, self.buffers);
-            let wait = || b.when(b.bool(!pipeline.stages.is_empty()), || b.barrier());
             if self.is_one_step {
                 let operands = pipeline.operands(first, pipeline.fetch(first), b.u32(0));
-                wait();
+                pipeline.wait();
                 body(first, &operands);
-                return wait();
+                return pipeline.wait();
             }
             let var =
                 |values: Vec<Val>| values.into_iter().map(|value| b.var("next", value)).collect();
@@ -132,7 +145,7 @@ impl<'a> Sweep<'a, '_> {
                     registers.iter().map(|each| each.iter().map(|place| place.get()).collect());
                 let operands =
                     pipeline.operands(range, fetched.collect(), start / self.step % self.buffers);
-                wait();
+                pipeline.wait();
                 if !registers.is_empty() {
                     // The last step fetches its own operands again, which is cheaper than a branch.
                     let next =
@@ -145,9 +158,13 @@ impl<'a> Sweep<'a, '_> {
                         .for_each(|(place, value)| place.set(value));
                 }
                 body(range, &operands);
-                b.when(b.bool(self.buffers == 1), wait);
+                if self.buffers == 1 {
+                    pipeline.wait();
+                }
             });
-            b.when(b.bool(self.buffers > 1), wait);
+            if self.buffers > 1 {
+                pipeline.wait();
+            }
         });
     }
 }
@@ -175,6 +192,13 @@ impl<'a, 's> Pipeline<'a, 's> {
             }
         }
         pipeline
+    }
+
+    /// A barrier, if anything passes through shared memory.
+    fn wait(&self) {
+        if !self.stages.is_empty() {
+            self.g.b.barrier();
+        }
     }
 
     fn stage_of(&self, source: &Source) -> Option<usize> {

@@ -11,7 +11,7 @@
 //! fragments are opaque, and each is spilled to shared memory to be read.
 
 use super::stage::Stage;
-use super::{Block, Layout, Mma, Operand, SharedTile, Tile, Workgroup};
+use super::{Block, COLUMNS, Layout, Mma, Operand, ROWS, SharedTile, Tile, Workgroup};
 use crate::ir::ValueId;
 use crate::problem::WIDTH;
 use crate::shader::{Place, Role, Scalar, Ty, Val};
@@ -69,7 +69,7 @@ impl Fragments {
     /// The layout of a whole tile, from that of one fragment in one subgroup.
     fn tiled(self, fragment: Layout, shape: [u32; 2]) -> Layout {
         let block = fragment.covering(self.block(shape).map(|count| count * self.size()));
-        block.across(1, self.subgroups[1]).across(0, self.subgroups[0])
+        block.spread(COLUMNS, self.subgroups[1]).spread(ROWS, self.subgroups[0])
     }
 
     pub(super) fn layout(self, shape: [u32; 2]) -> Layout {
@@ -112,7 +112,7 @@ impl Fragments {
     fn load<'a>(self, shape: [u32; 2], side: usize, tile: SharedTile<'a>, k: u32) -> Vec<Val<'a>> {
         let (b, size) = (tile.first.builder, self.size());
         let whole = Layout::patch([size; 2]).replicated(self.cores.subgroup);
-        let corner = tile.moved(0, self.tiled(whole, shape).origin(side, b.thread()));
+        let corner = tile.moved(ROWS, self.tiled(whole, shape).origin(side, b.thread()));
         let (ty, is_row_major) =
             (self.ty([Role::A, Role::B][side]), (tile.fast == 1) == (side == 0));
         let load = |number: u32| {
@@ -178,7 +178,7 @@ impl Fragments {
         })
     }
 
-    /// The reverse.
+    /// Each fragment's elements from a tile, in the layout `one`.
     fn split<'a>(self, tile: &Tile<'a>, one: &Layout) -> Vec<Vec<Val<'a>>> {
         let corners = tile.layout.positions([0, 1].map(|side| one.offsets[side].len() as u32));
         let elements = |[top, left]: [usize; 2]| {

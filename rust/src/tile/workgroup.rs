@@ -131,9 +131,9 @@ impl<'a> Workgroup<'a> {
     /// For a flat grid, and a `layout` that gives each thread one row: a workgroup in which every
     /// thread stands at its own. The rows of its tiles are then [`Self::unit`].
     pub fn in_own_row(&self, layout: &Layout) -> Self {
-        let (point, is_real) =
+        let (point, in_bounds) =
             self.locate([self.tile[1], self.unit()], &layout.of_rows(), [0, 0], None);
-        Self { point, live: is_real[0].bind("live"), ..self.clone() }
+        Self { point, live: in_bounds[0].bind("live"), ..self.clone() }
     }
 
     /// The same, with a value that every later tile reads as `id`.

@@ -5,12 +5,12 @@
 //! least-squares fit to `benches/sweep.py linear convolution` on an NVIDIA H200.
 
 use super::{Gemm, contractions};
-use crate::ir::{BATCH, COLUMN, K, ROW};
+use crate::ir::{COLUMN, K, ROW};
 use crate::kernels::cores::{Cores, MULTIPROCESSOR_THREADS, multiprocessors, tensor_cores};
 use crate::kernels::{Schedule, ceil_div};
 use crate::problem::Problem;
 use crate::target::Target;
-use crate::tile::is_gathered;
+use crate::tile::{Grid, is_gathered};
 
 const fn fma(tile: [u32; 2], step: u32, threads: [u32; 2], slices: u32) -> Gemm {
     Gemm { tile, step, cores: Cores::Fma { threads, slices }, double_buffered: false }
@@ -72,39 +72,38 @@ pub fn of(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
 }
 
 fn workgroups(problem: &Problem, gemm: &Gemm) -> i64 {
-    let len = |axis: usize| problem.axes[axis].len.value;
-    let segments = problem.segments.map_or(1, |segments| len(segments.axis));
-    len(BATCH) * segments * ceil_div(len(ROW), gemm.tile[0]) * ceil_div(len(COLUMN), gemm.tile[1])
+    Grid::Swizzled(gemm.tile).workgroups(problem).value
 }
 
 fn by_cycles(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
     let (width, outputs, k) =
         (multiprocessors(target), problem.rows().value, problem.row_len().value);
-    let cycles = |gemm: &Gemm, share: f64, threads: u32, parts: i64| {
-        let side_by_side = ceil_div(workgroups(problem, gemm) * parts, width);
+    let cycles = |gemm: &Gemm, share: f64, threads: u32, splits: i64| {
+        let side_by_side = ceil_div(workgroups(problem, gemm) * splits, width);
         let rounds = ceil_div(side_by_side * i64::from(threads), MULTIPROCESSOR_THREADS) as f64;
         let products = f64::from(gemm.tile[0] * gemm.tile[1] * gemm.step);
         // Waiting and arithmetic overlap, though not fully.
         let step = (side_by_side as f64 * products / (RATE * share))
             .hypot(rounds * STEP_CYCLES + products / f64::from(threads) * PRODUCT_CYCLES);
-        let merge = MERGE_CYCLES + PARTIAL_CYCLES * outputs as f64 * parts as f64 / width as f64;
-        (ceil_div(ceil_div(k, parts), gemm.step) as f64 + 0.5) * step
-            + if parts > 1 { merge } else { 0.0 }
+        let merge = MERGE_CYCLES + PARTIAL_CYCLES * outputs as f64 * splits as f64 / width as f64;
+        (ceil_div(ceil_div(k, splits), gemm.step) as f64 + 0.5) * step
+            + if splits > 1 { merge } else { 0.0 }
     };
     // For a small product the host's time for a second dispatch outweighs what the GPU gains.
     let is_small = k <= 2048 && outputs.saturating_mul(k) <= 1 << 25;
-    let most_parts = if problem.segments.is_some() || is_small { 1 } else { (k / 64).max(1) };
+    let most_splits = if problem.segments.is_some() || is_small { 1 } else { (k / 64).max(1) };
     let is_long = k >= 2048 && outputs.saturating_mul(k) >= LONG_PRODUCT;
     let mut timed = Vec::new();
     for (gemm, share) in FMA_TILES.into_iter().filter(|(gemm, _)| is_long || *gemm != WIDEST) {
         let Some(launch) = gemm.launch(problem, target) else { continue };
         let splits =
-            [1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128].into_iter().filter(|n| *n <= most_parts);
-        timed
-            .extend(splits.map(|parts| (cycles(&gemm, share, launch.threads, parts), gemm, parts)));
+            [1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128].into_iter().filter(|n| *n <= most_splits);
+        timed.extend(
+            splits.map(|splits| (cycles(&gemm, share, launch.threads, splits), gemm, splits)),
+        );
     }
     timed.sort_by(|a, b| a.0.total_cmp(&b.0));
-    timed.into_iter().map(|(_, gemm, parts)| (gemm, parts)).collect()
+    timed.into_iter().map(|(_, gemm, splits)| (gemm, splits)).collect()
 }
 
 /// First the largest tile that leaves no multiprocessor idle, and then those nearest to it in size.
@@ -134,19 +133,21 @@ fn on_tensor_cores(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         4 => workgroups(problem, gemm) >= width / 2,
         _ => workgroups(problem, gemm) >= width,
     };
-    let Some(usual) = tiles.iter().position(fills) else { return Vec::new() };
+    let Some(default) = tiles.iter().position(fills) else { return Vec::new() };
     // A gather waits for each step's loads, so shorter sweeps pay even if most of the GPU has work.
     let (wanted, shortest) = if gathers { (4 * width, 256) } else { (2 * width, 512) };
-    let parts = |gemm: &Gemm| {
+    let splits = |gemm: &Gemm| {
         let groups = workgroups(problem, gemm).max(1);
         let may_split =
             groups < wanted / 4 && problem.segments.is_none() && !problem.ignores_sizes();
         if may_split { (wanted / groups).min(k / shortest).max(1) } else { 1 }
     };
     let mut nearest: Vec<_> = (0..tiles.len()).collect();
-    nearest.sort_by_key(|number| number.abs_diff(usual));
-    let first = nearest.iter().map(|number| (tiles[*number], parts(&tiles[*number])));
+    nearest.sort_by_key(|number| number.abs_diff(default));
+    let first = nearest.iter().map(|number| (tiles[*number], splits(&tiles[*number])));
     first
-        .chain([1, 2, 4].into_iter().flat_map(|parts| tiles.iter().map(move |gemm| (*gemm, parts))))
+        .chain(
+            [1, 2, 4].into_iter().flat_map(|splits| tiles.iter().map(move |gemm| (*gemm, splits))),
+        )
         .collect()
 }

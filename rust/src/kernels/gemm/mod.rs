@@ -43,8 +43,7 @@ impl Schedule for Gemm {
 
     fn launch(&self, problem: &Problem, target: &Target) -> Option<Launch> {
         let (count, mma) = (contractions(problem)?.len() as u32, self.mma(problem, target)?);
-        let stages = (count * (mma.operand_bytes(0, self.step) + mma.operand_bytes(1, self.step)))
-            << u32::from(self.double_buffered);
+        let stages = mma.staging_bytes(count) << u32::from(self.double_buffered);
         let fits = stages + mma.result_bytes() <= target.workgroup_bytes
             && count * self.tile[0] * self.tile[1] <= MOST_SUMS * mma.threads();
         fits.then(|| Launch { threads: mma.threads(), grid: Grid::Swizzled(self.tile) })
@@ -57,7 +56,7 @@ impl Schedule for Gemm {
         let sums: Vec<_> = products.iter().map(|_| mma.zeros(g, g.tile)).collect();
         let sources = products
             .iter()
-            .flat_map(|(_, it)| [mma.along_k(0, it.a, rows), mma.along_k(1, it.b, columns)]);
+            .flat_map(|(_, it)| [mma.a_along_k(it.a, rows), mma.b_along_k(it.b, columns)]);
 
         let sweep = g.sweep(k, mma.step_for(k.len)).double_buffered(self.double_buffered);
         sweep.run(&sources.collect::<Vec<_>>(), |_, operands| {

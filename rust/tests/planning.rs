@@ -31,7 +31,7 @@ fn plan(program: &Json, target: &Target) -> Plan {
 fn assert_translates(plan: &Plan) {
     for shader in plan.dispatches().map(|dispatch| &dispatch.shader).collect::<HashSet<_>>() {
         let translation = translate(shader).unwrap_or_else(|error| panic!("{error}"));
-        assert_eq!(translation.msl.is_empty(), shader.contains("f64"));
+        assert_eq!(translation.msl.is_empty(), shader.features.float64);
     }
 }
 

@@ -1,0 +1,74 @@
+//! How much shared memory products take at most, so that a schedule can tell whether it fits.
+
+use super::{Arithmetic, Mma, SharedTile};
+use crate::ir::Dim;
+use crate::shader::Scalar;
+
+/// Bytes of shared memory, within one step of a sweep.
+#[derive(Clone, Copy, Default)]
+pub struct Footprint {
+    /// The operands that the sweep stages, which stay for the whole step.
+    kept: u32,
+    /// What a product takes only while it runs, and the next one reuses.
+    passing: u32,
+}
+
+impl Footprint {
+    /// That of both, one after the other.
+    pub fn then(self, other: Self) -> Self {
+        Self { kept: self.kept + other.kept, passing: self.passing.max(other.passing) }
+    }
+
+    pub fn bytes(self) -> u32 {
+        self.kept + self.passing
+    }
+}
+
+impl Mma {
+    /// For a sweep along K that stages the A and the B of `count` products.
+    pub fn staging_bytes(&self, count: u32) -> u32 {
+        count * (self.operand_bytes(0, self.step) + self.operand_bytes(1, self.step))
+    }
+
+    /// For `count` products over `k`, each of an A from [`Self::hold`] and a B that a sweep brings.
+    pub fn footprint_of_dots(&self, k: Dim, count: u32) -> Footprint {
+        let staged_at_once = match (&self.arithmetic, self.whole_k(k)) {
+            (Arithmetic::TensorCores(fragments), Some(len)) => len.min(fragments.held_at_once()),
+            _ => self.step,
+        };
+        self.with_b(self.operand_bytes(0, staged_at_once), k, count)
+    }
+
+    /// Likewise if each A is a computed tile.
+    pub fn footprint_of_tiles(&self, k: u32, count: u32) -> Footprint {
+        let stays_in_registers =
+            matches!(self.arithmetic, Arithmetic::TensorCores(it) if it.reuses_results());
+        let a_bytes = if stays_in_registers { 0 } else { self.operand_bytes(0, k) };
+        self.with_b(a_bytes, Dim::fixed(k.into()), count)
+    }
+
+    /// What [`Accumulator::finish`](super::Accumulator::finish) takes.
+    pub fn result_bytes(&self) -> u32 {
+        match &self.arithmetic {
+            Arithmetic::Fma(fma) => fma.exchange_bytes(),
+            Arithmetic::TensorCores(fragments) => fragments.spill_bytes(),
+        }
+    }
+
+    fn with_b(&self, a_bytes: u32, k: Dim, count: u32) -> Footprint {
+        match self.whole_k(k) {
+            Some(len) => Footprint { kept: count * self.operand_bytes(1, len), passing: a_bytes },
+            None => Footprint { kept: 0, passing: a_bytes + self.operand_bytes(1, self.step) },
+        }
+    }
+
+    /// The A (side 0) or the B (side 1) over `k` points, whichever way round it lies.
+    fn operand_bytes(&self, side: usize, k: u32) -> u32 {
+        let bytes = |fast, of| SharedTile::bytes([self.shape[side], k], fast, of);
+        match &self.arithmetic {
+            Arithmetic::Fma(_) if !self.is_staged() => 0,
+            Arithmetic::Fma(_) => bytes(0, Scalar::F32),
+            Arithmetic::TensorCores(it) => bytes(0, it.input).max(bytes(1, it.input)),
+        }
+    }
+}
