@@ -10,8 +10,8 @@ from torch_webgpu import _native
 
 
 def most_plans(longest):
-    """Eight exact ones, and for two ranges an octave: the round size, and each alignment."""
-    return 8 + 2 * 3 * math.ceil(math.log2(longest / 8))
+    """Eight exact ones, and for two ranges an octave: the round size, and three alignments."""
+    return 8 + 2 * 4 * math.ceil(math.log2(longest / 8))
 
 
 def test_a_growing_cache_is_planned_once_a_range():

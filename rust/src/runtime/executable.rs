@@ -20,7 +20,7 @@ use crate::plan::Config;
 const KEPT_SIZES: usize = 32;
 const KEPT_KERNELS: usize = 1024;
 /// Likewise for plans. These are enough for a KV cache that grows to 4,096 tokens.
-const KEPT_PLANS: usize = 64;
+const KEPT_PLANS: usize = 80;
 
 pub struct Executable {
     pub program: Program,

@@ -8,23 +8,24 @@ use crate::ir::{Cell, Dim, Program, Tape};
 use crate::plan::{self, Config, MAX_ELEMENTS, Plan};
 use crate::target::Target;
 
-/// Multiples of this many elements keep their vector accesses, in plans of their own.
-pub(super) const ALIGNMENT: u32 = 4;
+/// The elements in a vector access of 16-bit floats, and in any other. Multiples of each keep those
+/// accesses, in plans of their own.
+pub(super) const ALIGNMENTS: [u32; 2] = [8, 4];
 /// Up to here each size is planned apart, since it may be empty, a broadcast or a GEMV.
 const SMALL: i64 = 8;
 /// Offsets below this share a plan, as do those between two powers of two from there on.
 const SHORT_OFFSET: u64 = 1 << 16;
 
-/// The values in `low..=high` that are multiples of [`ALIGNMENT`], or those that are not.
+/// The values in `low..=high` that have one alignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Range {
     low: i64,
     high: i64,
-    is_aligned: bool,
+    alignment: u32,
 }
 
-fn is_aligned(value: i64) -> bool {
-    value % i64::from(ALIGNMENT) == 0
+fn alignment(value: i64) -> u32 {
+    ALIGNMENTS.into_iter().find(|factor| value % i64::from(*factor) == 0).unwrap_or(1)
 }
 
 /// The round sizes next below `size` and at or above it. They are 8, 16, 24, 32, 48, 64, 96 and so on.
@@ -39,7 +40,7 @@ pub(super) fn round_sizes(size: i64) -> [i64; 2] {
 
 impl Range {
     pub fn exact(value: i64) -> Self {
-        Self { low: value, high: value, is_aligned: is_aligned(value) }
+        Self { low: value, high: value, alignment: alignment(value) }
     }
 
     /// The sizes between two round ones. Those are the commonest, so each has a plan to itself.
@@ -60,19 +61,19 @@ impl Range {
     }
 
     fn between(below: i64, above: i64, like: i64) -> Self {
-        let step = if is_aligned(like) { ALIGNMENT.into() } else { 1 };
-        Self { low: below + step, high: above - step, is_aligned: is_aligned(like) }
+        let alignment = alignment(like);
+        Self { low: below + i64::from(alignment), high: above - i64::from(alignment), alignment }
     }
 
     pub fn contains(self, value: i64) -> bool {
-        (self.low..=self.high).contains(&value) && is_aligned(value) == self.is_aligned
+        (self.low..=self.high).contains(&value) && alignment(value) == self.alignment
     }
 
     pub fn as_symbol(self, id: usize) -> Dim {
         if self.low == self.high {
             return Dim::symbol(id, self.low);
         }
-        Dim::guarded(id, [self.low, self.high], if self.is_aligned { ALIGNMENT } else { 1 })
+        Dim::guarded(id, [self.low, self.high], self.alignment)
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::disk_cache::fingerprint;
 use super::race::{Entry, Outcome};
-use super::ranges::{ALIGNMENT, Domain, round_sizes};
+use super::ranges::{ALIGNMENTS, Domain, round_sizes};
 use super::{Error, Runtime};
 use crate::ir::{Body, Size};
 use crate::plan::{Config, KernelPlan, Plan};
@@ -216,17 +216,20 @@ fn subjects(plan: &Plan, domain: Domain) -> Vec<Subject> {
 /// dynamic size or offset, and the default schedules that the winner beat.
 fn key(domain: Domain, number: usize, default: &KernelPlan) -> u64 {
     let (kernel, over) = (&domain.program.kernels[number], |size: &Size| size.over(domain.symbols));
+    let dtypes: Vec<_> =
+        kernel.operands.iter().map(|id| domain.program.buffers[*id].dtype).collect();
+    let has_halves = dtypes.iter().any(|dtype| dtype.bytes() == 2);
     let class = |size: &Size| {
-        let dim = over(size)?.assume_factor(ALIGNMENT);
-        Some((dim.is_fixed().then_some(dim.value), dim.has_factor(ALIGNMENT)))
+        let dim = over(size)?;
+        let mut factors = ALIGNMENTS[usize::from(!has_halves)..].iter().copied();
+        let alignment = factors.find(|factor| dim.assume_factor(*factor).has_factor(*factor));
+        Some((dim.is_fixed().then_some(dim.value), alignment))
     };
     let describe = |body: &Body<Size>| {
         let ends = body.axes.iter().map(|axis| over(axis).map(|dim| round_sizes(dim.value)));
         (body.convert(&mut &class), ends.collect::<Vec<_>>())
     };
     let bodies: Vec<_> = kernel.bodies.iter().map(describe).collect();
-    let dtypes: Vec<_> =
-        kernel.operands.iter().map(|id| domain.program.buffers[*id].dtype).collect();
     let schedules: BTreeSet<_> = default.dispatches.iter().map(|each| &each.schedule).collect();
     fingerprint(&(bodies, dtypes, schedules))
 }

@@ -145,7 +145,7 @@ proptest! {
 
 #[test]
 fn large_kernels_keep_to_their_alignment() {
-    let calls = [(260, 4), (264, 8), (268, 12), (265, 8), (266, 5), (272, 7), (276, 16)];
+    let calls = [(260, 4), (264, 8), (268, 12), (265, 8), (266, 5), (272, 7), (276, 16), (280, 24)];
     let calls = calls.map(|(n, offset)| ([64, n], offset));
     assert_ranged_equals_exact(&support::linear(M, 64, N), &calls, 0.0);
 }
