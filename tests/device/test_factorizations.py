@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import linalg
 
+import torch_webgpu
 from support.dtypes import skip_unless_computed
 from support.helpers import counted
 from support.matrices import (
@@ -169,3 +170,23 @@ def test_complex_solve(size, dtype):
 def test_more_matrices_than_a_grid_has_workgroups():
     a = torch.randn(70_000, 2, 2)
     assert_product(torch.lu_unpack(*on_gpu(linalg.lu_factor, a)), a)
+
+
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str, indirect=True)
+@pytest.mark.parametrize(
+    ("test", "size"),
+    [
+        (test_cholesky, 1000),
+        (test_lu, (1000, 900)),
+        (test_solve, (1000, 100)),
+        (test_qr, (1000, 900)),
+        (test_eigh, 500),
+        (test_svd, (600, 500)),
+        (test_eig, 150),
+    ],
+)
+def test_large(test, size, dtype):
+    if any(each["selected"] and each["software"] for each in torch_webgpu.adapters()):
+        pytest.skip("a software adapter would take minutes")
+    test(size, dtype)

@@ -11,7 +11,7 @@ pub trait Real: Sized {
     fn epsilon(self) -> f64;
     /// Whether it is zero or subnormal, which a GPU may take for zero. NaN is neither.
     fn vanishes(self) -> Self;
-    fn is_finite(self) -> Self;
+    fn is_finite(&self) -> Self;
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
     /// The quotient, rounded correctly, so that what is singular in exact arithmetic stays so.
@@ -41,8 +41,8 @@ impl Real for Val<'_> {
         call("lt", &[self.abs(), self.constant(least)])
     }
 
-    fn is_finite(self) -> Self {
-        call("is_finite", &[self])
+    fn is_finite(&self) -> Self {
+        call("is_finite", &[*self])
     }
 
     fn abs(self) -> Self {
