@@ -130,17 +130,20 @@ fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
         let target = Target {
             workgroup_bytes: 48 << 10,
             subgroup_size: Some(32),
+            component_stores: true,
             tensor_cores: Some(cores),
             ..Target::BASELINE
         };
+        let mut names_elements = false;
         for program in &programs {
             let text = program.to_string().replace("f32", "bf16").replace("exact", "bf16");
             let program = Program::decode(text.as_bytes()).unwrap();
             let plan = Plan::new(&program, &[], &target, &Config::default()).unwrap();
             let shader = &plan.dispatches().next().unwrap().shader;
             assert!(shader.features.bfloat16);
-            assert_eq!(shader.features.fragment_elements, layouts.is_some());
+            names_elements |= shader.features.fragment_elements;
             assert_valid(&compile(shader, false).unwrap());
         }
+        assert_eq!(names_elements, layouts.is_some());
     }
 }
