@@ -279,3 +279,11 @@ def test_hugging_face_models(name, learns):
     for got, wanted in zip(actual, run(model), strict=True):
         problem = mismatch(got, wanted, terms=16 * 16)
         assert not problem, problem
+
+
+def test_a_nan_among_the_values_of_a_block_of_hidden_keys_shows():
+    fn = attention(lambda scores, mask: scores.masked_fill(mask, -INF))
+    q, k, v = (torch.randn(1, 1, length, 8) for length in (20, 192, 192))
+    v[..., 150, 3] = NAN
+    args = q, k, v, (torch.arange(192) >= 64).expand(20, -1)
+    assert not mismatch(compile_whole(fn)(*args), fn(*args), terms=200)

@@ -1,6 +1,5 @@
 //! The warm path of an eager op, which runs no Python: from its arguments to a queued program.
 
-use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -8,6 +7,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PySet, PyTuple};
+use rustc_hash::FxHashMap;
 
 use super::dlpack::Exchange;
 use super::program::Program;
@@ -42,7 +42,7 @@ pub struct CallCache {
     resolve: Py<PyAny>,
     /// The positions and names of the arguments where all ordinary floats share a runner.
     open_floats: Py<PySet>,
-    runners: Mutex<HashMap<Vec<i64>, Py<PyAny>>>,
+    runners: Mutex<FxHashMap<Vec<i64>, Py<PyAny>>>,
     /// A number for each name, dtype, device and the like.
     numbers: Py<PyDict>,
 }

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -18,11 +18,18 @@ use crate::runtime::{Error, Event, Patience, Runtime, Settings, lock, without_pa
 use crate::shader::Shader;
 
 static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
-/// The process that has loaded a driver, or zero.
-static OWNER: AtomicU32 = AtomicU32::new(0);
+static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
+/// Set in a child of a process that had loaded a driver. Asking for the process's id instead would
+/// cost every op a system call.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 pub fn is_forked() -> bool {
-    ![0, std::process::id()].contains(&OWNER.load(Relaxed))
+    IS_FORKED.load(Relaxed)
+}
+
+#[cfg(unix)]
+extern "C" fn after_fork() {
+    IS_FORKED.store(true, Relaxed);
 }
 
 /// Runs `work`, which may load a driver, with the GIL released.
@@ -37,8 +44,12 @@ pub fn with_driver<T: Send>(
              DataLoader(..., multiprocessing_context=\"spawn\").",
         ));
     }
-    if OWNER.load(Relaxed) == 0 {
-        OWNER.store(std::process::id(), Relaxed);
+    if !HAS_DRIVER.swap(true, Relaxed) {
+        // SAFETY: the handler only stores to an atomic, and Python never unloads an extension.
+        #[cfg(unix)]
+        unsafe {
+            libc::pthread_atfork(None, None, Some(after_fork))
+        };
         // SAFETY: the thread holds the GIL, and the function uses nothing of Python.
         unsafe { pyo3::ffi::Py_AtExit(Some(before_exit)) };
     }

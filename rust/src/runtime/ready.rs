@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use rustc_hash::FxHashMap;
+
 use super::memory::{MemoryPlan, Place};
 use super::pipelines::Pipeline;
 use super::queue::UNIFORM_ALIGNMENT;
@@ -16,7 +18,7 @@ use crate::plan::{Plan, Work};
 use crate::shader::Binding;
 
 /// Recent bind groups, by the ids of the pages in them.
-pub(super) type BindGroups = Mutex<HashMap<Vec<u64>, wgpu::BindGroup>>;
+pub(super) type BindGroups = Mutex<FxHashMap<Vec<u64>, wgpu::BindGroup>>;
 
 pub(super) struct Ready {
     pub plan: Plan,

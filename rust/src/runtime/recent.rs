@@ -1,19 +1,20 @@
 //! A map that forgets what was used longest ago.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
 
 pub(super) struct Recent<K, V> {
     /// Each with the time of its last use.
-    entries: HashMap<K, (u64, V)>,
+    entries: FxHashMap<K, (u64, V)>,
     clock: u64,
     capacity: usize,
 }
 
 impl<K: Hash + Eq, V> Recent<K, V> {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: HashMap::new(), clock: 0, capacity }
+        Self { entries: FxHashMap::default(), clock: 0, capacity }
     }
 
     pub fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&V>

@@ -224,11 +224,10 @@ class Masked(Scalar):
     value: Scalar
     first: Scalar | None
     last: Scalar | None
-    keep: Scalar | None
 
     @property
     def mask(self) -> dict[str, Scalar]:
-        parts = {"first": self.first, "last": self.last, "keep": self.keep}
+        parts = {"first": self.first, "last": self.last}
         return {name: part for name, part in parts.items() if part is not None}
 
 

@@ -50,7 +50,7 @@ class Flash:
 
     def summed(self) -> GemmOperand:
         if self._fits_one_kernel():
-            return self._elements(self._kernel(functools.partial(self._contract, Over.KEY)))
+            return self._elements(self._kernel(functools.partial(self._contract, Over.KEY), 0))
         return self._stored_gemm(self._stored_weights(0))
 
     def under_softmax(self, row_shape: Shape, masked: float) -> tuple[GemmOperand, Tensor]:
@@ -59,7 +59,9 @@ class Flash:
         In one kernel, a row that is masked throughout gives `masked`.
         """
         if self._fits_one_kernel():
-            result = self._kernel(lambda w, v: high_ir.softmax_mean(w, v, self._precision, masked))
+            result = self._kernel(
+                lambda w, v: high_ir.softmax_mean(w, v, self._precision, masked), -math.inf
+            )
             anchor = result[(index.ZERO,) * result.rank]
             return self._elements(result), LogSumExp(row_shape, result.dtype, anchor)
         logits = self._stored_weights(-math.inf)
@@ -91,7 +93,7 @@ class Flash:
     def _contract(self, axis: Over, a: Scalar, b: Scalar) -> Scalar:
         return Contract(self._wide, axis, a, b, self._precision)
 
-    def _kernel(self, total: Callable[[Scalar, Scalar], Scalar]) -> Tensor:
+    def _kernel(self, total: Callable[[Scalar, Scalar], Scalar], hidden: float) -> Tensor:
         batch, row, column, depth, key = map(index.unflatten, index.axes(self._sizes), self.shapes)
         scores = (
             self._contract(Over.DEPTH, left(batch, row, depth), right(batch, key, depth))
@@ -99,9 +101,8 @@ class Flash:
         )
         weight = self.weight(batch, row, key, *scores)
         first, last, keep = self.mask(batch, row, key)
-        masked = scalar.Masked(
-            self._wide, weight, first, last, None if keep is scalar.TRUE else keep
-        )
+        # A declared `keep` would skip blocks, and lose a NaN among their values that eager shows.
+        masked = scalar.Masked(self._wide, scalar.where(keep, weight, hidden), first, last)
         body = total(masked, self.value(batch, column, key))
         return Attention(self._sizes[:3], self._wide, body, self._sizes[3:], "add")
 

@@ -2,7 +2,7 @@
 //! `benches/sweep.py attention causal backward` on an NVIDIA H100.
 
 use super::{Flash, WIDEST, tensor};
-use crate::ir::{Attention, COLUMN, DEPTH, ROW};
+use crate::ir::{Attention, COLUMN, ROW};
 use crate::kernels::cores::{Cores, multiprocessors};
 use crate::problem::Problem;
 use crate::target::{Target, TensorCores};
@@ -12,8 +12,7 @@ use crate::tile::Grid;
 pub const FEW_KEYS: i64 = 256;
 
 pub fn of(problem: &Problem, target: &Target, attention: &Attention) -> Vec<(Flash, i64)> {
-    let fast =
-        tensor(attention, target).map(|(cores, _)| on_tensor_cores(problem, attention, cores));
+    let fast = tensor(attention, target).map(|(cores, _)| on_tensor_cores(problem, cores));
     let tiles = [fast.unwrap_or_default(), by_fma(problem, target, attention)].concat();
     let keys = problem.row_len().value;
     let splits = |flash: &Flash| {
@@ -50,6 +49,7 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
         _ if tall_tiles_fill_the_gpu => 64,
         _ => 32,
     };
+    let all_columns = width * attention.outputs.len() as u32;
     // A thread has four keys of a step.
     let flash = |queries: u32, a_thread: u32, keys: u32| Flash {
         tile: [queries, width],
@@ -57,7 +57,7 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
         cores: Cores::Fma { threads: [queries / a_thread, keys.min(width) / 4], slices: 1 },
     };
     vec![
-        flash(height, if height == 64 && attention.outputs.len() <= 1 { 8 } else { 4 }, 64),
+        flash(height, if height == 64 && all_columns <= WIDEST { 8 } else { 4 }, 64),
         // The same tile in less shared memory.
         flash(height, 4, 32),
         flash(32, 4, 64),
@@ -71,21 +71,16 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
     ]
 }
 
-fn on_tensor_cores(problem: &Problem, attention: &Attention, cores: TensorCores) -> Vec<Flash> {
+fn on_tensor_cores(problem: &Problem, cores: TensorCores) -> Vec<Flash> {
     let (size, width) = (cores.fragment, columns(problem).next_multiple_of(cores.fragment));
-    // Wide queries that are held, and a second output, each take the registers of half the keys.
-    let holds_wide_queries = width > 64
-        && problem.axes[DEPTH].len.value <= WIDEST.into()
-        && problem.axes[ROW].len.value > size.into();
-    let keys = 4 >> u32::from(holds_wide_queries) >> u32::from(attention.outputs.len() > 1);
     // The queries of a subgroup and the keys of a step are counted in fragments.
     let flash = |subgroups: u32, queries: u32, keys: u32| Flash {
         tile: [subgroups * queries * size, width],
         keys: keys * size,
         cores: Cores::Tensor { subgroups: [subgroups, 1] },
     };
-    let mut all = vec![flash(4, 1, keys), flash(8, 1, keys), flash(4, 2, keys)];
-    all.extend([4, 2, 1].map(|keys| flash(4, 1, keys)));
-    all.extend([flash(8, 1, 2), flash(2, 1, 1)]);
+    // The longest step that fits in shared memory is the fastest.
+    let mut all = Vec::from([4, 2, 1].map(|keys| flash(4, 1, keys)));
+    all.extend([flash(8, 1, 4), flash(4, 2, 4), flash(8, 1, 2), flash(4, 2, 2), flash(2, 1, 1)]);
     all
 }

@@ -126,10 +126,16 @@ fn on_tensor_cores(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
     let tiles: Vec<_> =
         sized.skip(gathers.into()).filter(|gemm| gemm.launch(problem, target).is_some()).collect();
     let (width, k) = (multiprocessors(target), problem.row_len().value);
+    let is_half_empty = |gemm: &Gemm| {
+        [ROW, COLUMN]
+            .iter()
+            .zip(gemm.tile)
+            .any(|(axis, len)| 2 * problem.axes[*axis].len.value <= len.into())
+    };
     let fills = |gemm: &Gemm| match gemm.tile[0] / cores.fragment {
         // The smallest loads so much more that idle multiprocessors are the lesser evil.
         ..=2 => true,
-        _ if problem.ignores_sizes() => false,
+        _ if problem.ignores_sizes() || is_half_empty(gemm) => false,
         4 => workgroups(problem, gemm) >= width / 2,
         _ => workgroups(problem, gemm) >= width,
     };
