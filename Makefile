@@ -88,8 +88,8 @@ soak: driver
 
 # Needs cargo-fuzz. The golden files are the seeds.
 FUZZ_SECONDS ?= 300
-fuzz-load: SEED := tests/compat/v1/golden.safetensors
-fuzz-low_ir: SEED := tests/compat/v1/llama_layer.json
+fuzz-load: SEED := tests/compat/v1/golden.safetensors tests/compat/v2/*.safetensors
+fuzz-low_ir: SEED := tests/compat/v1/llama_layer.json tests/compat/v2/*.json
 fuzz-load fuzz-low_ir: fuzz-%:
 	mkdir -p fuzz/corpus/$*
 	cp $(SEED) fuzz/corpus/$*
