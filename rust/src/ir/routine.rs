@@ -15,7 +15,7 @@ pub struct Routine {
     pub attributes: [Size; 4],
 }
 
-/// `docs/low-ir.md` says what each does.
+/// `docs/reference/low-ir.md` says what each does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RoutineName {

@@ -1,4 +1,4 @@
-"""The op through which decompositions call a routine. `docs/low-ir.md` lists the routines."""
+"""The op through which decompositions call a routine. `docs/reference/low-ir.md` lists them."""
 
 from collections.abc import Sequence
 from typing import Any
