@@ -29,6 +29,8 @@ METHOD = (
 )
 #: These take long to compile. A kernel does not, and its tensors are too large to keep waiting.
 COMPILED_AHEAD = (Kind.HOST_MODEL, Kind.MODEL, Kind.GENERATION, Kind.TRAINING)
+#: The host's speed decides these, and on a shared machine it drifts by tens of percent.
+HOST_BOUND = (Kind.GENERATION, Kind.EAGER_OP)
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
@@ -44,6 +46,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
         default=1,
         help="processes for each peer; with several, all cases compile at once and wait in memory",
     )
+    add("--rounds", type=int, default=5, help="turns that peers take at a host-bound case")
     add("--previous", metavar="FOLDER", help="also run the torch-webgpu that is installed there")
     add("--json", type=Path, metavar="PATH", help="write the results here, after every case")
     add("--profile", action="store_true", help="print our GPU time by kernel and schedule")
@@ -57,8 +60,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
             parser.error(f"no peer is called {min(unknown)}; there are {', '.join(PEERS)}")
     if args.previous:
         os.environ[PREVIOUS_FOLDER] = args.previous
-    if args.jobs < 1:
-        parser.error("--jobs must be 1 or more")
+    if min(args.jobs, args.rounds) < 1:
+        parser.error("--jobs and --rounds must be 1 or more")
     if args.json and not args.json.parent.is_dir():
         parser.error(f"there is no folder {args.json.parent}")
 
@@ -101,6 +104,22 @@ def share_out(args: argparse.Namespace, cases: list[Case]) -> dict[PeerProcess, 
     return shares
 
 
+def in_turns(peers: list[PeerProcess], case: Case, rounds: int) -> dict[str, Measurement | Failure]:
+    """Each peer's median round. They take turns, so that a busy spell of the host hits all alike."""
+    found: dict[str, list[Measurement | Failure]] = {peer.name: [] for peer in peers}
+    for number in range(rounds):
+        for peer in reversed(peers) if number % 2 else peers:
+            found[peer.name].append(peer.measure(case, is_last=number + 1 == rounds))
+    return {name: median(each) for name, each in found.items()}
+
+
+def median(rounds: list[Measurement | Failure]) -> Measurement | Failure:
+    measured = [each for each in rounds if isinstance(each, Measurement)]
+    if len(measured) < len(rounds):
+        return next(each for each in rounds if isinstance(each, Failure))
+    return sorted(measured, key=lambda each: each.seconds)[len(measured) // 2]
+
+
 def compare(
     args: argparse.Namespace, cases: list[Case], shares: dict[PeerProcess, list[Case]]
 ) -> bool:
@@ -128,10 +147,10 @@ def compare(
     results: Results = {case.name: {} for case in cases}
     table.print_heading()
     for case in cases:
-        row = results[case.name]
-        for process in present:
-            if case in shares[process]:
-                row[process.name] = process.measure(case)
+        peers = [process for process in present if case in shares[process]]
+        row = results[case.name] = in_turns(
+            peers, case, args.rounds if case.kind in HOST_BOUND else 1
+        )
         table.print_case(case, row)
         if args.profile and isinstance(ours := row.get(OURS), Measurement) and ours.profile:
             table.print_profile(ours)

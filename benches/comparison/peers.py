@@ -222,8 +222,6 @@ class WebGpuEager(WebGpu):
 class Previous(WebGpu):
     """Another build of torch-webgpu, to see that nothing got slower."""
 
-    kinds = frozenset(Kind) - {Kind.FIRST_CALL}
-
     def __init__(self) -> None:
         sys.path.insert(0, os.environ[PREVIOUS_FOLDER])
         super().__init__()

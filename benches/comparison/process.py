@@ -49,10 +49,11 @@ class PeerProcess:
         if failure := self.request(Worker.prepare, case):
             self.failures[case.name] = failure
 
-    def measure(self, case: Case) -> Measurement | Failure:
+    def measure(self, case: Case, is_last: bool = True) -> Measurement | Failure:
         if case.kind is Kind.FIRST_CALL:
             return self.measure_afresh(case)
-        return self.failures.get(case.name) or self.request(Worker.measure, case)
+        method = Worker.measure if is_last else Worker.measure_and_keep
+        return self.failures.get(case.name) or self.request(method, case)
 
     def measure_afresh(self, case: Case) -> Measurement | Failure:
         """In a process of its own, with an empty folder for every cache."""

@@ -35,9 +35,15 @@ class Worker:
         self.checked[case.name] = prepared, max(errors)
 
     def measure(self, case: Case) -> Measurement:
+        try:
+            return self.measure_and_keep(case)
+        finally:
+            self.checked.pop(case.name, None)
+
+    def measure_and_keep(self, case: Case) -> Measurement:
         if case.name not in self.checked:
             self.prepare(case)
-        prepared, error = self.checked.pop(case.name)
+        prepared, error = self.checked[case.name]
         return replace(prepared.measure(), relative_error=error)
 
 

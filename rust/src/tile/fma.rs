@@ -78,6 +78,16 @@ impl Fma {
     }
 
     pub(super) fn multiply<'a>(&self, operands: [&Operand<'a>; 2], sums: &[Place<'a>]) {
+        if let ([Operand::Registers(a), Operand::Registers(b)], [sum], 1) =
+            (operands, sums, self.width())
+        {
+            // One sum would be a long chain, in which each step waits for the last.
+            let products: Vec<_> = a.values.iter().zip(&b.values).map(|(a, b)| *a * *b).collect();
+            for four in products.chunks(WIDTH as usize) {
+                sum.update(|sum| sum + four[1..].iter().fold(four[0], |all, each| all + *each));
+            }
+            return;
+        }
         let (Operand::Shared(_, [_, k]) | Operand::Registers(Tile { block: [_, k], .. })) =
             operands[1]
         else {
@@ -132,6 +142,11 @@ impl Fma {
             return partial;
         }
         let (size, mut values) = (g.threads / slices, Vec::new());
+        let mut layout = self.layout.clone();
+        layout.offsets[ROWS].retain(|offset| offset % rows == 0);
+        for bit in 0..rows.ilog2() {
+            layout.bits[(size.ilog2() + bit) as usize] = Some((0, 1 << bit));
+        }
         let own = (b.thread() / size % rows * g.threads + b.thread() % size).bind("n");
         b.reusing_shared(|| {
             let parts = b.shared(Ty::of_width(Scalar::F32, width), rows * g.threads);
@@ -143,20 +158,16 @@ impl Fma {
                     parts.at(b.thread() + row * g.threads).set(Val::vector(&run));
                 }
                 b.barrier();
-                let each = (0..slices).map(|slice| parts.at(own + slice * size).get());
-                values.extend(
-                    each.reduce(|sum, part| sum + part)
-                        .into_iter()
-                        .flat_map(|sum| sum.bind("v").parts()),
-                );
+                let total = b.var("total", b.zero(parts.element()));
+                // Replicas store nothing, and their reads would only hold up the others'.
+                b.when(layout.is_first_replica(b.thread()), || {
+                    let part = |slice: u32| parts.at(own + slice * size).get();
+                    total.set((1..slices).fold(part(0), |sum, slice| sum + part(slice)));
+                });
+                values.extend(total.get().parts());
                 b.barrier();
             }
         });
-        let mut layout = self.layout.clone();
-        layout.offsets[ROWS].retain(|offset| offset % rows == 0);
-        for bit in 0..rows.ilog2() {
-            layout.bits[(size.ilog2() + bit) as usize] = Some((0, 1 << bit));
-        }
         Tile { block: partial.block, layout, values }
     }
 }

@@ -103,6 +103,9 @@ impl Mma {
             (Arithmetic::TensorCores(each), Some(len)) => {
                 each.hold(g, self, value, [own, k.range(k.begin, len)])
             }
+            (_, Some(len)) if !self.is_staged() => {
+                self.load_directly(g, 0, value, [own, k.range(k.begin, len)])
+            }
             _ => Operand::Unloaded { value, own, k },
         }
     }
