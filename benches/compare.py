@@ -105,7 +105,7 @@ def share_out(args: argparse.Namespace, cases: list[Case]) -> dict[PeerProcess, 
 
 
 def in_turns(peers: list[PeerProcess], case: Case, rounds: int) -> dict[str, Measurement | Failure]:
-    """Each peer's median round. They take turns, so that a busy spell of the host hits all alike."""
+    """Each peer's median round. They take turns, so that the host's busy spells hit all."""
     found: dict[str, list[Measurement | Failure]] = {peer.name: [] for peer in peers}
     for number in range(rounds):
         for peer in reversed(peers) if number % 2 else peers:

@@ -134,4 +134,5 @@ def _stand_in(argument: Argument, leaf: Any) -> Any:
     if not isinstance(leaf, Tensor):
         return leaf
     shape = [0] if argument.is_out else [min(size, 2) for size in leaf.shape]
-    return torch.zeros(shape, dtype=leaf.dtype, device="cpu")
+    # LAPACK counts pivots from one, and follows them without a check.
+    return torch.full(shape, int("pivots" in argument.name), dtype=leaf.dtype, device="cpu")

@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, _meta_registrations
 from torch._C import DispatchKey
 from torch._decomp import decompositions
 from torch._subclasses import fake_impls
@@ -20,6 +20,7 @@ _MARGIN_LOSS = torch.ops.aten.multilabel_margin_loss_forward.default
 def apply() -> None:
     _fix_unique()
     _fix_rnns()
+    _fix_fft()
     if _margin_loss_is_wrong():
         _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
         _MARGIN_LOSS._dispatch_cache.clear()
@@ -59,6 +60,25 @@ def _fix_rnns() -> None:
         return (x.transpose(0, 1) if is_batch_first else x), last_states
 
     decompositions._rnn_helper = fixed
+
+
+def _fix_fft() -> None:
+    """2.11 lays out a transform's result as if its dimensions were given in ascending order."""
+    lay_out: Any = _meta_registrations._exec_fft
+
+    @functools.wraps(lay_out)
+    def fixed(out: Tensor, x: Tensor, sizes: Any, dims: Any, **options: Any) -> Any:
+        return lay_out(out, x, sizes, sorted(dims), **options)
+
+    with clean_thread():
+        x = torch.empty(2, 3, device="meta")
+        try:
+            result = lay_out(torch.empty_like(x), x, x.shape, [1, 0], forward=True)
+            is_wrong = not result.t().is_contiguous()
+        except RuntimeError:
+            is_wrong = True
+    if is_wrong:
+        _meta_registrations._exec_fft = fixed  # type: ignore[assignment]
 
 
 def _shaped_like(state: Any, first: Any) -> Any:
