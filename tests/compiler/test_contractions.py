@@ -73,19 +73,19 @@ def test_a_causal_mask_is_a_bound(heads):
 
 
 @pytest.mark.parametrize(
-    ("masking", "declared"),
+    "masking",
     [
-        (lambda scores, mask: scores.masked_fill(mask, -math.inf), "keep"),
-        (lambda scores, mask: scores.masked_fill(mask, -1e9), ""),
-        (lambda scores, mask: scores + torch.where(mask, -math.inf, 0), ""),
+        lambda scores, mask: scores.masked_fill(mask, -math.inf),
+        lambda scores, mask: scores.masked_fill(mask, -1e9),
+        lambda scores, mask: scores + torch.where(mask, -math.inf, 0),
     ],
     ids=["filled", "finite", "added"],
 )
-def test_only_a_fill_with_minus_infinity_hides_keys(masking, declared):
+def test_a_handwritten_mask_skips_no_keys_since_a_nan_among_their_values_shows(masking):
     def fn(q, k, v, mask):
         return masking(q @ k.mT, mask).softmax(-1) @ v
 
-    assert masks(bodies("attention", fn, *qkv(), torch.zeros(24, 24) > 0)) == {declared}
+    assert masks(bodies("attention", fn, *qkv(), torch.zeros(24, 24) > 0)) == {""}
 
 
 @pytest.mark.parametrize("dtype", [torch.float, torch.half])

@@ -65,7 +65,7 @@ def test_a_float16_shader_is_tried_first_and_has_a_fallback(chromium, exported):
       const device = await (await navigator.gpu.requestAdapter()).requestDevice();
       const create = device.createShaderModule.bind(device);
       window.tried = [];
-      device.createShaderModule = (d) => (tried.push(d.code.startsWith("enable f16;")), create(d));
+      device.createShaderModule = (d) => (tried.push(d.code.includes("enable f16;")), create(d));
       Object.defineProperty(device, "features", {value: new Set(["shader-f16"])});
       return (window.model = await player.load(url, {device})).features;
     }"""
