@@ -11,6 +11,7 @@ PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
 CASES := --slice
 SPEED := not slow
 OPS := tests/ops --ignore tests/ops/opinfo
+TWO_AT_A_TIME := -j2 $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 NO_GPU_FILES = $(sort $(wildcard tests/shaders/test_*.py) $(shell grep -rl --include='test_*.py' no_gpu tests))
 
 export PATH := $(PATH):$(HOME)/.cargo/bin
@@ -18,9 +19,8 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 
 .PHONY: demo demo-search demo-generate test test-all lint test-no-gpu test-rust test-python \
-	test-browser test-baseline test-libraries test-overruns test-opengl test-tensor-cores \
+	test-device test-browser test-baseline test-libraries test-overruns test-opengl test-tensor-cores \
 	fuzz-load fuzz-low_ir soak build driver check-install lock
-.NOTPARALLEL:
 
 demo: driver
 	$(BIN)/python examples/sentence_similarity.py
@@ -28,12 +28,16 @@ demo: driver
 demo-search demo-generate: demo-%: build
 	$(BIN)/python examples/browser_$*.py
 
-test: lint test-no-gpu test-rust test-python test-browser
+# Two steps run at a time, so that one's start-up and last tests leave no core idle.
+test:
+	$(MAKE) $(TWO_AT_A_TIME) lint test-no-gpu
+	rm -rf target/shaders
+	$(MAKE) $(TWO_AT_A_TIME) test-python test-device test-rust
+	$(MAKE) test-browser
 
 # The same steps with every case, the slow ones too, and then the sweeps under other settings.
-test-all: CASES :=
-test-all: SPEED := (slow or not slow)
-test-all: test test-libraries test-baseline test-overruns test-tensor-cores
+test-all:
+	$(MAKE) test test-libraries test-baseline test-overruns test-tensor-cores CASES= SPEED="(slow or not slow)"
 
 lint: build
 	$(BIN)/ruff check .
@@ -48,7 +52,7 @@ lint: build
 test-%: export GALLIVM_PERF ?= nopt
 # With a worker on each core, more threads would only spin.
 test-%: export OMP_NUM_THREADS ?= 1
-test-python test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
+test-python test-device test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
 
 # No adapter has this name, so a test that opens one fails.
 test-no-gpu: build
@@ -58,11 +62,12 @@ test-rust: driver
 	cargo test --locked
 
 test-python: driver
-	rm -rf target/shaders
 	$(PYTEST) $(CASES) -m "$(SPEED) and not no_gpu" --ignore tests/export --ignore tests/compat
+	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS) --per-file 1
+
+test-device: driver
 	$(PYTEST) $(CASES) -m "$(SPEED)" tests/device
 	$(PYTEST) --dist loadfile tests/libraries -m slice
-	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS) --per-file 1
 
 # This comes last, to have Chromium check every shader that the other steps compiled.
 test-browser: driver

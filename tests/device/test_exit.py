@@ -15,7 +15,7 @@ def test_in_exit_handlers_of_any_order_and_in_destructors():
         def report(when, losses=losses, stack=torch.stack):
             losses[1::2].mul_(2 if when == "first" else 1.0)
             part = stack(losses.unbind()).sum() if when == "del" else losses[:2].max()
-            print(when, losses[3].item(), losses[4:].tolist(), f"{part.item():.0f}")
+            print(when, losses[3].item(), losses[4:].tolist(), f"{part.item():.0f}", flush=True)
 
         class Log:
             def __del__(self, report=report):

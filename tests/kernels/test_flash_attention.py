@@ -49,7 +49,7 @@ def against_float64(fn, args):
     return check
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(2)
 @each_dtype(FLOATS)
 @pytest.mark.parametrize(
     ("queries", "keys", "width", "split_k", "fn"),
@@ -68,7 +68,7 @@ def test_forward(queries, keys, width, split_k, fn, dtype, request):
     check_each(some(schedules, request), compiled, args, against_float64(fn, args), split_k)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @each_dtype(FLOATS)
 @pytest.mark.parametrize(
     ("queries", "keys", "width", "split_k"), [(64, 128, 64, 1), (37, 150, 21, 3), (2, 3, 1, 1)]

@@ -172,7 +172,9 @@ def convolutional():
     return model, [(batch, batch.mean((2, 3)).argmax(1)) for batch in sample(4, 8, 2, 8, 8)]
 
 
-@pytest.mark.parametrize("build", [transformer, convolutional])
+@pytest.mark.parametrize(
+    "build", [transformer, pytest.param(convolutional, marks=pytest.mark.slice)]
+)
 def test_fifty_steps_follow_eager(build):
     def train(model, wrap):
         step = wrap(lambda x, target: F.cross_entropy(model(x), target))
