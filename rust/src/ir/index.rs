@@ -1,6 +1,6 @@
 //! Structured addresses: an offset plus strided terms.
 //!
-//! The structure is what lets codegen vectorize an access, find the pages that it touches, and
+//! The structure is what lets the planner vectorize an access, find the pages that it touches, and
 //! prove it in bounds.
 
 use serde::Deserialize;

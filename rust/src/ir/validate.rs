@@ -1,6 +1,6 @@
 //! Checks everything that holds whatever the sizes are: references, types and order.
 //!
-//! Bounds depend on the sizes, so codegen proves them for each call's sizes.
+//! Bounds depend on the sizes, so the planner proves them for each call's sizes.
 
 use std::collections::HashSet;
 

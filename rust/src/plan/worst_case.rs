@@ -23,7 +23,7 @@ const FLOAT64: f64 = 64.0;
 const TILE: f64 = 64.0;
 const THIN: f64 = 16.0;
 /// The threads that each compute what is the same along a row.
-const TEAM: f64 = 32.0;
+const ROW_GROUP: f64 = 32.0;
 
 pub fn at_worst(problem: &Problem, float_atomics: bool) -> f64 {
     let (axes, types) = (Axes::of(problem), problem.types());
@@ -122,7 +122,8 @@ impl<'a> Axes<'a> {
         let depth = (problem.family == Family::Attention).then_some(DEPTH);
         let is_product = matches!(problem.family, Family::Gemm | Family::Attention);
         if !problem.inner.into_iter().chain(depth).any(|axis| varies[axis]) {
-            let sharers = if is_product { 1.0 } else { TEAM.min(problem.row_len().value as f64) };
+            let sharers =
+                if is_product { 1.0 } else { ROW_GROUP.min(problem.row_len().value as f64) };
             return problem.rows().value as f64 * sharers.max(1.0);
         }
         let repeats = |axis: usize| {

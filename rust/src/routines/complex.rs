@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Mul, Sub};
 
-use super::Team;
+use super::ColumnGroup;
 use super::real::Real;
 use crate::shader::Val;
 
@@ -15,12 +15,12 @@ impl<'a> Complex<'a> {
     }
 
     /// Number `row` of a column.
-    pub fn load(team: &Team<'a>, row: Val<'a>, column: Val<'a>) -> Self {
-        Self([0, 1].map(|part| team.at(row * 2 + part, column).get()))
+    pub fn load(group: &ColumnGroup<'a>, row: Val<'a>, column: Val<'a>) -> Self {
+        Self([0, 1].map(|part| group.at(row * 2 + part, column).get()))
     }
 
-    pub fn store(self, team: &Team<'a>, row: Val<'a>, column: Val<'a>) {
-        (0..2).for_each(|part| team.at(row * 2 + part, column).set(self.0[part as usize]));
+    pub fn store(self, group: &ColumnGroup<'a>, row: Val<'a>, column: Val<'a>) {
+        (0..2).for_each(|part| group.at(row * 2 + part, column).set(self.0[part as usize]));
     }
 
     fn map(self, each: impl Fn(Val<'a>) -> Val<'a>) -> Self {

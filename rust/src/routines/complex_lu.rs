@@ -5,53 +5,53 @@
 use super::complex::Complex;
 use super::lu::better;
 use super::real::Real;
-use super::{Algorithm, Team};
+use super::{Algorithm, ColumnGroup};
 use crate::shader::Val;
 
 pub const COMPLEX_LU: Algorithm =
     Algorithm { phases: &[pivot, eliminate], passes: |_| 2.0, ..Algorithm::PLAIN };
 
-/// Two rows of the team's column, which their lanes read for all.
-fn fetch<'a>(team: &Team<'a>, rows: [Val<'a>; 2]) -> [Complex<'a>; 2] {
-    let read = |row| Complex::load(team, row, team.column).0;
-    rows.map(|row| Complex(team.broadcast(row - team.step, || read(row))))
+/// Two rows of the column group's column, which their lanes read for all.
+fn fetch<'a>(group: &ColumnGroup<'a>, rows: [Val<'a>; 2]) -> [Complex<'a>; 2] {
+    let read = |row| Complex::load(group, row, group.column).0;
+    rows.map(|row| Complex(group.broadcast(row - group.step, || read(row))))
 }
 
-fn pivot(team: &Team) {
-    let (k, m, zero) = (team.step, (team.rows_without(1) / 2).bind("rows"), team.zero);
-    team.lead(k, |team| {
+fn pivot(group: &ColumnGroup) {
+    let (k, m, zero) = (group.step, (group.rows_without(1) / 2).bind("rows"), group.zero);
+    group.lead(k, |group| {
         let candidate = |i| {
-            let size = Complex::load(team, i, k).size();
+            let size = Complex::load(group, i, k).size();
             [
                 size.is_finite().select(size, zero.constant(f64::INFINITY)),
-                team.as_real(i),
+                group.as_real(i),
                 zero,
                 zero,
             ]
         };
-        let row = team.fold([k, m], [zero, team.as_real(k), zero, zero], candidate, better)[1];
-        let p = team.as_number(row);
-        let [displaced, pivot] = fetch(team, [k, p]);
+        let row = group.fold([k, m], [zero, group.as_real(k), zero, zero], candidate, better)[1];
+        let p = group.as_number(row);
+        let [displaced, pivot] = fetch(group, [k, p]);
         let divisor = Complex::real(zero.constant(1.0)).if_else(pivot.size().vanishes(), pivot);
-        team.each_row([k, m], |i| {
+        group.each_row([k, m], |i| {
             let multiplier =
-                displaced.if_else(i.equals(p), Complex::load(team, i, k)).over(divisor);
-            pivot.if_else(i.equals(k), multiplier).store(team, i, k);
+                displaced.if_else(i.equals(p), Complex::load(group, i, k)).over(divisor);
+            pivot.if_else(i.equals(k), multiplier).store(group, i, k);
         });
-        team.once(|| team.own(m * 2).set(row));
+        group.once(|| group.own(m * 2).set(row));
     });
 }
 
-fn eliminate(team: &Team) {
-    let (k, j, m) = (team.step, team.column, (team.rows_without(1) / 2).bind("rows"));
-    let team = &team.only_if(j.differs(k));
-    let p = team.as_number(team.at(m * 2, k).get()).max(k).bind("n");
-    let [upper, lower] = fetch(team, [k, p]);
-    team.in_lane_of(p - k, || upper.store(team, p, j));
-    team.once(|| lower.store(team, k, j));
-    team.only_if(k.below(j)).each_row([k, m], |i| {
-        team.b.when(i.differs(k), || {
-            (Complex::load(team, i, j) - Complex::load(team, i, k) * lower).store(team, i, j);
+fn eliminate(group: &ColumnGroup) {
+    let (k, j, m) = (group.step, group.column, (group.rows_without(1) / 2).bind("rows"));
+    let group = &group.only_if(j.differs(k));
+    let p = group.as_number(group.at(m * 2, k).get()).max(k).bind("n");
+    let [upper, lower] = fetch(group, [k, p]);
+    group.in_lane_of(p - k, || upper.store(group, p, j));
+    group.once(|| lower.store(group, k, j));
+    group.only_if(k.below(j)).each_row([k, m], |i| {
+        group.b.when(i.differs(k), || {
+            (Complex::load(group, i, j) - Complex::load(group, i, k) * lower).store(group, i, j);
         });
     });
 }

@@ -8,18 +8,18 @@
 //! for a sweep is skipped. A step reads one counter and writes the other, so lanes cannot race.
 
 use super::real::Real;
-use super::{Algorithm, Columns, Team};
+use super::{Algorithm, ColumnGroup, Columns};
 use crate::shader::Val;
 
 pub const SVD: Algorithm = Algorithm {
-    phases: &[|team| rotate(team, singular)],
+    phases: &[|group| rotate(group, singular)],
     columns: Columns::Paired,
     passes: |_| 1.1,
     is_iterative: true,
     ..Algorithm::PLAIN
 };
 
-pub const EIGH: Algorithm = Algorithm { phases: &[|team| rotate(team, symmetric)], ..SVD };
+pub const EIGH: Algorithm = Algorithm { phases: &[|group| rotate(group, symmetric)], ..SVD };
 
 /// In roundoffs, the couplings above which a pair is rotated, and above which it is not quiet.
 const NEGLIGIBLE: f64 = 0.5;
@@ -36,45 +36,45 @@ struct Block<'a> {
 }
 
 /// From the pair of columns and their length.
-type Measure = for<'a> fn(&Team<'a>, [Val<'a>; 2], Val<'a>) -> Block<'a>;
+type Measure = for<'a> fn(&ColumnGroup<'a>, [Val<'a>; 2], Val<'a>) -> Block<'a>;
 
-fn singular<'a>(team: &Team<'a>, pair: [Val<'a>; 2], n: Val<'a>) -> Block<'a> {
-    let [first, second, coupling] = team.sums([team.b.u32(0), n], |i| {
-        let [x, y] = pair.map(|column| team.at(i, column).get());
+fn singular<'a>(group: &ColumnGroup<'a>, pair: [Val<'a>; 2], n: Val<'a>) -> Block<'a> {
+    let [first, second, coupling] = group.sums([group.b.u32(0), n], |i| {
+        let [x, y] = pair.map(|column| group.at(i, column).get());
         [x * x, y * y, x * y]
     });
     let scale = first.sqrt() * second.sqrt();
     Block { diagonal: [first, second], coupling, scale, least: first.min(second) }
 }
 
-fn symmetric<'a>(team: &Team<'a>, pair: [Val<'a>; 2], n: Val<'a>) -> Block<'a> {
-    let [first, second, both, squares] = team.sums([team.b.u32(0), n], |i| {
-        let [x, y] = pair.map(|column| team.at(i, column).get());
-        let [u, v] = pair.map(|column| team.at(n + i, column).get());
+fn symmetric<'a>(group: &ColumnGroup<'a>, pair: [Val<'a>; 2], n: Val<'a>) -> Block<'a> {
+    let [first, second, both, squares] = group.sums([group.b.u32(0), n], |i| {
+        let [x, y] = pair.map(|column| group.at(i, column).get());
+        let [u, v] = pair.map(|column| group.at(n + i, column).get());
         [u * x, v * y, u * y + v * x, x * x + y * y]
     });
     let coupling = (both * both.constant(0.5)).bind("coupling");
     Block { diagonal: [first, second], coupling, scale: squares.sqrt(), least: squares }
 }
 
-fn rotate(team: &Team, measure: Measure) {
-    let (b, zero, step) = (team.b, team.zero, team.step);
-    let n = (team.rows_without(2) / 2).bind("n");
+fn rotate(group: &ColumnGroup, measure: Measure) {
+    let (b, zero, step) = (group.b, group.zero, group.step);
+    let n = (group.rows_without(2) / 2).bind("n");
     // A round-robin tournament: the last column stays, and the others move round. It may not exist.
-    let sweep = ((team.columns.max(1) - 1) | 1).bind("sweep");
-    let (turn, distance) = ((step % sweep).bind("turn"), team.column);
+    let sweep = ((group.columns.max(1) - 1) | 1).bind("sweep");
+    let (turn, distance) = ((step % sweep).bind("turn"), group.column);
     let p = ((turn + distance) % sweep).bind("column");
     let q = distance.equals(0).select(sweep, (turn + sweep - distance) % sweep).bind("column");
-    let has_partner = q.below(team.columns).bind("live");
+    let has_partner = q.below(group.columns).bind("live");
     let pair = [p, has_partner.select(q, p).bind("column")];
 
     let [read, written] = [step, step + 1].map(|step| n * 2 + step % 2);
     let quiet = pair.map(|column| {
         let steps = b.var("quiet", zero);
-        b.when(team.is_live, || steps.set(team.at(read, column).get()));
+        b.when(group.is_live, || steps.set(group.at(read, column).get()));
         steps.get()
     });
-    let examining = team.only_if(has_partner & quiet[0].min(quiet[1]).below(team.as_real(sweep)));
+    let examining = group.only_if(has_partner & quiet[0].min(quiet[1]).below(group.as_real(sweep)));
     let block = measure(&examining, pair, n);
     let is_real = zero.constant(zero.epsilon().powi(4)).below(block.least);
     let exceeds = |roundoffs: f64| {
@@ -84,22 +84,22 @@ fn rotate(team: &Team, measure: Measure) {
 
     b.when(exceeds(NEGLIGIBLE), || {
         let (sine, half_tangent) = angle(&block);
-        team.each_row([b.u32(0), n], |i| {
+        group.each_row([b.u32(0), n], |i| {
             for row in [i, n + i] {
                 // This form stays orthogonal where the cosine would round to 1.
-                let [x, y] = pair.map(|column| team.at(row, column).get());
-                team.at(row, p).set(x - sine * (y + half_tangent * x));
-                team.at(row, q).set(y + sine * (x - half_tangent * y));
+                let [x, y] = pair.map(|column| group.at(row, column).get());
+                group.at(row, p).set(x - sine * (y + half_tangent * x));
+                group.at(row, q).set(y + sine * (x - half_tangent * y));
             }
         });
     });
     let is_significant = exceeds(SIGNIFICANT);
-    team.once(|| {
+    group.once(|| {
         for (column, steps) in pair.into_iter().zip(quiet) {
             let steps = is_significant.select(zero, steps + zero.constant(1.0));
-            team.at(written, column).set(steps);
+            group.at(written, column).set(steps);
         }
-        b.when(is_significant, || team.go_on_until(step + sweep + 1));
+        b.when(is_significant, || group.go_on_until(step + sweep + 1));
     });
 }
 

@@ -2,15 +2,15 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::team::{MOST_REDUCED, Matrix, Memory, Team};
+use super::column_group::{ColumnGroup, MOST_REDUCED, Matrix, Memory};
 use super::{Algorithm, Columns};
 use crate::ir::{DType, Dim, RoutineName};
 use crate::shader::{Builder, Scalar, Ty, Val};
 use crate::target::Target;
 
 const MOST_THREADS: u32 = 256;
-/// Small matrices of all sizes share a shader with this many teams, and this much shared memory.
-const LEAST_TEAMS: u32 = 8;
+/// Small matrices of all sizes share a shader with this many column groups, and this much shared memory.
+const LEAST_GROUPS: u32 = 8;
 const LEAST_SHARED: i64 = 128;
 /// About how many rows of a column one lane takes.
 const ROWS_A_LANE: u64 = 10;
@@ -33,8 +33,8 @@ pub struct Launch {
     name: RoutineName,
     algorithm: Algorithm,
     shape: Shape,
-    /// The teams of a workgroup, and the lanes of a team.
-    teams: u32,
+    /// The column groups of a workgroup, and the lanes of a column group.
+    groups: u32,
     lanes: u32,
     /// If one dispatch runs all steps: the shared memory that holds the columns, in elements.
     staged: Option<u32>,
@@ -45,18 +45,18 @@ impl Launch {
     pub fn choose(name: RoutineName, shape: Shape, target: &Target) -> Option<Self> {
         let algorithm = Algorithm::named(name);
         let threads = |wanted: u64| wanted.next_power_of_two().min(MOST_THREADS.into()) as u32;
-        let mut launch = Self { name, algorithm, shape, teams: 1, lanes: 1, staged: None };
+        let mut launch = Self { name, algorithm, shape, groups: 1, lanes: 1, staged: None };
         let (items, rows) = (launch.work_items().value as u64, shape.rows.value as u64);
-        let (teams, lanes) = match algorithm.columns {
+        let (groups, lanes) = match algorithm.columns {
             Columns::All => (1, threads(rows / 2)),
-            _ => (threads(items).max(LEAST_TEAMS), threads(rows.div_ceil(ROWS_A_LANE))),
+            _ => (threads(items).max(LEAST_GROUPS), threads(rows.div_ceil(ROWS_A_LANE))),
         };
-        (launch.teams, launch.lanes) = (teams.min(MOST_THREADS / lanes), lanes);
+        (launch.groups, launch.lanes) = (groups.min(MOST_THREADS / lanes), lanes);
 
         // Coupled columns must all be in one workgroup, which leaves each fewer lanes.
         let mut whole = Self { ..launch };
         if algorithm.columns != Columns::Independent {
-            (whole.teams, whole.lanes) = (teams, lanes.min(MOST_THREADS / teams));
+            (whole.groups, whole.lanes) = (groups, lanes.min(MOST_THREADS / groups));
         }
         whole.staged = whole.shared_len(target);
         if whole.staged.is_some() && whole.iterations() <= MOST_ITERATIONS {
@@ -66,7 +66,7 @@ impl Launch {
     }
 
     pub fn threads(&self) -> u32 {
-        self.teams * self.lanes
+        self.groups * self.lanes
     }
 
     /// Those of one round.
@@ -93,7 +93,7 @@ impl Launch {
         [batch * columns * rows].into_iter().chain(given).collect()
     }
 
-    /// What a matrix gives the teams: its columns, or pairs of them.
+    /// What a matrix gives the column groups: its columns, or pairs of them.
     fn work_items(&self) -> Dim {
         match self.algorithm.columns {
             Columns::Independent | Columns::Coupled => self.shape.columns,
@@ -103,16 +103,16 @@ impl Launch {
     }
 
     fn workgroups_a_matrix(&self) -> Dim {
-        if self.work_items().value <= self.teams.into() {
+        if self.work_items().value <= self.groups.into() {
             return Dim::ONE;
         }
-        self.work_items().div_ceil(self.teams).max(Dim::ONE)
+        self.work_items().div_ceil(self.groups).max(Dim::ONE)
     }
 
     /// The most columns that a workgroup would stage.
     fn held_columns(&self) -> i64 {
         match self.algorithm.columns {
-            Columns::Independent => self.shape.columns.value.min(self.teams.into()),
+            Columns::Independent => self.shape.columns.value.min(self.groups.into()),
             _ => self.shape.columns.value,
         }
     }
@@ -142,19 +142,19 @@ impl Launch {
     pub fn emit<'a>(&self, b: &'a Builder, [round, workgroup]: [Val<'a>; 2], lens: &[Dim]) {
         let Shape { columns, rows, steps, dtype, .. } = self.shape;
         let ty = Ty::Scalar(if dtype == DType::F64 { Scalar::F64 } else { Scalar::F32 });
-        let groups = b.size(self.workgroups_a_matrix());
-        let (number, group) =
-            ((workgroup / groups).bind("matrix"), (workgroup % groups).bind("group"));
+        let workgroups = b.size(self.workgroups_a_matrix());
+        let (number, part) =
+            ((workgroup / workgroups).bind("matrix"), (workgroup % workgroups).bind("part"));
         let matrix = |operand: usize, columns: Dim, rows: Dim| Matrix {
             memory: Memory::Storage(b.storage(format!("b{operand}"), ty, operand == 0)),
             start: (number * b.size(columns) * b.size(rows)).bind("start_of"),
             pitch: b.size(rows),
             len: b.size(lens[operand].max(Dim::ONE)),
         };
-        let first = (group * self.teams).bind("first");
+        let first = (part * self.groups).bind("first");
         let column = (first + b.thread() / self.lanes).bind("column");
         let phases = self.algorithm.phases;
-        let team = Team {
+        let group = ColumnGroup {
             b,
             zero: b.zero(ty),
             step: (round / phases.len() as u32).bind("step"),
@@ -166,20 +166,20 @@ impl Launch {
             lanes: self.lanes,
             matrix: matrix(0, columns, rows),
             operand: self.algorithm.step_len.map(|len| matrix(1, steps, len(&self.shape))),
-            is_first: group.equals(0),
+            is_first: part.equals(0),
             threads: self.threads(),
             last_step: None,
         };
         if let Some(len) = self.staged {
-            return self.emit_staged(&team, first, len);
+            return self.emit_staged(&group, first, len);
         }
         for (number, phase) in phases.iter().enumerate() {
-            b.when((round % phases.len() as u32).equals(number as u32), || phase(&team));
+            b.when((round % phases.len() as u32).equals(number as u32), || phase(&group));
         }
     }
 
     /// Copies the columns from `first` on to shared memory, runs every step, and copies them back.
-    fn emit_staged<'a>(&self, outer: &Team<'a>, first: Val<'a>, len: u32) {
+    fn emit_staged<'a>(&self, outer: &ColumnGroup<'a>, first: Val<'a>, len: u32) {
         let (b, rows) = (outer.b, outer.rows);
         // An odd pitch puts the same row of neighbouring columns in different banks.
         let pitch = (rows | 1).bind("pitch");
@@ -190,7 +190,7 @@ impl Launch {
             len: b.u32(len),
         };
         let held = match self.algorithm.columns {
-            Columns::Independent => (outer.columns - first).min(self.teams),
+            Columns::Independent => (outer.columns - first).min(self.groups),
             _ => outer.columns,
         };
         let copy = |from: Matrix<'a>, to: Matrix<'a>| {
@@ -209,7 +209,7 @@ impl Launch {
         b.barrier();
         b.count([b.u32(0), b.size(self.shape.steps)], 1, |step| {
             for phase in self.algorithm.phases {
-                phase(&Team { step, matrix, last_step, ..*outer });
+                phase(&ColumnGroup { step, matrix, last_step, ..*outer });
                 b.barrier();
             }
             if let Some(last_step) = last_step {
@@ -223,6 +223,6 @@ impl Launch {
 impl Display for Launch {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let how = if self.staged.is_some() { "in shared memory" } else { "a dispatch a phase" };
-        write!(f, "{}, {} teams of {}, {how}", self.name, self.teams, self.lanes)
+        write!(f, "{}, {} groups of {}, {how}", self.name, self.groups, self.lanes)
     }
 }

@@ -3,18 +3,18 @@
 //! One more row lies below the matrix. It gets the row that each step swapped with its own.
 
 use super::real::Real;
-use super::{Algorithm, Columns, Team};
+use super::{Algorithm, ColumnGroup, Columns};
 use crate::ir::Dim;
 use crate::shader::Val;
 
 pub const PIVOTED: Algorithm = Algorithm {
-    phases: &[|team| pivot(team, true), eliminate],
+    phases: &[|group| pivot(group, true), eliminate],
     passes: |_| 3.0,
     ..Algorithm::PLAIN
 };
 
 pub const UNPIVOTED: Algorithm =
-    Algorithm { phases: &[|team| pivot(team, false), eliminate], ..PIVOTED };
+    Algorithm { phases: &[|group| pivot(group, false), eliminate], ..PIVOTED };
 
 /// The second operand names two rows for each step.
 pub const SWAP_ROWS: Algorithm = Algorithm {
@@ -25,25 +25,25 @@ pub const SWAP_ROWS: Algorithm = Algorithm {
 };
 
 /// Brings the pivot of column `k` to the diagonal, and divides what is below by it.
-fn pivot(team: &Team, searches: bool) {
-    let (k, m, zero) = (team.step, team.rows_without(1), team.zero);
-    team.lead(k, |team| {
+fn pivot(group: &ColumnGroup, searches: bool) {
+    let (k, m, zero) = (group.step, group.rows_without(1), group.zero);
+    group.lead(k, |group| {
         let candidate = |i| {
-            let x = team.own(i).get();
+            let x = group.own(i).get();
             // What is not finite wins, so that it shows in the result.
             let size = x.is_finite().select(x.abs(), zero.constant(f64::INFINITY));
-            [size, team.as_real(i), x, i.equals(k).select(x, zero)]
+            [size, group.as_real(i), x, i.equals(k).select(x, zero)]
         };
-        let nothing = [zero.constant(-1.0), team.as_real(k), zero, zero];
+        let nothing = [zero.constant(-1.0), group.as_real(k), zero, zero];
         let [_, row, pivot, displaced] =
-            team.fold([k, if searches { m } else { k + 1 }], nothing, candidate, better);
+            group.fold([k, if searches { m } else { k + 1 }], nothing, candidate, better);
         let (p, divisor) =
-            (team.as_number(row), pivot.vanishes().select(zero.constant(1.0), pivot));
-        team.each_row([k, m], |i| {
-            let multiplier = i.equals(p).select(displaced, team.own(i).get()).over(divisor);
-            team.own(i).set(i.equals(k).select(pivot, multiplier));
+            (group.as_number(row), pivot.vanishes().select(zero.constant(1.0), pivot));
+        group.each_row([k, m], |i| {
+            let multiplier = i.equals(p).select(displaced, group.own(i).get()).over(divisor);
+            group.own(i).set(i.equals(k).select(pivot, multiplier));
         });
-        team.once(|| team.own(m).set(row));
+        group.once(|| group.own(m).set(row));
     });
 }
 
@@ -56,26 +56,26 @@ pub fn better<'a>(one: [Val<'a>; 4], other: [Val<'a>; 4]) -> [Val<'a>; 4] {
 }
 
 /// Swaps the two rows in every other column, and updates the columns to the right.
-fn eliminate(team: &Team) {
-    let (b, k, m) = (team.b, team.step, team.rows_without(1));
-    let team = &team.only_if(team.column.differs(k));
-    let p = team.as_number(team.at(m, k).get()).max(k).bind("n");
+fn eliminate(group: &ColumnGroup) {
+    let (b, k, m) = (group.b, group.step, group.rows_without(1));
+    let group = &group.only_if(group.column.differs(k));
+    let p = group.as_number(group.at(m, k).get()).max(k).bind("n");
     // Only the lane that will write a row may read it.
-    let [[upper], [lower]] = [k, p].map(|row| team.broadcast(row - k, || [team.own(row).get()]));
-    team.in_lane_of(p - k, || team.own(p).set(upper));
-    team.once(|| team.own(k).set(lower));
-    team.only_if(k.below(team.column)).each_row([k, m], |i| {
+    let [[upper], [lower]] = [k, p].map(|row| group.broadcast(row - k, || [group.own(row).get()]));
+    group.in_lane_of(p - k, || group.own(p).set(upper));
+    group.once(|| group.own(k).set(lower));
+    group.only_if(k.below(group.column)).each_row([k, m], |i| {
         b.when(i.differs(k), || {
-            let term = team.at(i, k).get() * lower;
-            team.own(i).update(|old| old - term);
+            let term = group.at(i, k).get() * lower;
+            group.own(i).update(|old| old - term);
         });
     });
 }
 
-fn swap_rows(team: &Team) {
-    team.once(|| {
-        let row = |side| team.as_number(team.given(team.b.u32(side))).min(team.rows_without(1));
-        let [one, other] = [0, 1].map(|side| team.own(row(side).bind("row")));
+fn swap_rows(group: &ColumnGroup) {
+    group.once(|| {
+        let row = |side| group.as_number(group.given(group.b.u32(side))).min(group.rows_without(1));
+        let [one, other] = [0, 1].map(|side| group.own(row(side).bind("row")));
         let (first, second) = (one.get(), other.get());
         one.set(second);
         other.set(first);

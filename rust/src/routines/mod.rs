@@ -1,11 +1,12 @@
 //! Factorizations and the like: algorithms whose steps depend on each other.
 //!
 //! Each updates a batch of column-major matrices in place, and is written once, as the phases of
-//! one step for the [`Team`] of threads that has one column. If the columns fit in shared memory, a
+//! one step for the [`ColumnGroup`] of threads that has one column. If the columns fit in shared memory, a
 //! workgroup loops over all steps with a barrier after each phase. Otherwise each phase of each step
 //! is a dispatch of its own, which spreads over the whole GPU and stays clear of its watchdog.
 
 mod cholesky;
+mod column_group;
 mod complex;
 mod complex_lu;
 mod householder;
@@ -16,37 +17,36 @@ mod lu;
 mod real;
 mod schur;
 mod square;
-mod team;
 mod triangular;
 
 pub use launch::{Launch, Shape};
 
 use crate::ir::{Dim, RoutineName};
-use team::Team;
+use column_group::ColumnGroup;
 
 /// How the columns of a matrix are shared out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Columns {
-    /// A team touches no column but its own.
+    /// A column group touches no column but its own.
     Independent,
     /// It reads others too.
     Coupled,
     /// It works on a pair, and on another in each step.
     Paired,
-    /// One team has them all.
+    /// One column group has them all.
     All,
 }
 
 #[derive(Clone, Copy)]
 struct Algorithm {
     /// Within one phase, an element that a thread writes is read by no other thread.
-    phases: &'static [fn(&Team)],
+    phases: &'static [fn(&ColumnGroup)],
     columns: Columns,
     /// How often a step loops over a whole column.
     passes: fn(&Shape) -> f64,
     /// How many numbers a step takes from the second operand, if there is one.
     step_len: Option<fn(&Shape) -> Dim>,
-    /// Whether it may end early. If so, it calls [`Team::go_on_until`].
+    /// Whether it may end early. If so, it calls [`ColumnGroup::go_on_until`].
     is_iterative: bool,
 }
 

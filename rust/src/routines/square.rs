@@ -3,7 +3,7 @@
 //! A column holds one of the matrix, room for one more, and the count. The steps go from one half to
 //! the other, so an odd count leaves the result in the second.
 
-use super::{Algorithm, Team};
+use super::{Algorithm, ColumnGroup};
 
 pub const SQUARE: Algorithm = Algorithm {
     phases: &[square],
@@ -12,18 +12,18 @@ pub const SQUARE: Algorithm = Algorithm {
     ..Algorithm::PLAIN
 };
 
-fn square(team: &Team) {
-    let (b, step) = (team.b, team.step);
-    let n = (team.rows_without(1) / 2).bind("n");
-    let count = team.as_number(team.at(n * 2, b.u32(0)).get());
+fn square(group: &ColumnGroup) {
+    let (b, step) = (group.b, group.step);
+    let n = (group.rows_without(1) / 2).bind("n");
+    let count = group.as_number(group.at(n * 2, b.u32(0)).get());
     let [from, to] = [step, step + 1].map(|step| (step % 2 * n).bind("half"));
-    team.only_if(step.below(count)).each_row([b.u32(0), n], |i| {
-        let sum = b.var("sum", team.zero);
+    group.only_if(step.below(count)).each_row([b.u32(0), n], |i| {
+        let sum = b.var("sum", group.zero);
         b.count([b.u32(0), n], 1, |k| {
-            let term = team.at(from + i, k).get() * team.own(from + k).get();
+            let term = group.at(from + i, k).get() * group.own(from + k).get();
             sum.update(|old| old + term);
         });
-        team.own(to + i).set(sum.get());
+        group.own(to + i).set(sum.get());
     });
-    team.once(|| team.go_on_until(count));
+    group.once(|| group.go_on_until(count));
 }

@@ -3,7 +3,7 @@
 //! It leaves each row of the solution multiplied by the diagonal, so step `k` only reads row `k`.
 
 use super::real::Real;
-use super::{Algorithm, Columns, Team};
+use super::{Algorithm, ColumnGroup, Columns};
 
 pub const SUBSTITUTE: Algorithm = Algorithm {
     phases: &[substitute],
@@ -12,13 +12,13 @@ pub const SUBSTITUTE: Algorithm = Algorithm {
     ..Algorithm::PLAIN
 };
 
-fn substitute(team: &Team) {
-    let k = team.step;
-    team.b.when(team.is_live, || {
-        let solved = team.own(k).get().over(team.given(k));
-        team.each_row([k + 1, team.rows], |i| {
-            let term = team.given(i) * solved;
-            team.own(i).update(|old| old - term);
+fn substitute(group: &ColumnGroup) {
+    let k = group.step;
+    group.b.when(group.is_live, || {
+        let solved = group.own(k).get().over(group.given(k));
+        group.each_row([k + 1, group.rows], |i| {
+            let term = group.given(i) * solved;
+            group.own(i).update(|old| old - term);
         });
     });
 }

@@ -40,15 +40,15 @@ impl<'a> Matrix<'a> {
 
 /// One thread's view of a phase. All threads of a workgroup run it, so that barriers are uniform.
 #[derive(Clone, Copy)]
-pub struct Team<'a> {
+pub struct ColumnGroup<'a> {
     pub b: &'a Builder,
     pub zero: Val<'a>,
     pub step: Val<'a>,
     pub rows: Val<'a>,
     pub columns: Val<'a>,
-    /// The team's column, or the number of its pair.
+    /// The column group's column, or the number of its pair.
     pub column: Val<'a>,
-    /// Whether there is such a column. If not, the team only keeps the barriers.
+    /// Whether there is such a column. If not, the column group only keeps the barriers.
     pub is_live: Val<'a>,
     pub lane: Val<'a>,
     pub(super) lanes: u32,
@@ -62,12 +62,12 @@ pub struct Team<'a> {
     pub(super) last_step: Option<Place<'a>>,
 }
 
-impl<'a> Team<'a> {
+impl<'a> ColumnGroup<'a> {
     pub fn at(&self, row: Val<'a>, column: Val<'a>) -> Place<'a> {
         self.matrix.at(row, column)
     }
 
-    /// An element of the team's own column.
+    /// An element of the column group's own column.
     pub fn own(&self, row: Val<'a>) -> Place<'a> {
         self.at(row, self.column)
     }
@@ -82,12 +82,12 @@ impl<'a> Team<'a> {
         (self.rows.max(extra) - extra).bind("rows")
     }
 
-    /// The same team, idle unless `condition` holds. That is the same in all its lanes.
+    /// The same column group, idle unless `condition` holds. That is the same in all its lanes.
     pub fn only_if(&self, condition: Val<'a>) -> Self {
         Self { is_live: (self.is_live & condition).bind("live"), ..*self }
     }
 
-    /// Has one team of the matrix work on `column`.
+    /// Has one column group of the matrix work on `column`.
     pub fn lead(&self, column: Val<'a>, body: impl FnOnce(&Self)) {
         self.b
             .when(self.is_first, || body(&Self { column, ..self.only_if(self.column.equals(0)) }));
