@@ -25,8 +25,10 @@ pub struct Dispatch {
     /// The contents of [`Binding::Parameters`].
     pub parameters: Vec<u32>,
     pub grid: [u32; 2],
-    /// The sizes behind the grid, and behind each parameter but the first.
-    pub dims: (Vec<Dim>, [Dim; 2]),
+    /// The sizes behind each parameter but the first.
+    pub parameter_dims: Vec<Dim>,
+    /// The sizes behind the grid.
+    pub grid_dims: [Dim; 2],
     pub work: Work,
     /// If it is long: the parameter that numbers the grid's first row, so that each can run alone.
     pub first_row: Option<usize>,
@@ -95,7 +97,8 @@ pub fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
         grid: grid.map(|side| side.value as u32),
         first_row: sizes.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
         is_ordered: false,
-        dims: (sizes, grid),
+        parameter_dims: sizes,
+        grid_dims: grid,
         work,
     }
 }

@@ -76,7 +76,8 @@ fn halvings(problem: &Problem) -> Vec<[Problem; 2]> {
         let &Term::Value(value, size) = leaf else { continue };
         let needed = problem.needed(&[value], |_| false);
         let is_inner = [&varies, &in_depth].into_iter().flatten().any(|varies| varies[value]);
-        if is_inner || reductions.iter().any(|id| needed[*id]) {
+        // A window could lie past the end of a guarded size, where the guards promise nothing.
+        if is_inner || size.is_guarded() || reductions.iter().any(|id| needed[*id]) {
             continue;
         }
         ways.extend(halves(problem.window(value, size), ("value", value)).map(|spans| {

@@ -52,7 +52,7 @@ impl Plan {
     }
 
     /// A plan for symbols that may be [`Dim::ranging`]. Its shaders are then right for all their
-    /// values, given parameters and grids from [`Dispatch::dims`], and fastest for the largest.
+    /// values, given parameters and grids from each dispatch's dims, and fastest for the largest.
     pub fn over(
         program: &Program,
         symbols: &[Dim],

@@ -71,7 +71,8 @@ pub fn emit(
         grid: [width, height].map(|side| side.value as u32),
         first_row: sizes.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
         is_ordered: true,
-        dims: (sizes, [width, height]),
+        parameter_dims: sizes,
+        grid_dims: [width, height],
         work: Work::of_routine(2 * longest * dtype.bytes(), cost),
     }))
 }

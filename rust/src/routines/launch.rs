@@ -9,7 +9,7 @@ use crate::shader::{Builder, Scalar, Ty, Val};
 use crate::target::Target;
 
 const MOST_THREADS: u32 = 256;
-/// Small matrices of all sizes share a shader with this many column groups, and this much shared memory.
+/// All small matrices share a shader with this many column groups, and this much shared memory.
 const LEAST_GROUPS: u32 = 8;
 const LEAST_SHARED: i64 = 128;
 /// About how many rows of a column one lane takes.

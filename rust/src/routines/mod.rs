@@ -1,9 +1,9 @@
 //! Factorizations and the like: algorithms whose steps depend on each other.
 //!
 //! Each updates a batch of column-major matrices in place, and is written once, as the phases of
-//! one step for the [`ColumnGroup`] of threads that has one column. If the columns fit in shared memory, a
-//! workgroup loops over all steps with a barrier after each phase. Otherwise each phase of each step
-//! is a dispatch of its own, which spreads over the whole GPU and stays clear of its watchdog.
+//! one step for the [`ColumnGroup`] of threads that has one column. If the columns fit in shared
+//! memory, a workgroup loops over all steps with a barrier after each phase. Otherwise each phase of
+//! each step is a dispatch of its own, which spreads over the whole GPU and stays clear of its watchdog.
 
 mod cholesky;
 mod column_group;

@@ -277,10 +277,10 @@ impl Call<'_, '_> {
         sizes.clear();
         sizes.extend(self.symbols);
         for (position, (_, buffer)) in program.arguments().enumerate() {
-            if let Argument::Resident(_, offset @ 1..) = self.arguments[position] {
-                if !offset.is_multiple_of(buffer.dtype.bytes()) {
+            if let Argument::Resident(storage, offset @ 1..) = self.arguments[position] {
+                if !offset.is_multiple_of(buffer.dtype.bytes()) || offset > storage.bytes() {
                     return Err(Error::Arguments(format!(
-                        "{} starts inside an element",
+                        "{} starts inside an element, or past the end of its storage",
                         buffer.name
                     )));
                 }

@@ -165,3 +165,17 @@ fn an_axis_may_run_empty_inside_a_range() {
     let calls = [106, 105, 103, 102, 101].map(|n| ([9, n], 0));
     assert_ranged_equals_exact(&program, &calls, 0.0);
 }
+
+#[test]
+fn an_offset_past_its_storage_is_refused() {
+    let runtime = &mut *RUNTIMES[0].lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let at = index(&[(1, 0)]);
+    let copy = support::program("map", &[4], &[("u8", 4); 2], json!([{"load": [0, at]}]), at);
+    let executable = Executable::decode(&support::bytes(&copy)).unwrap();
+    let [from, to] = [(); 2].map(|()| runtime.upload(&[0; 64]).unwrap());
+    for (offset, is_inside) in [(1, true), (2, true), (61, false), (65, false), (u64::MAX, false)] {
+        let arguments = vec![Argument::Resident(&from, offset), Argument::Resident(&to, 0)];
+        let result = runtime.run(&executable, Call { symbols: &[], scalars: &[], arguments });
+        assert_eq!(result.is_ok(), is_inside, "at {offset}");
+    }
+}

@@ -90,7 +90,7 @@ impl<'a> Document<'a> {
             Slot::Operand(number) => json!(["operand", number, page]),
             Slot::Scratch(number) => json!(["scratch", number, page]),
         };
-        let (parameters, grid) = &dispatch.dims;
+        let (parameters, grid) = (&dispatch.parameter_dims, &dispatch.grid_dims);
         let workgroups = dispatch.grid.iter().map(|len| u64::from(*len)).product::<u64>();
         json!({
             "cost": dispatch.work.cost().div_ceil(workgroups.max(1)).next_power_of_two(),
