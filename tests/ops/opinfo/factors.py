@@ -27,7 +27,8 @@ def _eig(values, vectors):
 
 def _normwise(result):
     """Eager's own error in each element is in proportion to the matrix's largest."""
-    if result.numel() == 0:
+    # A half is compared element by element with the float32 answer, which may overflow it.
+    if result.numel() == 0 or result.element_size() == 2:
         return result
     largest = result.detach().abs().amax((-2, -1), keepdim=True)
     return result / largest, largest
