@@ -65,7 +65,7 @@ def test_links_scripts_and_make_targets_exist(page):
     # Other files are named by the ends of their paths.
     for end in re.findall(r"`([\w/]+\.(?:py|rs))`", text):
         assert [*ROOT.glob(end), *ROOT.glob(f"python/**/{end}"), *ROOT.glob(f"rust/**/{end}")], end
-    targets = re.search(r"(?s)\.PHONY:(.*?)\n\.", text_of("Makefile"))[1].split()
+    targets = re.search(r"(?s)\.PHONY:(.*?)\n\n", text_of("Makefile"))[1].split()
     for target in re.findall(r"(?m)(?:^|`)make ([\w-]+)", text):
         assert target in targets
 
