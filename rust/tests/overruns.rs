@@ -44,6 +44,7 @@ fn a_fragment_that_leaves_its_array_is_found() {
     }
     let mut product = [support::linear(20, 24, 32)];
     (0..2).for_each(|factor| product[0]["buffers"][factor]["dtype"] = json!("f16"));
+    product[0]["kernels"][0]["bodies"][0]["values"][2] = support::contract(3, [0, 1], "f16");
     assert_eq!(overruns(injecting("nothing"), &product), [false]);
     assert_eq!(overruns(injecting("fragment-overrun"), &product), [true]);
 }
