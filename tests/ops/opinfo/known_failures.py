@@ -1,8 +1,9 @@
 """The OpInfo ops that are refused, and why. No op may crash or give a wrong answer."""
 
+import re
 from dataclasses import dataclass
 
-from verdicts import Status
+from support.sweeping import Status
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,8 @@ class Known:
     names: str
     #: Whether only some samples are refused, so that a run which picks others passes.
     is_partial: bool = False
+    #: Matches the names of the modes in which they are refused.
+    modes: str = ".*"
 
 
 KNOWN = [
@@ -44,14 +47,14 @@ KNOWN = [
 ]
 
 
-def find(name):
-    return next((k for k in KNOWN if name in k.names.split()), None)
+def find(name, mode):
+    return next((k for k in KNOWN if name in k.names.split() and re.fullmatch(k.modes, mode)), None)
 
 
-def is_surprise(name, status):
-    known = find(name)
-    if status is Status.REFUSED:
+def is_surprise(verdict):
+    known = find(verdict.name, verdict.mode)
+    if verdict.status is Status.REFUSED:
         return known is None
-    if status is Status.PASS:
+    if verdict.status is Status.PASS:
         return known is not None and not known.is_partial
-    return status is not Status.UNTESTED
+    return verdict.status is not Status.UNTESTED

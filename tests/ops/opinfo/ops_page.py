@@ -1,11 +1,16 @@
 """Writes `docs/reference/ops.md` from the verdicts of a sweep."""
 
+import math
 import textwrap
 from collections import Counter, defaultdict
 
 import known_failures
 import torch
-from verdicts import MODES, Status
+from modes import MODES
+
+from support.sweeping import Status, is_failure
+
+_COLUMNS = [*list(Status)[1:], Status.UNTESTED]
 
 _INTRODUCTION = """\
 # Supported ops
@@ -43,33 +48,29 @@ def _names(names):
     return textwrap.fill(listed, 100, break_long_words=False, break_on_hyphens=False)
 
 
-def page(verdicts):
-    """Each verdict is an op, a mode, a status and a number of samples. The latest one counts."""
-    latest = {(name, mode): Status(status) for name, mode, status, _ in verdicts}
-    totals = Counter((mode, status) for (_, mode), status in latest.items())
-    failing, passing = defaultdict(set), defaultdict(list)
-    for (name, mode), status in latest.items():
-        if status is Status.PASS:
-            passing[name].append(mode)
-        elif status is not Status.UNTESTED:
-            known = known_failures.find(name)
-            failing[known.reason if known else "Unexplained."].add(name)
+def page(verdicts, samples):
+    totals = Counter((each.mode, each.status) for each in verdicts)
+    failing, statuses = defaultdict(set), defaultdict(set)
+    for each in verdicts:
+        statuses[each.name].add(each.status)
+        if is_failure(each):
+            known = known_failures.find(each.name, each.mode)
+            failing[known.reason if known else "Unexplained."].add(each.name)
 
-    columns, samples = [*list(Status)[1:], Status.UNTESTED], min(each[3] for each in verdicts)
+    def row(mode):
+        counts = [totals[mode, status] for status in _COLUMNS]
+        share = f"{math.floor(1000 * counts[0] / max(sum(counts[:-1]), 1)) / 10}%"
+        return _row(f"`{mode}`", MODES[mode].meaning, *counts, share)
+
+    heads = ["mode", "what it runs", *(each.value for each in _COLUMNS), "pass, of those tested"]
     lines = [_INTRODUCTION.format(version=torch.__version__.split("+")[0], samples=samples)]
-    lines += ["## Totals", "", _row("mode", *(each.value for each in columns)), _row(*["---"] * 6)]
-    lines += [_row(mode, *(totals[mode, status] for status in columns)) for mode in MODES]
+    lines += ["## Totals", "", _row(*heads), _row(*["---"] * len(heads)), *map(row, MODES)]
     lines += ["", "## What does not run", ""]
     lines += ["A refusal names the op and a fix. With `cpu_fallback` the op runs on the CPU.", ""]
     for reason, names in sorted(failing.items()):
         lines += [f"**{reason}**", _names(names), ""]
-    lines += [
-        "## What passes",
-        "",
-        "A blank means that the op has no such mode, or did not pass in it.",
-        "",
-    ]
-    lines += [_row("op", *MODES), _row(*["---"] * (1 + len(MODES)))]
-    for name, modes in sorted(passing.items()):
-        lines.append(_row(f"`{name}`", *("✓" if mode in modes else "" for mode in MODES)))
-    return "\n".join(lines) + "\n"
+    passing = {name for name in statuses if Status.PASS in statuses[name]}.difference(
+        *failing.values()
+    )
+    lines += ["## What passes", "", "These pass in every mode that tests them.", ""]
+    return "\n".join([*lines, _names(passing), ""])

@@ -1,49 +1,26 @@
-"""Judges one op of PyTorch's OpInfo database: its compiled samples against eager."""
+"""Judges one op of PyTorch's OpInfo database, compiled or on the device, against the CPU."""
 
-import copy
-import enum
 import functools
 import random
 import warnings
-from dataclasses import dataclass
 from unittest import mock
 
-import factors
+import known_failures
 import torch
+from modes import MODES, with_out
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 import torch_webgpu
-
-
-@dataclass(frozen=True)
-class Mode:
-    dtype: torch.dtype = torch.float32
-    dynamic: bool = False
-    grad: bool = False
-
-
-MODES = {
-    "float32": Mode(),
-    "dynamic": Mode(dynamic=True),
-    "grad": Mode(grad=True),
-    "int64": Mode(torch.int64),
-    "float16": Mode(torch.float16),
-}
-
-
-class Status(str, enum.Enum):
-    """From best to worst. An op gets the worst among its samples."""
-
-    #: No sample has one right answer that `aot_eager` also gives.
-    UNTESTED = "untested"
-    PASS = "pass"
-    REFUSED = "refused"
-    CRASHED = "crashed"
-    WRONG = "wrong"
-
+from support import judging
+from support.judging import DEVICE, duplicated, named, tensors_in
+from support.sweeping import PASSED, Status, Verdict, summary, worst
 
 #: Which of several equal elements these name is not defined, so their indices are not compared.
 _FREE_TIES = {"topk", "kthvalue", "mode"}
+_HALVES = (torch.float16, torch.bfloat16)
+#: Past this many samples that eager refuses, the rest are taken to be alike.
+_MOST_REFUSED = 40
 
 
 @functools.cache
@@ -54,118 +31,157 @@ def database():
     return common_methods_invocations
 
 
-def ops_in(mode):
+@functools.cache
+def ops_in(mode_name):
+    mode = MODES[mode_name]
     ops = (op for op in database().op_db if mode.dtype in op.supported_dtypes("cpu"))
-    return {op.full_name: op for op in ops if op.supports_autograd or not mode.grad}
+    return {op.full_name: op for op in ops if mode.takes(op)}
 
 
-def judge(op, mode, samples, seed):
+def judge(name, mode_name, samples, seed):
     """The op's status and what explains it, on up to `samples` samples that `seed` picks."""
-    found = {Status.UNTESTED: ""}
+    op, mode = ops_in(mode_name)[name], MODES[mode_name]
+    if mode.is_eager:
+        torch_webgpu.enable_device()
     # Dynamo cannot trace the wrapper with which the database reseeds attention and dropout.
     unseeded = mock.patch.object(database(), "wrapper_set_seed", lambda f, *a, **k: f(*a, **k))
     with unseeded, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for number, sample, expected in _picked(op, mode, samples, seed):
-            status, detail = _compare(op, mode, sample, expected, "webgpu")
-            if status is Status.WRONG and mode.dtype == torch.float16:
-                # Some of eager's kernels sum in float16. Their float32 answer is as right.
-                status, detail = _compare(op, mode, sample, _in_float32(op, sample), "webgpu")
-            if status is Status.PASS or _compare(op, mode, sample, expected, "aot_eager")[1] == "":
-                found.setdefault(status, detail and f"sample {number}: {detail}")
-    worst = max(found, key=list(Status).index)
-    return worst, found[worst]
+        torch.manual_seed(seed)
+        findings = _of_samples(op, mode, samples, seed) if mode.calls else _of_errors(op)
+        return worst((status, why and f"sample {n}: {why}") for n, (status, why) in findings)
+
+
+def surprises_in_slice(mode_name, count):
+    names = random.Random(mode_name).sample(sorted(ops_in(mode_name)), count)
+    verdicts = (Verdict(name, mode_name, *judge(name, mode_name, 1, 0)) for name in names)
+    return list(filter(known_failures.is_surprise, verdicts))
+
+
+def _of_samples(op, mode, count, seed):
+    for number, call, expected, is_defined in _picked(op, mode, count, seed):
+        compare = functools.partial(_compare, op, mode, call, is_defined=is_defined)
+        finding = compare(expected)
+        if finding[0] is Status.WRONG and mode.dtype in _HALVES and is_defined:
+            # Some of eager's kernels sum in a half type. Their float32 answer is as right.
+            finding = compare(_observe(op, mode, _in_float32(call, mode.dtype)))
+        if finding == PASSED or mode.is_eager or compare(expected, backend="aot_eager") == PASSED:
+            yield number, finding
 
 
 def _picked(op, mode, count, seed):
-    """Samples that eager answers without chance or uninitialised memory."""
+    """Calls that the CPU answers. Compiled, it must do so without chance or undefined memory."""
     is_undefined = getattr(op, "has_nondeterministic_output", False)  # Not in PyTorch 2.11.
-    if is_undefined or "empty" in op.name or op.name.startswith("resize_"):
+    is_undefined |= "empty" in op.name or op.name.startswith("resize_")
+    if is_undefined and not mode.is_eager:
         return
-    torch.manual_seed(seed)
-    samples = list(enumerate(op.sample_inputs("cpu", mode.dtype, requires_grad=mode.grad)))
-    for number, sample in random.Random(f"{op.full_name} {seed}").sample(samples, len(samples)):
-        state = torch.get_rng_state()
-        try:
-            expected = _observe(factors.judged(op.name, op.op), sample)
-        except Exception:
-            continue
-        if torch.equal(state, torch.get_rng_state()):
-            yield number, sample, expected
-            if (count := count - 1) == 0:
-                return
+    grad = mode.has_gradients(op)
+    samples = list(enumerate(op.sample_inputs("cpu", mode.dtype, requires_grad=grad)))
+    random.Random(f"{op.full_name} {seed}").shuffle(samples)
+    for number, sample in samples[: count + _MOST_REFUSED]:
+        is_used = False
+        for call in mode.calls(op, (sample.input, *sample.args), sample.kwargs):
+            state = torch.get_rng_state()
+            try:
+                expected = _observe(op, mode, call)
+            except Exception:
+                continue
+            is_defined = not is_undefined and torch.equal(state, torch.get_rng_state())
+            if is_defined or mode.is_eager:
+                is_used = True
+                yield number, call, expected, is_defined
+        if (count := count - is_used) == 0:
+            return
 
 
-def _observe(function, sample):
-    """All that a call on a copy of the sample shows: results, inputs afterwards, and gradients."""
+def _observe(op, mode, call, device="cpu"):
+    """All that a call on copies of its arguments shows: results, inputs after it, and gradients."""
+    args, kwargs = duplicated((call.args, call.kwargs), device)
+    if device != "cpu" and not tensors_in((args, {**kwargs, "out": None})):
+        kwargs = kwargs | {"device": device} if op.is_factory_function else kwargs
+    inputs, seen = tensors_in((args, kwargs)), {}
 
-    def duplicate(x):
-        own = copy.deepcopy(x.detach()) if x.layout == torch.strided else x.detach().clone()
-        return own.requires_grad_(x.requires_grad)
+    def function(*args, **kwargs):
+        results = call.function(*args, **kwargs)
+        if mode.is_eager:
+            for name, y in named("result", results).items():
+                if isinstance(y, Tensor):
+                    seen[f"strides of {name}"] = judging.steps(y)
+                    seen[f"inputs under {name}"] = [_is_view(y, x) for x in inputs]
+        return results
 
-    given = ((sample.input, *sample.args), sample.kwargs)
-    args, kwargs = pytree.tree_map_only(torch.Tensor, duplicate, given)
-    results = pytree.tree_leaves(function(*args, **kwargs))
-    inputs = [x for x in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(x)]
-    gradients = ()
-    if leaves := [x for x in inputs if x.requires_grad]:
-        heads = [y for y in results if torch.is_tensor(y) and y.requires_grad]
-        seeds = list(map(_seed, heads))
-        gradients = torch.autograd.grad(heads, leaves, seeds, materialize_grads=True)
-    return [*results, *inputs, *gradients]
-
-
-def _seed(y):
-    angles = torch.arange(1, y.numel() + 1).reshape(y.shape)
-    return ((1j * angles).exp() if y.is_complex() else angles.sin()).to(y.dtype)
+    results = mode.judged(op, function)(*args, **kwargs)
+    if op.name in _FREE_TIES:
+        results = results[0]
+    if mode.calls is with_out:
+        inputs = tensors_in(args)
+    values = named("result", results) | named("input", inputs)
+    return values | named("gradient", judging.gradients(results, inputs)) | seen
 
 
-def _in_float32(op, sample):
+def _is_view(y, x):
+    return y is x or (y.layout == x.layout == torch.strided and torch._C._is_alias_of(y, x))
+
+
+def _in_float32(call, half):
     def converted(old, new, tree):
-        return pytree.tree_map_only(
-            torch.Tensor, lambda x: x.to(new) if x.dtype == old else x, tree
+        return pytree.tree_map_only(Tensor, lambda x: x.to(new) if x.dtype == old else x, tree)
+
+    def function(*args, **kwargs):
+        args, kwargs = converted(half, torch.float32, (args, kwargs))
+        return converted(torch.float32, half, call.function(*args, **kwargs))
+
+    return call._replace(function=function)
+
+
+def _compare(op, mode, call, expected, is_defined, backend="webgpu"):
+    if not mode.is_eager:
+        function = call.function
+        torch.compiler.reset()
+        compiled = torch.compile(
+            lambda *args, **kwargs: function(*args, **kwargs),
+            backend=backend,
+            fullgraph=True,
+            dynamic=mode.dynamic,
         )
-
-    def call(*args, **kwargs):
-        args, kwargs = converted(torch.float16, torch.float32, (args, kwargs))
-        return converted(torch.float32, torch.float16, op.op(*args, **kwargs))
-
-    return _observe(call, sample)
-
-
-def _compare(op, mode, sample, expected, backend):
-    function = op.op
-    torch.compiler.reset()
-    compiled = torch.compile(
-        lambda *args, **kwargs: function(*args, **kwargs),
-        backend=backend,
-        fullgraph=True,
-        dynamic=mode.dynamic,
-    )
-    fallbacks = torch_webgpu.stats()["cpu_fallbacks"]
-    try:
-        actual = _observe(factors.judged(op.name, compiled), sample)
-    except Exception as error:
-        return Status.REFUSED if "Fix:" in str(error) else Status.CRASHED, _summary(error)
-    if torch_webgpu.stats()["cpu_fallbacks"] != fallbacks:
-        return Status.CRASHED, "it ran on the CPU"
+        call = call._replace(function=compiled)
     # Samples sum a few hundred terms, in another order than eager. Eager also rounds each step of
-    # a composite op to float16, where a fused kernel need not.
-    tolerance = (10 if mode.dtype == torch.float16 else 800) * torch.finfo(_float(mode.dtype)).eps
+    # a composite op to a half type, where a fused kernel need not.
+    roundings, unit = (10, mode.dtype) if mode.dtype in _HALVES else (800, torch.float32)
+    shown = dict if is_defined else judging.without_values
+    return judging.attempt(
+        lambda: _observe(op, mode, call, DEVICE if mode.is_eager else "cpu"),
+        lambda actual: judging.assert_alike(
+            shown(actual), shown(judging.fetched(expected)), roundings * torch.finfo(unit).eps
+        ),
+    )
+
+
+def _of_errors(op):
+    """Each input that the CPU refuses must raise an error of the same class on the device."""
+    for number, each in enumerate(op.error_inputs("cpu")):
+        sample = each.sample_input
+        given = ((sample.input, *sample.args), sample.kwargs)
+        expected = _error_of(op, given, "cpu")
+        if not isinstance(expected, each.error_type):
+            continue
+        actual = _error_of(op, given, DEVICE)
+        if actual is None:
+            yield number, (Status.WRONG, f"it was accepted, and not {summary(expected)}")
+        elif "device cannot run" in str(actual) and not isinstance(expected, NotImplementedError):
+            yield number, (Status.REFUSED, f"{summary(actual)[:130]}, not {summary(expected)}")
+        elif not isinstance(actual, each.error_type):
+            yield number, (Status.CRASHED, f"{summary(actual)[:130]}, not {summary(expected)}")
+        else:
+            yield number, PASSED
+
+
+def _error_of(op, given, device):
     try:
-        for place, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-            is_exact = torch.is_tensor(wanted) and not wanted.dtype.to_real().is_floating_point
-            allowed = 0 if is_exact else tolerance
-            if not (op.name in _FREE_TIES and place == 1):
-                torch.testing.assert_close(got, wanted, rtol=allowed, atol=allowed, equal_nan=True)
+        args, kwargs = duplicated(given, device)
+        judging.fetched(op.op(*args, **kwargs))
+        if device == DEVICE:
+            torch.webgpu.synchronize()
     except Exception as error:
-        return Status.WRONG, _summary(error)
-    return Status.PASS, ""
-
-
-def _float(dtype):
-    return dtype if dtype.is_floating_point else torch.float32
-
-
-def _summary(error):
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:260]}"
+        return error
+    return None

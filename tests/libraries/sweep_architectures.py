@@ -1,0 +1,130 @@
+"""Runs a forward pass of each causal language model of transformers, tiny, against the CPU."""
+
+import copy
+import functools
+import sys
+import warnings
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+import torch_webgpu
+from support import judging, sweeping
+
+MODES = ("eager", "compiled")
+#: Of the largest logit. Two layers chain dozens of sums of dozens of terms.
+_TOLERANCE = 256 * torch.finfo(torch.float32).eps
+_MOST_WEIGHTS = 30_000_000
+_VOCABULARY = 128
+
+#: Each size, under the names that configurations give it.
+_NAMES = {
+    _VOCABULARY: "vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab",
+    64: """
+        hidden_size d_model n_embd emb_dim embed_dim embedding_size embedding_dim dim n_inner d_ff
+        intermediate_size ffn_dim ffn_hidden_size decoder_ffn_dim encoder_ffn_dim d_inner dff
+        word_embed_proj_dim lru_width attention_hidden_size intermediate_size_mlp d_embed
+        dense_intermediate_size feed_forward_size input_embedding_size output_embedding_size
+        """,
+    32: """
+        moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size
+        expert_ffn_hidden_size q_lora_rank kv_lora_rank mamba_d_head mamba_head_dim
+        """,
+    16: """
+        head_dim d_head d_kv kv_channels v_head_dim global_head_dim attention_head_size
+        linear_key_head_dim linear_value_head_dim hidden_size_per_layer_input index_head_dim
+        """,
+    8: """
+        qk_rope_head_dim qk_nope_head_dim rotary_dim mamba_d_state ssm_state_size state_size
+        mamba_chunk_size chunk_size
+        """,
+    4: """
+        num_attention_heads n_head n_heads num_heads decoder_attention_heads attention_heads
+        encoder_attention_heads num_decoder_attention_heads num_encoder_attention_heads
+        num_key_value_heads num_experts num_local_experts n_routed_experts moe_num_experts
+        linear_num_key_heads linear_num_value_heads mamba_n_heads mamba_num_heads index_n_heads
+        index_topk zero_expert_num
+        """,
+    2: """
+        num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers depth
+        num_decoder_layers num_encoder_layers num_experts_per_tok moe_topk moe_k top_k_experts
+        """,
+    1: "n_group topk_group first_k_dense_replace n_groups mamba_n_groups num_dense_layers",
+    0: "num_kv_shared_layers",
+}
+_SIZES = {name: size for size, names in _NAMES.items() for name in names.split()}
+#: What some architectures need besides, for their sizes to agree.
+_SETTINGS = {}
+
+
+def _shrunk(config, keeps_lists):
+    """The settings that make it tiny. A list for each layer keeps one layer of each kind."""
+    settings, layers = {}, getattr(config, "num_hidden_layers", None)
+    for name, value in vars(config).items():
+        if isinstance(value, transformers.PreTrainedConfig):
+            own = _shrunk(value, keeps_lists)
+            settings[name] = own | {"model_type": value.model_type}
+        elif name in _SIZES and (type(value) is int or name.endswith("experts")):
+            settings[name] = _SIZES[name]
+        elif name.endswith("token_id") and value is not None:
+            settings[name] = 0
+        elif isinstance(value, list) and len(value) == layers and keeps_lists:
+            settings[name] = [value[0], next((x for x in value if x != value[0]), value[0])]
+    return settings
+
+
+@functools.lru_cache(1)
+def tiny_model(name, seed):
+    """The first of a few ways to shrink it that runs on the CPU, and the tokens for it."""
+    torch.manual_seed(seed)
+    tokens, kind = torch.randint(3, _VOCABULARY, (2, 7)), transformers.CONFIG_MAPPING[name]
+    for keeps_lists in (True, False):
+        try:
+            config = kind(**_shrunk(kind(), keeps_lists) | _SETTINGS.get(name, {}))
+            with torch.device("meta"):
+                count = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
+            assert count <= _MOST_WEIGHTS, f"it has {count} weights"
+            model = transformers.AutoModelForCausalLM.from_config(config).float().eval()
+            assert _logits(model, tokens)["logits"].isfinite().all(), "its logits are not finite"
+            return model, tokens
+        except Exception as error:
+            cause = sweeping.summary(error)
+    return None, cause
+
+
+@torch.no_grad()
+def _logits(model, tokens):
+    return {"logits": model(input_ids=tokens, use_cache=False).logits}
+
+
+def judge(name, mode, samples, seed):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model, tokens = tiny_model(name, seed)
+        if model is None:
+            return sweeping.Status.UNTESTED, tokens
+        torch_webgpu.enable_device()
+
+        def job(device):
+            if device == "cpu":
+                return _logits(model, tokens)
+            if mode == "eager":
+                return _logits(copy.deepcopy(model).to(device), tokens.to(device))
+            torch.compiler.reset()
+            # On the device, so that the GPU also runs whatever lies between two graphs.
+            compiled = torch.compile(copy.deepcopy(model).to(device), backend="webgpu")
+            return _logits(compiled, tokens.to(device))
+
+        return judging.against_cpu(job, _TOLERANCE)
+
+
+if __name__ == "__main__":
+    parser = sweeping.parser_for(__doc__, MODES)
+    sweeping.warm_up()
+    transformers.LlamaForCausalLM  # noqa: B018  Loads, for all the workers, what most models share.
+    cases = [(name, mode) for name in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES for mode in MODES]
+    sys.exit(sweeping.run(parser, parser.parse_args(), cases, judge))
