@@ -17,7 +17,7 @@ JOBS = {
     "out": lambda x: torch.linalg.eigvalsh(x.cfloat(), out=x.new_empty(0)),
     "reads memory": lambda x: torch.choose_qparams_optimized(x.flatten(), 16, 4, 0.5, 8)[0],
     "complex": lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().logcumsumexp(0).real,
-    "sparse": lambda x: x.relu().to_sparse().mul_(2) @ x,
+    "sparse": lambda x: torch.sparse.softmax(x.relu().to_sparse(), 1).to_dense(),
     "float8": lambda x: x.to(torch.float8_e4m3fn).t().float(),
     "backward": lambda x: torch.autograd.grad(x.requires_grad_().cfloat().norm("nuc"), x),
 }

@@ -98,6 +98,20 @@ def tensor_split(x: Tensor, places: Tensor, dim: int = 0) -> Any:
     return decompose(aten.tensor_split.tensor_indices_or_sections, x, places.cpu(), dim)
 
 
+def _running_extreme(op: OpOverload) -> Callable[..., None]:
+    """The `out=` forms call this. Its schema does not mark the two results as `out`."""
+
+    def run(x: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
+        for target, result in zip((values, indices), op(x, dim), strict=True):
+            target.copy_(result)
+
+    return run
+
+
+implements(aten._cummax_helper.default)(_running_extreme(aten.cummax.default))
+implements(aten._cummin_helper.default)(_running_extreme(aten.cummin.default))
+
+
 @implements(aten.equal.default)
 def equal(x: Tensor, y: Tensor) -> bool:
     return x.size() == y.size() and bool((x == y).all())

@@ -47,7 +47,7 @@ def _restore_random_state(original: Any, context: Any, *exception: Any) -> None:
     expects="self convert_to_sparse_tensor save_to_cpu to_sparse",
 )
 def _sparse_on_host(original: Any, *args: Any, **options: Any) -> Any:
-    """The device cannot compute with sparse tensors, so each batch becomes one on the host."""
+    """The device cannot multiply two sparse matrices, so each batch becomes one on the host."""
     call = bound(original, args, options)
     model = call.arguments["self"]
     place = call.arguments.get("device") or model.device

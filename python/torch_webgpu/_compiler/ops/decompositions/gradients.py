@@ -81,3 +81,14 @@ def multilabel_margin_loss_backward(
     active = (is_close & is_listed[:, :, None] & is_other).to(x.dtype)
     slope: Tensor = active.sum(1).scatter_add(1, labels, -active.sum(2))
     return (slope * _per_sample(grad, rows, reduction)).reshape(x.shape)
+
+
+@decomposes(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(
+    grad: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    others = [each for each in range(direction.dim()) if each != dim]
+    unit = widened(direction) / norms
+    along = (grad * unit).sum(others, keepdim=True) if others else grad * unit
+    across = (grad - unit * along) * (widened(length) / norms)
+    return across.to(direction.dtype), along.to(length.dtype)
