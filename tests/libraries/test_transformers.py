@@ -93,40 +93,6 @@ def test_a_model_on_the_gpu_is_saved(tmp_path):
     assert torch.equal(logits(AutoModelForCausalLM.from_pretrained(tmp_path), "cpu"), expected)
 
 
-def write_gguf(model, path):
-    gguf, config = pytest.importorskip("gguf"), model.config
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_context_length(32)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_rope_dimension_count(config.head_dim)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_name("tiny")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.state_dict().items():
-        kind = gguf.GGMLQuantizationType["Q4_0" if weight.ndim == 2 else "F32"]
-        blocks = gguf.quants.quantize(weight.numpy(), kind)
-        writer.add_tensor(names.get_name(name, [".weight"]), blocks, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def test_a_gguf_checkpoint(tmp_path):
-    write_gguf(tiny.decoder(), tmp_path / "tiny.gguf")
-    ours, theirs = (
-        AutoModelForCausalLM.from_pretrained(tmp_path, gguf_file="tiny.gguf", device_map=place)
-        for place in (DEVICE, "cpu")
-    )
-    with on_gpu():
-        assert_near(logits(ours), logits(theirs, "cpu"))
-
-
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_bitsandbytes_nf4_checkpoint(folder, tmp_path, nested):
     pytest.importorskip("bitsandbytes")

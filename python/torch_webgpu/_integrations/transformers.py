@@ -74,20 +74,6 @@ for _bits in (4, 8):
     )(default_device_map)
 
 
-@around(
-    "transformers.quantizers.quantizer_gguf",
-    "GgufHfQuantizer.update_device_map",
-    expects="device_map quantization_config dequantize",
-)
-def _unpack_gguf(original: Any, quantizer: Any, device_map: Any) -> Any:
-    """Packed weights would be given to the kernel that fits PyTorch's build, such as CUDA's."""
-    places = device_map.values() if isinstance(device_map, dict) else [device_map]
-    is_automatic = device_map in ("auto", "balanced", "balanced_low_0", "sequential")
-    if any(map(is_ours, places)) or (is_automatic and gpu().is_available()):
-        quantizer.quantization_config.dequantize = True
-    return original(quantizer, device_map)
-
-
 #: Whether the pipeline that is being built loads its model with a device map.
 _is_mapped = ContextVar("is mapped", default=False)
 

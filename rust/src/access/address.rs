@@ -45,13 +45,21 @@ impl<'a> Evaluator<'a> {
         element: Element<'a, '_>,
         is_vector: bool,
     ) -> Val<'a> {
+        if element.point.run.is_some() {
+            return self.index_in_run(index, element);
+        }
         let terms = index.terms.iter();
         let terms =
             terms.map(|(stride, term)| self.term(term, element, is_vector) * self.b.size(*stride));
         (terms.fold(self.b.u32(0), |sum, term| sum + term) + self.b.size(index.offset)).bind("n")
     }
 
-    fn term(&self, term: &Term<Dim>, element: Element<'a, '_>, is_vector: bool) -> Val<'a> {
+    pub(super) fn term(
+        &self,
+        term: &Term<Dim>,
+        element: Element<'a, '_>,
+        is_vector: bool,
+    ) -> Val<'a> {
         let (b, point) = (self.b, element.point);
         let pattern = point.vector.as_ref().map(|vector| vector.of_term(term));
         // Writing a shared term as the first neighbour does lets all of them use one copy.
@@ -87,7 +95,7 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    fn within(&self, index: Val<'a>, last: Dim) -> Val<'a> {
+    pub(super) fn within(&self, index: Val<'a>, last: Dim) -> Val<'a> {
         self.b.prelude("within", &[index, self.b.size(last)])
     }
 }

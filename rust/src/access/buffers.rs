@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{bits_type, scalar};
 use crate::ir::{DType, Dim, ReduceOp};
-use crate::problem::{Operand, PACKED, Problem, Slot, WIDTH, pages};
+use crate::problem::{Operand, Problem, Slot, WIDTH, pages};
 use crate::shader::{Array, Builder, Builtin, Function, Place, Scalar, Ty, Val};
 use crate::target::{Defect, Target};
 
@@ -19,7 +19,7 @@ pub(super) enum Access {
     Load,
     /// [`WIDTH`] neighbours, a word each.
     LoadVector,
-    /// Eight neighbours of two bytes, as they lie.
+    /// The neighbours in 16 bytes, as they lie.
     LoadPacked,
     Store,
     StoreVector,
@@ -31,17 +31,17 @@ impl Access {
         matches!(self, Self::Store | Self::StoreVector | Self::Atomic(_))
     }
 
-    fn elements(self) -> u32 {
+    pub(super) fn elements(self, dtype: DType) -> u32 {
         match self {
             Self::LoadVector | Self::StoreVector => WIDTH,
-            Self::LoadPacked => PACKED,
+            Self::LoadPacked => WORDS.bytes() / dtype.bytes() as u32,
             Self::Load | Self::Store | Self::Atomic(_) => 1,
         }
     }
 
     /// The type of the bits that it moves.
     fn bits(self, dtype: DType) -> Ty {
-        if self.elements() > 1 { WORDS } else { bits_type(dtype) }
+        if self.elements(dtype) > 1 { WORDS } else { bits_type(dtype) }
     }
 }
 
@@ -68,6 +68,9 @@ impl Buffers {
     pub(super) fn accessor(&self, b: &Builder, id: usize, access: Access) -> Function {
         let mut all = self.0.borrow_mut();
         let buffer = all.get_mut(&id).expect("its problem has reached it");
+        // Four words are both.
+        let is_words = access == Access::LoadPacked && buffer.operand.dtype.bytes() == 4;
+        let access = if is_words { Access::LoadVector } else { access };
         if let Some((_, known)) = buffer.accessors.iter().find(|(each, _)| *each == access) {
             return *known;
         }
@@ -76,7 +79,9 @@ impl Buffers {
             Access::Load => "load".to_owned(),
             Access::Store => "store".to_owned(),
             Access::StoreVector => format!("store{WIDTH}"),
-            Access::LoadVector | Access::LoadPacked => format!("load{}", access.elements()),
+            Access::LoadVector | Access::LoadPacked => {
+                format!("load{}", access.elements(buffer.operand.dtype))
+            }
         };
         let result = (!access.writes()).then(|| access.bits(buffer.operand.dtype));
         let function = b.declare(format!("{verb}_b{id}"), result);
@@ -115,7 +120,7 @@ impl Buffer {
             Ty::PAIR
         } else if self.has(|access| access == Access::LoadPacked) && !self.has(Access::writes) {
             WORDS
-        } else if self.has(|access| access.elements() == WIDTH) && !stores_alone {
+        } else if self.has(|access| access.elements(dtype) == WIDTH) && !stores_alone {
             // A store to one component may rewrite the whole vector, so it rules this out.
             Ty::of_width(Scalar::U32, bytes)
         } else {
@@ -152,7 +157,8 @@ impl Buffer {
         // buffer has room for the one element that a discarded load reads.
         let len = self.operand.len.max(if self.has(Access::writes) { Dim::ZERO } else { Dim::ONE });
         let at = at + u32::from(b.target.defect == Some(Defect::BufferOverrun));
-        b.prelude("inside", &[at, b.size(len) / access.elements() * access.elements()]).bind("n")
+        let count = access.elements(self.operand.dtype);
+        b.prelude("inside", &[at, b.size(len) / count * count]).bind("n")
     }
 
     /// Runs `body`, which returns, with the page that holds element `at` and its place there.
@@ -199,9 +205,12 @@ impl<'a> Page<'a> {
             Access::LoadVector if has_vectors => return Some(self.load_vector(i)),
             Access::LoadVector => return Some(each(&|n| self.load(i + n))),
             Access::LoadPacked if self.array.element == WORDS => {
-                return Some(self.array.at(i / PACKED).get());
+                return Some(self.array.at(i / access.elements(self.dtype)).get());
             }
-            Access::LoadPacked => return Some(each(&|n| self.word(i / 2 + n).get())),
+            Access::LoadPacked => {
+                let first = i / (4 / self.dtype.bytes() as u32);
+                return Some(each(&|n| self.word(first + n).get()));
+            }
             Access::Store => self.store(i, bits),
             Access::StoreVector if has_vectors => self.store_vector(i, bits),
             Access::StoreVector => (0..WIDTH).for_each(|n| self.store(i + n, bits.part(n))),

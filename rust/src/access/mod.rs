@@ -5,16 +5,18 @@
 
 mod address;
 mod buffers;
+mod run;
 pub mod scalar;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
 pub use buffers::Buffers;
+pub use run::Run;
 
 use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
 use crate::problem::{Pattern, Problem, Vector};
-use crate::shader::{Builder, Ty, Val};
+use crate::shader::{Builder, Builtin, Ty, Val};
 use buffers::Access;
 
 /// A place in the iteration space. Every coordinate is in range: a thread past the end works on
@@ -24,6 +26,7 @@ pub struct Point<'a> {
     pub coordinates: Vec<Val<'a>>,
     /// If set, the point stands for several neighbours, and the coordinate is the first's.
     pub vector: Option<Rc<Vector>>,
+    pub run: Option<Run>,
     /// Values that the schedule computed, such as reductions: one, or one for each neighbour.
     pub given: HashMap<ValueId, Vec<Val<'a>>>,
 }
@@ -85,7 +88,7 @@ impl<'a> Evaluator<'a> {
     /// A point at coordinate zero of every axis.
     pub fn origin(&self) -> Point<'a> {
         let coordinates = vec![self.b.u32(0); self.problem.axes.len()];
-        Point { coordinates, vector: None, given: HashMap::new() }
+        Point { coordinates, vector: None, run: None, given: HashMap::new() }
     }
 
     /// Each of `roots` at each of the neighbours that `point` stands for.
@@ -178,6 +181,17 @@ impl<'a> Evaluator<'a> {
             Value::Bitcast(from) => {
                 scalar::decode(of.dtype(), scalar::encode(self.types[*from].dtype(), value(from)))
             }
+            Value::Unpack(field, word, shift) => {
+                let shift = match &self.problem.values[*shift] {
+                    Value::Index(index) => self.index(index, element, false),
+                    _ => value(shift).bitcast(Ty::U32),
+                };
+                scalar::unpack(*field, value(word).bitcast(Ty::U32), shift)
+            }
+            Value::Dequantize(code, scale, None) => value(code) * value(scale),
+            Value::Dequantize(code, scale, Some(offset)) => {
+                value(code).apply(Builtin::Fma, &[value(scale), value(offset)])
+            }
             Value::Apply(op, ids) => {
                 let arguments: Vec<_> = ids.iter().map(value).collect();
                 let result = scalar::apply(*op, self.types[ids[0]], &arguments);
@@ -204,6 +218,17 @@ impl<'a> Evaluator<'a> {
 
     fn load(&self, operand: usize, index: &Index<Dim>, element: Element<'a, '_>) -> Val<'a> {
         let dtype = self.problem.operands[operand].dtype;
+        let (count, bits) = (Access::LoadPacked.elements(dtype), 8 * dtype.bytes() as u32);
+        if bits <= 32
+            && let Some((start, place)) = self.aligned_group((operand, index), element, count)
+        {
+            let words = self.access(operand, Access::LoadPacked, &[start]).bind("q");
+            let shifted = words.part(place * bits / 32) >> (place * bits % 32);
+            return scalar::decode(
+                dtype,
+                if bits < 32 { shifted & ((1 << bits) - 1) } else { shifted },
+            );
+        }
         let is_vector = element.point.pattern(index) == Pattern::Consecutive && dtype.bytes() < 8;
         let at = self.address(operand, index, element, is_vector);
         let bits = if is_vector {

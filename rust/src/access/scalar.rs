@@ -2,7 +2,7 @@
 //!
 //! An op that WGSL lacks, or does not define as IEEE does, calls `{op}_{type}` in the prelude.
 
-use crate::ir::{DType, Op, ReduceOp, Type};
+use crate::ir::{DType, Field, Op, ReduceOp, Type};
 use crate::shader::{Builder, Builtin, Ty, Val};
 
 /// `op` of `arguments`, which are `of` one type.
@@ -92,6 +92,29 @@ pub fn encode(dtype: DType, value: Val) -> Val {
             b.prelude(&format!("encode_{}", dtype.name()), &[value])
         }
     }
+}
+
+/// The float that `field` of `word` stands for, from bit `shift` on.
+///
+/// An integer is not converted, which few of a GPU's cores can do. Its bits become part of the
+/// mantissa of a power of two, which is then subtracted again.
+pub fn unpack<'a>(field: Field, word: Val<'a>, shift: Val<'a>) -> Val<'a> {
+    const MANTISSA: u32 = f32::MANTISSA_DIGITS - 1;
+    let (b, bits, shift) = (word.builder, field.bits(), shift & 31);
+    let mask = (1 << bits) - 1;
+    let sign = match field {
+        Field::F16 => return decode(DType::F16, (word >> shift) & mask),
+        Field::Bf16 => return decode(DType::Bf16, (word >> shift) & mask),
+        Field::Int(_) => 1 << (bits - 1),
+        Field::Uint(_) => 0,
+    };
+    // A known field stays where it is in its half of the word, so one shift serves several.
+    let place = shift.literal().map(|at| if at + bits <= MANTISSA { at } else { at % 16 });
+    let place = place.filter(|at| at + bits <= MANTISSA).unwrap_or(0);
+    let power = ((1 << MANTISSA) >> place) as f32;
+    let biased = b.prelude("opaque", &[b.u32(power.to_bits() | sign << place)]).bind("bias");
+    let placed = (word >> (shift - place)).bind("word") & (mask << place);
+    (placed ^ biased).bitcast(Ty::F32) - b.f32(power + sign as f32)
 }
 
 pub fn cast(from: Type, to: DType, value: Val) -> Val {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{
-    Contraction, DType, Index, KEY, Mask, Op, ROW, ReduceOp, Routine, Size, Softmax, Type,
+    Contraction, DType, Field, Index, KEY, Mask, Op, ROW, ReduceOp, Routine, Size, Softmax, Type,
 };
 
 /// The position of a value in its kernel's list.
@@ -70,6 +70,10 @@ pub enum Value<S> {
     Cast(DType, ValueId),
     /// Reads the bits of a float as the integer of its width, or the other way round.
     Bitcast(ValueId),
+    /// As an `f32`, the field of the first `i32` that starts at the bit which the second names.
+    Unpack(Field, ValueId, ValueId),
+    /// `code · scale + offset`. A contraction may instead scale a sum of products with the codes.
+    Dequantize(ValueId, ValueId, Option<ValueId>),
     Apply(Op, Vec<ValueId>),
     /// The second value where the first is true, and otherwise the third.
     Select(ValueId, ValueId, ValueId),
@@ -135,6 +139,10 @@ impl<S> Value<S> {
             Self::Apply(_, arguments) => arguments.clone(),
             Self::Contract(Contraction { a, b, .. })
             | Self::Softmax(a, Softmax::Contract { b, .. }) => vec![*a, *b],
+            Self::Unpack(_, word, shift) => vec![*word, *shift],
+            Self::Dequantize(code, scale, offset) => {
+                [*code, *scale].into_iter().chain(*offset).collect()
+            }
             Self::Select(condition, yes, no) => vec![*condition, *yes, *no],
             Self::Cast(_, id)
             | Self::Bitcast(id)
@@ -159,6 +167,10 @@ impl<S> Value<S> {
             Self::Load(operand, index) => Value::Load(*operand, index.convert(size, value)),
             Self::Cast(dtype, id) => Value::Cast(*dtype, value(*id)),
             Self::Bitcast(id) => Value::Bitcast(value(*id)),
+            Self::Unpack(field, word, shift) => Value::Unpack(*field, value(*word), value(*shift)),
+            Self::Dequantize(code, scale, offset) => {
+                Value::Dequantize(value(*code), value(*scale), offset.map(value))
+            }
             Self::Rank(id) => Value::Rank(value(*id)),
             Self::Apply(op, ids) => Value::Apply(*op, ids.iter().map(|id| value(*id)).collect()),
             Self::Contract(found) => {

@@ -5,6 +5,7 @@
 mod attention;
 mod contraction;
 mod dtype;
+mod field;
 mod formula;
 mod guards;
 mod index;
@@ -22,6 +23,7 @@ mod validate;
 pub use attention::{Attention, Mask, Softmax};
 pub use contraction::{BATCH, COLUMN, Contraction, DEPTH, K, KEY, Precision, ROW};
 pub use dtype::{DType, Type};
+pub use field::Field;
 pub use formula::{Arithmetic, Formula, FormulaScope, Node};
 pub use index::{Index, Term};
 pub use kernel::{Body, Family, Kernel, Store, Value, ValueId, dependents};

@@ -122,6 +122,8 @@ impl Kernel {
             Value::Checked(id, len) => return format!("checked(v{id}, {len})"),
             Value::Cast(dtype, _) => dtype.name(),
             Value::Bitcast(_) => "bitcast".to_owned(),
+            Value::Unpack(field, ..) => format!("unpack_{field}"),
+            Value::Dequantize(..) => "dequantize".to_owned(),
             Value::Apply(op, _) => op.name().to_owned(),
             Value::Contract(found) => {
                 let name = format!("contract_i{}", found.axis);

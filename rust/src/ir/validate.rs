@@ -5,8 +5,8 @@
 use std::collections::HashSet;
 
 use super::{
-    Body, DType, Family, Index, Kernel, Mask, Program, ReduceOp, Role, Size, Store, Term, Type,
-    Value, ValueId, attention, contraction,
+    Body, DType, Family, Field, Index, Kernel, Mask, Program, ReduceOp, Role, Size, Store, Term,
+    Type, Value, ValueId, attention, contraction,
 };
 
 const MAX_AXES: usize = 8;
@@ -209,7 +209,14 @@ fn value_type<S>(value: &Value<S>, earlier: &[Type], operands: &[DType]) -> Chec
             let fits = op.types().contains(&first) && ids.iter().all(|id| of(id) == first);
             fits.then(|| op.result(first))
         }
-        Value::Contract(_) | Value::Softmax(..) => {
+        Value::Unpack(field, word, shift) => {
+            ensure(
+                (1..=Field::MOST_BITS).contains(&field.bits()),
+                "has a field of no known width",
+            )?;
+            (of(word) == Type::I32 && of(shift) == Type::I32).then_some(Type::F32)
+        }
+        Value::Contract(_) | Value::Softmax(..) | Value::Dequantize(..) => {
             value.arguments().iter().all(|id| of(id) == Type::F32).then_some(Type::F32)
         }
         Value::Select(test, yes, no) => {

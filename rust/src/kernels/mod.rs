@@ -12,6 +12,7 @@ mod gemv;
 mod reduce;
 mod rows;
 mod scan;
+mod wide_gemv;
 
 use std::borrow::Cow;
 use std::fmt::{Display, Formatter};
@@ -97,6 +98,7 @@ registry! {
     reduce::Reduce,
     scan::Scan,
     depthwise::Depthwise,
+    wide_gemv::WideGemv,
     gemv::Gemv,
     gemm::Gemm,
     flash_decoding::FlashDecoding,

@@ -1,6 +1,7 @@
 //! A kernel with its sizes fixed: the form that is split, scheduled and emitted.
 
 mod bounds;
+mod packed;
 mod rewrites;
 mod vector;
 

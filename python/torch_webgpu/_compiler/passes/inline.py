@@ -228,6 +228,8 @@ def _unpacks(step: Step) -> bool:
 
     Loading the integers again and again then moves fewer bytes than loading the result would.
     """
+    if scalar.as_packed(step.expressions[0]) is not None:
+        return True
     if step.work > LIGHT_WORK or not all(isinstance(tensor, Source) for tensor in step.inputs):
         return False
     # At under a bit an element, the integers are broadcast and are not what is widened.

@@ -197,6 +197,12 @@ class _Lowering:
                 return body.add("cast", dtype, *arguments)
             case scalar.Bitcast():
                 return body.add("bitcast", *arguments)
+            case scalar.Unpack():
+                kind = {"i": "int", "u": "uint"}.get(value.field[0])
+                field = {kind: int(value.field[1:])} if kind else value.field
+                return body.add("unpack", field, *arguments)
+            case scalar.Dequantize():
+                return body.add("dequantize", *(*arguments, None)[:3])
             case scalar.Apply():
                 return body.add("apply", value.op, arguments)
             case scalar.Select():
@@ -234,7 +240,10 @@ def _along_inner_axis(tensor: Tensor, body: Scalar, is_transposed: bool) -> Scal
         return body
     if isinstance(tensor, Gemm) and body.dtype == torch.float32:
         a, b = body.arguments[:: -1 if is_transposed else 1]
-        return scalar.Contract(body.dtype, Over.K, a, b, scalar.lossless_precision(a, b))
+        precision = scalar.lossless_precision(a, b)
+        # Tensor cores round a packed weight themselves, and a GEMV need not.
+        packed = scalar.as_packed(b, precision)
+        return scalar.Contract(body.dtype, Over.K, a, b if packed is None else packed, precision)
     if isinstance(tensor, Reduce | Scan):
         return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))
     return scalar.Ranked(tensor.dtype, body) if isinstance(tensor, Rank) else body

@@ -1,0 +1,40 @@
+"""Packed weights. Unpacking is a map, which `passes/inline.py` moves into whatever reads it."""
+
+from dataclasses import dataclass
+
+import torch
+
+from ..._packed import ops
+from ..._packed.formats import format_named
+from ..ir import index, scalar
+from ..ir.high_ir import Tensor
+from ..ir.index import Index, Indices
+from ..ir.scalar import Scalar
+from .registry import Meta, lowers
+
+
+@dataclass(frozen=True)
+class _Row:
+    words: Tensor
+    at: Indices
+
+    def word(self, position: Index) -> Scalar:
+        return self.words[(*self.at, index.as_index(position))]
+
+    def shifted(self, word: Scalar, bits: Index) -> Scalar:
+        return word >> scalar.position(bits)
+
+    def unpack(self, field: str, word: Scalar, shift: Index | int) -> Scalar:
+        return scalar.Unpack(torch.float32, field, word, scalar.position(shift))
+
+    def as_float(self, word: Scalar) -> Scalar:
+        return scalar.bitcast(word)
+
+
+@lowers(ops.dequantize)
+def dequantize(out: Meta, words: Tensor, format: str, columns: int, dtype: torch.dtype) -> Tensor:
+    def element(at: Indices) -> Scalar:
+        parts = format_named(format).parts(_Row(words, at[:-1]), columns, at[-1])
+        return scalar.Dequantize(torch.float32, *parts)
+
+    return out.of(element)

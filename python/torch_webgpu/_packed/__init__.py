@@ -1,0 +1,1 @@
+"""Packed weights: their formats, the ops on them, and the layers that hold them."""

@@ -1,0 +1,69 @@
+"""Puts packed weights in the place of a model's own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+from .formats import format_named
+from .layers import PackedEmbedding, PackedLayer, PackedLinear
+
+
+def is_packable(model: nn.Module, name: str) -> bool:
+    """Whether that parameter is a plain layer's weight, or a stack of experts' matrices."""
+    owner, _, attribute = name.rpartition(".")
+    module = model.get_submodule(owner)
+    if not isinstance(parameter := getattr(module, attribute), nn.Parameter):
+        return False
+    if attribute != "weight":
+        return owner.endswith("experts") and parameter.dim() == 3
+    if isinstance(module, nn.Embedding):
+        # The second kind is transformers' scaled embedding, of which each model has a copy.
+        is_known = type(module) is nn.Embedding or hasattr(module, "scalar_embed_scale")
+        return is_known and module.max_norm is None
+    return type(module) is nn.Linear
+
+
+def pack_parameters(
+    model: nn.Module, packed: Mapping[str, tuple[str, nn.Parameter | None]]
+) -> dict[str, str]:
+    """Gives each named parameter a format and its words, which a loader may be left to fill.
+
+    Returns the name of each one's words.
+    """
+    renamed = {}
+    for name, (format, words) in packed.items():
+        owner, _, attribute = name.rpartition(".")
+        module = model.get_submodule(owner)
+        old = getattr(module, attribute)
+        *rows, columns = old.shape
+        if words is None:
+            shape = (*rows, format_named(format).row_words(columns))
+            words = nn.Parameter(torch.empty(shape, dtype=torch.int32, device="meta"), False)
+        layer: PackedLayer
+        if isinstance(module, nn.Linear):
+            layer = PackedLinear(words, format, columns, module.bias, old.dtype)
+        elif isinstance(module, nn.Embedding):
+            scale = getattr(module, "scalar_embed_scale", None)
+            layer = PackedEmbedding(words, format, columns, old.dtype, scale)
+        else:
+            layer, owner = (
+                PackedLayer(words, format, columns, old.dtype),
+                f"{owner}.packed_{attribute}",
+            )
+            delattr(module, attribute)
+            kind: type = type(module)
+            module.__class__ = _unpacking(kind, attribute)
+        model.set_submodule(owner, layer.train(module.training))
+        renamed[name] = f"{owner}.words"
+    return renamed
+
+
+@functools.cache
+def _unpacking(kind: type, attribute: str) -> type:
+    """The same class, in which that attribute is unpacked wherever its own code reads it."""
+    read = property(lambda self: getattr(self, f"packed_{attribute}").weight)
+    return type(kind.__name__, (kind,), {attribute: read})

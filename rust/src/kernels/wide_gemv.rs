@@ -1,0 +1,114 @@
+//! A GEMV of one to eight rows, for weights that run along K, packed ones above all.
+//!
+//! ```text
+//!               along K ─►
+//!   column 0    t0 ··· t0 t1 ··· t1 …     A thread takes a run of K, which is 16 bytes of each of
+//!   column 1    t0 ··· t0 t1 ··· t1 …     its columns, and multiplies it by every row.
+//! ```
+//!
+//! So each weight is unpacked once, each activation is widened once for several columns, and a
+//! block's scale multiplies the block's sum and not its weights.
+
+use std::fmt::{Display, Formatter, Result};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Schedule, THREADS, are_powers_of_two, ceil_div};
+use crate::ir::{COLUMN, Family, K, ROW, Value, ValueId};
+use crate::problem::Problem;
+use crate::target::Target;
+use crate::tile::{Grid, Launch, Patch, Runs, Workgroup};
+
+const MOST_ROWS: u32 = 8;
+/// The most products that a thread's loop spells out.
+const MOST_PRODUCTS: u32 = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WideGemv {
+    threads: u32,
+    /// Threads that share their columns.
+    lanes: u32,
+    /// A thread's columns.
+    columns: u32,
+    /// The points of K in a run.
+    run: u32,
+    /// Runs that a thread has in flight.
+    steps: u32,
+}
+
+impl Schedule for WideGemv {
+    fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
+        let Some(run) = packed_run(problem).filter(|_| has_few_rows(problem)) else {
+            return Vec::new();
+        };
+        let (columns, runs) = (4, problem.row_len().value / i64::from(run));
+        let to_fill = ceil_div(target.busy_threads * i64::from(columns), problem.rows().value);
+        let lanes = (to_fill.max(32).min(runs).clamp(1, 128) as u32).next_power_of_two();
+        let default = Self { threads: 128, lanes, columns, run, steps: 1 };
+        let variants = [
+            default,
+            Self { lanes: lanes / 2, ..default },
+            Self { steps: 2, ..default },
+            Self { columns: 2, ..default },
+            Self { lanes: lanes * 2, ..default },
+            Self { columns: 8, ..default },
+            Self { columns: 1, ..default },
+        ];
+        variants.into_iter().map(|each| (each, 1)).collect()
+    }
+
+    fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {
+        let Self { threads, lanes, columns, run, steps } = *self;
+        let fits = problem.family == Family::Gemm
+            && are_powers_of_two(&[threads, lanes], THREADS.min(threads))
+            && are_powers_of_two(&[columns, run], 32)
+            && (1..=8).contains(&steps)
+            && problem.splits_evenly(K, run)
+            && problem.row_and_point_stores().1.is_empty();
+        let products = || rows(problem) * columns * run * steps * weights(problem).len() as u32;
+        (fits && (1..=MOST_PRODUCTS).contains(&products())).then(|| Launch {
+            threads,
+            grid: Grid::Swizzled([rows(problem), threads / lanes * columns]),
+        })
+    }
+
+    fn emit(&self, g: &Workgroup) {
+        let Self { lanes, columns, run, steps, .. } = *self;
+        let mut patch =
+            Patch::new(g, Runs { patch: [rows(g.problem), columns], lanes, len: run, steps });
+        g.problem.passes().iter().for_each(|pass| patch.reduce(pass));
+        patch.store();
+    }
+}
+
+/// The rows that a thread takes. A number that varies is rounded up, so that few shaders serve all.
+fn rows(problem: &Problem) -> u32 {
+    let len = problem.axes[ROW].len;
+    let rows = len.value.clamp(1, MOST_ROWS.into()) as u32;
+    if len.is_fixed() { rows } else { rows.next_power_of_two() }
+}
+
+fn has_few_rows(problem: &Problem) -> bool {
+    let len = problem.axes[ROW].len;
+    len.value <= MOST_ROWS.into() && (len.is_fixed() || !problem.ignores_sizes())
+}
+
+/// The B of each contraction.
+fn weights(problem: &Problem) -> Vec<ValueId> {
+    let b = |value: &Value<_>| if let Value::Contract(it) = value { Some(it.b) } else { None };
+    problem.values.iter().filter_map(b).collect()
+}
+
+/// The length of a run, if it is a GEMM of packed weights whose fields run along K.
+fn packed_run(problem: &Problem) -> Option<u32> {
+    let weight = *weights(problem).first().filter(|_| problem.family == Family::Gemm)?;
+    problem.packed_run(weight, K).filter(|_| problem.axes[COLUMN].len.value > 0)
+}
+
+impl Display for WideGemv {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let Self { threads, lanes, columns, run, steps } = self;
+        write!(f, "wide GEMV: {} x {lanes} threads, ", threads / lanes)?;
+        write!(f, "{columns} columns x {steps} runs of {run} a thread")
+    }
+}

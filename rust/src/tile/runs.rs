@@ -1,0 +1,223 @@
+//! Reductions along K in which a thread takes whole runs of it, for a patch of rows and columns.
+//!
+//! Nothing passes through shared memory until the threads of a patch add up their totals.
+
+use super::{COLUMNS, Layout, ROWS, Reducer, Tile, Workgroup};
+use crate::access::{Point, Run};
+use crate::ir::{COLUMN, K, ROW, ReduceOp, Type, Value, ValueId};
+use crate::shader::{Builtin, Place, Val};
+
+/// How a workgroup's threads share its tile and K.
+#[derive(Clone, Copy)]
+pub struct Runs {
+    /// A thread's rows and columns.
+    pub patch: [u32; 2],
+    /// Threads that share a patch.
+    pub lanes: u32,
+    /// The points in a run.
+    pub len: u32,
+    /// Runs that a thread has in flight.
+    pub steps: u32,
+}
+
+/// A reduction at one point of the patch, which stands for the others along which it is constant.
+struct Sum<'a> {
+    id: ValueId,
+    at: [usize; 2],
+    term: Term,
+    reducer: Reducer,
+    total: Place<'a>,
+}
+
+/// What a reduction takes in at each point.
+#[derive(Clone, Copy)]
+enum Term {
+    Plain(ValueId),
+    /// `a · (code · scale + offset)`.
+    Product {
+        a: ValueId,
+        code: ValueId,
+        scale: Option<ValueId>,
+        offset: Option<ValueId>,
+    },
+}
+
+/// The sums over neighbouring points that have one scale and one offset.
+#[derive(Clone, Copy)]
+struct Partial<'a> {
+    scale: Option<Val<'a>>,
+    offset: Option<Val<'a>>,
+    of_products: Val<'a>,
+    of_a: Val<'a>,
+}
+
+impl<'a> Partial<'a> {
+    fn added_to(self, total: Val<'a>) -> Val<'a> {
+        let fma = |sum: Val<'a>, by, total| sum.apply(Builtin::Fma, &[by, total]);
+        let total = self.offset.map_or(total, |offset| fma(self.of_a, offset, total));
+        let scaled = self.scale.map(|scale| fma(self.of_products, scale, total));
+        scaled.unwrap_or(total + self.of_products).bind("sum")
+    }
+}
+
+/// The points of a thread's patch, which know the totals so far.
+pub struct Patch<'a, 'g> {
+    g: &'g Workgroup<'a>,
+    runs: Runs,
+    layout: Layout,
+    points: Tiled<Point<'a>>,
+    results: Vec<(ValueId, Tile<'a>)>,
+}
+
+type Tiled<T> = Vec<Vec<T>>;
+
+impl<'a, 'g> Patch<'a, 'g> {
+    pub fn new(g: &'g Workgroup<'a>, runs: Runs) -> Self {
+        let layout = Layout::patch(runs.patch)
+            .replicated(runs.lanes)
+            .spread(COLUMNS, g.threads / runs.lanes);
+        let [rows, columns] = runs.patch.map(|len| len as usize);
+        let point = |row, column| g.locate(g.tile, &layout, [row, column], None).0;
+        let points = (0..rows).map(|row| (0..columns).map(|column| point(row, column)).collect());
+        Self { g, runs, points: points.collect(), layout, results: Vec::new() }
+    }
+
+    /// Runs one pass of reductions over K.
+    pub fn reduce(&mut self, pass: &[ValueId]) {
+        let (g, Runs { lanes, len, steps, .. }) = (self.g, self.runs);
+        let varies = [ROW, COLUMN].map(|axis| g.problem.dependents(axis));
+        let owner = |id: ValueId, at: [usize; 2]| {
+            [0, 1].map(|side| at[side] * usize::from(varies[side][id]))
+        };
+        let places =
+            self.layout.positions([1, 1]).flat_map(|at| pass.iter().map(move |id| (*id, at)));
+        let sums: Vec<_> = places
+            .filter(|(id, at)| owner(*id, *at) == *at)
+            .map(|(id, at)| self.start(id, at))
+            .collect();
+
+        self.hoist(pass);
+        let lane = (g.b.thread() % lanes * len).bind("lane");
+        g.sweep(g.extent(K), lanes * len * steps).each(|range| {
+            let clamp = |step| range.clamp((lane, (lanes - 1) * len), step * lanes * len, len);
+            let starts: Vec<_> = (0..steps).map(clamp).collect();
+            starts.iter().for_each(|[start, _]| self.prefetch(pass, *start));
+            starts.iter().for_each(|[start, is_real]| self.add_run(&sums, *start, *is_real));
+        });
+
+        for id in pass {
+            let own: Vec<_> = sums.iter().filter(|sum| sum.id == *id).collect();
+            let layout = Layout::patch([own.len() as u32, 1])
+                .spread(COLUMNS, lanes)
+                .spread(ROWS, g.threads / lanes);
+            let values = own.iter().map(|sum| sum.total.get()).collect();
+            let totals = g.reduce(&Tile { block: g.tile, layout, values }, own[0].reducer);
+            let result = Tile::from_fn(g.tile, self.layout.clone(), |at| {
+                let number = own.iter().position(|sum| sum.at == owner(*id, at));
+                let total = totals[number.expect("each point has an owner")];
+                self.points[at[0]][at[1]].given.insert(*id, vec![total]);
+                total
+            });
+            self.results.push((*id, result));
+        }
+    }
+
+    /// Runs the epilogue.
+    pub fn store(&self) {
+        self.g.epilogue(&self.layout, &self.results);
+    }
+
+    fn start(&self, id: ValueId, at: [usize; 2]) -> Sum<'a> {
+        let (g, values) = (self.g, &self.g.problem.values);
+        let (term, reducer) = match values[id] {
+            Value::Reduce(op, of) => (Term::Plain(of), Reducer::Exact(op, g.types[id])),
+            Value::Contract(it) => {
+                let (code, scale, offset) = match values[it.b] {
+                    Value::Dequantize(code, scale, offset) => (code, Some(scale), offset),
+                    _ => (it.b, None, None),
+                };
+                let sum = Reducer::Exact(ReduceOp::Add, Type::F32);
+                (Term::Product { a: it.a, code, scale, offset }, sum)
+            }
+            _ => unreachable!("it is in a pass"),
+        };
+        Sum { id, at, term, reducer, total: g.b.var("total", reducer.identity(g.b)) }
+    }
+
+    /// What the reductions of `pass` need of the values for which `is_wanted` holds.
+    fn needed(&self, pass: &[ValueId], is_wanted: impl Fn(ValueId) -> bool) -> Vec<ValueId> {
+        let values = &self.g.problem.values;
+        let roots: Vec<_> = pass.iter().flat_map(|id| values[*id].arguments()).collect();
+        let needed = self.g.problem.needed(&roots, |id| is_wanted(id) || values[id].is_reduction());
+        (0..needed.len()).filter(|id| needed[*id] && is_wanted(*id)).collect()
+    }
+
+    /// Computes what is constant along K before the loop.
+    fn hoist(&mut self, pass: &[ValueId]) {
+        let by_k = self.g.problem.dependents(K);
+        let fixed = self.needed(pass, |id| !by_k[id]);
+        for point in self.points.iter_mut().flatten() {
+            let values = self.g.values(&fixed, point);
+            point.given.extend(fixed.iter().copied().zip(values));
+        }
+    }
+
+    /// Starts all of a run's loads of weights, so that they are in flight together.
+    fn prefetch(&self, pass: &[ValueId], start: Val<'a>) {
+        let (values, by_column) = (&self.g.problem.values, self.g.problem.dependents(COLUMN));
+        let loads = self.needed(pass, |id| by_column[id] && matches!(values[id], Value::Load(..)));
+        for column in 0..self.points[0].len() {
+            // No two loads of 16 bytes start less than four points apart.
+            for number in (0..self.runs.len).step_by(4) {
+                self.values(&loads, [0, column], start, number);
+            }
+        }
+    }
+
+    fn values(
+        &self,
+        roots: &[ValueId],
+        at: [usize; 2],
+        start: Val<'a>,
+        number: u32,
+    ) -> Vec<Val<'a>> {
+        let (g, mut first) = (self.g, self.points[at[0]][at[1]].clone());
+        first.coordinates[K] = (start + g.b.size(g.problem.axes[K].start)).bind("k");
+        g.in_run(roots, &first, Run { axis: K, len: self.runs.len, number })
+    }
+
+    /// Takes in the run at `start` point by point, so that few values are alive at once.
+    fn add_run(&self, sums: &[Sum<'a>], start: Val<'a>, is_real: Val<'a>) {
+        let before: Vec<_> = sums.iter().map(|sum| sum.total.get()).collect();
+        let mut states: Vec<(Val, Option<Partial>)> = before.iter().map(|it| (*it, None)).collect();
+        for number in 0..self.runs.len {
+            for (sum, (total, partial)) in sums.iter().zip(&mut states) {
+                let value = |id| self.values(&[id], sum.at, start, number)[0];
+                let (a, code, scale, offset) = match sum.term {
+                    Term::Plain(of) => {
+                        *total = sum.reducer.apply(*total, value(of)).bind("sum");
+                        continue;
+                    }
+                    Term::Product { a, code, scale, offset } => {
+                        (value(a), value(code), scale.map(value), offset.map(value))
+                    }
+                };
+                let (of_products, of_a) = match *partial {
+                    Some(it) if (it.scale, it.offset) == (scale, offset) => {
+                        (a.apply(Builtin::Fma, &[code, it.of_products]), it.of_a + a)
+                    }
+                    finished => {
+                        *total = finished.map_or(*total, |it| it.added_to(*total));
+                        (a * code, a)
+                    }
+                };
+                let of_a = offset.map_or(a, |_| of_a.bind("sum"));
+                *partial =
+                    Some(Partial { scale, offset, of_products: of_products.bind("sum"), of_a });
+            }
+        }
+        for ((sum, (total, partial)), before) in sums.iter().zip(states).zip(before) {
+            sum.total.set(is_real.select(partial.map_or(total, |it| it.added_to(total)), before));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+"""Packed weights in every schedule that reads them, against the `gguf` package's unpacking."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.helpers import compile_whole, counted, each_dtype, mismatch, sample
+from support.packed import packed_linear, random_blocks, reference
+from support.schedules import candidates, check_each, run_with, some
+from torch_webgpu._packed.ggml import BLOCKS
+from torch_webgpu.packed import PackedEmbedding, PackedLinear
+
+each_format = pytest.mark.parametrize("format", BLOCKS)
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+
+
+def near(expected, terms):
+    def check(actual):
+        problem = mismatch(actual, expected, terms=terms)
+        assert not problem, problem
+
+    return check
+
+
+@pytest.mark.no_gpu
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.sampled_from(list(BLOCKS)), st.integers(1, 3), st.integers(1, 9), st.randoms())
+def test_any_bytes_unpack_on_the_cpu_as_ggml_has_it(format, rows, count, random):
+    size = count * sum(BLOCKS[format][0].values())
+    seeded = torch.Generator().manual_seed(random.getrandbits(32))
+    blocks = torch.randint(256, (rows, size), dtype=torch.uint8, generator=seeded)
+    layer = PackedLinear.from_gguf(blocks, format)
+    with np.errstate(invalid="ignore"):
+        expected = reference(blocks, format)
+    torch.testing.assert_close(layer.weight, expected, rtol=0, atol=0, equal_nan=True)
+    # A row is a whole number of words.
+    assert layer.words.nbytes <= 1.05 * rows * -(-size // 4) * 4
+
+
+@pytest.mark.sweep(1)
+@each_format
+@each_dtype(FLOATS)
+def test_an_embedding_is_exact(format, dtype):
+    blocks, ids = random_blocks(format, 11, 512), torch.tensor([[10, 0], [3, 3]])
+    table = PackedEmbedding.from_gguf(blocks, format).to(dtype)
+    assert torch.equal(compile_whole(table)(ids), reference(blocks, format)[ids].to(dtype))
+
+
+@pytest.mark.sweep(1)
+@each_format
+@pytest.mark.parametrize(
+    ("rows", "dtype"), [(1, torch.float32), (2, torch.bfloat16), (7, torch.float16)], ids=str
+)
+def test_gemv(format, rows, dtype):
+    # The last threads have no run of K, and the last workgroup has no whole patch of columns.
+    inputs = 768 if "K" in format else 608
+    (layer, plain), x = packed_linear(format, inputs, 37, dtype), sample(rows, inputs, dtype=dtype)
+    result, (schedule,) = run_with(compile_whole(layer, dynamic=False), x)
+    near(plain(x.double()), inputs)(result)
+    assert schedule.startswith("wide GEMV")
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(("rows", "split_k"), [(1, 1), (3, 2), (40, 1), (130, 3)])
+@pytest.mark.parametrize("format", ["Q4_0", "Q4_K", "Q6_K", "Q8_0"])
+def test_every_candidate(format, rows, split_k, request):
+    (layer, plain), x = packed_linear(format, 768, 70, torch.half), sample(rows, 768).half()
+    large = packed_linear(format, 1024, 1024, torch.half)[0]
+    schedules = candidates(large, [torch.empty(rows if rows < 9 else 2048, 1024).half()])
+    wanted = [each for each in schedules if "gemv" not in each][:8]
+    compiled, check = compile_whole(layer, dynamic=False), near(plain(x.double()), 768)
+    check_each(some(wanted, request), compiled, [x], check, split_k)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_norm_and_two_products_are_one_gemv(rows):
+    def mlp(x, gain, gate, up):
+        x = F.rms_norm(x, x.shape[-1:], gain, 1e-6)
+        return F.silu(gate(x)) * up(x)
+
+    layers, plain = zip(packed_linear("Q4_K", 512, 40), packed_linear("Q5_0", 512, 40), strict=True)
+    x, gain = sample(rows, 512), sample(512)
+    result, (schedule,) = run_with(compile_whole(mlp, dynamic=False), x, gain, *layers)
+    near(mlp(x.double(), gain.double(), *plain), 2 * 512)(result)
+    assert schedule.startswith("wide GEMV")
+
+
+def test_each_row_may_pick_its_own_matrix():
+    def experts(x, chosen):
+        return torch.bmm(x, stack.weight.view(4, 12, 256)[chosen].mT)
+
+    stack, plain = packed_linear("Q6_K", 256, 48)
+    x, chosen = sample(3, 1, 256), torch.tensor([3, 0, 3])
+    result, (schedule,) = run_with(compile_whole(experts), x, chosen)
+    near(x.double() @ plain.weight.view(4, 12, 256)[chosen].mT, 256)(result)
+    assert schedule.startswith("wide GEMV")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["Q4_0", "Q6_K"])
+def test_gradients_and_dynamic_rows(format):
+    layer, plain = packed_linear(format, 256, 24)
+    compiled = compile_whole(layer.requires_grad_(False), dynamic=True)
+    layer.bias.requires_grad_()
+    for rows in 3, 11:
+        x, seed = sample(rows, 256).requires_grad_(), sample(rows, 24)
+        with counted() as rise:
+            of_x, of_bias = torch.autograd.grad(compiled(x), [x, layer.bias], seed)
+        near(seed.double() @ plain.weight, 24)(of_x)
+        near(seed.double().sum(0), rows)(of_bias)
+        assert rise["dispatches"] >= 2
+
+
+@pytest.mark.no_gpu
+def test_bad_arguments_are_refused():
+    blocks = random_blocks("Q4_0", 2, 64)
+    layer = PackedLinear.from_gguf(blocks, "Q4_0")
+    for error, words, call in [
+        (NotImplementedError, "Q2_K", lambda: PackedLinear.from_gguf(blocks, "Q2_K")),
+        (ValueError, "Q8_0 blocks", lambda: PackedLinear.from_gguf(blocks, "Q8_0")),
+        (ValueError, "whole number", lambda: PackedLinear(layer.words, "Q4_0", 65)),
+        (RuntimeError, "words each", lambda: PackedLinear(layer.words, "Q8_0", 64).weight),
+        (RuntimeError, "64 features", lambda: layer(torch.ones(32))),
+        (RuntimeError, "float64", lambda: layer(torch.ones(64).double())),
+    ]:
+        with pytest.raises(error, match=f"{words}.*Fix:"):
+            call()
