@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from ..ir import high_ir, index, scalar
+from ..ir import high_ir, index, scalar, sizes
 from ..ir.enums import ReduceOp
 from ..ir.high_ir import Source, Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Read, Scalar, checked, where
-from ..ir.sizes import Shape
+from ..ir.sizes import Shape, Size
+from . import affine
 from .common import at_least_1d, broadcast, identity, operand, replaced, reshaped
 from .pointwise import floor_divide
 from .registry import Meta, aten, lowers
@@ -94,6 +95,23 @@ def index_(out: Meta, x: Tensor, ids: Sequence[Tensor | None]) -> Tensor:
     return out.of(lambda at: fetched(x, locate(at)))
 
 
+def _are_distinct(ids: Tensor, size: Size) -> bool:
+    """Whether no two of `ids` name one of `size` places, as with `arange(n) + start`."""
+    if ids.numel == 1:
+        return True
+    (along,) = index.axes((ids.numel,))
+    value = affine.spelled_out(reshaped(ids, (ids.numel,))[along,])
+    # `index_copy` replaces a negative index by one that is out of range, whose write is skipped.
+    if isinstance(value, scalar.Select) and value is _refusing_negatives(value.no):
+        return affine.addends(value.no, along) is not None
+    # Of more indices than places, a negative one could meet a positive one.
+    return sizes.at_most(ids.numel, size) and affine.addends(value, along) is not None
+
+
+def _refusing_negatives(number: Scalar) -> Scalar:
+    return where(number < 0, torch.iinfo(number.dtype).max, number)
+
+
 @lowers(aten.index_put.default, aten._unsafe_index_put.default)
 def index_put(
     out: Meta, x: Tensor, ids: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
@@ -114,7 +132,7 @@ def index_put(
     def written(at: Indices) -> Scalar:
         return broadcast(values, at).to(out.dtype)
 
-    if not accumulate and all(each.numel == 1 for _, each in given):
+    if not accumulate and all(_are_distinct(each, x.shape[dim]) for dim, each in given):
         return placed(x, domain, locate, written)
     return scattered(x, domain, locate, written, "add" if accumulate else None)
 
