@@ -12,6 +12,7 @@ __all__ = [
     "Layouts",
     "Model",
     "Program",
+    "Readback",
     "Storage",
     "adapters",
     "allocate",
@@ -98,6 +99,11 @@ class Event:
     def __new__(cls, timed: bool) -> Event: ...
     def has_passed(self, wait: bool) -> bool: ...
     def seconds_until(self, end: Event) -> float: ...
+
+@final
+class Readback:
+    def __new__(cls, source: int, nbytes: int) -> Readback: ...
+    def receive(self) -> bytes: ...
 
 @final
 class Model:

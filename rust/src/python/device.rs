@@ -1,12 +1,14 @@
 //! What a device offers besides programs: copies, waiting, events and memory.
 
+use std::sync::Mutex;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::program::start;
 use super::session::{Owned, wait_for, waiting};
 use super::{tensors, with_runtime};
-use crate::runtime::{self, Runtime};
+use crate::runtime::{self, Error, Patience, Runtime, lock};
 
 pub fn storage_at(address: u64) -> PyResult<std::sync::Arc<runtime::Storage>> {
     match tensors::find(address)? {
@@ -98,5 +100,34 @@ impl Event {
 
     fn seconds_until(&self, py: Python, end: &Self) -> PyResult<f64> {
         waiting(py, |runtime, patience| runtime.seconds_between([&self.0, &end.0], patience))
+    }
+}
+
+/// A copy of the start of a storage, on its way to the host while later work goes on.
+#[pyclass(frozen, module = "torch_webgpu._native")]
+pub struct Readback(Owned<Mutex<runtime::Readback>>);
+
+#[pymethods]
+impl Readback {
+    #[new]
+    fn new(py: Python, source: u64, nbytes: usize) -> PyResult<Self> {
+        let storage = storage_at(source)?;
+        let started = with_runtime(py, |runtime| runtime.start_readback(&storage, nbytes))?;
+        Ok(Self(Mutex::new(started).into()))
+    }
+
+    /// Waits for it. Signal handlers run meanwhile.
+    fn receive(&self, py: Python) -> PyResult<Vec<u8>> {
+        let ask = |runtime: &mut Runtime| match runtime.receive(&mut lock(&self.0), Patience::Brief)
+        {
+            Err(Error::Busy) => Ok(None),
+            result => result.map(Some),
+        };
+        loop {
+            match with_runtime(py, ask)? {
+                Some(bytes) => return Ok(bytes),
+                None => py.check_signals()?,
+            }
+        }
     }
 }

@@ -118,8 +118,8 @@ mod _native {
     use super::calls::{CallCache, Launch};
     #[pymodule_export]
     use super::device::{
-        Event, empty_cache, has_timestamps, lose_device, lose_submit, memory_in_use, read,
-        synchronize, total_memory, write,
+        Event, Readback, empty_cache, has_timestamps, lose_device, lose_submit, memory_in_use,
+        read, synchronize, total_memory, write,
     };
     #[pymodule_export]
     use super::digest::digest;

@@ -16,6 +16,7 @@ use crate::shader::{BOUNDS_FAULT, INDEX_FAULT};
 
 /// The calls that may be unresolved at once. One more forces a wait.
 const MOST_PENDING: usize = 2047;
+pub(super) const FAULT_BYTES: u64 = ((MOST_PENDING + 1) * UNIFORM_ALIGNMENT) as u64;
 /// Where a dispatch that is only being timed reports. Nothing reads it.
 pub(super) const IGNORED_WORD: u32 = 0;
 
@@ -108,9 +109,8 @@ pub(super) struct Faults {
 
 impl Faults {
     pub fn new(gpu: &Gpu) -> Result<Self, Error> {
-        let bytes = ((MOST_PENDING + 1) * UNIFORM_ALIGNMENT) as u64;
         let buffer =
-            gpu.create_buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
+            gpu.create_buffer(FAULT_BYTES, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
         Ok(Self {
             buffer,
             pending: Vec::new(),

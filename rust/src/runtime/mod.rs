@@ -22,6 +22,7 @@ mod progress;
 mod queue;
 mod race;
 mod ranges;
+mod readback;
 mod ready;
 mod recent;
 mod settings;
@@ -43,6 +44,7 @@ pub use faults::Fault;
 pub use gpu::Patience;
 pub use pool::Storage;
 pub use profile::DispatchTime;
+pub use readback::Readback;
 pub use settings::Settings;
 pub use stats::{Counter, STATS};
 pub use tuner::Effort;
@@ -74,6 +76,7 @@ pub struct Runtime {
     private_pools: Vec<Weak<Pool>>,
     pipelines: Pipelines,
     transfers: Transfers,
+    idle_readbacks: Vec<wgpu::Buffer>,
     queue: Queue,
     faults: Faults,
     clock: Option<Clock>,
@@ -102,6 +105,7 @@ impl Runtime {
             pool: Arc::new(Pool::new(Arc::clone(&gpu), settings.memory_limit)),
             pipelines: Pipelines::new(settings.checked),
             transfers: Transfers::new(&gpu)?,
+            idle_readbacks: Vec::new(),
             queue: Queue::new(Arc::clone(&gpu), fails_silently)?,
             private_pools: Vec::new(),
             faults: Faults::new(&gpu)?,

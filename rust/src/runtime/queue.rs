@@ -44,6 +44,8 @@ pub(super) struct Queue {
     /// How many batches were closed, and how many of them the GPU is known to have run.
     pub closed: u64,
     finished: u64,
+    /// Whether the host stays ahead of the GPU by readbacks. Small submits then gain nothing.
+    pub runs_ahead: bool,
     /// A ring that holds the scalars of many calls, so that no copy comes between their dispatches.
     pub scalars: wgpu::Buffer,
     scalar_bytes: Vec<u8>,
@@ -72,6 +74,7 @@ impl Queue {
             held: Vec::new(),
             closed: 0,
             finished: 0,
+            runs_ahead: false,
             scalar_bytes: Vec::new(),
             scalars_sent: 0,
             staging: None,
@@ -126,7 +129,8 @@ impl Queue {
     /// Notes that this many dispatches are about to follow.
     pub fn expect(&mut self, dispatches: usize) {
         if dispatches > 2 * FIRST_SUBMIT {
-            (self.dispatches, self.batch_size) = (0, FIRST_SUBMIT);
+            let first = if self.runs_ahead { LARGEST_SUBMIT } else { FIRST_SUBMIT };
+            (self.dispatches, self.batch_size) = (0, first);
             self.submitter.wake();
         }
     }
@@ -207,6 +211,6 @@ impl Queue {
 
     /// Notes that the GPU has caught up.
     pub fn drained(&mut self) {
-        (self.finished, self.batch_cost) = (self.closed, FIRST_COST);
+        (self.finished, self.batch_cost, self.runs_ahead) = (self.closed, FIRST_COST, false);
     }
 }
