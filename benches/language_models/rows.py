@@ -1,0 +1,53 @@
+"""The models' shapes, and the ratio that each is meant to reach."""
+
+from dataclasses import dataclass, replace
+
+PROMPT, NEW_TOKENS = 512, 128
+
+
+@dataclass(frozen=True)
+class Shape:
+    #: As transformers and llama.cpp both name it.
+    architecture: str
+    layers: int
+    width: int
+    inner: int
+    heads: int
+    key_heads: int
+    vocabulary: int
+    is_tied: bool = False
+    experts: int = 0
+    chosen_experts: int = 0
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    shape: Shape
+    #: A type of llama.cpp's files.
+    weights: str
+    #: The target ratio for each kind of work. A prefill that has none is not timed.
+    targets: dict[str, float]
+    #: The tokens in the cache before decoding.
+    context: int = 0
+
+
+QWEN = Shape("qwen2", 24, 896, 4864, 14, 2, 151_936, is_tied=True)
+LLAMA = Shape("llama", 32, 4096, 14_336, 32, 8, 128_256)
+OLMOE = Shape("olmoe", 16, 2048, 1024, 16, 16, 50_304, experts=64, chosen_experts=8)
+
+ROWS = [
+    Row("qwen-0.5b-f16", QWEN, "F16", {"decode": 1.4, "prefill": 1.3}),
+    Row("llama-8b-bf16", LLAMA, "BF16", {"decode": 1.2, "prefill": 1.5}),
+    Row("llama-8b-q4_0", LLAMA, "Q4_0", {"decode": 1.3, "prefill": 1.1}),
+    Row("llama-8b-q4_k_m", LLAMA, "Q4_K_M", {"decode": 1.3, "prefill": 1.1}),
+    Row("llama-8b-q4_0-8k", LLAMA, "Q4_0", {"decode": 1.1}, context=8192),
+    Row("olmoe-7b-bf16", OLMOE, "BF16", {"decode": 1.1, "prefill": 1.0}),
+]
+
+
+def shrunk(row: Row) -> Row:
+    sizes = {"layers": 2, "width": 256, "inner": 256, "heads": 4, "vocabulary": 512}
+    key_heads = 4 if row.shape.key_heads == row.shape.heads else 2
+    shape = replace(row.shape, key_heads=key_heads, experts=min(row.shape.experts, 16), **sizes)
+    return replace(row, shape=shape, context=row.context // 64)
