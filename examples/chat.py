@@ -5,21 +5,17 @@ import time
 from collections.abc import Iterable, Iterator
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, StaticCache, TextStreamer
+from transformers import AutoModelForCausalLM, AutoTokenizer, TextStreamer
 
 import torch_webgpu
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONTEXT = 1024
 
 
-def load_model(name: str, *, compiled: bool) -> torch.nn.Module:
+def load_model(name: str, gguf: str | None, *, compiled: bool) -> torch.nn.Module:
     torch_webgpu.enable_device()
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval().to("webgpu")
-    if compiled:
-        model.forward = torch.compile(model.forward, backend="webgpu", fullgraph=True)
-    else:
-        model.generation_config.disable_compile = True
+    model = AutoModelForCausalLM.from_pretrained(name, gguf_file=gguf, device_map="webgpu")
+    model.generation_config.disable_compile = not compiled
     return model
 
 
@@ -34,8 +30,7 @@ def typed_lines() -> Iterator[str]:
 def chat(model: torch.nn.Module, name: str, questions: Iterable[str], longest: int) -> None:
     tokenizer = AutoTokenizer.from_pretrained(name)
     streamer = TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
-    # A cache of fixed size gives every decode step the same graph.
-    cache = StaticCache(model.config, max_cache_len=CONTEXT)
+    context = model.config.max_position_embeddings
     messages = []
     for question in questions:
         messages.append({"role": "user", "content": question})
@@ -43,14 +38,12 @@ def chat(model: torch.nn.Module, name: str, questions: Iterable[str], longest: i
             messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
         ).to("webgpu")
         known = inputs["input_ids"].shape[1]
-        if known + longest > CONTEXT:
-            print(f"The chat has outgrown its {CONTEXT} tokens.")
+        if known + longest > context:
+            print(f"The chat has outgrown its {context} tokens.")
             return
-        cache.reset()
         start = time.perf_counter()
-        answer = model.generate(
-            **inputs, past_key_values=cache, max_new_tokens=longest, streamer=streamer
-        )[0, known:]
+        answer = torch_webgpu.generate(model, **inputs, max_new_tokens=longest, streamer=streamer)
+        answer = answer[0, known:]
         print(f"[{len(answer) / (time.perf_counter() - start):.1f} tokens a second]")
         text = tokenizer.decode(answer, skip_special_tokens=True)
         messages.append({"role": "assistant", "content": text})
@@ -60,10 +53,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("question", nargs="*", help="asked in turn, instead of reading the input")
     parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--gguf", metavar="FILE", help="take the weights from this file")
     parser.add_argument("--tokens", type=int, default=128, help="the longest answer")
     parser.add_argument("--eager", action="store_true", help="do not compile")
     args = parser.parse_args()
-    model = load_model(args.model, compiled=not args.eager)
+    model = load_model(args.model, args.gguf, compiled=not args.eager)
     print(f"On {torch.webgpu.get_device_name()}. The first answer waits for the compiler.")
     chat(model, args.model, args.question or typed_lines(), args.tokens)
 

@@ -37,9 +37,10 @@ PYTHON = {
     "_device": f"{_ABOVE_THE_COMPILER} compiler",
     "_export": f"{_ABOVE_THE_COMPILER} compiler",
     "_integrations": "_torch _packed _device",
+    "_generation": f"{_ABOVE_THE_COMPILER} compiler",
     "_profiling": "_native _runtime",
     "_explanation": "_torch _profiling",
-    "": "_explanation _export _integrations _runtime compiler",
+    "": "_explanation _export _generation _integrations _runtime compiler",
     "__main__": "_runtime",
 }
 #: The rooms right below each. It may also use all that lie below those.

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from . import compiler
     from ._explanation import explain
     from ._export.exporting import export
+    from ._generation import generate
     from ._integrations import enable_device
     from ._runtime.weights import invalidate
     from .compiler.webgpu_compiler import webgpu_backend
@@ -19,6 +20,7 @@ else:
         "enable_device": "._integrations",
         "explain": "._explanation",
         "export": "._export.exporting",
+        "generate": "._generation",
         "invalidate": "._runtime.weights",
         "webgpu_backend": ".compiler.webgpu_compiler",
     }
@@ -41,6 +43,7 @@ __all__ = [
     "enable_device",
     "explain",
     "export",
+    "generate",
     "invalidate",
     "load",
     "stats",

@@ -4,21 +4,14 @@ import itertools
 
 import pytest
 import torch
-import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import chat
 import fine_tune
 import generate_text
 import torch_webgpu
+from support.decoders import tiny_decoder
 from support.on_device import DEVICE
-
-
-def tiny_decoder(kind, layers):
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 64, "initializer_range": 0.3}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.AutoConfig.for_model(kind, num_hidden_layers=layers, **sizes, **heads)
-    return AutoModelForCausalLM.from_config(config).eval()
 
 
 def greedy(model, prompt, count, **options):

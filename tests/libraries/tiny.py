@@ -27,7 +27,10 @@ def tokenizer():
     core.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "mask_token": "[MASK]"}
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, model_max_length=16, **special
+        tokenizer_object=core,
+        model_max_length=16,
+        chat_template="{{ messages[-1].content }}",
+        **special,
     )
 
 

@@ -36,12 +36,14 @@ from .frontend.symbols import Symbols
 from .ir import complex_ir
 from .ir.high_ir import Output
 from .ir.low_ir import MOST_SCALARS
+from .ops.cached_attention import CACHED_ATTENTION
 from .ops.decompositions import decompositions
 from .ops.decompositions.indices import CHECKS as INDEX_CHECKS
 from .passes import Limits, lowering
 
 __all__ = [
     "BASELINE",
+    "CACHED_ATTENTION",
     "INDEX_CHECKS",
     "AtenGraph",
     "ExportedGraph",

@@ -1,4 +1,4 @@
-"""Traces one op on tensors of unknown sizes, and says for which sizes the trace holds."""
+"""Traces a function on tensors of unknown sizes, and says for which sizes the trace holds."""
 
 from __future__ import annotations
 
@@ -65,9 +65,14 @@ def clean_thread() -> Iterator[None]:
 class Tracer:
     """Makes symbols for a call's numbers, which it knows by their order."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, takes_constants: bool = False) -> None:
+        """If it `takes_constants`, a real tensor that the traced code uses becomes one."""
         self._shapes = ShapeEnv(duck_shape=False, specialize_zero_one=True)
-        self._mode = FakeTensorMode(shape_env=self._shapes, allow_fallback_kernels=False)
+        self._mode = FakeTensorMode(
+            shape_env=self._shapes,
+            allow_fallback_kernels=False,
+            allow_non_fake_inputs=takes_constants,
+        )
         self._numbers: list[Any] = []
         self._places: dict[sympy.Symbol, int] = {}
         self._conditions: list[Any] = []

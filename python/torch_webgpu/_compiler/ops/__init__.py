@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    cached_attention,
     complex_valued,
     convolution,
     creation,
@@ -33,6 +34,7 @@ __all__ = [
     "Placed",
     "StorageView",
     "attention",
+    "cached_attention",
     "complex_valued",
     "convolution",
     "creation",

@@ -1,0 +1,98 @@
+"""One batch of sequences in a model: its KV cache, and the calls that feed it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .._artifact import Boxed
+from .forward import Forward, Step
+from .snapshot import Snapshot
+
+#: A prompt goes in by chunks of the last size, and its end is padded to the least that holds it.
+#: So all prompts together need only these few plans.
+CHUNKS = (64, 128, 256, 512)
+#: A cache's capacity is this times 1, 2, 3, 4, 6, 8, 12 and so on. It starts with room for at most
+#: this many new tokens, and grows when it is full.
+PAGE = 1024
+
+
+def capacity_for(length: int) -> int:
+    pages = -(-length // PAGE)
+    unit = 1 << max(pages.bit_length() - 2, 0)
+    return -(-pages // unit) * unit * PAGE
+
+
+class Decoder:
+    def __init__(self, snapshot: Snapshot, mask: Tensor, max_length: int) -> None:
+        """`mask` is false at the prompt's padding. This compiles, but runs nothing of the model."""
+        self._snapshot, self._forward = snapshot, Forward.of(snapshot)
+        self._device = snapshot.weights[0].device
+        self._padding = None if mask.all() else mask
+        self._batch, self._length = mask.shape
+        self._capacity = capacity_for(min(max_length, self._length + PAGE))
+        self._chunks = [
+            (start, next((size for size in CHUNKS if size >= self._length - start), CHUNKS[-1]))
+            for start in range(0, self._length, CHUNKS[-1])
+        ]
+        self._decode = self._program(1)
+        self._prefill = {size: self._program(size) for _, size in self._chunks}
+
+    def prefill(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """Takes the prompt from the CPU, and returns the logits of the token after it."""
+        self._cache = [
+            torch.zeros(
+                (self._batch, heads, self._capacity, depth), dtype=dtype, device=self._device
+            )
+            for heads, depth, dtype in self._forward.slabs
+        ]
+        mask = self._mask()
+        for start, size in self._chunks:
+            # The end repeats the last token. No real one sees those, and decoding overwrites them.
+            places = torch.arange(start, start + size, device="cpu").clamp(max=self._length - 1)
+            room = self._capacity - start - size
+            step = self._step(
+                tokens[:, places], positions[:, places], room, places[-1:] - start, mask
+            )
+            (logits,) = self._prefill[size]([*step, *self._cache, *self._snapshot.weights])
+        room = self._capacity - self._length
+        #: As if the prompt's last token had just been decoded. The sampler moves it on.
+        self.step = self._step(tokens[:, -1:], positions[:, -1:], room, places[:1] * 0, mask)
+        return logits  # type: ignore[no-any-return]
+
+    def decode(self) -> Tensor:
+        """Takes the token in `step`, and returns the logits of the next."""
+        self._length += 1
+        if self._length > self._capacity:
+            self._grow()
+        (logits,) = self._decode([*self.step, *self._cache, *self._snapshot.weights])
+        return logits  # type: ignore[no-any-return]
+
+    def _grow(self) -> None:
+        added = capacity_for(self._length) - self._capacity
+        self._capacity += added
+        for number, tensor in enumerate(self._cache):
+            self._cache[number] = pad(tensor, (0, 0, 0, added))
+        self.step = self.step._replace(room=self.step.room + added, mask=self._mask())
+        self._decode = self._program(1)
+
+    def _program(self, count: int) -> Boxed:
+        shape = (self._batch, count, self._capacity)
+        return self._forward.program(self._snapshot, shape, self._padding is not None)
+
+    def _mask(self) -> Tensor:
+        if self._padding is None:
+            return torch.empty(0, dtype=torch.bool, device=self._device)
+        widths = (0, self._capacity - self._padding.shape[1])
+        return pad(self._padding, widths, value=True).to(self._device)
+
+    def _step(
+        self, tokens: Tensor, positions: Tensor, room: int, last: Tensor, mask: Tensor
+    ) -> Step:
+        parts = (tokens, positions, torch.tensor(room, device="cpu"), last)
+        uploaded = (
+            torch.empty(each.shape, dtype=torch.int64, device=self._device).copy_(each)
+            for each in parts
+        )
+        return Step._make([*uploaded, mask])
