@@ -32,14 +32,14 @@ _NAMES = {
         """,
     32: """
         moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size
-        expert_ffn_hidden_size q_lora_rank kv_lora_rank mamba_d_head mamba_head_dim
+        expert_ffn_hidden_size q_lora_rank kv_lora_rank mamba_d_head mamba_head_dim index_head_dim
         """,
     16: """
         head_dim d_head d_kv kv_channels v_head_dim global_head_dim attention_head_size
-        linear_key_head_dim linear_value_head_dim hidden_size_per_layer_input index_head_dim
+        linear_key_head_dim linear_value_head_dim hidden_size_per_layer_input qk_rope_head_dim
         """,
     8: """
-        qk_rope_head_dim qk_nope_head_dim rotary_dim mamba_d_state ssm_state_size state_size
+        qk_nope_head_dim rotary_dim mamba_d_state ssm_state_size state_size
         mamba_chunk_size chunk_size
         """,
     4: """
@@ -52,13 +52,34 @@ _NAMES = {
     2: """
         num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers depth
         num_decoder_layers num_encoder_layers num_experts_per_tok moe_topk moe_k top_k_experts
+        num_experts_per_token
         """,
     1: "n_group topk_group first_k_dense_replace n_groups mamba_n_groups num_dense_layers",
     0: "num_kv_shared_layers",
+    # With the usual small weights, a layer would add little to the logits.
+    0.1: "initializer_range init_std",
 }
 _SIZES = {name: size for size, names in _NAMES.items() for name in names.split()}
-#: What some architectures need besides, for their sizes to agree.
-_SETTINGS = {}
+#: Some configurations leave these as `None`, and their models cannot.
+_NEEDED = {"head_dim", "num_key_value_heads", "num_experts_per_tok", "n_routed_experts"}
+_ZAMBA = {"attention_hidden_size": 128, "attention_head_dim": 32}
+#: What some architectures need besides.
+_SETTINGS = {
+    "dbrx": {
+        "attn_config": {"kv_n_heads": 4, "rope_theta": 1e4, "clip_qkv": 8.0},
+        "ffn_config": {"hidden_size": 64, "ffn_hidden_size": 64},
+    },
+    "dots1": {"n_shared_experts": 1},
+    "falcon_h1": {"mamba_d_ssm": 128},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "mamba2": {"num_heads": 8},
+    "mimo_v2_flash": {"num_key_value_heads": 2, "head_dim": 24},
+    "reformer": {"is_decoder": True, "axial_pos_embds_dim": [32, 32]},
+    "xmod": {"default_language": "en_XX"},
+    "zamba": _ZAMBA | {"num_hidden_layers": 3, "layers_block_type": ["mamba", "hybrid", "hybrid"]},
+    "zamba2": _ZAMBA | {"layers_block_type": ["mamba", "hybrid"]},
+    "zaya": {"num_experts_per_tok": 1},
+}
 
 
 def _shrunk(config, keeps_lists):
@@ -68,7 +89,7 @@ def _shrunk(config, keeps_lists):
         if isinstance(value, transformers.PreTrainedConfig):
             own = _shrunk(value, keeps_lists)
             settings[name] = own | {"model_type": value.model_type}
-        elif name in _SIZES and (type(value) is int or name.endswith("experts")):
+        elif name in _SIZES and (type(value) in (int, float) or name in _NEEDED):
             settings[name] = _SIZES[name]
         elif name.endswith("token_id") and value is not None:
             settings[name] = 0
