@@ -71,3 +71,17 @@ def test_a_dynamic_number_is_checked_in_each_call():
 )
 def test_an_argument_that_means_nothing(fn):
     assert_both_refuse(fn, torch.ones(2, 2))
+
+
+def test_an_op_in_place_keeps_to_the_kind_of_its_target():
+    def operator(target, other):
+        target += other
+        return target
+
+    flags, integers, reals = torch.ones(3).bool(), torch.arange(3), torch.rand(3)
+    assert_both_refuse(operator, reals, reals * 1j)
+    assert_both_refuse(lambda x: x.mul_(1j), reals)
+    assert_both_refuse(lambda x, y: x.mul_(y), integers, reals)
+    assert_both_refuse(lambda x, y: x[1:].mul_(y[1:]), flags, integers)
+    assert_both_refuse(lambda x, y: torch._foreach_add_([x], [y]), reals, reals * 1j)
+    check_exact(lambda x, y: (x.lt_(y * 4), y.mul_(x.bool())), integers, reals)

@@ -17,6 +17,7 @@ from . import quantized
 from .aten_graph import AtenGraph
 from .eager_layout import fresh_results
 from .expanded_writes import follow_expanded_writes
+from .inplace_casts import check_inplace_casts
 from .one_hot import check_classes
 from .random_keys import RandomKeys
 from .rewrites import rewrite
@@ -33,6 +34,7 @@ def trace_with_autograd(
     for part in graph_module.modules():
         if isinstance(part, GraphModule):
             check_classes(part)
+            check_inplace_casts(part)
             follow_expanded_writes(part)
     fresh = fresh_results(graph_module)
     rewrite(graph_module)

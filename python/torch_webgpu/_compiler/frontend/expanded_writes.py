@@ -19,7 +19,7 @@ from ..._torch.layout import unexpanded
 from .errors import source_line
 
 _ARITHMETIC = "add and floordiv lshift mod mul or pow rshift sub truediv xor"
-_OPERATORS = {getattr(operator, f"i{name}") for name in _ARITHMETIC.split()}
+OPERATORS = {getattr(operator, f"i{name}") for name in _ARITHMETIC.split()}
 
 
 def follow_expanded_writes(module: GraphModule) -> None:
@@ -27,13 +27,13 @@ def follow_expanded_writes(module: GraphModule) -> None:
     for node in module.graph.nodes:
         if not (dims := _expanded_dims_of_target(node)):
             continue
-        name = _name(node)
+        name = name_of(node)
         if name in ALLOWED or node.target is operator.setitem:
             if not _accumulates(node):
                 write = getattr(Tensor, name) if node.op == "call_method" else node.target
                 node.op, node.target = "call_function", _writer(write, dims)
                 is_changed = True
-        elif node.target in _OPERATORS or takes_inplace(node) or _writes_elements(name):
+        elif node.target in OPERATORS or takes_inplace(node) or _writes_elements(name):
             raise RuntimeError(f"{OVERLAP}{source_line(node)}\nFix: clone() the tensor first.")
     if is_changed:
         module.recompile()
@@ -51,14 +51,14 @@ def _expanded_dims_of_target(node: Node) -> list[int]:
     return expanded_dims(list(map(private.estimate, example.shape)), strides)
 
 
-def _name(node: Node) -> str:
+def name_of(node: Node) -> str:
     target = getattr(node.target, "overloadpacket", node.target)
     return target if isinstance(target, str) else getattr(target, "__name__", "")
 
 
 def _accumulates(node: Node) -> bool:
     """Then adding up the changes is right."""
-    return _name(node) == "index_put_" and any([*node.args[3:], node.kwargs.get("accumulate")])
+    return name_of(node) == "index_put_" and any([*node.args[3:], node.kwargs.get("accumulate")])
 
 
 def _writes_elements(name: str) -> bool:

@@ -1,7 +1,9 @@
 """Matrix products, which become GEMM and GEMV kernels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+import torch
 
 from ..ir import high_ir, index, sizes
 from ..ir.high_ir import Gemm, Tensor
@@ -11,6 +13,8 @@ from ..ir.sizes import Size
 from .common import operand
 from .pointwise import scaled
 from .registry import Meta, aten, lowers
+
+T = TypeVar("T")
 
 #: An element of an operand, from the coordinates of the batch, of its row or column, and of K.
 GemmOperand = Callable[[Indices, Indices, Indices], Scalar]
@@ -66,11 +70,14 @@ def addmm(
 
     def element(at: Indices) -> Scalar:
         value = scaled(product(at), alpha)
-        # With a beta of zero, eager ignores even a NaN in the bias.
-        if beta == 0:
-            return value
         total = value + scaled(operand(bias, at, out.dtype), beta)
-        is_dynamic = not isinstance(beta, int | float)
-        return where(as_scalar(beta, value.dtype).eq(0), value, total) if is_dynamic else total
+        return with_bias(value, total, beta, value.dtype, where)
 
     return out.of(element)
+
+
+def with_bias(product: T, total: T, beta: Any, dtype: torch.dtype, select: Callable[..., T]) -> T:
+    """With a beta of zero, eager ignores even a NaN in the bias."""
+    if isinstance(beta, int | float | complex):
+        return total if beta else product
+    return select(as_scalar(beta, dtype).eq(0), product, total)

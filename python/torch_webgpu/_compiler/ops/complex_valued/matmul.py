@@ -7,8 +7,8 @@ from ...ir import complex_ir
 from ...ir.complex_ir import IMAG, REAL, Complex, ComplexScalar
 from ...ir.high_ir import Tensor
 from ...ir.index import Indices
-from ...ir.scalar import Scalar, as_scalar, position, where
-from ..matmul import Contraction
+from ...ir.scalar import Scalar, position, where
+from ..matmul import Contraction, with_bias
 from ..registry import Meta, aten
 from .arithmetic import complex_operand, result, scaled
 from .registry import lowers_complex
@@ -49,12 +49,7 @@ def addmm(
 
     def element(at: Indices) -> ComplexScalar:
         value = scaled(product(at), alpha)
-        # With a beta of zero, eager ignores even a NaN in the bias.
-        if beta == 0:
-            return value
         total = value + scaled(complex_operand(bias, at, out.dtype), beta)
-        if isinstance(beta, int | float | complex):
-            return total
-        return complex_ir.where(as_scalar(beta, value.real.dtype).eq(0), value, total)
+        return with_bias(value, total, beta, value.real.dtype, complex_ir.where)
 
     return result(out, element)
