@@ -167,6 +167,42 @@ def test_complex_solve(size, dtype):
     assert_solves(a, on_gpu(linalg.solve, a, b), b)
 
 
+def complex_matrices(rows, columns, dtype):
+    """Unitary factors keep the hard matrices' singular values."""
+    left, right = (linalg.qr(torch.randn(n, n, dtype=torch.complex128)).Q for n in (rows, columns))
+    return (left @ matrices(rows, columns, dtype).to(left.dtype) @ right).to(dtype.to_complex())
+
+
+@each_size([(1, 1), (7, 7), (17, 30), (90, 60)])
+def test_complex_qr(size, dtype):
+    a = complex_matrices(*size, dtype)
+    q, r = on_gpu(linalg.qr, a)
+    assert torch.equal(r, r.triu())
+    assert torch.equal(r[0].diagonal().real.sign(), linalg.qr(a[0]).R.diagonal().real.sign())
+    assert_orthonormal(q)
+    assert_product([q, r], a)
+
+
+@each_size([1, 2, 7, 50])
+def test_complex_eigh(size, dtype):
+    a = complex_matrices(size, size, dtype)
+    a = a + a.mH
+    values, vectors = on_gpu(linalg.eigh, a.triu() + 1j * torch.eye(size), UPLO="U")
+    assert (values.diff() >= 0).all()
+    assert_orthonormal(vectors)
+    assert_product([vectors * values[..., None, :], vectors.mH], a)
+
+
+@each_size([(1, 1), (7, 7), (17, 30), (60, 50)])
+def test_complex_svd(size, dtype):
+    a = complex_matrices(*size, dtype)
+    u, values, vh = on_gpu(linalg.svd, a, full_matrices=False)
+    assert (values.diff() <= 0).all() and (values >= 0).all()
+    assert_orthonormal(u)
+    assert_orthonormal(vh.mH)
+    assert_product([u * values[..., None, :], vh], a)
+
+
 def test_more_matrices_than_a_grid_has_workgroups():
     a = torch.randn(70_000, 2, 2)
     assert_product(torch.lu_unpack(*on_gpu(linalg.lu_factor, a)), a)

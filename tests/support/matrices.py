@@ -41,7 +41,7 @@ def assert_product(factors, a):
 
 def assert_orthonormal(q):
     wide = widened(q)
-    assert_small(wide.mT @ wide - torch.eye(q.shape[-1]), 1, q.dtype, math.sqrt(q.shape[-2]))
+    assert_small(wide.mH @ wide - torch.eye(q.shape[-1]), 1, q.dtype, math.sqrt(q.shape[-2]))
 
 
 def spectral_norm(a):

@@ -33,14 +33,22 @@ pub enum RoutineName {
     Schur,
     Eigenvectors,
     Square,
+    ComplexQr,
+    ComplexReflect,
+    ComplexJacobiSvd,
+    ComplexJacobiEigh,
+    Suppress,
+    Recurrence,
 }
 
 impl Routine {
     /// Whether it can take these. Being temporaries, they have no offset and no fault spoils them.
     pub(super) fn takes(&self, operands: &[&Buffer]) -> bool {
-        use RoutineName::{Eigenvectors, Reflect, Substitute, SwapRows};
-        let count =
-            1 + usize::from(matches!(self.name, SwapRows | Substitute | Reflect | Eigenvectors));
+        use RoutineName::{ComplexReflect, Eigenvectors, Reflect, Substitute, Suppress, SwapRows};
+        let count = 1 + usize::from(matches!(
+            self.name,
+            SwapRows | Substitute | Reflect | ComplexReflect | Eigenvectors | Suppress
+        ));
         let fits = |each: &&Buffer| each.role == Role::Temporary && each.dtype == operands[0].dtype;
         operands.len() == count
             && operands.iter().all(fits)

@@ -2,8 +2,8 @@
 //!
 //! As in LAPACK, the pivot is the element whose parts have the largest sum of magnitudes.
 
-use super::complex::Complex;
 use super::lu::better;
+use super::number::{Complex, Number};
 use super::real::Real;
 use super::{Algorithm, ColumnGroup};
 use crate::shader::Val;
@@ -14,7 +14,7 @@ pub const COMPLEX_LU: Algorithm =
 /// Two rows of the column group's column, which their lanes read for all.
 fn fetch<'a>(group: &ColumnGroup<'a>, rows: [Val<'a>; 2]) -> [Complex<'a>; 2] {
     let read = |row| Complex::load(group, row, group.column).0;
-    rows.map(|row| Complex(group.broadcast(row - group.step, || read(row))))
+    rows.map(|row| Number(group.broadcast(row - group.step, || read(row))))
 }
 
 fn pivot(group: &ColumnGroup) {

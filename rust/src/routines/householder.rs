@@ -1,74 +1,85 @@
-//! QR by Householder reflections `I - τ v vᵀ`, stored and signed as LAPACK's `geqrf` does.
+//! QR by Householder reflections `I - τ v vᴴ`, stored and signed as LAPACK's `geqrf` does.
 
+use std::array::from_fn;
+
+use super::number::Number;
 use super::real::Real;
 use super::{Algorithm, ColumnGroup, Columns};
 use crate::ir::Dim;
 use crate::shader::Val;
 
-/// One more row lies below the matrix, and gets each column's τ.
-pub const QR: Algorithm =
-    Algorithm { phases: &[find_reflection, reflect_rest], passes: |_| 5.0, ..Algorithm::PLAIN };
+/// One more number lies below each column, and gets its τ.
+pub const fn qr<const PARTS: usize>() -> Algorithm {
+    Algorithm {
+        phases: &[find_reflection::<PARTS>, reflect_rest::<PARTS>],
+        passes: |_| 5.0,
+        ..Algorithm::PLAIN
+    }
+}
 
 /// The second operand holds the whole of each step's `v`, and then its τ.
-pub const REFLECT: Algorithm = Algorithm {
-    phases: &[reflect_by_given],
-    columns: Columns::Independent,
-    passes: |_| 2.0,
-    step_len: Some(|shape| shape.rows + Dim::ONE),
-    ..Algorithm::PLAIN
-};
+pub const fn reflections<const PARTS: usize>() -> Algorithm {
+    Algorithm {
+        phases: &[reflect_by_given::<PARTS>],
+        columns: Columns::Independent,
+        passes: |_| 2.0,
+        step_len: Some(|shape| shape.rows + Dim::fixed(PARTS as i64)),
+        ..Algorithm::PLAIN
+    }
+}
 
-/// Finds the reflection that clears column `k` below the diagonal.
-fn find_reflection(group: &ColumnGroup) {
-    let (k, m, zero) = (group.step, group.rows_without(1), group.zero);
+/// Finds the reflection that clears column `k` below the diagonal, and makes the diagonal real.
+fn find_reflection<const PARTS: usize>(group: &ColumnGroup) {
+    let (k, zero) = (group.step, group.zero);
+    let m = Number::<PARTS>::count(group.rows_without(PARTS as u32));
     group.lead(k, |group| {
+        let element = |i| Number::<PARTS>::load(group, i, k);
         let parts = |i| {
-            let (x, is_diagonal) = (group.own(i).get(), i.equals(k));
-            [is_diagonal.select(x, zero), is_diagonal.select(zero, x.abs())]
+            let (x, is_diagonal) = (element(i), i.equals(k));
+            let [real, imaginary] = [0, 1].map(|part| *x.0.get(part).unwrap_or(&zero));
+            let cleared = is_diagonal.select(imaginary.abs(), x.size());
+            [is_diagonal.select(real, zero), is_diagonal.select(imaginary, zero), cleared]
         };
-        let [diagonal, below] =
-            group.fold([k, m], [zero; 2], parts, |a, b| [a[0] + b[0], a[1].larger(b[1])]);
-        group.once(|| group.own(m).set(zero));
-        let group = group.only_if(!below.vanishes());
+        let [diagonal @ .., cleared] = group
+            .fold([k, m], [zero; 3], parts, |a, b| [a[0] + b[0], a[1] + b[1], a[2].larger(b[2])]);
+        group.once(|| Number::<PARTS>::real(zero).store(group, m, k));
+        let group = &group.only_if(!cleared.vanishes());
 
         // In units of the largest element no square overflows, and none that matters underflows.
-        let unit = below.larger(diagonal.abs());
-        let [squares] = group.sums([k, m], |i| {
-            let x = group.own(i).get().over(unit);
-            [x * x]
-        });
-        let alpha = diagonal.over(unit);
-        let beta = (-squares.sqrt().times_sign(alpha)).bind("beta");
+        let unit = cleared.larger(diagonal[0].abs());
+        let [squares] = group.sums([k, m], |i| [element(i).over_real(unit).squared_norm()]);
+        let alpha = Number::<PARTS>(from_fn(|part| diagonal[part].over(unit)));
+        let beta = Number::real((-squares.sqrt().times_sign(alpha.0[0])).bind("beta"));
+        let gap = alpha - beta;
         group.each_row([k, m], |i| {
-            let v = group.own(i).get().over(unit).over(alpha - beta);
-            group.own(i).set(i.equals(k).select(beta * unit, v));
+            let v = element(i).over_real(unit).over(gap);
+            beta.times(unit).if_else(i.equals(k), v).store(group, i, k);
         });
-        group.once(|| group.own(m).set((beta - alpha).over(beta)));
+        group.once(|| (beta - alpha).over_real(beta.0[0]).store(group, m, k));
     });
 }
 
-fn reflect_rest(group: &ColumnGroup) {
-    let (k, m, one) = (group.step, group.rows_without(1), group.zero.constant(1.0));
-    let v = |i| group.at(i, k).get();
-    let tau = group.at(m, k).get();
-    reflect(&group.only_if(k.below(group.column)), [k, m], tau, |i| i.equals(k).select(one, v(i)));
+fn reflect_rest<const PARTS: usize>(group: &ColumnGroup) {
+    let (k, one) = (group.step, Number::<PARTS>::real(group.zero.constant(1.0)));
+    let m = Number::<PARTS>::count(group.rows_without(PARTS as u32));
+    let v = |i| one.if_else(Val::equals(i, k), Number::load(group, i, k));
+    let tau = Number::load(group, m, k).conjugate();
+    reflect(&group.only_if(k.below(group.column)), [k, m], tau, v);
 }
 
-fn reflect_by_given(group: &ColumnGroup) {
-    reflect(group, [group.b.u32(0), group.rows], group.given(group.rows), |i| group.given(i));
+fn reflect_by_given<const PARTS: usize>(group: &ColumnGroup) {
+    let (m, given) = (Number::<PARTS>::count(group.rows), |i| Number::<PARTS>::given(group, i));
+    reflect(group, [group.b.u32(0), m], given(m), given);
 }
 
-fn reflect<'a>(
+fn reflect<'a, const PARTS: usize>(
     group: &ColumnGroup<'a>,
     rows: [Val<'a>; 2],
-    tau: Val<'a>,
-    v: impl Fn(Val<'a>) -> Val<'a>,
+    tau: Number<'a, PARTS>,
+    v: impl Fn(Val<'a>) -> Number<'a, PARTS>,
 ) {
-    let group = group.only_if(!tau.vanishes());
-    let [dot] = group.sums(rows, |i| [v(i) * group.own(i).get()]);
-    let factor = (tau * dot).bind("factor");
-    group.each_row(rows, |i| {
-        let term = v(i) * factor;
-        group.own(i).update(|old| old - term);
-    });
+    let group = &group.only_if(!tau.size().vanishes());
+    let own = |i| Number::load(group, i, group.column);
+    let factor = tau * Number(group.sums(rows, |i| (v(i).conjugate() * own(i)).0));
+    group.each_row(rows, |i| (own(i) - v(i) * factor).store(group, i, group.column));
 }

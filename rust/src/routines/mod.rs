@@ -7,16 +7,18 @@
 
 mod cholesky;
 mod column_group;
-mod complex;
 mod complex_lu;
 mod householder;
 mod jacobi;
 mod launch;
 mod ldl;
 mod lu;
+mod number;
 mod real;
+mod recurrence;
 mod schur;
 mod square;
+mod suppression;
 mod triangular;
 
 pub use launch::{Launch, Shape};
@@ -67,14 +69,20 @@ impl Algorithm {
             RoutineName::ComplexLu => complex_lu::COMPLEX_LU,
             RoutineName::SwapRows => lu::SWAP_ROWS,
             RoutineName::Substitute => triangular::SUBSTITUTE,
-            RoutineName::Qr => householder::QR,
-            RoutineName::Reflect => householder::REFLECT,
-            RoutineName::JacobiSvd => jacobi::SVD,
-            RoutineName::JacobiEigh => jacobi::EIGH,
+            RoutineName::Qr => householder::qr::<1>(),
+            RoutineName::ComplexQr => householder::qr::<2>(),
+            RoutineName::Reflect => householder::reflections::<1>(),
+            RoutineName::ComplexReflect => householder::reflections::<2>(),
+            RoutineName::JacobiSvd => jacobi::svd::<1>(),
+            RoutineName::ComplexJacobiSvd => jacobi::svd::<2>(),
+            RoutineName::JacobiEigh => jacobi::eigh::<1>(),
+            RoutineName::ComplexJacobiEigh => jacobi::eigh::<2>(),
             RoutineName::Ldl => ldl::LDL,
             RoutineName::Schur => schur::SCHUR,
             RoutineName::Eigenvectors => schur::EIGENVECTORS,
             RoutineName::Square => square::SQUARE,
+            RoutineName::Suppress => suppression::SUPPRESS,
+            RoutineName::Recurrence => recurrence::RECURRENCE,
         }
     }
 }

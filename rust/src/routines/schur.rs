@@ -5,7 +5,7 @@
 //!
 //! A column holds one of `T`, one of `Z`, a rotation, and in column 0 the iteration's state.
 
-use super::complex::Complex;
+use super::number::{Complex, Number};
 use super::real::Real;
 use super::{Algorithm, ColumnGroup, Columns};
 use crate::ir::Dim;
@@ -144,7 +144,7 @@ fn rotate_rows(group: &ColumnGroup) {
         let cleared = schur.is_reducing.select(group.step, k).bind("column");
         let [xr, xi, yr, yi] = group
             .broadcast(cleared, || [0, 1, 2, 3].map(|part| group.at(k * 2 + part, cleared).get()));
-        let (x, y) = (Complex([xr, xi]), Complex([yr, yi]));
+        let (x, y) = (Number([xr, xi]), Number([yr, yi]));
         let (is_clear, unit) = (y.size().vanishes(), x.size().max(y.size()));
         let [x, y] = [x, y].map(|each| each.over_real(unit));
         let radius = (x.squared_norm() + y.squared_norm()).sqrt();
@@ -185,9 +185,9 @@ fn substitute(group: &ColumnGroup) {
     let (k, j, zero) = (group.step, group.column, group.zero);
     let n = (group.rows_without(2) / 2).bind("n");
     let group = &group.only_if(j.at_most(k));
-    let given = |row| Complex([0, 1].map(|part| group.given(row * 2 + part)));
+    let given = |row| Complex::given(group, row);
     let (one, epsilon) = (zero.constant(1.0), zero.constant(zero.epsilon()));
-    let solved = Complex(group.broadcast(k, || {
+    let solved = Number(group.broadcast(k, || {
         // Equal eigenvalues are moved apart by a rounding error.
         let value = Complex::load(group, n, j);
         let (gap, least) = (value - given(k), epsilon * value.size().max(epsilon));

@@ -45,6 +45,21 @@ def run(name: str, a: Tensor, steps: int | torch.SymInt, given: Tensor | None = 
     return result.mT
 
 
+def run_on_numbers(
+    name: str, a: Tensor, steps: int | torch.SymInt, given: Tensor | None = None
+) -> Tensor:
+    """As `run`, for a routine that has a complex form."""
+    if not a.is_complex():
+        return run(name, a, steps, given)
+    given = None if given is None else as_reals(given)
+    return from_reals(run(f"complex_{name}", as_reals(a), steps, given))
+
+
+def squared(a: Tensor) -> Tensor:
+    """The squared magnitudes."""
+    return a.real.square() + a.imag.square() if a.is_complex() else a.square()
+
+
 def as_reals(a: Tensor) -> Tensor:
     """Real and imaginary parts in alternate rows."""
     return torch.stack([a.real, a.imag], -2).flatten(-3, -2)
@@ -98,15 +113,28 @@ def symmetric(a: Tensor) -> Tensor:
     return torch.where(places[:, None] >= places, a, a.mT)
 
 
+def hermitian(a: Tensor) -> Tensor:
+    """From the lower triangle, and the real part of the diagonal."""
+    if not a.is_complex():
+        return symmetric(a)
+    below = a.imag.tril(-1)
+    return torch.complex(symmetric(a.real), below - below.mT)
+
+
 def diagonal(a: Tensor) -> Tensor:
     return a.diagonal(0, -2, -1)
 
 
 def unit_of(a: Tensor) -> Tensor:
     """A power of two near each matrix's largest element. Dividing by it rounds nothing."""
+    a = as_reals(a) if a.is_complex() else a
     largest = a.abs().amax((-2, -1), keepdim=True).clamp(min=torch.finfo(a.dtype).tiny)
     bits, fraction = (torch.int32, 23) if a.dtype == torch.float32 else (torch.int64, 52)
     return (largest.view(bits) & -(1 << fraction)).view(a.dtype)
+
+
+def in_units(a: Tensor, unit: Tensor) -> Tensor:
+    return torch.complex(a.real / unit, a.imag / unit) if a.is_complex() else a / unit
 
 
 def is_vector_case(a: Tensor, b: Tensor) -> bool:

@@ -13,8 +13,10 @@ from .common import (
     diagonal,
     from_reals,
     identity,
+    in_units,
     numbers,
     run,
+    squared,
     unit_of,
     with_spare_rows,
 )
@@ -41,7 +43,7 @@ def _eigenvectors(t: Tensor, z: Tensor) -> Tensor:
     start = torch.cat([identity(n, n, t), diagonal(lower)[..., None, :]], -2)
     found = from_reals(run("eigenvectors", as_reals(start), n, as_reals(lower)))
     vectors = z @ found[..., :n, :].flip(-2, -1)
-    squares = vectors.real.square() + vectors.imag.square()
+    squares = squared(vectors)
     largest, place = squares.max(-2, keepdim=True)
     phase = vectors.gather(-2, place).conj() / (largest * squares.sum(-2, keepdim=True)).sqrt()
     vectors = vectors * phase
@@ -67,7 +69,7 @@ def _in_conjugate_pairs(values: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor
         vectors.gather(-1, source[..., None, :].expand_as(vectors)),
     )
     vectors = torch.complex(vectors.real, vectors.imag * signs[..., None, :])
-    lengths = (vectors.real.square() + vectors.imag.square()).sum(-2, keepdim=True).sqrt()
+    lengths = squared(vectors).sum(-2, keepdim=True).sqrt()
     return torch.complex(values.real, values.imag * signs), vectors / lengths
 
 
@@ -76,8 +78,8 @@ def eig(a: Tensor) -> tuple[Tensor, Tensor]:
     whole = a if a.is_complex() else torch.complex(a, torch.zeros_like(a))
     if a.numel() == 0:
         return whole.new_empty(a.shape[:-1]), by_columns(whole)
-    unit = unit_of(as_reals(whole))
-    t, z = _schur(torch.complex(whole.real / unit, whole.imag / unit))
+    unit = unit_of(whole)
+    t, z = _schur(in_units(whole, unit))
     values, vectors = diagonal(t), _eigenvectors(t, z)
     if not a.is_complex():
         values, vectors = _in_conjugate_pairs(values, vectors)

@@ -7,43 +7,43 @@ from ..registry import aten
 from .common import (
     by_columns,
     by_rows,
-    decomposes_real,
+    decomposes_any,
     identity,
-    run,
+    run_on_numbers,
     with_spare_rows,
     with_unit_diagonal,
 )
 
 
-@decomposes_real(aten.geqrf.default)
+@decomposes_any(aten.geqrf.default)
 def geqrf(a: Tensor) -> tuple[Tensor, Tensor]:
     if a.dim() < 2:
         raise RuntimeError("torch.geqrf: input must have at least 2 dimensions. Fix: add one.")
     steps = torch.sym_min(*a.shape[-2:])
-    packed = run("qr", with_spare_rows(a, 1), steps)
+    packed = run_on_numbers("qr", with_spare_rows(a, 1), steps)
     return by_columns(packed[..., :-1, :]), by_rows(packed[..., -1, :steps])
 
 
 def times_q(packed: Tensor, tau: Tensor, b: Tensor, transpose: bool = False) -> Tensor:
-    """`Q @ b`, or `Q.mT @ b`."""
-    steps = tau.shape[-1]
+    """`Q @ b`, or `Q.mH @ b`."""
+    steps, tau = tau.shape[-1], tau.conj() if transpose else tau
     given = torch.cat([with_unit_diagonal(packed[..., :steps].tril()), tau[..., None, :]], -2)
-    return run("reflect", b, steps, given if transpose else given.flip(-1))
+    return run_on_numbers("reflect", b, steps, given if transpose else given.flip(-1))
 
 
-@decomposes_real(aten.ormqr.default)
+@decomposes_any(aten.ormqr.default)
 def ormqr(a: Tensor, tau: Tensor, b: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     if left:
         return by_columns(times_q(a, tau, b, transpose))
-    return by_columns(times_q(a, tau, b.mT, not transpose).mT)
+    return by_columns(times_q(a, tau, b.mH, not transpose).mH)
 
 
-@decomposes_real(aten.linalg_householder_product.default)
+@decomposes_any(aten.linalg_householder_product.default)
 def householder_product(a: Tensor, tau: Tensor) -> Tensor:
     return by_columns(times_q(a, tau, identity(a.shape[-2], a.shape[-1], a)))
 
 
-@decomposes_real(aten.linalg_qr.default)
+@decomposes_any(aten.linalg_qr.default)
 def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     packed, tau = geqrf(a)
     kept = a.shape[-2] if mode == "complete" else tau.shape[-1]

@@ -1,4 +1,4 @@
-"""Singular values and symmetric eigenvalues by Jacobi's methods, and the functions of them."""
+"""Singular values and Hermitian eigenvalues by Jacobi's methods, and the functions of them."""
 
 from typing import Any, NamedTuple
 
@@ -7,15 +7,19 @@ from torch import Tensor
 
 from ..registry import aten
 from .common import (
+    as_reals,
     by_columns,
     by_rows,
     check,
-    decomposes_real,
+    decomposes_any,
     diagonal,
+    from_reals,
+    hermitian,
     identity,
+    in_units,
     numbers,
     run,
-    symmetric,
+    squared,
     unit_of,
     with_spare_rows,
 )
@@ -28,7 +32,7 @@ _NOT_A_NUMBER = -4
 
 
 class _Rotated(NamedTuple):
-    """`w = a @ v`, where `v` is orthogonal."""
+    """`w = a @ v`, where `v` is unitary."""
 
     w: Tensor
     v: Tensor
@@ -40,14 +44,17 @@ def _jacobi(name: str, a: Tensor) -> _Rotated:
     """For square matrices whose largest element is near 1."""
     n = a.shape[-1]
     sweep = (n - 1) // 2 * 2 + 1
-    start = with_spare_rows(torch.cat([a, identity(n, n, a)], -2), 2)
-    end = run(name, start, MOST_SWEEPS * sweep)
-    w, v, quiet = end[..., :n, :], end[..., n : 2 * n, :], end[..., 2 * n :, :].amin(-2)
+    start = torch.cat([a, identity(n, n, a)], -2)
+    name, start = (f"complex_{name}", as_reals(start)) if a.is_complex() else (name, start)
+    end = run(name, with_spare_rows(start, 2), MOST_SWEEPS * sweep)
+    both, quiet = end[..., :-2, :], end[..., -2:, :].amin(-2)
+    both = from_reals(both) if a.is_complex() else both
+    w, v = both[..., :n, :], both[..., n:, :]
     # A column of rounding errors is as right as it can be, whether or not it has settled.
     counts = w.abs().amax(-2) > 8 * torch.finfo(a.dtype).eps
     info = (counts & (quiet < sweep - 1)).sum(-1, dtype=torch.int32)
-    lengths = v.square().sum(-2, keepdim=True).sqrt()
-    return _Rotated(w / lengths, v / lengths, info)
+    lengths = squared(v).sum(-2, keepdim=True).sqrt()
+    return _Rotated(in_units(w, lengths), in_units(v, lengths), info)
 
 
 def _has_nan(a: Tensor) -> Tensor:
@@ -58,58 +65,58 @@ def _in_order(vectors: Tensor, order: Tensor) -> Tensor:
     return vectors.gather(-1, order[..., None, :].expand_as(vectors))
 
 
-@decomposes_real(aten._linalg_eigh.default)
+@decomposes_any(aten._linalg_eigh.default)
 def eigh(a: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     if a.numel() == 0:
-        return a.new_empty(a.shape[:-1]), by_columns(a) if compute_v else a.new_empty(0)
-    a = symmetric(a if UPLO.upper() == "L" else a.mT)
+        return a.real.new_empty(a.shape[:-1]), by_columns(a) if compute_v else a.new_empty(0)
+    a = hermitian(a if UPLO.upper() == "L" else a.mH)
     unit = unit_of(a)
-    w, v, info = _jacobi("jacobi_eigh", a / unit)
+    w, v, info = _jacobi("jacobi_eigh", in_units(a, unit))
     # LAPACK has a formula for the smallest matrices, which cannot fail.
     check(torch.where(_has_nan(a), 1, info) if a.shape[-1] > 2 else info, "linalg.eigh")
-    values, order = ((v * w).sum(-2) * unit[..., 0]).sort()
+    values, order = ((v.conj() * w).real.sum(-2) * unit[..., 0]).sort()
     return by_rows(values), by_columns(_in_order(v, order)) if compute_v else a.new_empty(0)
 
 
-@decomposes_real(aten._linalg_svd.default)
+@decomposes_any(aten._linalg_svd.default)
 def svd(
     a: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: Any = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     is_wide = a.shape[-2] < a.shape[-1]
-    u, values, v = _tall_svd(a.mT if is_wide else a, full_matrices)
+    u, values, v = _tall_svd(a.mH if is_wide else a, full_matrices)
     if not compute_uv:
         return a.new_empty(0), by_rows(values), a.new_empty(0)
     u, v = (v, u) if is_wide else (u, v)
-    return by_columns(u), by_rows(values), by_columns(v.mT)
+    return by_columns(u), by_rows(values), by_columns(v.mH)
 
 
 def _tall_svd(a: Tensor, is_full: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """With `a = Q R` and `R.mT @ X = V S`, `U` is `Q X`.
+    """With `a = Q R` and `R.mH @ X = V S`, `U` is `Q X`.
 
     The rows of `R` shrink, which is where Jacobi converges fast even if `a` is ill-conditioned.
     """
     m, n = a.shape[-2:]
     eye = identity(m, m if is_full else n, a)
     if a.numel() == 0:
-        return eye, a.new_empty(*a.shape[:-2], n), identity(n, n, a)
+        return eye, a.real.new_empty(*a.shape[:-2], n), identity(n, n, a)
     unit = unit_of(a)
-    packed, tau = geqrf(a / unit)
-    w, x, info = _jacobi("jacobi_svd", packed[..., :n, :].triu().mT)
+    packed, tau = geqrf(in_units(a, unit))
+    w, x, info = _jacobi("jacobi_svd", packed[..., :n, :].triu().mH)
     check(torch.where(_has_nan(a), _NOT_A_NUMBER, info), "linalg.svd")
-    values, order = w.square().sum(-2).sqrt().sort(descending=True, stable=True)
+    values, order = squared(w).sum(-2).sqrt().sort(descending=True, stable=True)
 
     # Columns that vanish have no direction. QR completes the basis, and leaves the others.
     rest = eye.shape[-1] - n
     x = torch.constant_pad_nd(_in_order(x, order), (0, rest, 0, m - n))
     u = times_q(packed, tau, torch.where(numbers(n + rest, a) < n, x, eye))
     packed, tau = geqrf(_in_order(w, order))
-    signs = torch.where(diagonal(packed) < 0, -1, 1)[..., None, :]
+    signs = torch.where(diagonal(packed).real < 0, -1, 1)[..., None, :]
     return u, values * unit[..., 0], times_q(packed, tau, identity(n, n, a) * signs)
 
 
 def _composed(vectors: Tensor, values: Tensor) -> Tensor:
-    product = (vectors * values[..., None, :]) @ vectors.mT
-    return by_rows((product + product.mT) / 2)
+    product = (vectors * values[..., None, :]) @ vectors.mH
+    return by_rows((product + product.mH) / 2)
 
 
 def matrix_sqrth(a: Tensor) -> Tensor:
@@ -119,9 +126,9 @@ def matrix_sqrth(a: Tensor) -> Tensor:
 
 def polar(a: Tensor) -> tuple[Tensor, Tensor]:
     u, values, vh = svd(a)
-    return by_rows(u @ vh), _composed(vh.mT, values)
+    return by_rows(u @ vh), _composed(vh.mH, values)
 
 
 for _name, _rule in (("linalg_matrix_sqrth", matrix_sqrth), ("linalg_polar", polar)):
     if hasattr(aten, _name):  # Not in PyTorch 2.11.
-        decomposes_real(getattr(aten, _name).default)(_rule)
+        decomposes_any(getattr(aten, _name).default)(_rule)
