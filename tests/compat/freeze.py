@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 import torch.nn.functional as F
+import torchvision
 from safetensors.torch import save_file
 from torch import nn
 from torch.export import Dim
@@ -97,6 +98,31 @@ class Quantized(nn.Module):
 
     def forward(self, x):
         return {"y": self.int4(self.int8(x))}
+
+
+class LaterRoutines(nn.Module):
+    """Those that version 2 gained after its first files."""
+
+    def forward(self, x, boxes):
+        z = torch.complex(x, x.t().cos())
+        if torch.compiler.is_exporting():
+            survives = torch.ops.torch_webgpu.survivors(boxes, 0.3)
+        else:
+            kept = torchvision.ops.nms(boxes, -torch.arange(float(len(boxes))), 0.3)
+            survives = torch.isin(torch.arange(len(boxes)), kept)
+        return {
+            "q": torch.linalg.qr(z).Q.real,
+            "singular": torch.linalg.svdvals(z),
+            "eigen": torch.linalg.eigvalsh(z),
+            "legendre": torch.special.legendre_polynomial_p(x.tanh(), 5),
+            "survives": survives,
+        }
+
+
+def freeze_later_routines(folder):
+    corners = torch.randint(20, (30, 2)).float()
+    calls = [{"x": torch.randn(3, 3), "boxes": torch.cat([corners, corners + 8], 1)}]
+    freeze_model(folder / "later_routines.safetensors", LaterRoutines(), calls, 16 * 16)
 
 
 def assert_like_eager(actual, expected):
@@ -197,6 +223,8 @@ def freeze(folder):
     freeze_model(folder / "scan_sort_scatter.safetensors", ScanSortScatter(), calls, 0)
     calls, sizes = [{"x": torch.randn(n, 16)} for n in (6, 1, 1)], ({0: Dim("tokens", max=8)},)
     freeze_model(folder / "decoder.safetensors", Decoder(), calls, 16 * 16, sizes)
+
+    freeze_later_routines(folder)
 
     model, x = Quantized().requires_grad_(False), torch.randn(6, 32)
     freeze_model(folder / "quantized.safetensors", model, [{"x": x}], 32 + 64)

@@ -9,7 +9,7 @@ import torch
 
 from support.helpers import check
 from torch_webgpu._compiler.ops import registry
-from torch_webgpu._compiler.ops.decompositions import decompositions
+from torch_webgpu._compiler.ops.decompositions import decompositions, forget_table
 from torch_webgpu.compiler.ops.pointwise import elementwise
 from torch_webgpu.compiler.scalar import apply, where
 
@@ -39,7 +39,7 @@ def test_a_module_has_its_names_and_is_no_forwarder(path):
 def own_registry(monkeypatch):
     monkeypatch.setattr(registry, "_lowerings", dict(registry._lowerings))
     yield
-    decompositions.cache_clear()
+    forget_table()
 
 
 def test_a_users_formula_takes_the_place_of_a_decomposition(own_registry):

@@ -274,7 +274,7 @@ def test_a_plain_module_is_refused_with_a_fix():
 
 def test_a_dtype_that_the_gpu_lacks_stays_in_the_graph():
     def fn(x):
-        return (x + 1).to(torch.uint16).float()
+        return (x + 1).view(torch.bits16).view(torch.float32)
 
     x = torch.arange(4.0)
     traced = torch.fx.experimental.proxy_tensor.make_fx(fn, tracing_mode="fake")(x)

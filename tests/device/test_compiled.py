@@ -122,10 +122,10 @@ def test_eager_ops_at_a_graph_break():
 
 def test_the_fallback_returns_to_the_device():
     def run(x):
-        return torch.igamma(x + 1, x) * 2
+        return (x + 1).cfloat().logcumsumexp(0).real * 2
 
     x = torch.rand(4) + 1
-    with counted() as rise, pytest.warns(UserWarning, match="igamma"):
+    with counted() as rise, pytest.warns(UserWarning, match="logcumsumexp"):
         result = compile_whole(run, options={"cpu_fallback": True})(x.to(DEVICE))
     assert_same(result, run(x))
     assert rise["cpu_fallbacks"] == 1

@@ -201,7 +201,7 @@ def test_a_bad_index_raises_at_the_next_wait_and_writes_nothing():
         (lambda x: x.expand(2, 3).add_(1), RuntimeError, "single memory location"),
         (lambda x: x.to("webgpu:1"), RuntimeError, "Fix:"),
         (lambda x: x.cfloat().logcumsumexp(0), NotImplementedError, "Fix:"),
-        (lambda x: torch.linalg.qr(x.diag() * 1j), NotImplementedError, "cannot run(.|\n)*Fix:"),
+        (lambda x: x.to(torch.uint64).relu(), NotImplementedError, "cannot run(.|\n)*Fix:"),
         (lambda x: x.new_empty(2**31, 2), ValueError, "Fix:"),
         (lambda x: x.as_strided((9,), (1,)), RuntimeError, "out of bounds"),
         (lambda x: x[None] @ x.half()[:, None], RuntimeError, "dtype"),
@@ -217,18 +217,21 @@ def test_errors(run, error, message):
 
 def test_the_cpu_fallback_is_counted(monkeypatch):
     monkeypatch.setenv("TORCH_WEBGPU_CPU_FALLBACK", "1")
-    x, y = torch.rand(3) + 1, torch.rand(3) + 1
-    with counted() as rise, pytest.warns(UserWarning, match="igamma"):
+    x = (torch.rand(3) * 9).to(torch.uint64)
+    with counted() as rise, pytest.warns(UserWarning, match="relu"):
         target = x.to(DEVICE)
-        assert target.igamma_(y.to(DEVICE)) is target
-    assert_same(target, x.igamma(y))
+        assert target.relu_() is target
+    assert target.tolist() == x.relu().tolist()
     assert rise["cpu_fallbacks"] == 1
 
 
 @pytest.mark.filterwarnings("ignore:torch-webgpu runs these ops on the CPU")
 def test_the_cpu_fallback_draws_from_the_generator_that_it_was_given(monkeypatch):
     monkeypatch.setenv("TORCH_WEBGPU_CPU_FALLBACK", "1")
-    counts, odds = torch.full((50,), 99.0, device=DEVICE), torch.full((50,), 0.5, device=DEVICE)
+    library = torch.library.Library("only_on_the_cpu", "DEF")
+    library.define("noise(Tensor x, Generator? generator) -> Tensor")
+    library.impl("noise", lambda x, generator: torch.rand(x.shape, generator=generator), "CPU")
+    noise, x = torch.ops.only_on_the_cpu.noise, torch.ones(50, device=DEVICE)
     generators = [torch.Generator(DEVICE).manual_seed(5) for _ in range(2)]
-    first, second = (torch.binomial(counts, odds, each).tolist() for each in generators)
+    first, second = (noise(x, each).tolist() for each in generators)
     assert first == second

@@ -4,22 +4,22 @@ import copy
 
 import pytest
 import torch
+from torch.autograd import grad
 
 from support.helpers import counted
 from support.on_device import DEVICE, assert_same
 
 pytestmark = pytest.mark.slice
 
+
 JOBS = {
-    "functional": lambda x: torch.linalg.svdvals(x.cfloat()),
-    "in place": lambda x: x.abs().igamma_(x.exp()),
-    "with a number": lambda x: torch.special.zeta(x.abs() + 2, 3),
-    "out": lambda x: torch.linalg.eigvalsh(x.cfloat(), out=x.new_empty(0)),
+    "in place": lambda x: x.cfloat().scatter_(0, x.argsort(0), 2, reduce="multiply").real,
+    "out": lambda x: torch.logcumsumexp(x.cfloat(), 0, out=x.cfloat()).real,
     "reads memory": lambda x: torch.choose_qparams_optimized(x.flatten(), 16, 4, 0.5, 8)[0],
     "complex": lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().logcumsumexp(0).real,
     "sparse": lambda x: torch.sparse.softmax(x.relu().to_sparse(), 1).to_dense(),
-    "float8": lambda x: x.to(torch.float8_e4m3fn).t().float(),
-    "backward": lambda x: torch.autograd.grad(x.requires_grad_().cfloat().norm("nuc"), x),
+    "unsigned": lambda x: x.abs().to(torch.uint64).relu().float(),
+    "backward": lambda x: grad(x.requires_grad_().cfloat().logcumsumexp(0).norm(), x),
 }
 
 
@@ -38,7 +38,7 @@ def test_the_advice_works(name, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e5m2, torch.uint32])
-def test_dtypes_without_kernels_can_be_held_and_copied(dtype):
+def test_encoded_dtypes_can_be_held_and_copied(dtype):
     x = (torch.rand(3, 4) * 9).to(dtype)
     with counted() as rise:
         ours = x.to(DEVICE)

@@ -64,8 +64,10 @@ def test_distributions(draw):
         (torch.poisson, [0, 0.02, 1, 9.9, 10, 37.5, 1e3, 1e6]),
         (torch._standard_gamma, [0.01, 0.5, 1, 2.5, 100, 1e6]),
         (lambda x: torch._sample_dirichlet(x.t()).t(), [0.1, 1, 4]),
+        (lambda x: torch.binomial(torch.full_like(x, 40), x), [0, 0.01, 0.24, 0.25, 0.6, 0.99, 1]),
+        (lambda x: torch.binomial(x, torch.full_like(x, 0.3)), [0.0, 1, 33, 34, 1e3, 1e6]),
     ],
-    ids=["poisson", "gamma", "dirichlet"],
+    ids=["poisson", "gamma", "dirichlet", "binomial chance", "binomial count"],
 )
 def test_distributions_drawn_by_rejection(draw, parameters):
     x = torch.tensor(parameters)[:, None].expand(-1, COUNT)

@@ -33,7 +33,7 @@ from .frontend.standalone import (
     decompose_exported,
 )
 from .frontend.symbols import Symbols
-from .ir import complex_ir
+from .ir import buffers
 from .ir.high_ir import Output
 from .ir.low_ir import MOST_SCALARS
 from .ops.cached_attention import CACHED_ATTENTION
@@ -131,7 +131,7 @@ def _compile_body(
 
 
 def _lower(outputs: Sequence[Output], limits: Limits, options: Options) -> lowering.Lowered:
-    outputs = list(map(complex_ir.as_real, outputs))
+    outputs = list(map(buffers.as_stored, outputs))
     if options.cache is None:
         lowered = lowering.lower(outputs, limits)
     else:

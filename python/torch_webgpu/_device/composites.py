@@ -76,6 +76,16 @@ def batch_norm(
     return result, *(each[:0] for each in saved)
 
 
+@implements(aten._fused_moving_avg_obs_fq_helper.default)
+def observe_and_fake_quantize(x: Tensor, *args: Any) -> Any:
+    """The first call gives a per-channel observer's buffers their size."""
+    state, (axis, *flags) = args[2:6], args[9:]
+    if any(flags[:1]) and not state[0].numel():
+        for buffer, start in zip(state, (math.inf, -math.inf, 1, 0), strict=True):
+            buffer.resize_(x.shape[axis]).fill_(start)
+    return kernel(aten._fused_moving_avg_obs_fq_helper.default)(x, *args)
+
+
 @implements(aten._index_put_impl_.default)
 def index_put_(
     x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False

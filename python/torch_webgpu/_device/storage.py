@@ -23,10 +23,6 @@ from .._torch.storages import swap_memory
 from .device_names import check_device
 from .library import aten, implements
 
-#: No kernel computes in these, but the results of the CPU fallback need a place.
-HELD = {torch.uint16, torch.uint32, torch.uint64}
-HELD |= {torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz}
-
 _set_storage = cpu_kernel(aten.set_.source_Storage_storage_offset)
 
 _VIEWING = (
@@ -87,10 +83,6 @@ def _maker(
 ) -> Callable[[list[Any]], Tensor]:
     check_device(device)
     strides = _strides(tuple(shape), memory_format) if strides is None else strides
-    if dtype is not None and dtype in HELD:
-        nbytes = sizes.example(sizes.span(shape, strides)) * dtype.itemsize
-        raw = _allocator((nbytes,), (1,), torch.uint8)
-        return hide_from_dynamo(lambda leaves: raw().view(dtype).as_strided(shape, strides))
     new = _allocator(tuple(shape), tuple(strides), dtype or torch.get_default_dtype())
     if torch.are_deterministic_algorithms_enabled():
         return hide_from_dynamo(lambda leaves: _filled(new()))

@@ -23,7 +23,6 @@ from .argument_checks import check_dtypes
 from .calls import Call, flattened
 from .fallback import unsupported
 from .schemas import functional_call, functional_variant
-from .storage import HELD
 
 aten = torch.ops.aten
 
@@ -101,9 +100,6 @@ def _may_vary(argument: Argument, leaf: Any) -> bool:
 def compile_variant(call: Call) -> Variant:
     """Some of PyTorch's rules cannot take symbols, and then fewer numbers stay open."""
     numbers = describe(call)[1]
-    for _, leaf in call.leaves():
-        if isinstance(leaf, torch.Tensor) and leaf.dtype in HELD:
-            raise unsupported(call.op, f"no kernel computes in {leaf.dtype}")
     with clean_thread():
         check_dtypes(call)
         attempts: list[tuple[type, ...]] = [(torch.Tensor, int, float), (torch.Tensor, int)]

@@ -16,7 +16,6 @@ from .device_names import check_device
 from .eager import kernel
 from .library import aten, implements
 from .pinning import pinned
-from .storage import HELD
 from .subclasses import plain
 
 _copy, _clone, _convert, _conjugate = map(
@@ -26,7 +25,6 @@ _copy, _clone, _convert, _conjugate = map(
 
 
 _NUMBERS: Final = (int, float, complex)
-_INTEGERS = {each.itemsize: each for each in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
 def _is_a_prefix(x: Tensor) -> bool:
@@ -50,9 +48,7 @@ def copy_(target: Tensor, source: Tensor | float, non_blocking: bool = False) ->
         return target.fill_(source)
     if target.is_meta or target is source:
         return target
-    if (target.dtype in HELD or source.dtype in HELD) and _moves_as_bits(target, source):
-        _copy_bits(plain(target), plain(source))
-    elif target.is_neg():
+    if target.is_neg():
         copy_(flip_sign_bit(target), source.neg())
     elif target.is_conj():
         copy_(target.conj(), source.conj())
@@ -63,32 +59,6 @@ def copy_(target: Tensor, source: Tensor | float, non_blocking: bool = False) ->
     else:
         _download(plain(target), plain(source))
     return target
-
-
-def _moves_as_bits(target: Tensor, source: Tensor) -> bool:
-    ours = [each for each in (target, source) if is_on_device(each)]
-    return ours[0].dtype in HELD and ours[0].dtype == ours[-1].dtype
-
-
-def _copy_bits(target: Tensor, source: Tensor) -> None:
-    """For a dtype that no kernel knows."""
-    if not is_on_device(target):
-        host = torch.empty(source.shape, dtype=source.dtype, device="cpu")
-        _copy_resolving(host, source)
-        target.copy_(host)
-    else:
-        _copy_resolving(target, source if is_on_device(source) else source.to(target.dtype))
-
-
-def _copy_resolving(target: Tensor, source: Tensor) -> None:
-    bits = _bits(target).copy_(_bits(source))
-    if target.is_neg() != source.is_neg():
-        bits.neg_()
-
-
-def _bits(x: Tensor) -> Tensor:
-    x = flip_sign_bit(x) if x.is_neg() else x
-    return x.view(_INTEGERS[x.element_size()])
 
 
 def _upload(target: Tensor, source: Tensor) -> None:
@@ -132,8 +102,6 @@ def _lies_like(host: Tensor, x: Tensor) -> bool:
 
 @implements(aten.clone.default)
 def clone(x: Tensor, **options: Any) -> Tensor:
-    if x.dtype in HELD:
-        return copy_(torch.empty_like(x, **options), x)
     result: Tensor = _clone(_resolved(x), **options)
     return result
 

@@ -20,7 +20,7 @@ from .._artifact import CallValues
 from .._compiler import api
 from .._compiler.ir.low_ir import Json
 from .._torch import exported, private
-from .._torch.dtypes import DTYPE_NAMES
+from .._torch.dtypes import DTYPE_NAMES, ENCODED
 from ..compiler.lowering import is_debugging
 from . import container, trees
 from .shapes import Shapes, declarations, exact, unsupported
@@ -127,6 +127,11 @@ def _is_zeros(tensor: torch.Tensor) -> bool:
 
 def _port(name: str, tensor: Any, describe: Any, buffer: int | None) -> Json:
     shape: Sequence[Json] = list(map(describe, tensor.shape))
+    if tensor.dtype in ENCODED:
+        raise NotImplementedError(
+            f"A file cannot take or give {name!r} as {tensor.dtype}. Fix: convert it inside the "
+            "model, or view it as signed integers."
+        )
     port = {
         "name": name,
         "dtype": DTYPE_NAMES[tensor.dtype.to_real()],

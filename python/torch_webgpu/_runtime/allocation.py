@@ -12,6 +12,9 @@ from .._torch.private import address, storage_identity
 ADDRESSES_PER_STORAGE = 1 << 36
 
 _DLPACK_CODES = {torch.bool: 6, torch.uint8: 1, torch.bfloat16: 4} | dict.fromkeys(COMPLEX, 5)
+_DLPACK_CODES |= dict.fromkeys((torch.uint16, torch.uint32, torch.uint64), 1)
+_DLPACK_CODES |= {torch.float8_e4m3fn: 10, torch.float8_e4m3fnuz: 11, torch.float8_e5m2: 12}
+_DLPACK_CODES |= {torch.float8_e5m2fnuz: 13, torch.float8_e8m0fnu: 14}
 
 
 def allocator(layout: Layout) -> _native.Allocator:

@@ -18,7 +18,13 @@ DTYPE_NAMES = {
 }
 #: Kernels see these as pairs of reals.
 COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
-SUPPORTED = (*DTYPE_NAMES, *COMPLEX)
+#: Kernels see these as the signed integers with the same bytes.
+ENCODED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+ENCODED |= {
+    getattr(torch, f"float8_{name}"): torch.int8
+    for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+}
+SUPPORTED = (*DTYPE_NAMES, *COMPLEX, *ENCODED)
 
 
 def is_supported(tensor: torch.Tensor) -> bool:

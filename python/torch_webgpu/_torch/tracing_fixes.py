@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, _meta_registrations
 from torch._C import DispatchKey
 from torch._decomp import decompositions
+from torch._library.fake_impl import FakeImplCtx
 from torch._subclasses import fake_impls
 
 from .symbolic import clean_thread
@@ -21,6 +22,7 @@ def apply() -> None:
     _fix_unique()
     _fix_rnns()
     _fix_fft()
+    _fix_small_results()
     if _margin_loss_is_wrong():
         _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
         _MARGIN_LOSS._dispatch_cache.clear()
@@ -79,6 +81,12 @@ def _fix_fft() -> None:
             is_wrong = True
     if is_wrong:
         _meta_registrations._exec_fft = fixed  # type: ignore[assignment]
+
+
+def _fix_small_results() -> None:
+    """A deprecated method, which torchvision's `nms` calls, assumes a size of at least two."""
+    if hasattr(FakeImplCtx, "create_unbacked_symint"):
+        FakeImplCtx.create_unbacked_symint = FakeImplCtx.new_dynamic_size  # type: ignore[method-assign]
 
 
 def _shaped_like(state: Any, first: Any) -> Any:

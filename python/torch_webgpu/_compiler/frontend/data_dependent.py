@@ -22,6 +22,8 @@ from ..._torch import private
 from ..._torch.arguments import map_nodes
 from ..._torch.dtypes import is_supported
 from ..ops.decompositions import decompositions
+from ..ops.vision.detection import SURVIVORS
+from .loop_bounds import LOOP_LENGTHS, longest
 from .view_bounds import VIEWS, define_bounds
 
 aten = torch.ops.aten
@@ -40,8 +42,12 @@ def expose_host_reads(module: GraphModule) -> None:
             _skip_float64(node)
         elif node.target in VIEWS:
             define_bounds(node)
-        elif node.target in _RULES and all(map(_can_hold, node.all_input_nodes)):
-            rule, find_length = _RULES[node.target]
+        elif not all(map(_can_hold, node.all_input_nodes)):
+            continue
+        elif lengths := LOOP_LENGTHS.get(str(getattr(node.target, "overloadpacket", None))):
+            _bound_loops(lengths, node)
+        elif found := _RULES.get(node.target) or _RULES.get(str(node.target)):
+            rule, find_length = found
             args, kwargs = map_nodes((node.args, node.kwargs), lambda n: n.meta["val"])
             length = find_length(node.meta["val"], *args, **kwargs)
             if length is not None:
@@ -183,6 +189,12 @@ def _unique_consecutive(
     return [count], (whole.index_select(along, starts), inverse, lengths)
 
 
+def _nms(length: int, boxes: Tensor, scores: Tensor, threshold: float) -> Counted:
+    order = scores.argsort(stable=True, descending=True)
+    count, places = _hits(length, SURVIVORS(boxes.index_select(0, order), threshold))
+    return [count], aten.index(order, [places[:, 0]])
+
+
 def _rows(out: Any, *args: Any, **kwargs: Any) -> Any:
     return (out if isinstance(out, Tensor) else out[0]).shape[0]
 
@@ -245,6 +257,7 @@ _RULES: dict[Any, tuple[Callable[..., Counted], Callable[..., Any]]] = {
     aten._unique2.default: (_unique, _rows),
     aten.unique_consecutive.default: (_unique_consecutive, _run_count),
     aten.unique_dim.default: (_unique_slices, _slice_count),
+    "torchvision.nms.default": (_nms, _rows),
 }
 
 
@@ -253,7 +266,20 @@ def _can_hold(node: Node) -> bool:
     return not isinstance(value, Tensor) or is_supported(value)
 
 
-def _inline(rule: Callable[..., Counted], length: Any, node: Node) -> None:
+def _bound_loops(lengths: Callable[..., Tensor | None], node: Node) -> None:
+    def rule(_: int, *args: Any, **kwargs: Any) -> Counted:
+        found = lengths(*args, **kwargs)
+        return [] if found is None else [longest(found)], ()
+
+    like = next(filter(torch.is_tensor, (each.meta["val"] for each in node.all_input_nodes)))
+    if bound := _insert_before(node, rule, private.unknown_size(like))[0]:
+        node.update_kwarg("bound", bound)
+
+
+def _insert_before(
+    node: Node, rule: Callable[..., Counted], length: Any
+) -> tuple[Node | None, list[Node]]:
+    """Copies a rule's graph. Returns the read of the length, and the results."""
     graph, inputs = node.graph, node.all_input_nodes
     count_of_counts = 0
 
@@ -282,6 +308,11 @@ def _inline(rule: Callable[..., Counted], length: Any, node: Node) -> None:
                 read.meta.update(origin, val=length)
                 copies.setdefault(length_node, read)
 
+    return copies.get(length_node), [copies[each] for each in results]
+
+
+def _inline(rule: Callable[..., Counted], length: Any, node: Node) -> None:
+    _, results = _insert_before(node, rule, length)
     # The nodes stay, as copies: they hold eager's strides, and backward knows them by name.
     is_tuple = not isinstance(node.meta["val"], Tensor)
     for holder in list(node.users) if is_tuple else [node]:
@@ -289,9 +320,9 @@ def _inline(rule: Callable[..., Counted], length: Any, node: Node) -> None:
         assert not is_tuple or holder.target is operator.getitem
         is_empty = private.surely(holder.meta["val"].numel() == 0)
         holder.target = aten.empty_like.default if is_empty else aten.clone.default
-        holder.args, holder.kwargs = (copies[results[number]],), {}
+        holder.args, holder.kwargs = (results[number],), {}
     if is_tuple:
-        graph.erase_node(node)
+        node.graph.erase_node(node)
 
 
 def _skip_float64(node: Node) -> None:

@@ -16,10 +16,11 @@ from ..._torch.dtypes import is_supported
 from ..._torch.fallbacks import fetched
 from ..._torch.layout import DEVICE_TYPE, check_size, is_on_device
 from .. import ops
-from ..ir import complex_ir, high_ir, sizes
+from ..ir import buffers, complex_ir, high_ir, sizes
 from ..ir.enums import Role
 from ..ir.high_ir import Origin, Source
 from ..ir.host import KEY_ARGUMENT, Formula, HostValue, Keys, current_keys
+from ..ops import encodings
 from ..ops.unsupported import Unsupported
 from . import host_steps, quantized
 from .reinterpreting import Reading
@@ -179,9 +180,9 @@ class Importer:
             strides = self.symbols.strides(example)
         role = Role.WEIGHT if position is None or position in self.weights else Role.INPUT
         source = Source(shape, example.dtype, node.name, role, strides, is_on_device(example))
-        source = complex_ir.buffer_of(source)
+        source = buffers.buffer_of(source)
         self.sources[source] = example if position is None else position
-        return complex_ir.value_of(source)
+        return buffers.value_of(source)
 
     def _call(self, node: Node, example: Any) -> Any:
         lower = None if node.target is operator.getitem else self._lowering(node, example)
@@ -218,14 +219,14 @@ class Importer:
         if not ops.complex_valued.is_involved((example, given)):
             if for_reals is None:
                 raise Unsupported
-            return for_reals
+            return encodings.adapted(node.target, for_reals, (example, given))
         if (lower := ops.complex_valued.find(node.target)) is None:
             raise Unsupported(
                 "it has no form for complex numbers",
                 "write it with the tensors' .real and .imag, or wrap it in a function marked "
                 "@torch.compiler.disable so that PyTorch runs it",
             )
-        return lower
+        return encodings.adapted(node.target, lower, (example, given))
 
     def _storage(self, node: Node, view: torch.Tensor) -> ops.StorageView:
         base = self._alike_bases.get(node, node)
@@ -299,7 +300,7 @@ class Importer:
         def like(example: Any) -> Any:
             if isinstance(example, torch.Tensor):
                 meta = self.meta(example)
-                return complex_ir.zeros(meta.shape, meta.dtype)
+                return buffers.zeros(meta.shape, meta.dtype)
             if isinstance(example, torch.SymInt):
                 return self.symbols.size(example)
             return example

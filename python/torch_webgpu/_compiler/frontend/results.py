@@ -10,7 +10,8 @@ import torch
 from torch.fx import Node
 
 from ..._artifact import CallValues, Home, Passed, Stored
-from ..ir import complex_ir, high_ir, sizes
+from ..ir import buffers, complex_ir, high_ir, sizes
+from ..ir.encoded import Encoded
 from ..ir.high_ir import Output, Source
 from ..ir.sizes import Shape, Size
 from .importer import Importer
@@ -47,12 +48,12 @@ class Results:
 
     def _update(self, node: Node, position: int) -> Result:
         importer = self._importer
-        target = complex_ir.buffer_behind(importer.values[self._arguments[position]])
+        target = buffers.buffer_behind(importer.values[self._arguments[position]])
         if not (isinstance(target, Source) and target.on_device):
             return self._shown(node)
         if 0 not in target.shape:
             self.updated.append(position)
-            self.outputs.append(complex_ir.overwriting(target, importer.values[node]))
+            self.outputs.append(buffers.overwriting(target, importer.values[node]))
             self.homes.append(Home.DEVICE)
         return Passed(position)
 
@@ -169,6 +170,8 @@ def _is_tensor(node: Any) -> bool:
 
 
 def _corner(x: high_ir.Tensor, shape: Shape) -> high_ir.Tensor:
+    if isinstance(x, Encoded):
+        return Encoded(shape, x.dtype, _corner(x.bits, shape))
     if isinstance(x, complex_ir.Complex):
         return complex_ir.compute(shape, x.dtype, x.at)
     return high_ir.compute(shape, x.dtype, x.__getitem__)

@@ -12,6 +12,7 @@ from ..._torch import packed_int4
 from ..._torch.layout import check_size
 from ..ir import scalar, sizes
 from ..ir.complex_ir import Pairs
+from ..ir.encoded import Bits
 from ..ir.enums import Role
 from ..ir.high_ir import Source, Tensor
 from ..ir.scalar import bits_of
@@ -42,6 +43,8 @@ def signature_of(
         if isinstance(source, PackedInt4):
             shape = source.unpacked_shape
             return torch.int8, shape, sizes.contiguous_strides(shape), Home.PACKED_INT4
+        if isinstance(source, Bits):
+            return source.stands_for, source.shape, source.strides, home(source)
         if isinstance(source, Pairs):
             return *source.complex_layout, home(source)
         return _describe(source, source.strides, home(source))

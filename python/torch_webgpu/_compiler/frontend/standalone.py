@@ -14,7 +14,8 @@ from torch.fx import Node
 from ..._artifact import CallValues
 from ..._torch import exported, packed_int4, private
 from ..._torch.linalg_errors import CHECK_INFO, without_tokens
-from ..ir import complex_ir, high_ir, scalar, sizes
+from ..ir import buffers, high_ir, scalar, sizes
+from ..ir.encoded import Bits
 from ..ir.enums import Role
 from ..ir.high_ir import Output, Source
 from ..ir.host import HostValue
@@ -149,16 +150,16 @@ class StandaloneImporter(Importer):
         self, sources: Sequence[Source], scalars: Sequence[scalar.Parameter]
     ) -> Interface:
         """For the program that takes these, in this order."""
-        buffers: dict[Any, int] = {source: number for number, source in enumerate(sources)}
+        numbers: dict[Any, int] = {source: number for number, source in enumerate(sources)}
         states = {update.target for update in self._updates()}
         traced = {value: node.meta["val"] for node, value in self.host.items()}
         results = (self.values[node] for node in self._graph.outputs)
         return Interface(
-            {n: buffers.get(complex_ir.buffer_behind(self.values[n])) for n in self._graph.inputs},
+            {n: numbers.get(buffers.buffer_behind(self.values[n])) for n in self._graph.inputs},
             [
-                StoredTensor(source.name, buffers[source], tensor, source in states)
+                StoredTensor(source.name, numbers[source], tensor, source in states)
                 for source, tensor in self._stored.items()
-                if source in buffers
+                if source in numbers
             ],
             [Meta(tensor.shape, tensor.dtype) for tensor in results],
             [TracedScalar(s.dtype, traced.get(s.source), s.source.compute) for s in scalars],
@@ -179,9 +180,9 @@ class StandaloneImporter(Importer):
                     "own buffers between runs. Fix: use register_buffer for it, or return the new "
                     "value."
                 )
-            target: Any = complex_ir.buffer_behind(self.values[holders[spec.target]])
+            target: Any = buffers.buffer_behind(self.values[holders[spec.target]])
             if 0 not in target.shape:
-                updates.append(complex_ir.overwriting(target, self.values[node]))
+                updates.append(buffers.overwriting(target, self.values[node]))
         return updates
 
     def _call(self, node: Node, example: Any) -> Any:
@@ -200,7 +201,7 @@ class StandaloneImporter(Importer):
         name, strides = self._names.get(node, node.name), sizes.contiguous_strides(shape)
         if node in self.positions and node not in self._contents:
             given = Source(shape, example.dtype, name, Role.INPUT, strides)
-            return complex_ir.value_of(complex_ir.buffer_of(given))
+            return buffers.value_of(buffers.buffer_of(given))
         tensor = self._contents.get(node, example)
         if tensor.is_meta:
             raise ValueError(f"{name} is on the meta device. Fix: load the model's weights first.")
@@ -208,9 +209,11 @@ class StandaloneImporter(Importer):
         place = (private.storage_identity(tensor), tensor.storage_offset(), tensor.stride())
         key = (*place, shape, Reading.of(tensor))
         if key not in self._by_place:
-            source = complex_ir.buffer_of(Source(shape, example.dtype, name, Role.WEIGHT, strides))
+            source = buffers.buffer_of(Source(shape, example.dtype, name, Role.WEIGHT, strides))
             if tensor.is_complex():
                 tensor = torch.view_as_real(tensor.detach().resolve_conj())
+            if isinstance(source, Bits):
+                tensor = tensor.detach().view(source.dtype)
             if quantized.is_packed(node):
                 source = quantized.PackedInt4.of(name, tensor.shape)
                 tensor = packed_int4.packed(tensor.cpu()).view(torch.int32)
@@ -218,4 +221,4 @@ class StandaloneImporter(Importer):
         source = self._by_place[key]
         if isinstance(source, quantized.PackedInt4):
             return source.unpacked()
-        return complex_ir.value_of(source)
+        return buffers.value_of(source)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 
 from . import high_ir, index, scalar
-from .high_ir import Output, Source, Tensor
+from .high_ir import Source, Tensor
 from .host import HostValue
 from .index import Index, Indices
 from .scalar import Operand, Read, Scalar
@@ -133,7 +133,7 @@ def number_at(position: int) -> Complex:
     return compute((), torch.complex128, lambda _: ComplexScalar(part("real"), part("imag")))
 
 
-def _pair_strides(strides: Shape) -> Shape:
+def pair_strides(strides: Shape) -> Shape:
     return (*(2 * stride for stride in strides), 1)
 
 
@@ -148,36 +148,3 @@ class Pairs(Source):
 @dataclass(frozen=True, eq=False, repr=False)
 class ComplexSource(Complex):
     pairs: Pairs
-
-
-def buffer_of(source: Source) -> Source:
-    """What a program takes for an argument of any dtype."""
-    if not source.dtype.is_complex:
-        return source
-    shape, strides = (*source.shape, 2), _pair_strides(source.strides)
-    return Pairs(shape, source.dtype.to_real(), source.name, source.role, strides, source.on_device)
-
-
-def value_of(buffer: Source) -> Tensor:
-    """What ops take for it."""
-    if not isinstance(buffer, Pairs):
-        return buffer
-    z = of_pairs(buffer)
-    return ComplexSource(z.shape, z.dtype, z.real, z.imag, buffer)
-
-
-def buffer_behind(value: Tensor) -> Tensor:
-    """Undoes `value_of`."""
-    return value.pairs if isinstance(value, ComplexSource) else value
-
-
-def overwriting(buffer: Source, value: Tensor) -> Output:
-    """The output that stores `value` into an argument."""
-    reals = value.interleaved() if isinstance(value, Complex) else value
-    return Output(reals, buffer.strides, buffer)
-
-
-def as_real(output: Output) -> Output:
-    if not isinstance(output.tensor, Complex):
-        return output
-    return Output(output.tensor.interleaved(), _pair_strides(output.strides))

@@ -2,11 +2,12 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import torch
 
 from ..._torch import private
-from ..ir.scalar import Scalar, apply, as_scalar, where
+from ..ir.scalar import Operand, Scalar, apply, as_scalar, where
 from .float_bits import copysign, sign_bit
 from .pointwise import elementwise, is_infinite
 from .registry import aten
@@ -15,6 +16,14 @@ exp, log, log1p, sqrt = (functools.partial(apply, op) for op in ("exp", "log", "
 
 #: Beyond this, 1 is lost beside x² even in float64.
 _LARGE = 2.0**28
+
+
+def power_series(x: Scalar, coefficients: Sequence[Operand]) -> Scalar:
+    """By Horner's rule. The constant term comes first."""
+    total = as_scalar(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
 
 
 @elementwise(aten.tan, arity=1)

@@ -57,7 +57,10 @@ class Placed:
 
 
 def lowers(*targets: Any) -> Callable[[Lowering], Lowering]:
-    """Registers a function for each overload named, or for all of an op's functional overloads."""
+    """Registers a function for each overload named, or for all of an op's functional overloads.
+
+    Another library's op is given as a string, since it exists only once that is imported.
+    """
 
     def register(function: Lowering) -> Lowering:
         _lowerings.update(dict.fromkeys(overloads_in(targets), function))
@@ -76,7 +79,7 @@ def overloads_in(targets: Iterable[Any]) -> Iterator[Any]:
 
 
 def find(target: Any) -> Callable[..., Any] | None:
-    return _lowerings.get(target)
+    return _lowerings.get(target) or _lowerings.get(str(target))
 
 
 def reads_storage(target: Any) -> bool:

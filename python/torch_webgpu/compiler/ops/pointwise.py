@@ -5,7 +5,7 @@ from typing import Any
 
 from ..._compiler.ir.scalar import Scalar
 from ..._compiler.ops import pointwise
-from ..._compiler.ops.decompositions import decompositions
+from ..._compiler.ops.decompositions import forget_table
 from ..._torch import private
 
 Formula = Callable[..., Scalar]
@@ -25,8 +25,7 @@ def elementwise(*targets: Any, arity: int) -> Callable[[Formula], Formula]:
 
     def register(formula: Formula) -> Formula:
         pointwise.elementwise(*targets, arity=arity)(formula)
-        # The table leaves out the ops that have a lowering.
-        decompositions.cache_clear()
+        forget_table()
         return formula
 
     return register

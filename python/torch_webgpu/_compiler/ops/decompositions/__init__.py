@@ -13,9 +13,11 @@ from . import (
     area,
     arguments,
     bags,
+    bits,
     complex_rules,
     ctc,
     distances,
+    fake_quantization,
     fft_lengths,
     gradients,
     histograms,
@@ -32,6 +34,7 @@ from . import (
     segments,
     transformer,
     upsampling,
+    vision,
     windows,
 )
 from .registry import RULES, aten
@@ -39,9 +42,12 @@ from .registry import RULES, aten
 __all__ = [
     "area",
     "bags",
+    "bits",
     "ctc",
     "decompositions",
     "distances",
+    "fake_quantization",
+    "forget_table",
     "gradients",
     "histograms",
     "indices",
@@ -95,11 +101,20 @@ _BORROWED = [
 tracing_fixes.apply()
 
 
-@functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """An op that we lower ourselves stays whole, since its structure is its speed."""
+    return _table(vision.is_loaded())
+
+
+def forget_table() -> None:
+    """It leaves out the ops that have a lowering, so a new one outdates it."""
+    _table.cache_clear()
+
+
+@functools.cache
+def _table(has_vision: bool) -> dict[Any, Callable[..., Any]]:
     table = {**private.core_aten_decompositions(), **private.get_decompositions(_BORROWED), **RULES}
     table = {op: rule for op, rule in table.items() if find(op) is None}
     table = complex_rules.amended(table) | indices.CHECKS | fft_lengths.guards(may_fix=True)
-    checks = arguments.CHECKS.items()
+    checks = (arguments.CHECKS | (vision.checks() if has_vision else {})).items()
     return table | {op: arguments.checked(check, table.get(op)) for op, check in checks}

@@ -6,19 +6,24 @@ than one element in a billion has them all rejected.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...._torch.private import check_value
 from .random import draws, standard_exponential, standard_normal, standard_uniform
-from .registry import aten, widened
+from .registry import aten, decomposes, widened
 
 #: At least 95% of the tries are accepted.
 _GAMMA_TRIES = 7
 #: At least 74% are.
 _POISSON_TRIES = 16
-#: Below this rate the rejection does not hold, and no count above `_LARGEST_SMALL` is ever seen.
+#: At least 70% are.
+_BINOMIAL_TRIES = 18
+#: A try's number goes above these bits of its count.
+_COUNT_BITS = 58
+#: Below this mean the rejection does not hold, and no count above `_LARGEST_SMALL` is ever seen.
 _SMALL_RATE = 10
 _LARGEST_SMALL = 36
 
@@ -57,13 +62,16 @@ def dirichlet(shapes: Tensor) -> Tensor:
     return drawn.clamp(limits.tiny, 1 - limits.eps / 2).to(shapes.dtype)
 
 
-def _small_poisson(rate: Tensor) -> Tensor:
-    """By inversion, summing from the tail so that rounding cannot cut it short."""
-    terms = [(-rate).exp()]
+def _by_inversion(first: Tensor, ratio: Callable[[int], Tensor]) -> Tensor:
+    """From the mass at zero and the ratio of each to the one before it.
+
+    It sums from the tail, so that rounding cannot cut it short.
+    """
+    terms = [first]
     for count in range(1, _LARGEST_SMALL + 1):
-        terms.append(terms[-1] * rate / count)
-    level = 1 - standard_uniform(rate)
-    drawn = tail = torch.zeros_like(rate)
+        terms.append(terms[-1] * ratio(count))
+    level = 1 - standard_uniform(first)
+    drawn = tail = torch.zeros_like(first)
     for term in terms[:0:-1]:
         tail = tail + term
         drawn = drawn + (tail >= level)
@@ -77,18 +85,25 @@ def _log_poisson_mass(count: Tensor, rate: Tensor) -> Tensor:
     return torch.where(count == 0, -rate, excess - count * (excess / rate).log1p() - rest)
 
 
+def _under_hat(
+    centre: Tensor, tails: Tensor, width: Tensor, height: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A uniform point under Hörmann's hat function: its count, and the logarithm of its height."""
+    place = standard_uniform(centre) - 0.5
+    margin = 0.5 - place.abs()
+    count = ((2 * tails / margin + width) * place + centre).floor()
+    log_hat = (height / (tails / (margin * margin) + width)).log()
+    return count, log_hat - standard_exponential(centre)
+
+
 def _large_poisson(rate: Tensor) -> Tensor:
     """By Hörmann's transformed rejection."""
     width = 0.931 + 2.53 * rate.sqrt()
     tails, height = 0.02483 * width - 0.059, 1.1239 + 1.1328 / (width - 3.4)
 
     def attempt() -> tuple[Tensor, Tensor]:
-        place = standard_uniform(rate) - 0.5
-        margin = 0.5 - place.abs()
-        count = ((2 * tails / margin + width) * place + 0.43 + rate).floor()
-        log_hat = (height / (tails / (margin * margin) + width)).log()
-        is_under = log_hat - standard_exponential(rate) <= _log_poisson_mass(count, rate)
-        return count, (count >= 0) & is_under
+        count, log_hat = _under_hat(0.43 + rate, tails, width, height)
+        return count, (count >= 0) & (log_hat <= _log_poisson_mass(count, rate))
 
     return _accepted(attempt, _POISSON_TRIES, rate.round())
 
@@ -97,5 +112,38 @@ def _large_poisson(rate: Tensor) -> Tensor:
 def poisson(rate: Tensor) -> Tensor:
     check_value((rate >= 0).all(), "a Poisson rate must not be negative", "clamp it to 0")
     wide = widened(rate)
-    drawn = torch.where(wide < _SMALL_RATE, _small_poisson(wide), _large_poisson(wide))
-    return drawn.to(rate.dtype)
+    small = _by_inversion((-wide).exp(), lambda count: wide / count)
+    return torch.where(wide < _SMALL_RATE, small, _large_poisson(wide)).to(rate.dtype)
+
+
+def _large_binomial(trials: Tensor, chance: Tensor) -> Tensor:
+    """By Hörmann's transformed rejection, for a chance of at most a half."""
+    mean, mode = trials * chance, ((trials + 1) * chance).floor()
+    deviation = (mean * (1 - chance)).sqrt()
+    width = 1.15 + 2.53 * deviation
+    tails, height = 0.0248 * width + 0.01 * chance - 0.0873, (2.83 + 5.1 / width) * deviation
+
+    def log_mass(count: Tensor) -> Tensor:
+        """Up to a constant, successes and failures are independent Poisson counts."""
+        return _log_poisson_mass(count, mean) + _log_poisson_mass(trials - count, trials - mean)
+
+    # The tries lie along a dimension, so that a kernel loops over them and its code stays short.
+    centres = (mean + 0.5).expand(_BINOMIAL_TRIES, *mean.shape)
+    count, log_hat = _under_hat(centres, tails, width, height)
+    is_accepted = (count >= 0) & (count <= trials) & (log_hat <= log_mass(count) - log_mass(mode))
+    ranks = torch.arange(_BINOMIAL_TRIES, device=mean.device).view(-1, *[1] * mean.dim())
+    last = torch.where(is_accepted, (ranks << _COUNT_BITS) + count.long(), -1).amax(0)
+    return torch.where(last < 0, mode, last & (2**_COUNT_BITS - 1))
+
+
+@decomposes(aten.binomial.default)
+def binomial(count: Tensor, probability: Tensor, generator: Any = None) -> Any:
+    if generator is not None:
+        return NotImplemented
+    trials, given = torch.broadcast_tensors(widened(count), widened(probability))
+    chance = torch.minimum(given, 1 - given).clamp(min=0)
+    odds, none = chance / (1 - chance), (trials * (-chance).log1p()).exp()
+    small = _by_inversion(none, lambda k: (trials - (k - 1)).clamp(min=0) * odds / k)
+    drawn = torch.where(trials * chance < _SMALL_RATE, small, _large_binomial(trials, chance))
+    drawn = torch.where(given > 0.5, trials - drawn, drawn)
+    return torch.where(trials <= 0, 0, torch.where(given.isnan(), given, drawn)).to(count.dtype)

@@ -1,15 +1,15 @@
-"""The relatives of the error function, and the modified Bessel functions of the first kind."""
+"""The relatives of the error function."""
 
 import math
 
 import torch
 
-from ..ir.scalar import Scalar, apply, bitcast, where
-from .chebyshev import Chebyshev
-from .elementary import exp, log, log1p, sqrt
-from .float_bits import copysign
-from .pointwise import elementwise
-from .registry import aten
+from ...ir.scalar import Scalar, bitcast, where
+from ..chebyshev import Chebyshev
+from ..elementary import exp, log, log1p, sqrt
+from ..float_bits import copysign
+from ..pointwise import elementwise
+from ..registry import aten
 
 
 def _erfinv_reference(spread: torch.Tensor) -> torch.Tensor:
@@ -52,34 +52,3 @@ def erfcx(x: Scalar) -> Scalar:
     head = bitcast(bitcast(x) & -(2 ** (12 if x.dtype == torch.float32 else 27)))
     growth = where(x < -30, math.inf, exp(head * head) * exp((x - head) * (x + head)))
     return where(x < 0, 2 * growth - positive, positive)
-
-
-_BESSEL_SEAM = 8
-# Each near fit is flattened by the decay that the far one shows.
-_I0_NEAR = Chebyshev(lambda x: torch.special.i0e(x) * (1 + x), 0, _BESSEL_SEAM)
-_I1_NEAR = Chebyshev(lambda x: torch.special.i1e(x) * (1 + x) ** 2 / x, 0, _BESSEL_SEAM)
-_I0_FAR = Chebyshev(lambda r: torch.special.i0e(1 / r) * r.rsqrt(), 0, 1 / _BESSEL_SEAM)
-_I1_FAR = Chebyshev(lambda r: torch.special.i1e(1 / r) * r.rsqrt(), 0, 1 / _BESSEL_SEAM)
-
-
-@elementwise(aten.special_i0e, arity=1)
-def i0e(x: Scalar) -> Scalar:
-    x = abs(x)
-    return where(x < _BESSEL_SEAM, _I0_NEAR(x) / (1 + x), _I0_FAR(1 / x) * apply("rsqrt", x))
-
-
-@elementwise(aten.special_i1e, arity=1)
-def i1e(x: Scalar) -> Scalar:
-    size = abs(x)
-    near = _I1_NEAR(size) * size / ((1 + size) * (1 + size))
-    return copysign(where(size < _BESSEL_SEAM, near, _I1_FAR(1 / size) * apply("rsqrt", size)), x)
-
-
-@elementwise(aten.i0, aten.special_modified_bessel_i0, arity=1)
-def i0(x: Scalar) -> Scalar:
-    return exp(abs(x)) * i0e(x)
-
-
-@elementwise(aten.special_i1, aten.special_modified_bessel_i1, arity=1)
-def i1(x: Scalar) -> Scalar:
-    return exp(abs(x)) * i1e(x)
