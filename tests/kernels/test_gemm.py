@@ -50,6 +50,23 @@ def test_tiles(sizes, split_k, dtype, request):
     assert any(name.startswith("GEMM") for name in ran)
 
 
+@pytest.mark.sweep(2)
+@each_dtype(FLOATS[:2])
+@pytest.mark.parametrize("sizes", [(128, 128, 24), (131, 136, 24), (70, 67, 9)], ids=str)
+@pytest.mark.parametrize("shared", ["row", "column"])
+def test_a_costly_epilogue(shared, sizes, dtype, request):
+    """It runs in a loop, along the side that shares the most work."""
+
+    def fn(a, b, scale, other):
+        return [(a @ b + other).fmod(7) * scale.fmod(5).fmod(3)]
+
+    m, n, k = sizes
+    shapes = [(m, k), (k, n), (m, 1) if shared == "row" else (n,), (m, n)]
+    args = [whole(*shape, dtype=dtype) for shape in shapes]
+    schedules = some(schedules_for(4096, 4096, 2048, dtype), request)
+    check_each(schedules, compile_whole(fn, dynamic=False), args, exactly(fn, args))
+
+
 @pytest.mark.sweep(3)
 @each_dtype(FLOATS)
 @pytest.mark.parametrize(

@@ -12,8 +12,6 @@ use crate::problem::{Operand, Problem, Slot, WIDTH, pages};
 use crate::shader::{Array, Builder, Builtin, Function, Place, Scalar, Ty, Val};
 use crate::target::{Defect, Target};
 
-const WORDS: Ty = Ty::Vector(Scalar::U32, 4);
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Load,
@@ -34,14 +32,14 @@ impl Access {
     pub(super) fn elements(self, dtype: DType) -> u32 {
         match self {
             Self::LoadVector | Self::StoreVector => WIDTH,
-            Self::LoadPacked => WORDS.bytes() / dtype.bytes() as u32,
+            Self::LoadPacked => Ty::WORDS.bytes() / dtype.bytes() as u32,
             Self::Load | Self::Store | Self::Atomic(_) => 1,
         }
     }
 
     /// The type of the bits that it moves.
     fn bits(self, dtype: DType) -> Ty {
-        if self.elements(dtype) > 1 { WORDS } else { bits_type(dtype) }
+        if self.elements(dtype) > 1 { Ty::WORDS } else { bits_type(dtype) }
     }
 }
 
@@ -119,7 +117,7 @@ impl Buffer {
         } else if bytes == 8 {
             Ty::PAIR
         } else if self.has(|access| access == Access::LoadPacked) && !self.has(Access::writes) {
-            WORDS
+            Ty::WORDS
         } else if self.has(|access| access.elements(dtype) == WIDTH) && !stores_alone {
             // A store to one component may rewrite the whole vector, so it rules this out.
             Ty::of_width(Scalar::U32, bytes)
@@ -204,7 +202,7 @@ impl<'a> Page<'a> {
             Access::Load => return Some(self.load(i)),
             Access::LoadVector if has_vectors => return Some(self.load_vector(i)),
             Access::LoadVector => return Some(each(&|n| self.load(i + n))),
-            Access::LoadPacked if self.array.element == WORDS => {
+            Access::LoadPacked if self.array.element == Ty::WORDS => {
                 return Some(self.array.at(i / access.elements(self.dtype)).get());
             }
             Access::LoadPacked => {

@@ -29,6 +29,8 @@ pub struct Contraction {
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
     Exact,
+    /// The range of float32, with ten bits of its fraction or more.
+    Tf32,
     F16,
     Bf16,
 }

@@ -27,20 +27,21 @@ pub enum Cores {
     Tensor { subgroups: [u32; 2] },
 }
 
-/// The tensor cores and their input type, if they may multiply all of `contractions`.
+/// The tensor cores, their input type and the parts of an operand, if they may multiply all of `contractions`.
 pub fn tensor_cores(
     mut contractions: impl Iterator<Item = Contraction>,
     target: &Target,
-) -> Option<(TensorCores, Scalar)> {
+) -> Option<(TensorCores, Scalar, u32)> {
     let (cores, precision) = (target.tensor_cores?, contractions.next()?.precision);
-    let input = match precision {
-        Precision::F16 => Scalar::F16,
-        Precision::Bf16 if cores.bfloat16 => Scalar::Bf16,
+    let (input, parts) = match precision {
+        Precision::F16 => (Scalar::F16, 1),
+        Precision::Bf16 if cores.bfloat16 => (Scalar::Bf16, 1),
+        Precision::Tf32 if cores.bfloat16 => (Scalar::Bf16, 2),
         _ => return None,
     };
     // Threads with single elements of a fragment would write components of one shared vector.
     let cores = TensorCores { layouts: cores.layouts.filter(|_| target.component_stores), ..cores };
-    contractions.all(|each| each.precision == precision).then_some((cores, input))
+    contractions.all(|each| each.precision == precision).then_some((cores, input, parts))
 }
 
 impl Cores {
@@ -50,7 +51,7 @@ impl Cores {
         shape: [u32; 2],
         step: u32,
         staging: Staging,
-        tensor: Option<(TensorCores, Scalar)>,
+        tensor: Option<(TensorCores, Scalar, u32)>,
     ) -> Option<Mma> {
         let divides = |grid: [u32; 2], unit: u32, copies: u32| {
             are_powers_of_two(&[grid[0], grid[1], copies], THREADS)
@@ -72,9 +73,9 @@ impl Cores {
                 })
             }
             Self::Tensor { subgroups } => {
-                let (cores, input) = tensor
-                    .filter(|(cores, _)| divides(subgroups, cores.fragment, cores.subgroup))?;
-                Arithmetic::TensorCores(Fragments { cores, input, subgroups })
+                let (cores, input, parts) = tensor
+                    .filter(|(cores, ..)| divides(subgroups, cores.fragment, cores.subgroup))?;
+                Arithmetic::TensorCores(Fragments { cores, input, parts, subgroups })
             }
             Self::Fma { .. } => return None,
         };

@@ -5,7 +5,7 @@
 use crate::ir::{
     COLUMN, DEPTH, DType, Dim, Family, Index, Op, ROW, ReduceOp, Softmax, Store, Term, Type, Value,
 };
-use crate::problem::Problem;
+use crate::problem::{Problem, weight};
 
 /// A GPU does about this many operations in the time that it moves a byte.
 pub const BYTE: f64 = 10.0;
@@ -17,8 +17,6 @@ const LINE: f64 = 64.0 * BYTE;
 /// Atomics on one word take turns, and a compare-and-swap loop also loses most of its tries.
 const CONTENDED_ATOMIC: f64 = 2048.0;
 const CONTENDED_LOOP: f64 = 131_072.0;
-/// Consumer GPUs do float64 this much slower.
-const FLOAT64: f64 = 64.0;
 /// The side of a tile, all of which shares an operand's value. No shorter axis than `THIN` is tiled.
 const TILE: f64 = 64.0;
 const THIN: f64 = 16.0;
@@ -48,44 +46,10 @@ pub fn at_worst(problem: &Problem, float_atomics: bool) -> f64 {
             Value::Softmax(logit, Softmax::Contract { .. }) => {
                 axes.evaluations(varies(*logit)) * weight(Op::Exp, Type::F32)
             }
-            Value::Apply(op, ids) => axes.evaluations(varies(id)) * weight(*op, types[ids[0]]),
-            Value::Cast(dtype, from) => {
-                let is_wide = [types[*from], types[id]].iter().any(|of| of.dtype().bytes() == 8);
-                axes.evaluations(varies(id)) * if is_wide || dtype.bytes() < 4 { 16.0 } else { 1.0 }
-            }
-            // Contractions are counted as flops.
-            Value::Const(..) | Value::Scalar(..) | Value::Contract(_) | Value::Softmax(..) => 0.0,
-            _ => axes.evaluations(varies(id)),
+            _ => axes.evaluations(varies(id)) * problem.instructions(id, &types),
         };
     }
     total + problem.stores.iter().map(|store| axes.store(store, float_atomics)).sum::<f64>()
-}
-
-fn weight(op: Op, of: Type) -> f64 {
-    let float = match op {
-        Op::Sqrt | Op::Rsqrt | Op::Div => 24.0,
-        Op::Exp | Op::Erf => 32.0,
-        Op::Expm1 | Op::Log | Op::Log1p | Op::Tanh => 64.0,
-        Op::Sin | Op::Cos | Op::Atan2 | Op::Erfc => 128.0,
-        Op::Pow => 192.0,
-        Op::Rem => 512.0,
-        Op::Min | Op::Max | Op::Eq | Op::Lt | Op::Le => 4.0,
-        _ => 1.0,
-    };
-    match (of, op) {
-        (Type::F32, _) => float,
-        // Its series are long, and divide at each term.
-        (Type::F64, _) if float > 24.0 => 8.0 * FLOAT64 * float,
-        (Type::F64, _) => FLOAT64 * float,
-        (Type::I64, Op::Div | Op::Rem) => 1536.0,
-        (Type::I64, Op::Pow) => 4096.0,
-        (Type::I64, Op::Random) => 128.0,
-        (Type::I64, Op::Mul | Op::Shl | Op::Shr) => 24.0,
-        (Type::I64, _) => 4.0,
-        (_, Op::Div | Op::Rem) => 48.0,
-        (_, Op::Pow) => 192.0,
-        _ => 1.0,
-    }
 }
 
 struct Axes<'a> {

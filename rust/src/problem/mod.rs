@@ -1,11 +1,13 @@
 //! A kernel with its sizes fixed: the form that is split, scheduled and emitted.
 
 mod bounds;
+mod instructions;
 mod packed;
 mod rewrites;
 mod vector;
 
 pub use bounds::{is_in_bounds, pages, reached};
+pub use instructions::weight;
 pub use vector::{PACKED, Pattern, Vector, WIDTH, distance};
 
 use crate::ir::{

@@ -135,10 +135,11 @@ impl Runtime {
         let warm_up = if estimate < TRIAL_SECONDS { WARM_UP } else { Duration::ZERO };
         let default = domain.plan(self.target(), &Config::default())?;
         let mut least = MARGIN * self.trial(domain, default, (warm_up, repeats))?;
-        let mut leader = None;
+        let (mut leader, mut outcome) = (None, Outcome::Settled as fn(_) -> _);
         for (number, (config, plan)) in candidates.into_iter().enumerate() {
             if number > 0 && Instant::now() > deadline {
-                return Ok(Outcome::CutShort(leader));
+                outcome = Outcome::CutShort;
+                break;
             }
             match self.trial(domain, Some(plan), (Duration::ZERO, repeats)) {
                 Ok(seconds) if seconds < least => (least, leader) = (seconds, Some(config)),
@@ -148,7 +149,13 @@ impl Runtime {
                 _ => {}
             }
         }
-        Ok(Outcome::Settled(leader))
+        // An idle GPU's clock takes seconds to rise, which favours whatever is timed later.
+        if leader.is_some() && estimate < TRIAL_SECONDS {
+            let default = domain.plan(self.target(), &Config::default())?;
+            let again = self.trial(domain, default, (Duration::ZERO, repeats))?;
+            leader = leader.filter(|_| least < MARGIN * again);
+        }
+        Ok(outcome(leader))
     }
 
     /// About the seconds that a default takes, from a small part of each of its dispatches.

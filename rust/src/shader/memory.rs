@@ -148,7 +148,11 @@ impl<'a> SharedArray<'a> {
 
     fn fragment(self, ty: Ty, index: Val<'a>, pitch: u32) -> Place<'a> {
         let Ty::Fragment(_, size, _) = ty else { unreachable!("only fragments have a pitch") };
-        self.reaching(index, (size - 1) * pitch + size / self.element().width())
+        if self.element() != Ty::WORDS {
+            return self.reaching(index, (size - 1) * pitch + size / self.element().width());
+        }
+        let view = Self { array: index.builder.fragment_view(ty.scalar()), ..self };
+        view.reaching(index, (size - 1) * pitch + 2 * size / Ty::WORDS.bytes())
     }
 
     /// The place at `index`, for an access of so many items from there on.
@@ -192,6 +196,15 @@ impl Builder {
         *whole = (start + len).next_multiple_of(16 / element.bytes()).max(*whole);
         let name = Val { builder: self, id: global.name, ty: Ty::Opaque };
         SharedArray { array: Array { name, element }, start, len }
+    }
+
+    /// An array of halves whose items stand for those of the shared words, until the module is SPIR-V.
+    fn fragment_view(&self, of: Scalar) -> Array<'_> {
+        let element = Ty::Vector(of, 4);
+        let known = self.state().module.fragment_view.as_ref().map(|view| view.name);
+        let id = known.unwrap_or_else(|| self.named("fragment_view".to_owned(), Ty::Opaque).id);
+        self.state().module.fragment_view = Some(Global { name: id, element });
+        Array { name: Val { builder: self, id, ty: Ty::Opaque }, element }
     }
 
     /// Frees the shared memory that `body` takes. A barrier must follow its last access to that.

@@ -130,6 +130,8 @@ pub struct Module {
     pub storage: Vec<(Global, bool)>,
     /// One workgroup array for each type of element, with its length.
     pub shared: Vec<(Global, u32)>,
+    /// Through it, fragments load from the shared words. It takes no memory.
+    pub fragment_view: Option<Global>,
     pub functions: Vec<Definition>,
     pub main: Vec<Statement>,
 }

@@ -41,6 +41,8 @@ impl Ty {
     pub const F32: Self = Self::Scalar(Scalar::F32);
     /// The low word, then the high word.
     pub const PAIR: Self = Self::Vector(Scalar::U32, 2);
+    /// Sixteen bytes, the most that one access moves.
+    pub const WORDS: Self = Self::Vector(Scalar::U32, 4);
 
     /// A vector, or the scalar itself at a width of one.
     pub fn of_width(scalar: Scalar, width: u32) -> Self {

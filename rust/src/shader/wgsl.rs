@@ -1,5 +1,6 @@
 //! Prints a module as WGSL, indented and named for people to read.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Formatter, Result};
 
 use super::syntax::{Definition, Expression, Id, Module, Operator, Statement};
@@ -13,15 +14,15 @@ pub fn print(module: &Module, builder: &Builder, title: &str, threads: u32) -> S
     let linked = link(false);
     let bindings = bindings(module, linked.contains_key("fault"));
     let widens_f16 = linked.contains_key("decode_f16");
-    let text = |native_f16| {
-        let prelude = link(native_f16).into_values().map(|each| each.text).collect();
+    let text = |linked: BTreeMap<_, &prelude::Definition>, native_f16| {
+        let prelude = linked.into_values().map(|each| each.text).collect();
         let entry = Entry { module, target, threads, hides_uniforms };
         format!("// {title}\n{}", Source { bindings: &bindings, prelude, entry, native_f16 })
     };
     let shared = module.shared.iter().map(|(array, len)| array.element.bytes() * len);
     Shader {
-        wgsl: text(false),
-        wgsl_f16: (widens_f16 && target.wants_f16_variants).then(|| text(true)),
+        wgsl: text(linked, false),
+        wgsl_f16: (widens_f16 && target.wants_f16_variants).then(|| text(link(true), true)),
         features: module.features,
         workgroup_bytes: shared.sum(),
         bindings: bindings.into_iter().map(|(binding, _)| binding).collect(),
@@ -72,7 +73,9 @@ impl Display for Source<'_> {
         for (number, (_, declaration)) in self.bindings.iter().enumerate() {
             writeln!(f, "@group(0) @binding({number}) {declaration};")?;
         }
-        for (array, len) in &module.shared {
+        let words = module.shared.iter().find(|(array, _)| array.element == Ty::WORDS);
+        let view = module.fragment_view.as_ref().zip(words.map(|(_, len)| len));
+        for (array, len) in module.shared.iter().map(|(array, len)| (array, len)).chain(view) {
             let name = Text(module, array.name);
             writeln!(f, "var<workgroup> {name}: array<{}, {len}>;", array.element)?;
         }

@@ -68,7 +68,7 @@ impl Mma {
         match &self.arithmetic {
             Arithmetic::Fma(_) if !self.is_staged() => 0,
             Arithmetic::Fma(_) => bytes(0, Scalar::F32),
-            Arithmetic::TensorCores(it) => bytes(0, it.input).max(bytes(1, it.input)),
+            Arithmetic::TensorCores(it) => it.parts * bytes(0, it.input).max(bytes(1, it.input)),
         }
     }
 }

@@ -146,7 +146,10 @@ impl Layout {
 
     /// The positions in `offsets` of a thread's elements, row by row: of each, or of the first of
     /// each group of this shape.
-    pub fn positions(&self, [tall, wide]: [u32; 2]) -> impl Iterator<Item = [usize; 2]> + use<> {
+    pub fn positions(
+        &self,
+        [tall, wide]: [u32; 2],
+    ) -> impl Iterator<Item = [usize; 2]> + Clone + use<> {
         let [rows, columns] = [0, 1].map(|side| self.offsets[side].len());
         let in_row =
             move |row| (0..columns).step_by(wide as usize).map(move |column| [row, column]);

@@ -11,6 +11,9 @@ use crate::ir::{Dim, Index, Store, ValueId};
 use crate::problem::{Vector, WIDTH};
 use crate::shader::Val;
 
+/// The points whose loads a thread starts at once, unless a row has more.
+const LOADS_IN_FLIGHT: usize = 8;
+
 /// A value at each point of a block.
 #[derive(Clone)]
 pub struct Tile<'a> {
@@ -139,9 +142,10 @@ impl<'a> Workgroup<'a> {
         let vectorized = self.vectorize(block, layout, &indices).filter(|(side, _)| *side == 1);
         let live = self.live & layout.is_first_replica(self.b.thread());
         let positions: Vec<_> = layout.positions(group(&vectorized)).collect();
-        // All loads of a row start before its first write, which might otherwise hold them up.
-        for row in positions.chunk_by(|a, b| a[0] == b[0]) {
-            let writes = row.iter().flat_map(|at| {
+        // All loads of a batch start before its first write, which might otherwise hold them up.
+        let in_row = positions.iter().take_while(|at| at[0] == 0).count();
+        for batch in positions.chunks(in_row.max(LOADS_IN_FLIGHT)) {
+            let writes = batch.iter().flat_map(|at| {
                 let (point, [down, across]) =
                     self.point_with(inputs, block, layout, *at, &vectorized);
                 self.stores(stores, &point, live & down & across)

@@ -199,7 +199,7 @@ impl<'a> Accumulator<'a, '_> {
         match &self.mma.arithmetic {
             Arithmetic::Fma(fma) => fma.tile(self.block, &self.registers),
             Arithmetic::TensorCores(fragments) => {
-                fragments.tile(self.g, self.block, &self.registers)
+                fragments.tile(self.g, self.block, &self.registers, |fragment| fragment)
             }
         }
     }
@@ -225,19 +225,8 @@ impl<'a> Accumulator<'a, '_> {
         match &self.mma.arithmetic {
             Arithmetic::Fma(fma) => fma.sum_slices(self.g, self.tile()),
             Arithmetic::TensorCores(fragments) => {
-                fragments.spill(self.g, self.block, &self.registers)
+                fragments.tile(self.g, self.block, &self.registers, Tile::with_runs)
             }
         }
-    }
-}
-
-impl<'a> Workgroup<'a> {
-    /// Runs the epilogue on some accumulators of one shape, which stand for these values.
-    pub fn store_sums<'g>(&self, sums: impl Iterator<Item = (ValueId, &'g Accumulator<'a, 'g>)>)
-    where
-        'a: 'g,
-    {
-        let results: Vec<_> = sums.map(|(id, sum)| (id, sum.finish())).collect();
-        self.epilogue(&results[0].1.layout, &results);
     }
 }

@@ -5,6 +5,7 @@
 //! the problem's scalar program, reduces them, multiplies them and stores them. It owns the edges,
 //! the barriers and the shared memory, so a kernel names none of those.
 
+mod epilogue;
 mod fma;
 mod footprint;
 mod layout;
@@ -17,6 +18,7 @@ mod runs;
 mod scan;
 mod shared;
 mod shared_row;
+mod shuffle;
 mod softmax;
 mod stage;
 mod sweep;

@@ -2,7 +2,7 @@
 
 use super::layout::run_along;
 use super::{Block, COLUMNS, Layout, Tile, Workgroup};
-use crate::problem::WIDTH;
+use crate::problem::{PACKED, WIDTH};
 use crate::shader::{Place, Scalar, SharedArray, Ty, Val};
 
 /// Each line is longer by this much, which keeps lines out of each other's banks.
@@ -17,6 +17,8 @@ pub struct SharedTile<'a> {
     pub(super) fast: usize,
     /// Items of the array from one line to the next.
     pub(super) pitch: u32,
+    /// Its elements in one of those items.
+    pub(super) per_item: u32,
 }
 
 /// The bytes in a padded line of `len` elements.
@@ -32,9 +34,13 @@ impl<'a> SharedTile<'a> {
     /// The same memory, from `by` elements further along `side` on. Along the fast side that must be
     /// a whole number of items.
     pub fn moved(self, side: usize, by: Val<'a>) -> Self {
-        let items =
-            if side == self.fast { by / self.array.element().width() } else { by * self.pitch };
+        let items = if side == self.fast { by / self.per_item } else { by * self.pitch };
         Self { first: (self.first + items).bind("n"), ..self }
+    }
+
+    /// One of several tiles for `block` that lie one after the other.
+    pub fn plane(self, block: Block<'a>, number: u32) -> Self {
+        self.moved(1 - self.fast, self.first.builder.u32(number * block[1 - self.fast].len))
     }
 
     /// An element of `tile` may be a vector of words, which hold eight halves along the fast side.
@@ -43,7 +49,11 @@ impl<'a> SharedTile<'a> {
         let width = self.vector_width(layout);
         for at in layout.positions(run_along(self.fast, width)) {
             let first = tile.get(at);
-            if first.ty.width() > 1 {
+            if first.ty == Ty::WORDS && item == Ty::WORDS {
+                self.place(layout, at, 0, true).set(first);
+                continue;
+            }
+            if first.ty == Ty::WORDS {
                 for (half, words) in [(0, "xy"), (WIDTH, "zw")] {
                     self.place(layout, at, half, true).set(first.swizzle(words).bitcast(item));
                 }
@@ -79,7 +89,7 @@ impl<'a> SharedTile<'a> {
 
     /// The element that lies `further` along the line than a thread's own, or its whole item.
     fn place(self, layout: &Layout, at: [usize; 2], further: u32, is_whole: bool) -> Place<'a> {
-        let (b, width) = (self.first.builder, self.array.element().width());
+        let (b, width) = (self.first.builder, self.per_item);
         let [line, mut origin] =
             [1 - self.fast, self.fast].map(|side| layout.origin(side, b.thread()));
         let mut along = layout.offsets[self.fast][at[self.fast]] + further;
@@ -100,14 +110,17 @@ impl<'a> SharedTile<'a> {
 }
 
 impl<'a> Workgroup<'a> {
-    /// Room for a tile, in an array of `item`s.
+    /// Room for a tile, in an array of `item`s. Words hold halves.
     pub fn shared_tile(&self, shape: [u32; 2], fast: usize, item: Ty) -> SharedTile<'a> {
-        let pitch = line_bytes(shape[fast], item.scalar()) / item.bytes();
+        let (of, per_item) =
+            if item == Ty::WORDS { (Scalar::F16, PACKED) } else { (item.scalar(), item.width()) };
+        let pitch = line_bytes(shape[fast], of) / item.bytes();
         SharedTile {
             array: self.b.shared(item, shape[1 - fast] * pitch),
             first: self.b.u32(0),
             fast,
             pitch,
+            per_item,
         }
     }
 

@@ -6,7 +6,9 @@
 use std::rc::Rc;
 
 use super::range::Axis;
-use super::{Arithmetic, Block, COLUMNS, Layout, Mma, SharedTile, Staging, Tile, Workgroup};
+use super::{
+    Arithmetic, Block, COLUMNS, Fragments, Layout, Mma, SharedTile, Staging, Tile, Workgroup,
+};
 use crate::access::Point;
 use crate::ir::{DType, Dim, Index, Value, ValueId};
 use crate::problem::{PACKED, Problem, Vector, WIDTH, distance};
@@ -41,6 +43,8 @@ enum Format<'a> {
     /// Halves that are computed in this layout, and rounded to this type.
     Rounded(Layout, Scalar),
     Copied(Copied<'a>),
+    /// Floats that are computed in this layout, and written as a high and a low bfloat16.
+    Split(Layout),
 }
 
 /// Halves that lie in a buffer as they are wanted, so that their bits can be copied.
@@ -98,13 +102,13 @@ impl<'a> Stage<'a> {
             _ => unreachable!("an operand lies along two of the problem's axes"),
         });
         let fast = fastest_side(problem, value, axes);
-        let room = |fast: usize, item| {
+        let room = |fast: usize, item, copies: u32| {
             let all =
                 [0, 1].map(|side| if side == fast { shape[side] } else { copies * shape[side] });
             g.shared_tile(all, fast, item)
         };
-        let input = match &mma.arithmetic {
-            Arithmetic::TensorCores(fragments) => fragments.input,
+        let fragments @ Fragments { input, parts, .. } = match &mma.arithmetic {
+            Arithmetic::TensorCores(fragments) => *fragments,
             Arithmetic::Fma(fma) => {
                 let has_vectors =
                     shape[0] * shape[1] >= g.threads * WIDTH && !is_gathered(problem, value, axes);
@@ -112,7 +116,12 @@ impl<'a> Stage<'a> {
                 let item =
                     g.shared_floats(has_vectors && fast == 0 && fma.staging != Staging::Chained);
                 let layout = Layout::coalesced(shape, fast, run, g.threads);
-                return Self { value, shared: room(0, item), layout, format: Format::Floats };
+                return Self {
+                    value,
+                    shared: room(0, item, copies),
+                    layout,
+                    format: Format::Floats,
+                };
             }
         };
         // A fragment loads either way round, so the tile lies as its buffer does.
@@ -121,8 +130,11 @@ impl<'a> Stage<'a> {
         layout.offsets[fast].retain(|offset| offset % PACKED == 0);
         let dtype = if input == Scalar::F16 { DType::F16 } else { DType::Bf16 };
         let copied = Copied::of(problem, value, dtype, axes[fast]).map(Format::Copied);
-        let shared = room(fast, Ty::Vector(input, WIDTH));
-        Self { value, shared, layout, format: copied.unwrap_or(Format::Rounded(elements, input)) }
+        let format = match parts {
+            1 => copied.unwrap_or(Format::Rounded(elements, input)),
+            _ => Format::Split(elements),
+        };
+        Self { value, shared: room(fast, fragments.staged_item(), parts * copies), layout, format }
     }
 
     /// Runs the prologue on `block`.
@@ -138,33 +150,47 @@ impl<'a> Stage<'a> {
             }
             Format::Rounded(layout, input) => {
                 let tile = g.load(self.value, block, layout).filled(COLUMNS, g.b.f32(0.0));
-                let word = |mut at: [usize; 2], number: usize| {
-                    let first = at[fast] * PACKED as usize + 2 * number;
-                    let pair = [first, first + 1].map(|position| {
-                        at[fast] = position;
-                        tile.get(at)
-                    });
-                    Val::vector(&pair).convert(Ty::Vector(*input, 2)).bitcast(Ty::U32)
-                };
-                positions
-                    .map(|at| Val::vector(&[0, 1, 2, 3].map(|number| word(at, number))))
-                    .collect()
+                self.rounded(&tile, *input)
             }
+            Format::Split(layout) => g.load(self.value, block, layout).values,
         }
     }
 
     /// Writes what was fetched of `block` to copy number `copy`, with zeros past the end of K.
     pub fn write(&self, block: Block<'a>, fetched: Vec<Val<'a>>, copy: Val<'a>) -> SharedTile<'a> {
-        let slow = 1 - self.shared.fast;
-        let (shared, zero) =
-            (self.shared.moved(slow, copy * block[slow].len), copy.builder.zero(fetched[0].ty));
-        let tile = Tile { block, layout: self.layout.clone(), values: fetched };
+        let (b, slow) = (copy.builder, 1 - self.shared.fast);
+        let planes = if let Format::Split(_) = self.format { 2 } else { 1 };
+        let shared = self.shared.moved(slow, copy * (planes * block[slow].len));
+        let tile = |layout: &Layout, values| Tile { block, layout: layout.clone(), values };
         // Zeroing here, not in the fetch, keeps the work between them from waiting for the loads.
-        shared.write(&if let Format::Rounded(..) = self.format {
-            tile
-        } else {
-            tile.filled(COLUMNS, zero)
-        });
+        let zero = b.zero(fetched[0].ty);
+        match &self.format {
+            Format::Rounded(..) => shared.write(&tile(&self.layout, fetched)),
+            Format::Split(layout) => {
+                let floats = tile(layout, fetched).filled(COLUMNS, zero);
+                for (plane, part) in (0..).zip(["high_bf16", "low_bf16"]) {
+                    let words =
+                        self.rounded(&floats.map(|x, _| b.prelude(part, &[x])), Scalar::Bf16);
+                    shared.plane(block, plane).write(&tile(&self.layout, words));
+                }
+            }
+            _ => shared.write(&tile(&self.layout, fetched).filled(COLUMNS, zero)),
+        }
         shared
+    }
+
+    /// The words that hold `floats` as halves of this type.
+    fn rounded(&self, floats: &Tile<'a>, to: Scalar) -> Vec<Val<'a>> {
+        let fast = self.shared.fast;
+        let word = |mut at: [usize; 2], number: usize| {
+            let first = at[fast] * PACKED as usize + 2 * number;
+            let pair = [first, first + 1].map(|position| {
+                at[fast] = position;
+                floats.get(at)
+            });
+            Val::vector(&pair).convert(Ty::Vector(to, 2)).bitcast(Ty::U32)
+        };
+        let words = |at| Val::vector(&[0, 1, 2, 3].map(|number| word(at, number)));
+        self.layout.positions([1, 1]).map(words).collect()
     }
 }

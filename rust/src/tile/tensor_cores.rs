@@ -22,6 +22,8 @@ pub struct Fragments {
     pub cores: TensorCores,
     /// What the operands are rounded to.
     pub input: Scalar,
+    /// An operand is the sum of so many of those. Two hold 16 bits of a float32.
+    pub parts: u32,
     /// Down and across the tile.
     pub subgroups: [u32; 2],
 }
@@ -47,6 +49,11 @@ impl Fragments {
 
     pub(super) fn shared_item(self) -> Ty {
         Ty::Vector(self.input, WIDTH)
+    }
+
+    /// That of an operand's tile. Like the layouts, words need the SPIR-V route.
+    pub(super) fn staged_item(self) -> Ty {
+        if self.reuses_results() { Ty::WORDS } else { self.shared_item() }
     }
 
     fn ty(self, role: Role) -> Ty {
@@ -117,7 +124,8 @@ impl Fragments {
             (self.ty([Role::A, Role::B][side]), (tile.fast == 1) == (side == 0));
         let load = |number: u32| {
             let at = [number * size, k];
-            let index = corner.first + (at[1 - tile.fast] * tile.pitch + at[tile.fast] / WIDTH);
+            let index =
+                corner.first + (at[1 - tile.fast] * tile.pitch + at[tile.fast] / tile.per_item);
             tile.array.load_fragment(ty, index, tile.pitch, is_row_major)
         };
         (0..self.block(shape)[side]).map(load).collect()
@@ -156,13 +164,26 @@ impl Fragments {
     ) {
         let Operand::Shared(_, [_, k]) = operands[1] else { unreachable!("a B is always staged") };
         for number in 0..k.len / self.size() {
-            let [a, b] = [0, 1].map(|side| match operands[side] {
-                Operand::Shared(tile, _) => self.load(shape, side, *tile, number * self.size()),
+            let load = |side: usize, part: u32| match operands[side] {
+                Operand::Shared(tile, block) => {
+                    self.load(shape, side, tile.plane(*block, part), number * self.size())
+                }
                 Operand::Fragments(held) => held[number as usize].clone(),
                 _ => unreachable!("its operands are staged, or are fragments"),
-            });
-            for (a, sums) in a.iter().zip(sums.chunks(b.len())) {
-                b.iter().zip(sums).for_each(|(b, sum)| sum.update(|sum| sum.plus_product(*a, *b)));
+            };
+            let add = |a: &[Val<'a>], b: &[Val<'a>]| {
+                for (a, sums) in a.iter().zip(sums.chunks(b.len())) {
+                    b.iter()
+                        .zip(sums)
+                        .for_each(|(b, sum)| sum.update(|sum| sum.plus_product(*a, *b)));
+                }
+            };
+            let [a, b] = [0, 1].map(|side| load(side, 0));
+            add(&a, &b);
+            // The product of the two low parts is too small to matter.
+            if self.parts > 1 {
+                add(&a, &load(1, 1));
+                add(&load(0, 1), &b);
             }
         }
     }
@@ -189,21 +210,24 @@ impl Fragments {
         corners.map(elements).collect()
     }
 
+    /// The accumulator `sums` as a tile. Each fragment whose layout is known is `arranged`.
     pub(super) fn tile<'a>(
         self,
         g: &Workgroup<'a>,
         block: Block<'a>,
         sums: &[Place<'a>],
+        arranged: impl Fn(Tile<'a>) -> Tile<'a>,
     ) -> Tile<'a> {
         let Some(known) = self.cores.layouts else { return self.spill(g, block, sums) };
         let numbers = self.numbers(known.accumulator);
-        let elements =
-            |sum: &Place<'a>| numbers.iter().map(|number| sum.element(*number)).collect();
-        self.joined(
-            block,
-            self.lanes(known.accumulator),
-            &sums.iter().map(elements).collect::<Vec<_>>(),
-        )
+        let fragment = |sum: &Place<'a>| {
+            let values = numbers.iter().map(|number| sum.element(*number)).collect();
+            let Tile { layout, values, .. } =
+                arranged(Tile { block, layout: self.lanes(known.accumulator), values });
+            (layout, values)
+        };
+        let (mut layouts, fragments): (Vec<_>, Vec<_>) = sums.iter().map(fragment).unzip();
+        self.joined(block, layouts.swap_remove(0), &fragments)
     }
 
     /// Sets the accumulator `sums` to a tile in its layout.
@@ -249,16 +273,14 @@ impl Fragments {
     }
 
     pub(super) fn spill_bytes(self) -> u32 {
-        4 * self.subgroups[0] * self.subgroups[1] * self.size().pow(2)
+        4 * u32::from(self.are_opaque())
+            * self.subgroups[0]
+            * self.subgroups[1]
+            * self.size().pow(2)
     }
 
     /// The accumulator `sums` as a tile, by way of shared memory.
-    pub(super) fn spill<'a>(
-        self,
-        g: &Workgroup<'a>,
-        block: Block<'a>,
-        sums: &[Place<'a>],
-    ) -> Tile<'a> {
+    fn spill<'a>(self, g: &Workgroup<'a>, block: Block<'a>, sums: &[Place<'a>]) -> Tile<'a> {
         self.with_spill(g, |spill, layout| {
             let elements = |sum: &Place<'a>| {
                 spill.array.store_fragment(sum.get(), spill.first, spill.pitch);
@@ -281,7 +303,10 @@ impl Fragments {
         g.b.reusing_shared(|| {
             let array = g.b.shared(item, self.spill_bytes() / item.bytes());
             let first = (g.b.thread() / self.cores.subgroup * (self.size() * pitch)).bind("spill");
-            body(SharedTile { array, first, fast: 1, pitch }, &self.spilled().replicated(g.threads))
+            body(
+                SharedTile { array, first, fast: 1, pitch, per_item: WIDTH },
+                &self.spilled().replicated(g.threads),
+            )
         })
     }
 }

@@ -12,7 +12,7 @@ use crate::tile::Grid;
 pub const FEW_KEYS: i64 = 256;
 
 pub fn of(problem: &Problem, target: &Target, attention: &Attention) -> Vec<(Flash, i64)> {
-    let fast = tensor(attention, target).map(|(cores, _)| on_tensor_cores(problem, cores));
+    let fast = tensor(attention, target).map(|(cores, ..)| on_tensor_cores(problem, cores));
     let tiles = [fast.unwrap_or_default(), by_fma(problem, target, attention)].concat();
     let keys = problem.row_len().value;
     let splits = |flash: &Flash| {

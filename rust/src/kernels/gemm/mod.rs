@@ -8,6 +8,8 @@
 //! ```
 
 mod candidates;
+mod fma_tiles;
+mod tensor_tiles;
 
 use std::fmt::{Display, Formatter, Result};
 

@@ -82,6 +82,14 @@ fn encode_bf16(x: f32) -> u32 {
     return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan_f32(x));
 }
 
+// Two bfloat16 whose sum is about x. Of an infinity or NaN the high one keeps only the sign, since
+// it also meets the other operand's low part, which may be zero or have the other sign.
+fn high_bf16(x: f32) -> f32 {
+    return select(times_sign_f32(1.0, x), bitcast<f32>(bitcast<u32>(x) & 0xffff0000u), is_finite_f32(x));
+}
+
+fn low_bf16(x: f32) -> f32 { return x - high_bf16(x); }
+
 // The 32 bits of 2/π that begin `position` bits into it, counting 64 zeros before the point.
 fn two_over_pi(position: u32) -> u32 {
     var words = array<u32, 41>(

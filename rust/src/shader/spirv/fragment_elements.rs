@@ -45,7 +45,7 @@ pub fn inline_stubs(module: &mut Module) -> Result<(), String> {
 
 /// That of the stub's fragment, if the stub either returns one such element or takes one.
 fn element_type(module: &Module, stub: Word) -> Option<Word> {
-    let declared = |op, id| module.all(op).find(|operands| operands[0] == id);
+    let declared = |op, id| module.declared(op, id);
     let signature = module.all(Op::Function).find(|operands| operands[1] == stub)?[3];
     let &[_, returned, pointer, number, ref value @ ..] = declared(Op::TypeFunction, signature)?
     else {

@@ -4,6 +4,7 @@
 
 mod bfloat16;
 mod fragment_elements;
+mod fragment_view;
 mod module;
 mod repairs;
 
@@ -26,6 +27,7 @@ pub fn compile(Shader { wgsl, features, .. }: &Shader, checked: bool) -> Result<
     if features.fragment_elements {
         fragment_elements::inline_stubs(&mut module)?;
     }
+    fragment_view::redirect(&mut module)?;
     if features.bfloat16 {
         bfloat16::retype(&mut module)?;
     }

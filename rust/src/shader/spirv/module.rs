@@ -60,6 +60,11 @@ impl Module {
         self.instructions.iter().filter(move |each| each.op == op).map(|each| &*each.operands)
     }
 
+    /// The operands of the declaration of a type of this kind.
+    pub fn declared(&self, op: Op, id: Word) -> Option<&[Word]> {
+        self.all(op).find(|operands| operands[0] == id)
+    }
+
     pub fn fresh_id(&mut self) -> Word {
         self.header[BOUND] += 1;
         self.header[BOUND] - 1
