@@ -8,6 +8,7 @@ import torch
 
 from support.helpers import BOOKKEEPING_BYTES, compile_whole, counted, each_dtype, mismatch
 from support.quantization import CONFIGS, dequantized, int4, int8, linear, quantized
+from support.schedules import run_with
 from torch_webgpu import _native
 
 each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
@@ -149,3 +150,13 @@ def test_a_value_that_does_not_fit_four_bits_is_an_error():
     model[0].weight.qdata[0, 0] = 8
     with torch.no_grad(), pytest.raises(ValueError, match=r"declared as 4-bit.*Fix:"):
         compile_whole(model)(torch.randn(3, 64))
+
+
+@each_dtype([torch.float32, torch.bfloat16])
+@each_config
+@torch.no_grad()
+def test_one_row_takes_the_wide_gemv(config, dtype):
+    model, x = linear(96, 37, config(), dtype), torch.randn(1, 96).to(dtype)
+    actual, (schedule,) = run_with(compile_whole(model), x)
+    assert schedule.startswith("wide GEMV")
+    assert not mismatch(actual, dequantized(model)(x.double()), terms=96)

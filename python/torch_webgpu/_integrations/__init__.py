@@ -15,6 +15,7 @@ from . import (
     multiprocessing,
     safetensors,
     sentence_transformers,
+    torchao,
     transformers,
 )
 from .importing import when_imported
@@ -29,6 +30,7 @@ __all__ = [
     "kernels",
     "lightning",
     "sentence_transformers",
+    "torchao",
     "transformers",
 ]
 

@@ -9,12 +9,14 @@ so serves both the compiler and the CPU.
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 #: A position along a row, or a number there: the compiler's expression, or a tensor of many.
 Value = Any
+Parts = tuple[Value, Value, Value | None]
 
 WORD_BITS = 32
 #: Rows are padded to this many words, so that each load takes 16 bytes.
@@ -63,8 +65,8 @@ class Format:
     block: int
     #: The bits that a block has in each plane after the codes.
     scale_bits: Mapping[str, int]
-    #: The scale and the offset of weight `k`. The latter may be `None`.
-    scales: Callable[[Planes, Value], tuple[Value, Value]]
+    #: From the position of a weight and its code: the code to scale, the scale, and any offset.
+    scaled: Callable[[Planes, Value, Value], Parts]
 
     @property
     def bits(self) -> int:
@@ -87,15 +89,17 @@ class Format:
         padding = -words % ALIGNMENT
         return words + padding * (padding <= MOST_PADDING * words)
 
-    def parts(self, row: Row, columns: int, k: Value) -> tuple[Value, Value, Value]:
-        """The code, the scale and the offset of weight `k`."""
+    def plane_starts(self, columns: int) -> dict[str, int]:
         words = self.plane_words(columns)
-        starts = itertools.accumulate(words.values(), initial=0)
-        planes = Planes(row, dict(zip(words, starts, strict=False)))
+        return dict(zip(words, itertools.accumulate(words.values(), initial=0), strict=False))
+
+    def parts(self, row: Row, columns: int, k: Value) -> Parts:
+        """The code, the scale and the offset of weight `k`."""
+        planes = Planes(row, self.plane_starts(columns))
         code = (
             self._split_code(planes, k) if self.bits % 4 else planes.number("codes", self.code, k)
         )
-        return code, *self.scales(planes, k)
+        return self.scaled(planes, k, code)
 
     def _split_code(self, planes: Planes, k: Value) -> Value:
         """Four neighbours lie in the four bytes of a word, in both planes, so they join at once."""
@@ -110,16 +114,16 @@ def field_bits(field: str) -> int:
     return int(field.lstrip("bfiu"))
 
 
-def _one_scale(planes: Planes, k: Value) -> tuple[Value, None]:
-    return planes.number("scales", "f16", k // 32), None
+def _one_scale(planes: Planes, k: Value, code: Value) -> Parts:
+    return code, planes.number("scales", "f16", k // 32), None
 
 
-def _scale_and_offset(planes: Planes, k: Value) -> tuple[Value, Value]:
+def _scale_and_offset(planes: Planes, k: Value, code: Value) -> Parts:
     word = planes.word("scales", k // 32)
-    return planes.row.unpack("f16", word, 0), planes.row.unpack("f16", word, 16)
+    return code, planes.row.unpack("f16", word, 0), planes.row.unpack("f16", word, 16)
 
 
-def _scaled_scales_and_offsets(planes: Planes, k: Value) -> tuple[Value, Value]:
+def _scaled_scales_and_offsets(planes: Planes, k: Value, code: Value) -> Parts:
     """A block has four words: two factors, the low four bits of its eight scales and of its eight
     offsets, and the high two bits of both."""
     unpack, shift = planes.row.unpack, k // 32 % 8 * 4
@@ -129,11 +133,24 @@ def _scaled_scales_and_offsets(planes: Planes, k: Value) -> tuple[Value, Value]:
         * (unpack("u4", low, shift) + unpack("u2", highs, shift + 2 * n) * 16)
         for n, low in enumerate(lows)
     )
-    return scale, offset
+    return code, scale, offset
 
 
-def _scaled_scales(planes: Planes, k: Value) -> tuple[Value, None]:
-    return planes.number("factors", "f16", k // 256) * planes.number("scales", "i8", k // 16), None
+def _scaled_scales(planes: Planes, k: Value, code: Value) -> Parts:
+    factor = planes.number("factors", "f16", k // 256)
+    return code, factor * planes.number("scales", "i8", k // 16), None
+
+
+def _int4(name: str, group: int, field: str) -> Format:
+    """torchao's, with a scale and a zero point for each group."""
+
+    def scaled(planes: Planes, k: Value, code: Value) -> Parts:
+        scale = planes.number("scales", field, k // group)
+        zero = planes.number("zeros", "i8", k // group)
+        # An offset spares a subtraction for each weight, but is exact only for a 16-bit scale.
+        return (code - zero, scale, None) if field == "f32" else (code, scale, -zero * scale)
+
+    return Format(name, "i4", group, {"scales": field_bits(field), "zeros": 8}, scaled)
 
 
 FORMATS = {
@@ -152,8 +169,11 @@ FORMATS = {
 
 
 def format_named(name: str) -> Format:
+    if match := re.fullmatch(r"int4-([1-9]\d*)-(f16|bf16|f32)", name):
+        return _int4(name, int(match[1]), match[2])
     if name not in FORMATS:
         raise NotImplementedError(
-            f"There is no packed format {name}. Fix: use one of {', '.join(FORMATS)}."
+            f"There is no packed format {name}. Fix: use one of {', '.join(FORMATS)}, or a "
+            "name such as int4-128-bf16, for that group size and dtype of the scales."
         )
     return FORMATS[name]

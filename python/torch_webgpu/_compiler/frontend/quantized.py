@@ -24,7 +24,6 @@ from ..ir.index import Indices
 _MARK = "webgpu_packed_int4"
 #: The attribute in which torchao keeps the integers.
 _VALUES = "qdata"
-_FITS_INT4 = [getattr(torch, f"int{bits}") for bits in range(1, 5)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,8 +41,7 @@ class PackedInt4(Source):
         def element(at: Indices) -> scalar.Scalar:
             place = index.flatten(at, self.unpacked_shape)
             word, slot = self[(place // packed_int4.PER_WORD,)], place % packed_int4.PER_WORD
-            # To the top of the word and back down, which extends the sign.
-            return (word << scalar.position(28 - slot * 4)) >> 28
+            return scalar.Unpack(torch.float32, "i4", word, scalar.position(slot * 4))
 
         return high_ir.compute(self.unpacked_shape, torch.int8, element)
 
@@ -67,7 +65,9 @@ def int4_storages(weights: Iterable[Any]) -> set[int]:
 
 
 def _declares_int4(value: Any) -> bool:
-    return getattr(value, "target_dtype", None) in _FITS_INT4
+    """One that is on the device has packed itself, and holds words instead."""
+    holds_values = _VALUES in getattr(value, "tensor_data_names", ())
+    return holds_values and getattr(value, "target_dtype", None) in packed_int4.DTYPES
 
 
 def mark_packed(module: GraphModule, owners: Collection[int]) -> None:

@@ -344,20 +344,6 @@ def walk(roots: Iterable[Scalar]) -> Iterator[Scalar]:
             stack += [(argument, False) for argument in reversed(value.arguments)]
 
 
-def as_packed(value: Scalar, rounding: Precision | None = None) -> Dequantize | None:
-    """`value` as a packed weight, if it is one but for that rounding, or for any."""
-    if isinstance(value, Cast) and value.exact in PRECISIONS:
-        is_allowed = rounding in (None, PRECISIONS[value.exact])
-        return as_packed(value.value, rounding) if is_allowed else None
-    if isinstance(value, Select) and value.no is as_scalar(0, value.no.exact):
-        # A gather gives zero at a bad index, and so does a scale of zero.
-        if (found := as_packed(value.yes, rounding)) is None:
-            return None
-        offset = None if found.offset is None else where(value.condition, found.offset, 0)
-        return Dequantize(found.exact, found.code, where(value.condition, found.scale, 0), offset)
-    return value if isinstance(value, Dequantize) else None
-
-
 def lossless_precision(*operands: Scalar) -> Precision:
     """The narrowest precision that rounds none of them."""
     held: dict[Scalar, set[torch.dtype]] = {}

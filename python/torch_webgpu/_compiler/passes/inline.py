@@ -13,7 +13,7 @@ from functools import cached_property
 
 import torch
 
-from ..ir import index, scalar, sizes
+from ..ir import index, packed, scalar, sizes
 from ..ir.high_ir import (
     Gemm,
     Map,
@@ -228,7 +228,7 @@ def _unpacks(step: Step) -> bool:
 
     Loading the integers again and again then moves fewer bytes than loading the result would.
     """
-    if scalar.as_packed(step.expressions[0]) is not None:
+    if packed.is_packed(step.expressions[0]):
         return True
     if step.work > LIGHT_WORK or not all(isinstance(tensor, Source) for tensor in step.inputs):
         return False

@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 
 from ..._torch.dtypes import DTYPE_NAMES
-from ..ir import high_ir, index, low_ir, scalar, sizes
+from ..ir import high_ir, index, low_ir, packed, scalar, sizes
 from ..ir.enums import Family, Over, ReduceOp, Role
 from ..ir.high_ir import Attention, Gemm, LogSumExp, Output, Rank, Reduce, Scan, Source, Tensor
 from ..ir.index import Index
@@ -241,9 +241,7 @@ def _along_inner_axis(tensor: Tensor, body: Scalar, is_transposed: bool) -> Scal
     if isinstance(tensor, Gemm) and body.dtype == torch.float32:
         a, b = body.arguments[:: -1 if is_transposed else 1]
         precision = scalar.lossless_precision(a, b)
-        # Tensor cores round a packed weight themselves, and a GEMV need not.
-        packed = scalar.as_packed(b, precision)
-        return scalar.Contract(body.dtype, Over.K, a, b if packed is None else packed, precision)
+        return scalar.Contract(body.dtype, Over.K, a, packed.as_operand(b, precision), precision)
     if isinstance(tensor, Reduce | Scan):
         return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))
     return scalar.Ranked(tensor.dtype, body) if isinstance(tensor, Rank) else body
