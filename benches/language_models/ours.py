@@ -13,7 +13,7 @@ import transformers as hf
 import torch_webgpu
 from torch_webgpu._profiling import profile
 
-from .rows import NEW_TOKENS, PROMPT, Row
+from .rows import Row
 
 DTYPES = {"F16": torch.float16, "BF16": torch.bfloat16}
 SAMPLING = {"do_sample": True, "temperature": 0.8, "top_k": 50, "top_p": 0.95}
@@ -61,11 +61,11 @@ class Ours:
         """This compiles every kind of work."""
         self.row, self.model = row, build(row, file)
         self.works: dict[str, Callable[[], float]] = {
-            "decode": lambda: self._rate(row.context or 1, NEW_TOKENS),
-            "sample": lambda: self._rate(row.context or 1, NEW_TOKENS, **SAMPLING),
+            "decode": lambda: self._rate(row.context or 1, row.new_tokens),
+            "sample": lambda: self._rate(row.context or 1, row.new_tokens, **SAMPLING),
         }
         if "prefill" in row.targets:
-            self.works["prefill"] = lambda: self._rate(PROMPT, 1)
+            self.works["prefill"] = lambda: self._rate(row.prompt, 1)
         torch.webgpu.synchronize()
         began = time.perf_counter()
         self._generate(32, 2)
@@ -80,7 +80,7 @@ class Ours:
 
     def profile(self) -> str:
         """The GPU's time by kernel, for a prompt and then one sampled step."""
-        length = self.row.context or PROMPT
+        length = self.row.context or self.row.prompt
         groups: dict[tuple[str, str, int], list[float]] = defaultdict(list)
         for each in profile(lambda: self._generate(length, 2, **SAMPLING), repeats=3):
             groups[each.kernel[-70:], each.schedule, each.bytes].append(each.seconds * 1e6)

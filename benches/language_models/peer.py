@@ -6,7 +6,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from .rows import NEW_TOKENS, PROMPT, Row
+from .rows import Row
 
 #: With and without NVIDIA's second kind of cooperative matrices. Neither is always the faster.
 MODES = {"default": {}, "coopmat1": {"GGML_VK_DISABLE_COOPMAT2": "1"}}
@@ -14,8 +14,8 @@ MODES = {"default": {}, "coopmat1": {"GGML_VK_DISABLE_COOPMAT2": "1"}}
 
 def measure(program: str, row: Row, file: Path, mode: str, repeats: int) -> dict[str, float]:
     """The median tokens a second, for each kind of work."""
-    prompt = PROMPT if "prefill" in row.targets else 0
-    options = {"-m": file, "-p": prompt, "-n": NEW_TOKENS, "-d": row.context, "-r": repeats}
+    prompt = row.prompt if "prefill" in row.targets else 0
+    options = {"-m": file, "-p": prompt, "-n": row.new_tokens, "-d": row.context, "-r": repeats}
     options |= {"-ngl": 99, "-fa": 1, "-o": "json"}
     command = [program, *(str(word) for pair in options.items() for word in pair)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | MODES[mode])

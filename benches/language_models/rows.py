@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-PROMPT, NEW_TOKENS = 512, 128
-
 
 @dataclass(frozen=True)
 class Shape:
@@ -30,6 +28,8 @@ class Row:
     targets: dict[str, float]
     #: The tokens in the cache before decoding.
     context: int = 0
+    prompt: int = 512
+    new_tokens: int = 128
 
 
 QWEN = Shape("qwen2", 24, 896, 4864, 14, 2, 151_936, is_tied=True)
@@ -50,4 +50,4 @@ def shrunk(row: Row) -> Row:
     sizes = {"layers": 2, "width": 256, "inner": 256, "heads": 4, "vocabulary": 512}
     key_heads = 4 if row.shape.key_heads == row.shape.heads else 2
     shape = replace(row.shape, key_heads=key_heads, experts=min(row.shape.experts, 16), **sizes)
-    return replace(row, shape=shape, context=row.context // 64)
+    return replace(row, shape=shape, context=row.context // 256, prompt=16, new_tokens=4)

@@ -70,7 +70,7 @@ def test_greedy_tokens_are_those_of_the_cpu():
     "kind",
     [
         *["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi", "phi3", "mistral"],
-        *["gpt2", "gpt_neox", "opt"],
+        *["mixtral", "qwen3_moe", "gpt2", "gpt_neox", "opt"],
     ],
 )
 def test_architectures(kind):

@@ -75,6 +75,9 @@ def _is_traced(op: OpOverload) -> bool:
     takes_list = any(each.type == "Tensor[]" for each in private.arguments_of(op))
     if takes_list or private.returns_list(op):
         return False
+    # PyTorch traces it in bfloat16 only.
+    if op is aten._grouped_mm.default:
+        return False
     # PyTorch's way would write to a temporary, and copy that.
     if op in (aten.mul_.Scalar, aten.div_.Scalar, aten.add_.Scalar, aten.sub_.Scalar):
         return True

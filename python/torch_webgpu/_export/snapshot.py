@@ -242,5 +242,7 @@ def _rebind(scope: dict[str, Any], name: str, value: Any) -> None:
 
 
 def _reassign(holder: Any, name: str, value: Any) -> None:
-    if getattr(holder, name, None) is not value:
+    # A metaclass may warn of a name that is read.
+    now = vars(holder).get(name) if isinstance(holder, type) else getattr(holder, name, None)
+    if now is not value:
         setattr(holder, name, value)

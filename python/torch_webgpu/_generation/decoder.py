@@ -37,6 +37,8 @@ class Decoder:
             for start in range(0, self._length, CHUNKS[-1])
         ]
         self._decode = self._program(1)
+        # The compiler fits a program to the sizes that it is traced with.
+        self._program(CHUNKS[-1])
         self._prefill = {size: self._program(size) for _, size in self._chunks}
 
     def prefill(self, tokens: Tensor, positions: Tensor) -> Tensor:

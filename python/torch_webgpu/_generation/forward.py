@@ -20,6 +20,8 @@ from .unsupported import Unsupported
 
 #: For how many states of a model its programs are kept, such as with an adapter on and off.
 KEPT_STATES = 4
+#: Up to this many tokens each read their own experts.
+FEW_TOKENS = 8
 
 _lock = threading.RLock()
 _kept: weakref.WeakKeyDictionary[Any, dict[Hashable, Forward]] = weakref.WeakKeyDictionary()
@@ -120,8 +122,7 @@ class Forward:
         start = torch.arange(capacity, device=step.room.device)[capacity - count] - step.room
         cache = traced_cache(model.config, tensors, start, count)
         is_one = isinstance(count, int)
-        if is_one:
-            _pick_experts_by_token(model)
+        _choose_experts(model.config, is_one and len(step.tokens) <= FEW_TOKENS)
         takes = inspect.signature(model.forward).parameters
         optional = {
             "position_ids": step.positions,
@@ -150,7 +151,7 @@ class Forward:
         return logits  # type: ignore[no-any-return]
 
 
-def _pick_experts_by_token(model: Any) -> None:
-    """With so few tokens, sorting them by expert would take more dispatches than it saves."""
-    if getattr(model.config, "_experts_implementation", None) == "grouped_mm":
-        model.config._experts_implementation = "batched_mm"
+def _choose_experts(config: Any, has_few_tokens: bool) -> None:
+    """With few tokens, sorting them by expert would take more dispatches than it saves."""
+    if getattr(config, "_experts_implementation", None) in ("auto", "eager", "grouped_mm"):
+        config._experts_implementation = "batched_mm" if has_few_tokens else "grouped_mm"

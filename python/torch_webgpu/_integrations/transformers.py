@@ -38,15 +38,11 @@ add_to_list(*_AUTO_COMPILE, beside="cuda xpu")
 def _multiply_by_experts(
     original: Any, input: torch.Tensor, weight: torch.Tensor, offs: torch.Tensor
 ) -> Any:
-    """Its ops read the groups' sizes back, which no graph of ours can."""
-    if not (torch.compiler.is_compiling() and is_on_device(weight)):
-        return original(input, weight, offs)
-    rows, experts = input.shape[0], weight.shape[0]
-    if rows > experts:
+    """Its gradients read the groups' sizes back, which no graph of ours can."""
+    is_trained = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
+    if is_trained and torch.compiler.is_compiling() and is_on_device(weight):
         return _outside_the_graph(original, input, weight, offs)
-    # A decoding step has so few rows that each may pick out its own expert.
-    chosen = (torch.arange(rows, device=offs.device)[:, None] >= offs[:-1]).sum(1)
-    return torch.bmm(input.to(weight.dtype)[:, None], weight[chosen])[:, 0]
+    return original(input, weight, offs)
 
 
 @torch.compiler.disable

@@ -196,9 +196,12 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) 
         return True
     if _unpacks(step):
         return True
-    if len(own) > 1 or isinstance(own[0], Gemm | Reordered):
+    if len(own) > 1 or isinstance(own[0], Reordered):
         return False
     repeats = _points(own[0], step, writes) > sizes.example(step.tensor.numel)
+    if isinstance(own[0], Gemm):
+        # A GEMV reads each element once of the matrices that it gathers, such as its experts'.
+        return not repeats and step.work <= LIGHT_WORK and any(r.arguments for r in step.reads)
     return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK
 
 
