@@ -9,6 +9,7 @@ from torch.fx import GraphModule
 
 from .._torch.arguments import map_leaves
 from .._torch.layout import is_on_device
+from .._torch.settings import mode_of_inductor
 from ..compiler.webgpu_compiler import webgpu_backend
 
 
@@ -17,8 +18,7 @@ def instead_of_inductor(inductor: Callable[..., Any]) -> Callable[..., Any]:
     def compile_graph(self: Any, graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         if not _touches_device(graph, inputs):
             return inductor(self, graph, inputs, **options)
-        mode = "max-autotune" if self.config.get("max_autotune") else None
-        return webgpu_backend(graph, inputs, mode=mode)
+        return webgpu_backend(graph, inputs, mode=mode_of_inductor(self.config))
 
     return compile_graph
 

@@ -10,28 +10,29 @@ from typing import Any
 from .. import _native
 from .._artifact import Artifact, Body, Boxed, Frame, HostStep, Partitioned, Step, Subgraph
 from .._torch.private import takes_boxed_arguments
+from .._torch.settings import DEFAULT_MODE, Mode
 from .device import counters
 from .graph import CompiledGraph
 
 
-def load(artifact: Artifact, tune_thoroughly: bool = False) -> Boxed:
-    compiled = _load(artifact.body, tune_thoroughly)
+def load(artifact: Artifact, mode: Mode = DEFAULT_MODE) -> Boxed:
+    compiled = _load(artifact.body, mode)
     return Updating(compiled, artifact.updated) if artifact.updated else compiled
 
 
-def _load(body: Body, tune_thoroughly: bool) -> Boxed:
+def _load(body: Body, mode: Mode) -> Boxed:
     if isinstance(body, Partitioned):
-        return PartitionedGraph(body, tune_thoroughly)
-    program = _native.Program(body.low_ir, tune_thoroughly) if body.counts["kernels"] else None
+        return PartitionedGraph(body, mode)
+    program = _native.Program(body.low_ir, *mode) if body.counts["kernels"] else None
     return CompiledGraph(program, body.signature)
 
 
 class PartitionedGraph:
     """GPU programs, with steps on the host between them."""
 
-    def __init__(self, body: Partitioned, tune_thoroughly: bool) -> None:
+    def __init__(self, body: Partitioned, mode: Mode) -> None:
         self._bind_symbols, self._results = body.bind_symbols, body.results
-        self._steps = [(_load_step(step, tune_thoroughly), spent) for step, spent in body.steps]
+        self._steps = [(_load_step(step, mode), spent) for step, spent in body.steps]
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -43,10 +44,10 @@ class PartitionedGraph:
         return [result(frame) for result in self._results]
 
 
-def _load_step(step: Step, tune_thoroughly: bool) -> Callable[[Frame], None]:
+def _load_step(step: Step, mode: Mode) -> Callable[[Frame], None]:
     if isinstance(step, HostStep):
         return _counted_as_fallback(step.run) if step.is_fallback else step.run
-    graph = _load(step.body, tune_thoroughly)
+    graph = _load(step.body, mode)
     if isinstance(step, Subgraph):
         key = step.key
         return lambda frame: operator.setitem(frame.values, key, graph)

@@ -5,10 +5,23 @@ Letter case and spaces round a word do not matter.
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
-_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+class Mode(NamedTuple):
+    tunes_thoroughly: bool = False
+    replays: bool = False
+
+
+DEFAULT_MODE = Mode()
+_MODES = {
+    "default": DEFAULT_MODE,
+    "reduce-overhead": Mode(replays=True),
+    "max-autotune": Mode(tunes_thoroughly=True, replays=True),
+    "max-autotune-no-cudagraphs": Mode(tunes_thoroughly=True),
+}
 
 
 def _plain(word: object) -> str:
@@ -22,10 +35,16 @@ def is_on(variable: str) -> bool:
     return _plain(setting) in _ON
 
 
-def tunes_thoroughly(mode: str | None) -> bool:
+def mode_named(mode: str | None) -> Mode:
     if mode is not None and _plain(mode) not in _MODES:
         raise ValueError(f"Unknown mode {mode!r}. Fix: use one of {', '.join(_MODES)}.")
-    return "autotune" in _plain(mode)
+    return _MODES.get(_plain(mode), DEFAULT_MODE)
+
+
+def mode_of_inductor(config: Mapping[str, Any]) -> str:
+    """The mode that `torch.compile` turned into these settings of its default backend."""
+    mode = Mode(bool(config.get("max_autotune")), bool(config.get("triton.cudagraphs")))
+    return next(name for name, each in _MODES.items() if each == mode)
 
 
 def allows_fallback(options: Mapping[str, Any]) -> bool:

@@ -19,11 +19,11 @@ def is_debugging() -> bool:
 
 
 def compile_for_gpu(
-    graph: api.AtenGraph, *, cpu_fallback: bool = False, tune_thoroughly: bool = False
+    graph: api.AtenGraph, *, cpu_fallback: bool = False, mode: settings.Mode = settings.DEFAULT_MODE
 ) -> tuple[Boxed, Collection[str]]:
     """What runs the graph, and the names of the results that it leaves on the GPU."""
     artifact = lower_for_gpu(graph, cpu_fallback)
-    return load(artifact, tune_thoroughly), artifact.saved_on_gpu
+    return load(artifact, mode), artifact.saved_on_gpu
 
 
 def lower_for_gpu(graph: api.AtenGraph, cpu_fallback: bool = False) -> Artifact:

@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 from .._compiler.api import trace_with_autograd
 from .._torch import seeds
 from .._torch.frames import watch_frames
-from .._torch.settings import allows_fallback, tunes_thoroughly
+from .._torch.settings import allows_fallback, mode_named
 from .lowering import compile_for_gpu
 from .skipped_frames import warn_if_on_cpu
 
@@ -25,7 +25,7 @@ def webgpu_backend(
     backend = functools.partial(
         compile_for_gpu,
         cpu_fallback=allows_fallback(options or {}),
-        tune_thoroughly=tunes_thoroughly(mode),
+        mode=mode_named(mode),
     )
     return trace_with_autograd(graph_module, example_inputs, backend)
 

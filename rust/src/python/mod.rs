@@ -69,6 +69,11 @@ fn buffers_created() -> u64 {
 }
 
 #[pyfunction]
+fn calls_replayed() -> u64 {
+    STATS.calls_replayed.get()
+}
+
+#[pyfunction]
 fn kernels_tuned() -> u64 {
     STATS.kernels_tuned.get()
 }
@@ -135,7 +140,7 @@ mod _native {
     use super::tensors::{Allocator, Layouts};
     #[pymodule_export]
     use super::{
-        adapters, buffers_created, kernels_tuned, limits, open_adapter, read_cache, scalar_ops,
-        stats, translate_new_shaders, write_cache,
+        adapters, buffers_created, calls_replayed, kernels_tuned, limits, open_adapter, read_cache,
+        scalar_ops, stats, translate_new_shaders, write_cache,
     };
 }

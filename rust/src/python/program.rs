@@ -69,12 +69,13 @@ pub struct Program(Owned<Executable>);
 #[pymethods]
 impl Program {
     #[new]
-    #[pyo3(signature = (low_ir, tune_thoroughly = false))]
-    fn new(py: Python, low_ir: &[u8], tune_thoroughly: bool) -> PyResult<Self> {
+    #[pyo3(signature = (low_ir, tune_thoroughly = false, replays = false))]
+    fn new(py: Python, low_ir: &[u8], tune_thoroughly: bool, replays: bool) -> PyResult<Self> {
         let mut executable = errors::guarded(py, || Executable::decode(low_ir))?;
         if tune_thoroughly {
             executable.effort = Effort::Thorough;
         }
+        executable.replays = replays;
         executable.set_deterministic(is_deterministic(py)?);
         Ok(Self(executable.into()))
     }

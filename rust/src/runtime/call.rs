@@ -11,6 +11,7 @@ use super::memory::Place;
 use super::pool::Pool;
 use super::queue::SCALAR_BYTES;
 use super::ready::{Instance, Step};
+use super::replay::Steps;
 use super::{Error, Executable, Patience, Runtime, STATS, Storage};
 use crate::ir::Program;
 use crate::shader::Binding;
@@ -169,11 +170,10 @@ impl Runtime {
                 _ => {}
             }
         }
-        let scalars = self.queue.push_scalars(call.scalars)?;
 
         let earlier = self.faults.latest();
         let own = ready.can_fault.then(|| self.faults.open());
-        let offsets = [scalars, own.as_ref().map_or(IGNORED_WORD, |check| check.offset)];
+        let faults = own.as_ref().map_or(IGNORED_WORD, |check| check.offset);
         let skips = executable.skips_bad_writes.load(Relaxed);
         let changes = if skips { earlier } else { own.clone().or(earlier) };
         let doubts = Doubts { results: own.or(inherited), changes };
@@ -188,17 +188,25 @@ impl Runtime {
             storage.note_write(|_| Contents::depending_on(doubts.results.as_ref()));
         }
 
-        self.queue.expect(ready.steps.len() - leases.skipped);
-        for number in leases.skipped..ready.steps.len() {
-            let group = self.bind(instance, number, &storages)?;
-            let step = &ready.steps[number];
-            step.encode(self.queue.pass(), &group, offsets, instance.grids[number]);
-            self.queue.hold(step.pages.iter().map(|&(at, page)| &storages.at(at).pages[page]));
-            self.queue.count(step.work, patience)?;
-        }
+        let (first, storages, scalars) = (leases.skipped, &storages, call.scalars);
+        let steps = Steps { instance, first, storages, scalars, faults, patience };
+        if executable.replays { self.replay_or_encode(&steps) } else { self.encode(&steps) }?;
         STATS.dispatches.add((ready.steps.len() - leases.skipped) as u64);
         preprocessing.note_queued(&call.arguments);
         Ok(leases)
+    }
+
+    pub(super) fn encode(&mut self, steps: &Steps) -> Result<(), Error> {
+        let Steps { instance, first, storages, .. } = *steps;
+        let offsets = [self.queue.push_scalars(steps.scalars)?, steps.faults];
+        self.queue.expect(instance.ready.steps.len() - first);
+        for (number, step) in instance.ready.steps.iter().enumerate().skip(first) {
+            let group = self.bind(instance, number, storages)?;
+            step.encode(self.queue.pass(), &group, offsets, instance.grids[number]);
+            self.queue.hold(step.pages.iter().map(|&(at, page)| &storages.at(at).pages[page]));
+            self.queue.count(step.work, steps.patience)?;
+        }
+        Ok(())
     }
 
     /// The bind group of a step, which in the steady state is one that it has.

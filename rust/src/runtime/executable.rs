@@ -25,6 +25,8 @@ const KEPT_PLANS: usize = 80;
 pub struct Executable {
     pub program: Program,
     pub effort: Effort,
+    /// Whether a call records the commands of the next one like it.
+    pub replays: bool,
     /// Whether its calls use memory that no other program does. Pooled memory is not cleared, so a
     /// program that is not trusted could otherwise read what other tensors left there.
     pub is_isolated: bool,
@@ -67,6 +69,7 @@ impl Executable {
             is_isolated: false,
             private_pool: Mutex::default(),
             effort: Effort::default(),
+            replays: false,
             kept: Mutex::new(Kept::new(&program, None)),
             decisions: Mutex::default(),
             preprocessing: Mutex::new(Preprocessing::new(&program)),

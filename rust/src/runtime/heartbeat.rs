@@ -26,7 +26,16 @@ impl Heartbeat {
     }
 
     pub fn beat(&mut self, pass: &mut wgpu::ComputePass) {
+        self.encode(pass);
+        self.count();
+    }
+
+    /// A beat that is counted only once it is certain to be submitted.
+    pub fn encode(&self, pass: &mut wgpu::ComputePass) {
         self.pipeline.dispatch(pass, &self.group, [1, 1]);
+    }
+
+    pub fn count(&mut self) {
         self.expected = self.expected.wrapping_add(1);
     }
 }

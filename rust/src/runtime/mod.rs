@@ -25,6 +25,7 @@ mod ranges;
 mod readback;
 mod ready;
 mod recent;
+mod replay;
 mod settings;
 mod stats;
 mod submitter;

@@ -1,9 +1,10 @@
 //! Work on its way to the GPU, in order. It is submitted in batches, and only a read waits.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use wgpu::BufferUsages as Usage;
 
+use super::gpu::lock;
 use super::heartbeat::Heartbeat;
 use super::pool::Page;
 use super::submitter::{Batch, Submission, Submitter};
@@ -24,8 +25,13 @@ const MOST_IN_FLIGHT: u64 = 32;
 /// What one binding of scalars spans.
 pub(super) const SCALAR_BYTES: u64 = 8 * Program::MAX_SCALARS as u64;
 const SCALAR_RING_BYTES: usize = 64 << 10;
+/// Where recorded commands find their call's scalars: past the ring, so always at one place.
+pub(super) const RECORDED_SCALARS: u32 = SCALAR_RING_BYTES as u32;
 /// The alignment of a uniform binding at baseline limits.
 pub(super) const UNIFORM_ALIGNMENT: usize = 256;
+
+/// Commands for a later submit. They are there once the submitter has caught up.
+pub(super) type Recording = Arc<Mutex<Option<wgpu::CommandBuffer>>>;
 
 pub(super) struct Queue {
     pub gpu: Arc<Gpu>,
@@ -139,7 +145,7 @@ impl Queue {
     pub fn count(&mut self, work: Work, patience: Patience) -> Result<(), Error> {
         (self.dispatches, self.cost) = (self.dispatches + 1, self.cost + work.cost());
         self.worst_cost += work.worst_cost();
-        let is_long = self.worst_cost >= self.gpu.target.longest_work / 4;
+        let is_long = self.is_long(self.worst_cost);
         if self.dispatches >= self.batch_size || self.cost >= self.batch_cost || is_long {
             // A batch is cut short only so that the GPU need not wait for it.
             self.hand_over(self.dispatches < LARGEST_SUBMIT, patience)?;
@@ -147,6 +153,48 @@ impl Queue {
             self.batch_cost = LARGEST_COST.min(2 * self.batch_cost);
         }
         Ok(())
+    }
+
+    /// Whether a batch of this [`Work::worst_cost`] must end.
+    pub fn is_long(&self, worst_cost: u64) -> bool {
+        worst_cost >= self.gpu.target.longest_work / 4
+    }
+
+    /// Has the submitter's thread finish these commands, which use `pages`, and keep them.
+    pub fn record<'a>(
+        &mut self,
+        mut pass: wgpu::ComputePass<'static>,
+        encoder: wgpu::CommandEncoder,
+        pages: impl Iterator<Item = &'a Arc<Page>>,
+    ) -> Recording {
+        self.heartbeat.iter().for_each(|heartbeat| heartbeat.encode(&mut pass));
+        drop(pass);
+        let (recording, held) = (Recording::default(), pages.cloned().collect());
+        let kept_in = Some(Arc::clone(&recording));
+        let batch = Batch { encoder: Some(encoder), held, kept_in, ..Batch::default() };
+        self.submitter.hand_over(batch, false);
+        recording
+    }
+
+    /// Puts all that is queued on the GPU now, and then the recording.
+    pub fn submit_recording(
+        &mut self,
+        recording: &Recording,
+        scalars: &[u64],
+        patience: Patience,
+    ) -> Result<(), Error> {
+        self.submitter.flush();
+        // It is missing only if wgpu has failed.
+        let missing = || Error::device("a call could not be recorded");
+        let recorded = Some(lock(recording).take().ok_or_else(missing)?);
+        let mut batch = Batch { recorded, ..self.close() };
+        if !scalars.is_empty() {
+            let bytes = bytemuck::cast_slice(scalars).to_vec();
+            batch.writes.push((self.scalars.clone(), RECORDED_SCALARS.into(), bytes));
+        }
+        self.heartbeat.iter_mut().for_each(Heartbeat::count);
+        self.submitter.submit(batch);
+        self.keep_pace(patience)
     }
 
     pub fn pass(&mut self) -> &mut wgpu::ComputePass<'static> {
@@ -185,10 +233,12 @@ impl Queue {
         let unsent = &self.scalar_bytes[sent..];
         Batch {
             encoder: self.encoder.take(),
-            write: (!unsent.is_empty())
-                .then(|| (self.scalars.clone(), sent as u64, unsent.to_vec())),
+            writes: Vec::from_iter(
+                (!unsent.is_empty()).then(|| (self.scalars.clone(), sent as u64, unsent.to_vec())),
+            ),
             staging: self.staging.take(),
             held: std::mem::take(&mut self.held),
+            ..Batch::default()
         }
     }
 

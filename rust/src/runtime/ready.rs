@@ -12,6 +12,7 @@ use super::memory::{MemoryPlan, Place};
 use super::pipelines::Pipeline;
 use super::queue::UNIFORM_ALIGNMENT;
 use super::ranges::{Domain, hold};
+use super::replay::Recordings;
 use super::{Error, Gpu, Runtime};
 use crate::ir::{Cell, Tape};
 use crate::plan::{Plan, Work};
@@ -155,6 +156,7 @@ impl Ready {
             workspace_bytes: read(&self.workspace_bytes),
             groups: own_groups.map(|_| BindGroups::default()).collect(),
             variables,
+            recordings: Recordings::default(),
         }))
     }
 }
@@ -167,6 +169,7 @@ pub(super) struct Instance {
     pub workspace_bytes: Vec<u64>,
     variables: Option<wgpu::Buffer>,
     groups: Vec<BindGroups>,
+    pub recordings: Recordings,
 }
 
 impl Instance {

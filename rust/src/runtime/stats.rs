@@ -32,6 +32,7 @@ pub struct Stats {
     /// Of whole programs, each for one set of sizes or for a range of them.
     pub plans_made: Counter,
     pub kernels_tuned: Counter,
+    pub calls_replayed: Counter,
     pub buffers_created: Counter,
     /// Storage held now, whether in use or idle in the pool.
     pub bytes_allocated: Counter,
@@ -45,6 +46,7 @@ pub static STATS: Stats = Stats {
     pipelines_compiled: Counter::zero(),
     plans_made: Counter::zero(),
     kernels_tuned: Counter::zero(),
+    calls_replayed: Counter::zero(),
     buffers_created: Counter::zero(),
     bytes_allocated: Counter::zero(),
 };

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::error::without_panics;
 use super::gpu::{SPIN, lock};
 use super::pool::Page;
+use super::queue::Recording;
 use super::{Error, Gpu, STATS};
 
 /// How long the thread looks for more work before it sleeps, since it wakes late.
@@ -25,10 +26,15 @@ const REMEMBERED: usize = 64;
 pub(super) type Submission = Option<wgpu::SubmissionIndex>;
 
 /// What one submit does.
+#[derive(Default)]
 pub(super) struct Batch {
     pub encoder: Option<wgpu::CommandEncoder>,
+    /// Commands that run after the encoder's.
+    pub recorded: Option<wgpu::CommandBuffer>,
+    /// If there is one, the encoder's commands go there, and nothing is submitted.
+    pub kept_in: Option<Recording>,
     /// Bytes that go into a buffer first, and where.
-    pub write: Option<(wgpu::Buffer, u64, Vec<u8>)>,
+    pub writes: Vec<(wgpu::Buffer, u64, Vec<u8>)>,
     /// The upload buffer that the commands read. It is unmapped for the submit.
     pub staging: Option<wgpu::Buffer>,
     /// What the commands use. wgpu refuses a command on a buffer that was destroyed.
@@ -43,11 +49,11 @@ impl Batch {
     }
 
     fn submit(self, queue: &wgpu::Queue, commands: Option<wgpu::CommandBuffer>) -> Submission {
-        if let Some((buffer, start, bytes)) = &self.write {
+        for (buffer, start, bytes) in &self.writes {
             queue.write_buffer(buffer, *start, bytes);
         }
         self.staging.iter().for_each(wgpu::Buffer::unmap);
-        let submission = queue.submit(commands);
+        let submission = queue.submit(commands.into_iter().chain(self.recorded));
         drop(self.held);
         // A failure to map shows when the range is asked for.
         self.staging.iter().for_each(|buffer| buffer.map_async(wgpu::MapMode::Write, .., |_| {}));
@@ -83,7 +89,7 @@ impl Submitter {
 
     /// Has the batch submitted soon, and without the wait for a sleeping thread if it `is_urgent`.
     pub fn hand_over(&mut self, batch: Batch, is_urgent: bool) {
-        STATS.submits.add(1);
+        STATS.submits.add(batch.kept_in.is_none().into());
         let mut waiting = lock(&self.shared.waiting);
         waiting.push_back(batch);
         let is_behind = waiting.len() > MOST_WAITING;
@@ -167,7 +173,10 @@ impl Shared {
         let next = || lock(&self.waiting).pop_front();
         while let Some(mut batch) = next() {
             let commands = batch.finish();
-            self.send(batch, commands, &mut sent);
+            match &batch.kept_in {
+                Some(recording) => *lock(recording) = commands.ok().flatten(),
+                None => drop(self.send(batch, commands, &mut sent)),
+            }
         }
     }
 

@@ -1,0 +1,94 @@
+//! Replays a call that uses the same memory as an earlier one.
+//!
+//! wgpu's command buffers can be submitted once only. So each such call also records the commands
+//! of the next while the GPU is busy, and the next has only to submit them.
+
+use std::sync::{Arc, Mutex};
+
+use super::call::Storages;
+use super::gpu::lock;
+use super::queue::{RECORDED_SCALARS, Recording};
+use super::ready::Instance;
+use super::recent::Recent;
+use super::{Error, Patience, Runtime, STATS};
+
+/// A loop that keeps its last result takes turns with a few sets of buffers.
+const KEPT_CALLS: usize = 4;
+
+/// What an instance's recent calls left for the next one like them, by all that their commands name.
+pub(super) struct Recordings(Mutex<Recent<Vec<u64>, Arc<Mutex<Vec<Recording>>>>>);
+
+impl Default for Recordings {
+    fn default() -> Self {
+        Self(Mutex::new(Recent::new(KEPT_CALLS)))
+    }
+}
+
+/// The part of a call that is queued.
+pub(super) struct Steps<'a> {
+    pub instance: &'a Instance,
+    pub first: usize,
+    pub storages: &'a Storages<'a>,
+    pub scalars: &'a [u64],
+    /// Where its fault bits go.
+    pub faults: u32,
+    pub patience: Patience,
+}
+
+impl Runtime {
+    /// Queues the steps, from a recording if there is one.
+    pub(super) fn replay_or_encode(&mut self, steps: &Steps) -> Result<(), Error> {
+        let Storages { arguments, workspace, preprocessing } = steps.storages;
+        let storages = arguments.iter().copied().chain(*workspace).chain(*preprocessing);
+        let pages: Vec<_> = storages.flat_map(|storage| &storage.pages).collect();
+        let mut key = vec![steps.first as u64, steps.faults.into()];
+        key.extend(pages.iter().map(|page| page.id));
+
+        let known = lock(&steps.instance.recordings.0).get(&key).cloned();
+        let Some(slot) = known else {
+            lock(&steps.instance.recordings.0).insert(key, Arc::default());
+            return self.encode(steps);
+        };
+        let recordings = std::mem::take(&mut *lock(&slot));
+        if recordings.is_empty() {
+            self.encode(steps)?;
+        } else {
+            STATS.calls_replayed.add(1);
+        }
+        for recording in recordings {
+            self.queue.hold(pages.iter().copied());
+            self.queue.submit_recording(&recording, steps.scalars, steps.patience)?;
+        }
+
+        // The GPU must not wait for the recording.
+        self.queue.flush()?;
+        let mut next = Vec::new();
+        for part in self.parts(steps) {
+            let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+            let mut pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            for number in part {
+                let group = self.bind(steps.instance, number, steps.storages)?;
+                let (step, grid) =
+                    (&steps.instance.ready.steps[number], steps.instance.grids[number]);
+                step.encode(&mut pass, &group, [RECORDED_SCALARS, steps.faults], grid);
+            }
+            next.push(self.queue.record(pass, encoder, pages.iter().copied()));
+        }
+        *lock(&slot) = next;
+        Ok(())
+    }
+
+    /// The steps of each submit, which must keep clear of the watchdog.
+    fn parts(&self, steps: &Steps) -> Vec<std::ops::Range<usize>> {
+        let (all, mut parts) = (&steps.instance.ready.steps, Vec::new());
+        let (mut start, mut cost) = (steps.first, 0);
+        for (number, step) in all.iter().enumerate().skip(steps.first) {
+            cost += step.work.worst_cost();
+            if self.queue.is_long(cost) || number + 1 == all.len() {
+                parts.push(start..number + 1);
+                (start, cost) = (number + 1, 0);
+            }
+        }
+        parts
+    }
+}
