@@ -31,12 +31,28 @@ def reductions(x):
 def test_reductions(length, split_k, dtype, request):
     large = torch.empty(1024, 1024, dtype=dtype)
     schedules = candidates(lambda x: x.sum(1), [large], [large.t()])
+    schedules = [each for each in schedules if "reduce" in each]
     schedules += [{"reduce": layout} for layout in EXTREMES]
     args, compiled = (
         [whole(37, length, bound=99, dtype=dtype)],
         compile_whole(reductions, dynamic=False),
     )
     check_each(some(schedules, request, 2), compiled, args, exactly(reductions, args), split_k)
+
+
+@pytest.mark.sweep(1)
+@each_dtype(FLOATS)
+@pytest.mark.parametrize(("shape", "split_k"), [((3, 4), 1), ((333, 36), 1), ((333, 140), 5)])
+def test_reductions_of_columns(shape, split_k, dtype, request):
+    def fn(x, scale):
+        return x - x.amax(0), x.argmin(0), (x.float() * scale).sum(0), x.long().sum(0)
+
+    large = torch.empty(4096, 1024, dtype=dtype)
+    schedules = [each for each in candidates(lambda x: x.sum(0), [large]) if "columns" in each]
+    schedules += [{"columns": {"lanes": n, "steps": m}} for n, m in [(1, 3), (128, 1)]]
+    args = [whole(*shape, bound=99, dtype=dtype), whole(shape[1])]
+    compiled = compile_whole(fn, dynamic=False)
+    check_each(some(schedules, request), compiled, args, exactly(fn, args), split_k)
 
 
 @pytest.mark.sweep(2)
@@ -46,7 +62,7 @@ def test_scans(length, split_k, dtype, request):
     def fn(x):
         return x.float().cumsum(1), x.long().cumsum(1)
 
-    schedules = [{"scan": {**layout, "steps": 1}} for layout in EXTREMES]
+    schedules = [{"scan": {**each, "steps": steps}} for each in EXTREMES for steps in (1, 3)]
     args = [whole(37, length, bound=99, dtype=dtype)]
     check_each(
         some(schedules, request, 2),

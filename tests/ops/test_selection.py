@@ -66,6 +66,7 @@ def test_the_first_extreme_of_long_rows(dtype):
 
 
 @pytest.mark.parametrize("fn", [lambda x: x.topk(50), lambda x: x.median(1).values])
-def test_nothing_is_sorted(fn):
+def test_no_whole_row_is_sorted(fn):
     kernels = json.loads(compile_without_gpu(fn, torch.empty(8, 128_256)).low_ir)["kernels"]
-    assert "sort" not in {body["family"] for each in kernels for body in each["bodies"]}
+    sorts = [body for each in kernels for body in each["bodies"] if body["family"] == "sort"]
+    assert all(body["axes"][-1] <= 4096 for body in sorts)

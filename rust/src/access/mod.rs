@@ -212,6 +212,8 @@ impl<'a> Evaluator<'a> {
             | Value::Contract(_)
             | Value::Softmax(..)
             | Value::Scan(..)
+            | Value::Sorted(..)
+            | Value::Histogram(_)
             | Value::Rank(_) => unreachable!("the schedule gives these"),
         }
     }

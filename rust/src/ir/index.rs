@@ -5,9 +5,9 @@
 
 use serde::Deserialize;
 
-use super::ValueId;
+use super::{Dim, ValueId};
 
-/// `offset + Σ stride · term`, in elements. `S` is [`Size`](super::Size) or [`Dim`](super::Dim).
+/// `offset + Σ stride · term`, in elements. `S` is [`Size`](super::Size) or [`Dim`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Index<S> {
@@ -30,6 +30,12 @@ pub enum Term<S> {
     Value(ValueId, S),
 }
 
+impl Index<Dim> {
+    pub fn of(term: Term<Dim>) -> Self {
+        Self { offset: Dim::ZERO, terms: vec![(Dim::ONE, term)] }
+    }
+}
+
 impl<S> Index<S> {
     /// The same index with other sizes and value numbers.
     pub fn convert<T>(
@@ -49,6 +55,22 @@ impl<S> Index<S> {
             terms.push((size(stride), term));
         }
         Index { offset: size(&self.offset), terms }
+    }
+
+    /// Puts `new` wherever it names `axis`.
+    pub fn replace_axis(&mut self, axis: usize, new: &Term<S>)
+    where
+        S: Clone,
+    {
+        for (_, term) in &mut self.terms {
+            match term {
+                Term::Axis(found) if *found == axis => *term = new.clone(),
+                Term::Div(index, _) | Term::Mod(index, _) | Term::Within(index, _) => {
+                    index.replace_axis(axis, new);
+                }
+                Term::Axis(_) | Term::Value(..) => {}
+            }
+        }
     }
 
     /// Every `Axis` and `Value` term, however deeply nested.

@@ -29,7 +29,7 @@ pub struct Kernel {
 #[serde(deny_unknown_fields)]
 pub struct Body<S> {
     pub family: Family,
-    /// Except in a map, the last is the inner axis, along which reductions, scans and ranks run.
+    /// Except in a map, the last is the inner axis, along which reductions, scans and sorts run.
     pub axes: Vec<S>,
     pub values: Vec<Value<S>>,
     pub stores: Vec<Store<S>>,
@@ -51,7 +51,7 @@ pub enum Family {
     Attention,
     /// Scans, none of which reads another.
     Scan,
-    /// Ranks, none of which reads another.
+    /// Sorted values and ranks, none of which reads another.
     Sort,
 }
 
@@ -85,6 +85,12 @@ pub enum Value<S> {
     Scan(ReduceOp, ValueId),
     /// The place, as an `i32`, of this integer key in a stable ascending sort of its row.
     Rank(ValueId),
+    /// The second value, from the point that such a sort by the first puts here.
+    Sorted(ValueId, ValueId),
+    /// How many of the row's bytes are at most this point's coordinate. Only the planner makes one,
+    /// and its stores run at the first 256 points alone.
+    #[serde(skip)]
+    Histogram(ValueId),
     Contract(Contraction),
     /// A result of the softmax of this logit over the keys.
     Softmax(ValueId, Softmax),
@@ -116,6 +122,11 @@ impl<S> Value<S> {
         matches!(self, Self::Reduce(..) | Self::Contract(_) | Self::Softmax(..))
     }
 
+    /// Whether each point gets a result of its own from other points of its row.
+    pub fn mixes_row(&self) -> bool {
+        matches!(self, Self::Scan(..) | Self::Rank(_) | Self::Sorted(..) | Self::Histogram(_))
+    }
+
     /// Whether it is a reduction over the keys of attention, and so under the body's mask.
     pub fn is_over_keys(&self) -> bool {
         matches!(self, Self::Softmax(..) | Self::Contract(Contraction { axis: KEY, .. }))
@@ -143,6 +154,7 @@ impl<S> Value<S> {
             Self::Dequantize(code, scale, offset) => {
                 [*code, *scale].into_iter().chain(*offset).collect()
             }
+            Self::Sorted(key, value) => vec![*key, *value],
             Self::Select(condition, yes, no) => vec![*condition, *yes, *no],
             Self::Cast(_, id)
             | Self::Bitcast(id)
@@ -150,6 +162,7 @@ impl<S> Value<S> {
             | Self::Reduce(_, id)
             | Self::Softmax(id, _)
             | Self::Rank(id)
+            | Self::Histogram(id)
             | Self::Scan(_, id) => vec![*id],
         }
     }
@@ -172,6 +185,8 @@ impl<S> Value<S> {
                 Value::Dequantize(value(*code), value(*scale), offset.map(value))
             }
             Self::Rank(id) => Value::Rank(value(*id)),
+            Self::Sorted(key, id) => Value::Sorted(value(*key), value(*id)),
+            Self::Histogram(id) => Value::Histogram(value(*id)),
             Self::Apply(op, ids) => Value::Apply(*op, ids.iter().map(|id| value(*id)).collect()),
             Self::Contract(found) => {
                 Value::Contract(Contraction { a: value(found.a), b: value(found.b), ..*found })
@@ -256,7 +271,7 @@ pub fn dependents<S>(values: &[Value<S>], axis: usize, is_inner: bool) -> Vec<bo
             Value::Softmax(..) if axis == KEY => false,
             // The mask may vary with batch and row where nothing else does.
             _ if value.is_over_keys() && axis <= ROW => true,
-            Value::Scan(..) | Value::Rank(_) if is_inner => true,
+            _ if is_inner && value.mixes_row() => true,
             _ => {
                 value.index().is_some_and(|index| index.names_axis(axis))
                     || value.arguments().iter().any(|id| varies[*id])

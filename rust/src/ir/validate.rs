@@ -146,13 +146,13 @@ fn family(body: &Body<Size>) -> Check {
         let allowed = match value {
             Value::Reduce(..) => matches!(body.family, Family::Reduce | Family::Gemm),
             Value::Scan(..) => body.family == Family::Scan && !reads_scan,
-            Value::Rank(_) => body.family == Family::Sort && !reads_scan,
+            Value::Rank(_) | Value::Sorted(..) => body.family == Family::Sort && !reads_scan,
             Value::Contract(_) => matches!(body.family, Family::Gemm | Family::Attention),
             Value::Softmax(..) => body.family == Family::Attention,
             _ => true,
         };
         ensure(allowed, "its family does not allow one of its reductions, scans or ranks")?;
-        after_scan.push(reads_scan || matches!(value, Value::Scan(..) | Value::Rank(_)));
+        after_scan.push(reads_scan || value.mixes_row());
     }
     Ok(())
 }
@@ -222,7 +222,8 @@ fn value_type<S>(value: &Value<S>, earlier: &[Type], operands: &[DType]) -> Chec
         Value::Select(test, yes, no) => {
             (of(test) == Type::Bool && of(yes) == of(no)).then(|| of(yes))
         }
-        Value::Checked(id, _) | Value::Rank(id) => {
+        Value::Sorted(key, id) => matches!(of(key), Type::I32 | Type::I64).then(|| of(id)),
+        Value::Checked(id, _) | Value::Rank(id) | Value::Histogram(id) => {
             matches!(of(id), Type::I32 | Type::I64).then_some(Type::I32)
         }
         Value::Reduce(_, id) | Value::Scan(_, id) => (of(id) != Type::Bool).then(|| of(id)),

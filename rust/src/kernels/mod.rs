@@ -2,6 +2,7 @@
 //!
 //! Each has a file, and a line in the registry below, which feeds selection, tuning and tests.
 
+mod columns;
 mod cores;
 mod depthwise;
 mod elementwise;
@@ -9,9 +10,12 @@ mod flash;
 mod flash_decoding;
 mod gemm;
 mod gemv;
+mod histogram;
 mod reduce;
 mod rows;
 mod scan;
+mod sort;
+mod transpose;
 mod wide_gemv;
 
 use std::borrow::Cow;
@@ -94,9 +98,13 @@ macro_rules! registry {
 
 // Of those that accept a problem, the first gives its default.
 registry! {
+    transpose::Transpose,
     elementwise::Elementwise,
+    columns::Columns,
     reduce::Reduce,
     scan::Scan,
+    sort::RadixSort,
+    histogram::Histogram,
     depthwise::Depthwise,
     wide_gemv::WideGemv,
     gemv::Gemv,

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::Rows;
 use super::{Schedule, ceil_div};
-use crate::ir::{Family, Value, ValueId};
+use crate::ir::{Family, ValueId};
 use crate::problem::{Problem, WIDTH};
 use crate::target::Target;
-use crate::tile::{Block, COLUMNS, Launch, Layout, Reducer, Reduction, SharedRow, Tile, Workgroup};
+use crate::tile::{Block, COLUMNS, Launch, Layout, SharedRow, Tile, Workgroup};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reduce(Rows);
@@ -72,16 +72,7 @@ impl<'a> RowReduction<'a> {
 
     pub fn reduce(mut self, passes: &[Vec<ValueId>]) -> Self {
         for pass in passes {
-            let start = |id: &ValueId| {
-                let Value::Reduce(op, argument) = self.g.problem.values[*id] else {
-                    unreachable!("it is in a pass")
-                };
-                (
-                    argument,
-                    Reduction::new(&self.g, Reducer::Exact(op, self.g.types[*id]), &self.layout),
-                )
-            };
-            let (arguments, reductions): (Vec<_>, Vec<_>) = pass.iter().map(start).unzip();
+            let (arguments, reductions) = self.g.start_reductions(pass, &self.layout);
             self.along(&self.hoisting(&arguments), |g, block, inputs| {
                 let tiles = g.map(&arguments, block, &self.layout, inputs);
                 reductions.iter().zip(&tiles).for_each(|(reduction, tile)| reduction.add(tile));

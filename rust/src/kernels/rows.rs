@@ -123,7 +123,7 @@ fn heeds_sizes(problem: &Problem) -> bool {
 }
 
 /// Whether memory runs from row to row rather than along a row.
-fn runs_across_rows(problem: &Problem) -> bool {
+pub fn runs_across_rows(problem: &Problem) -> bool {
     let fastest = problem.outer_axes().into_iter().rfind(|axis| !problem.axes[*axis].len.is(1));
     let (Some(inner), Some(outer)) = (problem.inner, fastest) else { return false };
     let indices = problem.accesses().map(|(_, index)| index);

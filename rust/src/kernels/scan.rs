@@ -1,11 +1,12 @@
-//! Scans along rows. A row group takes its row in rounds, in which each thread has four neighbours.
+//! Scans along rows. A row group takes its row in rounds, in which each thread has a few runs
+//! of four neighbours.
 
 use std::fmt::{Display, Formatter, Result};
 
 use serde::{Deserialize, Serialize};
 
-use super::Schedule;
 use super::rows::Rows;
+use super::{Schedule, ceil_div};
 use crate::ir::{Family, Value};
 use crate::problem::{Problem, WIDTH};
 use crate::target::Target;
@@ -16,13 +17,25 @@ pub struct Scan(Rows);
 
 impl Schedule for Scan {
     fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
-        let default = || Rows { steps: 1, resident: false, ..Rows::default_for(problem, target) };
-        let rows = (problem.family == Family::Scan).then(default);
-        rows.map(|rows| (Self(rows), rows.splits(problem, target))).into_iter().collect()
+        if problem.family != Family::Scan {
+            return Vec::new();
+        }
+        let default = Rows { resident: false, ..Rows::default_for(problem, target) };
+        let runs = ceil_div(problem.row_len().value, WIDTH * default.lanes);
+        let most = if problem.is_large() && problem.values.len() <= 32 { 4 } else { 1 };
+        // A workgroup loads nothing while it scans, so it takes more of them to fill the GPU.
+        let crowded = Target { busy_threads: 4 * target.busy_threads, ..target.clone() };
+        let splits = match default.splits(problem, target) {
+            1 => 1,
+            _ => default.splits(problem, &crowded),
+        };
+        let with_steps =
+            |most: i64| (Self(Rows { steps: runs.clamp(1, most) as u32, ..default }), splits);
+        [most, 1, 2].map(with_steps).into()
     }
 
     fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {
-        self.0.launch().filter(|_| problem.family == Family::Scan && self.0.steps == 1)
+        self.0.launch().filter(|_| problem.family == Family::Scan && self.0.steps <= 4)
     }
 
     fn emit(&self, g: &Workgroup) {

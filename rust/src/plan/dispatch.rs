@@ -117,7 +117,7 @@ pub fn emit_fused(parts: &[(Problem, AnySchedule)], target: &Target) -> Option<D
             .with_threads(threads)
             .or(Some(*schedule).filter(|it| discriminant(it) == discriminant(&lead)))?;
         let launch = schedule.launch(problem, target).filter(|launch| launch.threads == threads)?;
-        workgroups += launch.grid.workgroups(problem).value;
+        workgroups += launch.grid.workgroups(&schedule.rewrite(problem)).value;
         alike.push((problem.clone(), schedule));
     }
     let dispatch = (workgroups <= MAX_ELEMENTS).then(|| emit(&alike, target))?;

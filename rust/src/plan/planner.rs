@@ -209,11 +209,7 @@ impl Planner<'_> {
         scratch: &mut Vec<Operand>,
     ) -> Option<Vec<Problem>> {
         if problem.family == Family::Sort {
-            let passes =
-                sorting::expand(&problem, scratch).into_iter().filter(|pass| pass.rows().value > 0);
-            let parts: Option<Vec<_>> =
-                passes.map(|pass| self.parts(pass, config, scratch)).collect();
-            return Some(parts?.concat());
+            return self.sorted(&problem, config, scratch);
         }
         let segment_len = config.segment_len(&problem, self.target);
         if let Some(len) = segment_len {
@@ -232,6 +228,28 @@ impl Planner<'_> {
             }
         }
         self.fit(problem, self.most_parts())
+    }
+
+    fn sorted(
+        &self,
+        sort: &Problem,
+        config: Config,
+        scratch: &mut Vec<Operand>,
+    ) -> Option<Vec<Problem>> {
+        let parts_left = self.parts_left.get();
+        sorting::WAYS.into_iter().find_map(|way| {
+            self.parts_left.set(parts_left);
+            let (mut parts, mut grown) = (Vec::new(), scratch.clone());
+            for pass in way(sort, self.target, &mut grown)? {
+                parts.extend(match pass.family {
+                    _ if pass.points().value == 0 => Vec::new(),
+                    Family::Sort => self.fit(pass, self.most_parts())?,
+                    _ => self.parts(pass, config, &mut grown)?,
+                });
+            }
+            *scratch = grown;
+            Some(parts)
+        })
     }
 
     fn fit(&self, problem: Problem, most_parts: usize) -> Option<Vec<Problem>> {

@@ -1,6 +1,7 @@
 //! A kernel with its sizes fixed: the form that is split, scheduled and emitted.
 
 mod bounds;
+mod folding;
 mod instructions;
 mod packed;
 mod rewrites;
@@ -8,7 +9,7 @@ mod vector;
 
 pub use bounds::{is_in_bounds, pages, reached};
 pub use instructions::weight;
-pub use vector::{PACKED, Pattern, Vector, WIDTH, distance};
+pub use vector::{PACKED, Pattern, Vector, WIDTH, distance, step};
 
 use crate::ir::{
     Body, DEPTH, DType, Dim, Family, Index, Mask, Store, Term, Type, Value, ValueId, dependents,
@@ -165,6 +166,33 @@ impl Problem {
         value_types(&self.values, &dtypes).expect("validation and every rewrite keep types right")
     }
 
+    /// The narrowest dtype that is known to hold a value.
+    pub fn exact_dtype(&self, id: ValueId) -> DType {
+        match self.values[id] {
+            Value::Cast(dtype, _) => dtype,
+            Value::Load(operand, _) => self.operands[operand].dtype,
+            _ => self.types()[id].dtype(),
+        }
+    }
+
+    /// The key of a sort that moves all its values by the same one, and ranks nothing.
+    pub fn sort_key(&self) -> Option<ValueId> {
+        let mut keys = self.values.iter().filter(|it| it.mixes_row()).map(|value| match value {
+            Value::Sorted(key, _) => Some(*key),
+            _ => None,
+        });
+        let first = keys.next()?;
+        first.filter(|_| keys.all(|key| key == first))
+    }
+
+    /// Each sorted value, and the one that it carries.
+    pub fn sorted_values(&self) -> impl Iterator<Item = (ValueId, ValueId)> {
+        self.values.iter().enumerate().filter_map(|(id, value)| match value {
+            Value::Sorted(_, carried) => Some((id, *carried)),
+            _ => None,
+        })
+    }
+
     /// For each value, whether it varies along `axis`.
     pub fn dependents(&self, axis: usize) -> Vec<bool> {
         dependents(&self.values, axis, self.inner == Some(axis))
@@ -213,6 +241,18 @@ impl Problem {
             }
         }
         needed
+    }
+
+    /// What `roots` need and is constant along `axis`, not looking behind what is `known`.
+    pub fn constants_along(
+        &self,
+        axis: usize,
+        roots: &[ValueId],
+        known: Option<ValueId>,
+    ) -> Vec<ValueId> {
+        let varies = self.dependents(axis);
+        let needed = self.needed(roots, |id| !varies[id] || Some(id) == known);
+        (0..needed.len()).filter(|id| needed[*id] && !varies[*id]).collect()
     }
 
     /// The index of each load that `value` needs, not looking behind the contractions of attention.

@@ -1,7 +1,7 @@
 //! Finds which accesses stay together when a thread takes four neighbouring points of one axis.
 
 use super::Problem;
-use crate::ir::{Dim, Family, Index, ROW, Term, Value};
+use crate::ir::{Dim, Family, Index, ROW, Term};
 
 /// How many points a vectorized thread takes. The first is a multiple of this.
 pub const WIDTH: u32 = 4;
@@ -36,7 +36,7 @@ impl Vector {
         for value in &problem.values {
             vector.shared.push(match (value, value.index()) {
                 (_, Some(index)) => matches!(vector.pattern(index), Pattern::Same { .. }),
-                (Value::Scan(..), _) => false,
+                _ if value.mixes_row() => false,
                 // The mask may differ from row to row.
                 _ if value.is_over_keys() && axis <= ROW => false,
                 _ if value.is_reduction() && problem.family != Family::Attention => {
@@ -109,18 +109,22 @@ impl Vector {
 pub fn distance(problem: &Problem, indices: &[&Index<Dim>], axis: usize) -> i64 {
     let varies = problem.dependents(axis);
     // A low cap gives all dynamic sizes the same answer, and so the same shader.
-    indices.iter().map(|index| step(index, axis, &varies).min(3)).sum()
+    indices.iter().map(|index| moves(index, axis, &varies).min(3)).sum()
 }
 
 /// How far an address usually moves for one step along `axis`, in elements.
-fn step(index: &Index<Dim>, axis: usize, varies: &[bool]) -> i64 {
+pub fn step(problem: &Problem, index: &Index<Dim>, axis: usize) -> i64 {
+    moves(index, axis, &problem.dependents(axis))
+}
+
+fn moves(index: &Index<Dim>, axis: usize, varies: &[bool]) -> i64 {
     let of_term = |term: &Term<Dim>| match term {
         Term::Axis(found) => i64::from(*found == axis),
-        Term::Div(index, by) => step(index, axis, varies) / by.value.max(1),
-        Term::Mod(index, _) | Term::Within(index, _) => step(index, axis, varies),
+        Term::Div(index, by) => moves(index, axis, varies) / by.value.max(1),
+        Term::Mod(index, _) | Term::Within(index, _) => moves(index, axis, varies),
         Term::Value(id, _) => i64::from(varies[*id]),
     };
     let far = |stride: &Dim| if stride.is_fixed() { stride.value } else { i32::MAX.into() };
-    let moves = index.terms.iter().map(|(stride, term)| far(stride).saturating_mul(of_term(term)));
-    moves.fold(0, i64::saturating_add).saturating_abs()
+    let steps = index.terms.iter().map(|(stride, term)| far(stride).saturating_mul(of_term(term)));
+    steps.fold(0, i64::saturating_add).saturating_abs()
 }

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use super::layout::run_along;
 use super::range::Axis;
 use super::{Block, COLUMNS, Layout, Range, Workgroup};
-use crate::access::{Point, Write};
-use crate::ir::{Dim, Index, Store, ValueId};
+use crate::access::{Point, Write, scalar};
+use crate::ir::{Dim, Index, Store, Type, ValueId};
 use crate::problem::{Vector, WIDTH};
 use crate::shader::Val;
 
@@ -51,6 +51,17 @@ impl<'a> Tile<'a> {
     /// A function of each element and of the row that it is in.
     pub fn map(&self, mut new: impl FnMut(Val<'a>, usize) -> Val<'a>) -> Self {
         Self::from_fn(self.block, self.layout.clone(), |at| new(self.get(at), at[0]).bind("v"))
+    }
+
+    /// The tile that `route` makes of it, which takes elements `of` any type one word at a time.
+    pub(super) fn moved_as_words(&self, of: Type, route: impl Fn(&Self) -> Self) -> Self {
+        let bits = self.map(|value, _| scalar::encode(of.dtype(), value));
+        let words = (0..bits.values[0].ty.width()).map(|n| route(&bits.map(|it, _| it.part(n))));
+        let words: Vec<_> = words.collect();
+        Self::from_fn(words[0].block, words[0].layout.clone(), |at| {
+            let parts: Vec<_> = words.iter().map(|tile| tile.get(at)).collect();
+            scalar::decode(of.dtype(), Val::vector(&parts)).bind("v")
+        })
     }
 
     /// The coordinate along `side` of this thread's elements at `position`, before any clamp.
@@ -139,7 +150,10 @@ impl<'a> Workgroup<'a> {
         let loads = stores.iter().flat_map(|store| store.arguments());
         let loads = loads.flat_map(|id| self.problem.loads_behind(id));
         let indices: Vec<_> = stores.iter().map(|store| &store.index).chain(loads).collect();
-        let vectorized = self.vectorize(block, layout, &indices).filter(|(side, _)| *side == 1);
+        let may_store =
+            |side: usize| side == COLUMNS || matches!(block[side].extent.axis, Axis::Neighbours(_));
+        let vectorized =
+            self.vectorize(block, layout, &indices).filter(|(side, _)| may_store(*side));
         let live = self.live & layout.is_first_replica(self.b.thread());
         let positions: Vec<_> = layout.positions(group(&vectorized)).collect();
         // All loads of a batch start before its first write, which might otherwise hold them up.
@@ -157,13 +171,18 @@ impl<'a> Workgroup<'a> {
     /// The axis whose coordinate changes from one point of `range` to the next.
     pub(super) fn fastest_axis(&self, range: Range) -> Option<usize> {
         match range.extent.axis {
-            Axis::One(axis) => Some(axis),
+            Axis::One(axis) | Axis::Neighbours(axis) => Some(axis),
             Axis::Outer => self.problem.outer_axes().pop(),
             Axis::Unit => None,
         }
     }
 
-    fn vectorize(&self, block: Block, layout: &Layout, indices: &[&Index<Dim>]) -> Vectorized {
+    pub(super) fn vectorize(
+        &self,
+        block: Block,
+        layout: &Layout,
+        indices: &[&Index<Dim>],
+    ) -> Vectorized {
         [1, 0].into_iter().filter(|side| layout.has_runs(*side, WIDTH)).find_map(|side| {
             let axis = self.fastest_axis(block[side])?;
             Some((side, Rc::new(Vector::useful(axis, self.problem, indices.iter().copied())?)))
@@ -205,6 +224,9 @@ impl<'a> Workgroup<'a> {
                 }
                 Axis::Outer => {
                     self.unflatten(local.bind("n"), &self.problem.outer_axes(), &mut point)
+                }
+                Axis::Neighbours(axis) => {
+                    point.coordinates[axis] = point.coordinates[axis] + offset
                 }
                 Axis::Unit => {}
             }

@@ -20,9 +20,11 @@ mod shared;
 mod shared_row;
 mod shuffle;
 mod softmax;
+mod sort;
 mod stage;
 mod sweep;
 mod tensor_cores;
+mod turn;
 mod workgroup;
 
 use shared::SharedTile;
@@ -38,9 +40,11 @@ pub use runs::{Patch, Runs};
 pub use scan::RunningScan;
 pub use shared_row::SharedRow;
 pub use softmax::OnlineSoftmax;
+pub use sort::BlockSort;
 pub use stage::is_gathered;
 pub use sweep::Sweep;
 pub use tensor_cores::Fragments;
+pub use turn::turning_bytes;
 pub use workgroup::{Grid, Launch, Workgroup};
 
 /// The two sides of a tile, as positions in its shape, its block and its layout.

@@ -14,6 +14,8 @@ pub enum Axis {
     One(usize),
     /// All but the inner axis, flattened.
     Outer,
+    /// The points of this axis from the thread's own on, which are all real.
+    Neighbours(usize),
     /// None: nothing varies along this side of a tile.
     Unit,
 }
@@ -87,7 +89,8 @@ impl<'a> Range<'a> {
     ) -> [Val<'a>; 2] {
         let b = origin.builder;
         let at = ((self.start + origin).bind("n") + offset).bind("n");
-        if self.extent.axis == Axis::Unit || farthest + offset + width <= self.known_in_bounds {
+        let has_no_edge = matches!(self.extent.axis, Axis::Unit | Axis::Neighbours(_));
+        if has_no_edge || farthest + offset + width <= self.known_in_bounds {
             return [at, b.bool(true)];
         }
         let last = (self.extent.end.max(width) - width).bind("last");

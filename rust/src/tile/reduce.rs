@@ -3,13 +3,13 @@
 
 use super::{Block, COLUMNS, Layout, ROWS, Tile, Workgroup};
 use crate::access::scalar;
-use crate::ir::{ReduceOp, Type};
+use crate::ir::{ReduceOp, Type, Value, ValueId};
 use crate::shader::{Builder, Builtin, Place, Scalar, Ty, Val};
 
 /// The most shared memory that a reduction of one type takes.
 pub const EXCHANGE_BYTES: u32 = 4096;
 /// The bits of the thread's number that one exchange covers: a thread reads 16 partial results.
-const EXCHANGE_BITS: usize = 4;
+pub(super) const EXCHANGE_BITS: usize = 4;
 /// No adapter's subgroups are larger, so a workgroup of this size has only full ones.
 const LARGEST_SUBGROUP: u32 = 128;
 
@@ -86,6 +86,21 @@ impl<'a> Reduction<'a> {
 }
 
 impl<'a> Workgroup<'a> {
+    /// The argument of each of the problem's reductions in `pass`, and that reduction.
+    pub fn start_reductions(
+        &self,
+        pass: &[ValueId],
+        layout: &Layout,
+    ) -> (Vec<ValueId>, Vec<Reduction<'a>>) {
+        let start = |id: &ValueId| {
+            let Value::Reduce(op, argument) = self.problem.values[*id] else {
+                unreachable!("it is in a pass")
+            };
+            (argument, Reduction::new(self, Reducer::Exact(op, self.types[*id]), layout))
+        };
+        pass.iter().map(start).unzip()
+    }
+
     /// The reduction of each of this thread's rows of `tile`, with its elements past the end.
     pub(super) fn reduce(&self, tile: &Tile<'a>, reducer: Reducer) -> Vec<Val<'a>> {
         self.across_threads(
@@ -107,9 +122,7 @@ impl<'a> Workgroup<'a> {
         reducer: Reducer,
         layout: &Layout,
     ) -> Vec<Val<'a>> {
-        let shuffled = if values[0].ty.scalar() == Scalar::F64 { 1 } else { self.shuffle_width() };
-        let (near, far): (Vec<u32>, _) =
-            layout.strides(COLUMNS).map(|(bit, _)| 1 << bit).partition(|mask| *mask < shuffled);
+        let (near, far) = self.row_bits(layout, values[0].ty);
         for mask in near {
             values.iter_mut().for_each(|value| {
                 *value = reducer.apply(*value, value.shuffle_xor(mask)).bind("v")
@@ -120,14 +133,35 @@ impl<'a> Workgroup<'a> {
         for masks in far.chunks(EXCHANGE_BITS) {
             values = values
                 .chunks(batch)
-                .flat_map(|batch| self.exchange(batch, reducer, masks))
+                .flat_map(|batch| self.reduce_through_memory(batch, reducer, masks))
                 .collect();
         }
         values
     }
 
-    fn exchange(&self, values: &[Val<'a>], reducer: Reducer, masks: &[u32]) -> Vec<Val<'a>> {
-        let (b, own) = (self.b, Val::vector(values));
+    fn reduce_through_memory(
+        &self,
+        values: &[Val<'a>],
+        reducer: Reducer,
+        masks: &[u32],
+    ) -> Vec<Val<'a>> {
+        let all = self.exchange(Val::vector(values), masks);
+        let part = |each: Val<'a>, number| if values.len() == 1 { each } else { each.part(number) };
+        let parts = |number| all.iter().map(|(_, each)| part(*each, number)).collect::<Vec<_>>();
+        (0..values.len() as u32).map(|number| reducer.tree(&parts(number))).collect()
+    }
+
+    /// The bits of a thread's number that move it along its row, as masks: those across which a
+    /// value of this type can be shuffled, and the rest.
+    pub(super) fn row_bits(&self, layout: &Layout, ty: Ty) -> (Vec<u32>, Vec<u32>) {
+        let shuffled = if ty.scalar() == Scalar::F64 { 1 } else { self.shuffle_width() };
+        layout.strides(COLUMNS).map(|(bit, _)| 1 << bit).partition(|mask| *mask < shuffled)
+    }
+
+    /// For each thread whose number differs from this one's in `masks` alone, in order: those bits
+    /// of its number, and its `own` value.
+    pub(super) fn exchange(&self, own: Val<'a>, masks: &[u32]) -> Vec<(u32, Val<'a>)> {
+        let b = self.b;
         let distances = masks.iter().fold(vec![0], |all: Vec<u32>, mask| {
             all.iter().copied().chain(all.iter().map(|each| each + mask)).collect()
         });
@@ -136,14 +170,10 @@ impl<'a> Workgroup<'a> {
             let shared = b.shared(own.ty, self.threads);
             shared.at(b.thread()).set(own);
             b.barrier();
-            let all: Vec<_> =
-                distances.iter().map(|distance| shared.at(first + *distance).get()).collect();
+            let all =
+                distances.iter().map(|bits| (*bits, shared.at(first + *bits).get())).collect();
             b.barrier();
-            if values.len() == 1 {
-                return vec![reducer.tree(&all)];
-            }
-            let parts = |number| all.iter().map(|each| each.part(number)).collect::<Vec<_>>();
-            (0..values.len() as u32).map(|number| reducer.tree(&parts(number))).collect()
+            all
         })
     }
 

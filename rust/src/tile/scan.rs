@@ -1,9 +1,11 @@
 //! Inclusive scans along a row that takes several tiles.
 //!
-//! A thread scans its own neighbouring elements, the row's threads scan their totals through shared
-//! memory, and a carry links tile to tile.
+//! A thread scans its own neighbouring elements, the row's threads scan their totals by subgroup
+//! shuffles and through shared memory, and a carry links tile to tile.
 
-use super::{COLUMNS, Reducer, Tile, Workgroup};
+use super::reduce::EXCHANGE_BITS;
+use super::{COLUMNS, Layout, Reducer, Tile, Workgroup};
+use crate::problem::WIDTH;
 use crate::shader::{Place, Val};
 
 pub struct RunningScan<'a> {
@@ -16,45 +18,49 @@ impl<'a> RunningScan<'a> {
         Self { reducer, carry: g.b.var("carry", reducer.identity(g.b)) }
     }
 
-    /// The scan over the row's next tile, of which each thread holds one run.
+    /// The scan over the row's next tile, in each step of which a thread holds one run.
     pub fn next(&self, g: &Workgroup<'a>, tile: &Tile<'a>) -> Tile<'a> {
-        let (reducer, mut own) = (self.reducer, None);
-        let running = tile.filled(COLUMNS, reducer.identity(g.b)).map(|item, _| {
-            *own.insert(own.map_or(item, |before| reducer.apply(before, item).bind("v")))
-        });
-        let before = self.total_before(g, tile, running.values[running.values.len() - 1]);
-        running.map(|item, _| reducer.apply(before, item))
+        let (reducer, mut values) = (self.reducer, Vec::new());
+        for run in tile.filled(COLUMNS, reducer.identity(g.b)).values.chunks(WIDTH as usize) {
+            let mut running = vec![run[0]];
+            for item in &run[1..] {
+                running.push(reducer.apply(running[running.len() - 1], *item).bind("v"));
+            }
+            let (carry, own) = (self.carry.get(), running[running.len() - 1]);
+            let [before, total] = g.scan_across_threads(own, reducer, &tile.layout);
+            self.carry.set(reducer.apply(carry, total));
+            let before = reducer.apply(carry, before).bind("v");
+            values.extend(running.into_iter().map(|item| reducer.apply(before, item).bind("v")));
+        }
+        Tile { values, ..tile.clone() }
     }
+}
 
-    /// The total of all that precedes this thread's run. It also moves the carry past the tile.
-    fn total_before(&self, g: &Workgroup<'a>, tile: &Tile<'a>, own: Val<'a>) -> Val<'a> {
-        let (b, reducer, carry) = (g.b, self.reducer, self.carry.get());
-        let bits: Vec<u32> = tile.layout.strides(COLUMNS).map(|(bit, _)| bit).collect();
-        let Some(lowest) = bits.first() else {
-            self.carry.set(reducer.apply(carry, own));
-            return carry;
+impl<'a> Workgroup<'a> {
+    /// `own` reduced over the threads before this one in its row, and over all of them.
+    pub(super) fn scan_across_threads(
+        &self,
+        own: Val<'a>,
+        reducer: Reducer,
+        layout: &Layout,
+    ) -> [Val<'a>; 2] {
+        let (thread, (near, far)) = (self.b.thread(), self.row_bits(layout, own.ty));
+        let (mut before, mut total) = (reducer.identity(self.b).bind("v"), own);
+        let mut precede = |is_earlier: Val<'a>, other: Val<'a>| {
+            before = is_earlier.select(reducer.apply(other, before), before).bind("v");
         };
-        let (lanes, stride) = (1u32 << bits.len(), 1u32 << lowest);
-        let lane = (b.thread() / stride % lanes).bind("lane");
-        b.reusing_shared(|| {
-            let shared = b.shared(own.ty, g.threads);
-            let publish = |total| {
-                shared.at(b.thread()).set(total);
-                b.barrier();
-            };
-            let earlier = |distance: u32| shared.at(b.thread() - lane.min(distance) * stride).get();
-            let total = (0..lanes.ilog2()).map(|level| 1 << level).fold(own, |total, distance| {
-                publish(total);
-                let joined = reducer.apply(earlier(distance), total);
-                b.barrier();
-                lane.below(distance).select(total, joined).bind("v")
-            });
-            publish(total);
-            let before = lane.equals(0).select(carry, reducer.apply(carry, earlier(1))).bind("v");
-            let whole = shared.at(b.thread() + (b.u32(lanes - 1) - lane) * stride).get();
-            self.carry.set(reducer.apply(carry, whole));
-            b.barrier();
-            before
-        })
+        for mask in near {
+            let other = total.shuffle_xor(mask);
+            precede((thread & mask).differs(0), other);
+            total = reducer.apply(total, other).bind("v");
+        }
+        for masks in far.chunks(EXCHANGE_BITS) {
+            let (all, own_bits) = (self.exchange(total, masks), thread & masks.iter().sum::<u32>());
+            for (bits, other) in all.iter().rev().skip(1) {
+                precede(self.b.u32(*bits).below(own_bits), *other);
+            }
+            total = reducer.tree(&all.into_iter().map(|each| each.1).collect::<Vec<_>>());
+        }
+        [before, total]
     }
 }

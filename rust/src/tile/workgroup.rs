@@ -6,7 +6,7 @@ use super::range::Axis;
 use super::{Block, Extent, Layout, Range};
 use crate::access::{Evaluator, Point};
 use crate::ir::{COLUMN, Dim, ROW, ValueId};
-use crate::problem::Problem;
+use crate::problem::{Problem, WIDTH};
 use crate::shader::{Builder, Val};
 
 /// Workgroups run down so many rows of tiles before they move right, so that those which run
@@ -136,6 +136,19 @@ impl<'a> Workgroup<'a> {
         Self { point, live: in_bounds[0].bind("live"), ..self.clone() }
     }
 
+    /// Likewise for a `layout` that gives each thread a vector of rows. Those are the range.
+    pub fn in_own_rows(&self, layout: &Layout) -> (Self, Range<'a>) {
+        let (block, of_rows) = ([self.tile[1], self.unit()], layout.of_rows());
+        let indices: Vec<_> = self.problem.accesses().map(|(_, index)| index).collect();
+        let vectorized = self.vectorize(block, &of_rows, &indices);
+        let axis = Axis::Neighbours(vectorized.as_ref().expect("the rows have vectors").1.axis);
+        let (point, in_bounds) = self.locate(block, &of_rows, [0, 0], vectorized);
+        let (point, live) = (Point { vector: None, ..point }, in_bounds[0].bind("live"));
+        let rows =
+            Extent::whole(self.b, axis, Dim::fixed(WIDTH.into())).range(self.b.u32(0), WIDTH);
+        (Self { point, live, ..self.clone() }, rows)
+    }
+
     /// The same, with a value that every later tile reads as `id`.
     pub fn given(mut self, id: ValueId, value: Val<'a>) -> Self {
         self.point.given.insert(id, vec![value]);
@@ -145,9 +158,7 @@ impl<'a> Workgroup<'a> {
     /// The same, with what `roots` need and is constant along `axis` computed now. What is `known`
     /// comes from elsewhere.
     pub fn hoisting(&self, roots: &[ValueId], axis: usize, known: Option<ValueId>) -> Self {
-        let varies = self.problem.dependents(axis);
-        let needed = self.problem.needed(roots, |id| !varies[id] || Some(id) == known);
-        let fixed: Vec<_> = (0..needed.len()).filter(|id| needed[*id] && !varies[*id]).collect();
+        let fixed = self.problem.constants_along(axis, roots, known);
         let mut g = self.clone();
         g.point.given.extend(fixed.iter().copied().zip(self.values(&fixed, &self.point)));
         g

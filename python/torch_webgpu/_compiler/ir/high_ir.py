@@ -165,8 +165,14 @@ class Scan(Computed):
     reduce_op: ReduceOp
 
 
-class Rank(Computed):
-    """Each element is the place of the integer `body` in a stable sort along the last axis."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Sort(Computed):
+    """`body` in the order of a stable sort `by` an integer key along the last axis."""
+
+    by: Scalar
+
+    def expressions(self) -> tuple[Scalar, ...]:
+        return (self.body, self.by)
 
 
 @dataclass(frozen=True, eq=False)

@@ -202,10 +202,11 @@ class Reduced(Scalar):
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked(Scalar):
-    """The place of `key` in a stable ascending sort along its kernel's inner axis."""
+class Sorted(Scalar):
+    """`value` in the order of a stable ascending sort by `key` along its kernel's inner axis."""
 
     key: Scalar
+    value: Scalar
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,6 @@ from ..ir.scalar import Scalar, apply, indirect, where
 from .common import Rows, count, reshaped
 from .float_bits import ordered
 from .registry import Meta, aten, lowers, prims
-from .selection import place_of, tagged
 
 Dims = int | Sequence[int] | None
 
@@ -93,16 +92,19 @@ def var(out: Meta, *args: Any, **kwargs: Any) -> Tensor:
 def _extreme(reduce_op: ReduceOp) -> Callable[..., tuple[Tensor, Tensor]]:
     def in_one_pass(outs: Sequence[Meta], x: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
         def tag(at: Indices) -> Scalar:
+            """An int64 that sorts by the element and then by its place."""
             key = ~ordered(x[at]) if reduce_op == "max" else ordered(x[at])
-            return tagged(where(x[at].is_nan(), -(2**31), key), scalar.position(rows.place(at)))
+            high = where(x[at].is_nan(), -(2**31), key).to(torch.int64) << 32
+            return high | scalar.position(rows.place(at)).to(torch.int64)
 
-        first = rows.reduce("min", tag)
+        tags = rows.reduce("min", tag)
+        first = high_ir.compute(rows.shape, torch.int32, tags.__getitem__)
 
         def value(row: Indices) -> Scalar:
-            place = indirect(place_of(first[row]), rows.length)
+            place = indirect(first[row], rows.length)
             return x[rows.element(row, index.unflatten(place, rows.inner))]
 
-        return per_row(outs[0], rows, value), per_row(outs[1], rows, lambda i: place_of(first[i]))
+        return per_row(outs[0], rows, value), per_row(outs[1], rows, first.__getitem__)
 
     def lower(
         outs: Sequence[Meta], x: Tensor, dim: Dims = None, keepdim: bool = False

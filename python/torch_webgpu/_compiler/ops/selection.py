@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from ..ir import high_ir, index, sizes
-from ..ir.high_ir import Rank, Scatter, Tensor
+from ..ir.high_ir import Sort, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, as_scalar, in_range, indirect, position, where
 from ..ir.sizes import Size
@@ -13,88 +13,64 @@ from ..ir.sizes import Size
 #: The key at a place in a row.
 Keys = Callable[[Indices, Index], Scalar]
 
-BLOCK = 16
-#: Up to this many comparisons in all, counting beats the many dispatches of a sort.
-MOST_COMPARISONS = 1 << 27
-#: Likewise for a row up to this long, however many there are.
-SHORT_ROW = 128
-_LARGEST, _SMALLEST = 2**31 - 1, -(2**31)
+#: A row up to this long is sorted in one dispatch on any adapter.
+SHORT_ROW = 3840
+#: Up to this many keys in all, such a sort takes no longer than the dispatches of a selection.
+FEW_KEYS = 1 << 20
+_SMALLEST = -(2**31)
 
 
-def tagged(key: Scalar, place: Scalar) -> Scalar:
-    """An int64 that sorts by an int32 key and then by its place, so that no two are equal."""
-    return (key.to(torch.int64) << 32) | place.to(torch.int64)
+def sorted_by(rows: Sequence[Size], length: Size, keys: Keys, carried: Keys) -> Tensor:
+    """What each place of a row has `carried`, in the order of a stable sort of the `keys`."""
+    *row, place = index.axes((*rows, length))
+    body = carried(tuple(row), place)
+    return Sort((*rows, length), body.exact, body, keys(tuple(row), place))
 
 
-def place_of(tag: Scalar) -> Scalar:
-    return tag.to(torch.int32)
+def first_places(rows: Sequence[Size], length: Size, count: Size, keys: Keys) -> Tensor:
+    """Rows that begin with the places of the `count` keys that a stable sort puts first.
 
-
-def is_worth_selecting(rows: Sequence[Size], length: Size, count: Size) -> bool:
-    has_blocks = sizes.example(length) >= 4 * BLOCK * sizes.example(count)
-    return has_blocks or _can_count(rows, length)
-
-
-def smallest(rows: Sequence[Size], length: Size, count: Size, keys: Keys) -> Tensor:
-    """The `tagged` int32 keys that come first in each row, in order."""
+    Those lie in the blocks whose own minima come first, so only such blocks are sorted.
+    """
+    size = _block_size(rows, length, count)
+    if size is None:
+        return sorted_by(rows, length, keys, lambda _, place: position(place))
 
     def padded(row: Indices, place: Index) -> Scalar:
         """The row goes on for ever, with keys that come after all its own."""
-        key = where(in_range(place, length), keys(row, place.within(length)), _LARGEST)
-        return tagged(key, position(place))
+        key = keys(row, place.within(length))
+        largest = as_scalar(torch.iinfo(key.exact).max, key.exact)
+        return where(in_range(place, length), key, largest).to(key.exact)
 
-    return _smallest(tuple(rows), length, count, padded, span=1)
-
-
-def _smallest(rows: sizes.Shape, length: Size, count: Size, tags: Keys, span: int) -> Tensor:
-    """The first elements lie in the blocks whose own minima come first, so only those are ranked.
-
-    Each of `tags` stands for `span` neighbours of the original row.
-    """
-    if sizes.example(length) < 4 * BLOCK * sizes.example(count):
-        return _ranked(rows, length, count, tags)
-    blocks = sizes.maximum((length + BLOCK - 1) // BLOCK, count)
+    blocks = sizes.maximum((length + size - 1) // size, count)
     minima = high_ir.reduce(
-        "min", (*rows, blocks), (BLOCK,), lambda at, inner: tags(at[:-1], at[-1] * BLOCK + inner[0])
+        "min", (*rows, blocks), (size,), lambda at, inner: padded(at[:-1], at[-1] * size + inner[0])
+    )
+    first = first_places(rows, blocks, count, lambda row, block: minima[(*row, block)])
+
+    def number(row: Indices, place: Index) -> Scalar:
+        is_narrow = isinstance(blocks, int) and blocks <= 2**15
+        return first[(*row, place)].to(torch.int16 if is_narrow else torch.int32)
+
+    # In the order of the row, so that equal keys keep theirs.
+    chosen = sorted_by(rows, count, number, number) if count != 1 else first
+
+    def source(row: Indices, place: Index) -> Index:
+        return indirect(chosen[(*row, place // size)], blocks) * size + place % size
+
+    return sorted_by(
+        rows,
+        count * size,
+        lambda row, place: padded(row, source(row, place)),
+        lambda row, place: position(source(row, place)),
     )
 
-    def minimum(row: Indices, block: Index) -> Scalar:
-        beyond = tagged(as_scalar(_LARGEST, torch.int32), position(block * (span * BLOCK)))
-        return where(in_range(block, blocks), minima[(*row, block.within(blocks))], beyond)
 
-    first = _smallest(rows, blocks, count, minimum, span * BLOCK)
-
-    def candidate(row: Indices, place: Index) -> Scalar:
-        block = place_of(first[(*row, place // BLOCK)]) >> (span * BLOCK).bit_length() - 1
-        return tags(row, indirect(block, blocks) * BLOCK + place % BLOCK)
-
-    return _ranked(rows, count * BLOCK, count, candidate)
-
-
-def _can_count(rows: Sequence[Size], length: Size) -> bool:
-    if not isinstance(length, int):
-        return False
-    return length <= SHORT_ROW or sizes.example(sizes.product(rows)) * length**2 <= MOST_COMPARISONS
-
-
-def _ranked(rows: sizes.Shape, length: Size, count: Size, tags: Keys) -> Tensor:
-    whole = (*rows, length)
-    axes = index.axes(whole)
-    stored = high_ir.Materialized(whole, torch.int64, tags(axes[:-1], axes[-1]))
-    if _can_count(rows, length):
-
-        def goes_first(at: Indices, other: Indices) -> Scalar:
-            return (stored[(*at[:-1], *other)] < stored[at]).to(torch.int32)
-
-        rank = high_ir.reduce("add", whole, (length,), goes_first)
-    else:
-        rank = Rank(whole, torch.int32, stored[axes])
-
-    def element(at: Indices) -> tuple[Indices, Scalar, Scalar]:
-        return (*at[:-1], indirect(rank[at], count)), stored[at], rank[at] < position(count)
-
-    shape = (*rows, count)
-    return Scatter(shape, torch.int64, (high_ir.write(shape, whole, element),))
+def _block_size(rows: Sequence[Size], length: Size, count: Size) -> int | None:
+    """One that leaves about as many minima as candidates, if selecting is worth it."""
+    keys, ratio = sizes.example(length), sizes.example(length) // max(sizes.example(count), 1)
+    is_quick = keys <= SHORT_ROW and keys * sizes.example(sizes.product(rows)) <= FEW_KEYS
+    return None if is_quick or ratio < 16 else 1 << (ratio.bit_length() // 2)
 
 
 def key_at(

@@ -5,18 +5,28 @@ from collections.abc import Callable, Sequence
 import torch
 
 from ..ir import high_ir, index, scalar, sizes
-from ..ir.high_ir import Rank, Scatter, Tensor
+from ..ir.high_ir import Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, indirect, position, where
 from ..ir.sizes import Size
 from . import selection
 from .common import Rows, at_least_1d, reshaped
-from .float_bits import ordered
+from .float_bits import ordered, to_bits
 from .reductions import per_row, scan
 from .registry import Meta, aten, lowers
 
 #: From this length on, one element of a row is found faster by selection than by a sort.
 LONG_ROW = 512
+
+
+def _key(x: Scalar, dtype: torch.dtype, descending: bool) -> Scalar:
+    """An integer that is no wider than `dtype`, since a sort takes time for each of its bytes."""
+    key = ordered(x)
+    if dtype.is_floating_point and dtype.itemsize == 2:
+        bits = to_bits(x, dtype)
+        key = where(x.is_nan(), 0x7FFF, where(bits < 0, -(bits & 0x7FFF), bits))
+    narrow = {1: torch.int8 if dtype == torch.int8 else torch.uint8, 2: torch.int16}
+    return (~key if descending else key).to(narrow.get(dtype.itemsize, key.dtype))
 
 
 class Sorted:
@@ -28,34 +38,28 @@ class Sorted:
         self._x = at_least_1d(x)
         self.rows = rows = Rows(self._x.shape, dim)
         kept = rows.length if kept is None else kept
-        whole, shape = (*rows.shape, rows.length), (*rows.shape, kept)
-        if rows.length == 1 or 0 in shape:
-            self._order = high_ir.compute(shape, torch.int32, lambda _: 0)
+        self._values = None
+        if rows.length == 1 or 0 in (*rows.shape, kept):
+            self._order = high_ir.compute((*rows.shape, kept), torch.int32, lambda _: 0)
             return
+
+        def element(row: Indices, place: Index) -> Scalar:
+            return self._x[rows.element(row, [place])]
 
         def key(row: Indices, place: Index) -> Scalar:
-            found = ordered(self._x[rows.element(row, [place])])
-            return ~found if descending else found
+            return _key(element(row, place), x.dtype, descending)
 
-        is_partial = kept != rows.length and x.dtype.itemsize <= 4
-        if is_partial and selection.is_worth_selecting(rows.shape, rows.length, kept):
-            tags = selection.smallest(rows.shape, rows.length, kept, key)
-            self._order = high_ir.compute(shape, torch.int32, lambda i: selection.place_of(tags[i]))
-            return
-        axes = index.axes(whole)
-        rank = Rank(whole, torch.int32, key(axes[:-1], axes[-1]))
-
-        def element(at: Indices) -> tuple[Indices, Scalar, Scalar]:
-            is_kept = scalar.TRUE if kept == rows.length else rank[at] < position(kept)
-            return (*at[:-1], indirect(rank[at], kept)), position(at[-1]), is_kept
-
-        self._order = Scatter(shape, torch.int32, (high_ir.write(shape, whole, element),))
+        self._order = selection.first_places(rows.shape, rows.length, kept, key)
+        if kept == rows.length:
+            self._values = selection.sorted_by(rows.shape, rows.length, key, element)
 
     def source(self, row: Indices, place: Index) -> Scalar:
         """Where in its row the element at a sorted place came from."""
         return self._order[(*row, place)]
 
     def value(self, row: Indices, place: Index) -> Scalar:
+        if self._values is not None:
+            return self._values[(*row, place)]
         return self._x[
             self.rows.element(row, [indirect(self.source(row, place), self.rows.length)])
         ]

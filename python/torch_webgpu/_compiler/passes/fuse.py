@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ..ir import index, scalar, sizes
 from ..ir.enums import Family
-from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Materialized, Reduce, Source, Tensor
+from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Materialized, Reduce, Sort, Source, Tensor
 from .channels_last import Orders
 from .group import Group, Member
 from .inline import Step, expand
@@ -53,6 +53,8 @@ class _Fuser:
         self.last_map_reader: dict[Tensor, Tensor] = {}
         #: The last attention that sums with each of `_shared_work`.
         self.last_attention: dict[Hashable, Tensor] = {}
+        #: The last sort of each shape and key.
+        self.last_sort: dict[Hashable, Tensor] = {}
 
     def add(self, step: Step) -> None:
         tensor = step.tensor
@@ -69,6 +71,8 @@ class _Fuser:
             self.users[producer][group] = None
         if isinstance(tensor, Attention):
             self._join_attention(group, step)
+        if isinstance(tensor, Sort):
+            self._join_sort(group, step)
         if step.write or not isinstance(tensor, Map | Reduce) or isinstance(tensor, Gemm):
             return
         # Reductions first: a map can still join them afterwards, whichever way it walks.
@@ -157,6 +161,15 @@ class _Fuser:
         if sibling is None or sibling in self.needs[group] or _attention_count(sibling.steps) > 1:
             return
         if self._can_merge(group, sibling):
+            self._merge(group, sibling, group.members)
+
+    def _join_sort(self, group: Group, step: Step) -> None:
+        """Merges sorts by one key, such as those of a row's values and of their indices."""
+        shared = step.tensor.shape, step.expressions[1]
+        earlier = self.last_sort.get(shared)
+        self.last_sort[shared] = step.tensor
+        sibling = self.home[earlier] if earlier else None
+        if sibling and sibling not in self.needs[group] and self._can_merge(group, sibling):
             self._merge(group, sibling, group.members)
 
     def absorb_broadcast(self, group: Group) -> None:

@@ -19,12 +19,12 @@ from ..ir.high_ir import (
     Map,
     Materialized,
     Origin,
-    Rank,
     Reduce,
     Reordered,
     Routine,
     Scan,
     Scatter,
+    Sort,
     Source,
     Tensor,
     Write,
@@ -94,7 +94,7 @@ class Step:
     @property
     def reductions(self) -> int:
         """Each takes a binding for scratch memory when a row is split or sorted."""
-        return isinstance(self.tensor, Reduce | Scan | Rank)
+        return isinstance(self.tensor, Reduce | Scan | Sort)
 
     @cached_property
     def work(self) -> int:

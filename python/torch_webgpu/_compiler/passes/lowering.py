@@ -11,7 +11,7 @@ import torch
 from ..._torch.dtypes import DTYPE_NAMES
 from ..ir import high_ir, index, low_ir, packed, scalar, sizes
 from ..ir.enums import Family, Over, ReduceOp, Role
-from ..ir.high_ir import Attention, Gemm, LogSumExp, Output, Rank, Reduce, Scan, Source, Tensor
+from ..ir.high_ir import Attention, Gemm, LogSumExp, Output, Reduce, Scan, Sort, Source, Tensor
 from ..ir.index import Index
 from ..ir.low_ir import Buffer
 from ..ir.scalar import Read, Scalar
@@ -158,7 +158,7 @@ class _Lowering:
                 position, value, mask = found
                 assert isinstance(position, scalar.Position)
                 return [_Store(tensor, position.index, value, mask, step.write.atomic)]
-            results[tensor] = value = _along_inner_axis(tensor, found[0], group.is_transposed)
+            results[tensor] = value = _along_inner_axis(tensor, found, group.is_transposed)
             if tensor in self.buffers:
                 stores.append(_Store(tensor, self._address(tensor, at[: tensor.rank]), value))
         for step in group.side_outputs:
@@ -209,8 +209,8 @@ class _Lowering:
                 return body.add("select", *arguments)
             case scalar.Checked():
                 return body.add("checked", *arguments, self.program.size(value.size))
-            case scalar.Ranked():
-                return body.add("rank", *arguments)
+            case scalar.Sorted():
+                return body.add("sorted", *arguments)
             case scalar.Reduced():
                 return body.add("scan" if value.running else "reduce", value.reduce_op, *arguments)
             case scalar.Contract():
@@ -234,8 +234,9 @@ def _name(group: Group) -> str:
     return ", ".join(dict.fromkeys(origin.name for step in group.steps for origin in step.origins))
 
 
-def _along_inner_axis(tensor: Tensor, body: Scalar, is_transposed: bool) -> Scalar:
-    """An element of `tensor`, from its body at one point."""
+def _along_inner_axis(tensor: Tensor, expressions: Sequence[Scalar], is_transposed: bool) -> Scalar:
+    """An element of `tensor`, from its expressions at one point."""
+    body = expressions[0]
     if isinstance(tensor, Attention):
         return body
     if isinstance(tensor, Gemm) and body.dtype == torch.float32:
@@ -244,7 +245,7 @@ def _along_inner_axis(tensor: Tensor, body: Scalar, is_transposed: bool) -> Scal
         return scalar.Contract(body.dtype, Over.K, a, packed.as_operand(b, precision), precision)
     if isinstance(tensor, Reduce | Scan):
         return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))
-    return scalar.Ranked(tensor.dtype, body) if isinstance(tensor, Rank) else body
+    return scalar.Sorted(tensor.dtype, expressions[1], body) if isinstance(tensor, Sort) else body
 
 
 def _swapped(group: Group, axes: tuple[_T, ...]) -> tuple[_T, ...]:

@@ -1,0 +1,52 @@
+//! Builds the scalar program of a sort's pass.
+
+use crate::ir::{Dim, Index, Op, Store, Term, Value, ValueId};
+use crate::problem::Problem;
+
+#[derive(Clone, Default)]
+pub struct Program(pub Vec<Value<Dim>>);
+
+impl Program {
+    pub fn add(&mut self, value: Value<Dim>) -> ValueId {
+        self.0.push(value);
+        self.0.len() - 1
+    }
+
+    pub fn apply(&mut self, op: Op, left: ValueId, right: ValueId) -> ValueId {
+        self.add(Value::Apply(op, vec![left, right]))
+    }
+
+    pub fn number(&mut self, offset: Dim, terms: Vec<(Dim, Term<Dim>)>) -> ValueId {
+        self.add(Value::Index(Index { offset, terms }))
+    }
+
+    /// Adds the values of `problem` at this `place` on its inner axis, but for those that are
+    /// `given`. Returns the new number of each, and the problem's stores there.
+    pub fn graft(
+        &mut self,
+        problem: &Problem,
+        place: &Term<Dim>,
+        given: impl Fn(ValueId) -> Option<ValueId>,
+    ) -> (Vec<ValueId>, Vec<Store<Dim>>) {
+        let mut moved = Vec::new();
+        for (id, value) in problem.values.iter().enumerate() {
+            let mut value = value.convert(&mut |dim| *dim, &|id| moved[id]);
+            if let Value::Index(index) | Value::Load(_, index) = &mut value {
+                index.replace_axis(problem.inner_axis(), place);
+            }
+            moved.push(given(id).unwrap_or_else(|| self.add(value)));
+        }
+        let store = |store: &Store<Dim>| {
+            let mut store = store.convert(&mut |dim| *dim, &|id| moved[id]);
+            store.index.replace_axis(problem.inner_axis(), place);
+            store
+        };
+        let stores = problem.stores.iter().map(store).collect();
+        (moved, stores)
+    }
+
+    /// A problem over the axes and operands of `like`.
+    pub fn finish(self, stores: Vec<Store<Dim>>, like: &Problem) -> Problem {
+        Problem { values: self.0, stores, ..like.clone() }.pruned()
+    }
+}
