@@ -21,11 +21,11 @@ from comparison.cases import (
 )
 from comparison.models import Workload
 
-from . import zoo
+from . import matrices, zoo
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 SUFFIXES = {F32: "f32", F16: "f16", BF16: "bf16"}
-KERNEL_GROUPS = ("matmul", "attention", "convolution", "ops")
+KERNEL_GROUPS = ("matmul", "attention", "convolution", "ops", "linalg")
 MODEL_GROUPS = ("inference", "training", "latency")
 #: The targets for the geometric mean of a group: compiled, and on the eager device.
 MEAN_TARGETS = {"inference": (1.1, 0.7), "training": (1.1, 0.7)}
@@ -85,6 +85,8 @@ def attention_rows(small: bool) -> list[Row]:
     cache = heads(8, 32, 8192, 128)
     return [
         *rows("attention-causal", causal_attention, [heads(2, 32, 2048, 128)] * 3, halves(0.45)),
+        # Its target is 0.8 of the row above.
+        *rows("attention-flex", matrices.flex_causal, [heads(2, 32, 2048, 128)] * 3, {F16: 0.36}),
         *rows("attention-backward", causal_attention, [heads(8, 16, 1024, 64)] * 3, halves(0.35)),
         *rows(
             "attention-decode",
@@ -180,6 +182,20 @@ def op_rows(small: bool) -> list[Row]:
     ]
 
 
+def linalg_rows(small: bool) -> list[Row]:
+    def rows(function: Callable[..., Any], shape: Shape, target: float) -> list[Row]:
+        name = f"{function.__name__}-{shape[-1]}"
+        shape = tuple(min(size, 12) for size in shape) if small else shape
+        return kernel("linalg", name, function, [shape], {F32: target}, matrices.build_regular)
+
+    batched = matrices.solve, matrices.inverse, matrices.svd
+    large = matrices.cholesky, matrices.lu, matrices.qr
+    return [
+        *(row for each in batched for row in rows(each, (10_000, 16, 16), 1.0)),
+        *(row for each in large for row in rows(each, (2048, 2048), 0.3)),
+    ]
+
+
 def model_rows(small: bool) -> list[Row]:
     """Those that take longest to compile come first."""
 
@@ -223,5 +239,5 @@ def model_rows(small: bool) -> list[Row]:
 
 
 def all_rows(small: bool) -> list[Row]:
-    families = matmul_rows, attention_rows, convolution_rows, op_rows, model_rows
+    families = matmul_rows, attention_rows, convolution_rows, op_rows, linalg_rows, model_rows
     return [row for family in families for row in family(small)]

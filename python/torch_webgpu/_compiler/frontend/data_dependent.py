@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,9 +20,9 @@ from torch.fx import GraphModule, Node
 from ..._torch import private
 from ..._torch.arguments import map_nodes
 from ..._torch.dtypes import is_supported
-from ..ops.decompositions import decompositions
 from ..ops.vision.detection import SURVIVORS
 from .loop_bounds import LOOP_LENGTHS, longest
+from .splicing import Splice, replace_results
 from .view_bounds import VIEWS, define_bounds
 
 aten = torch.ops.aten
@@ -280,49 +279,29 @@ def _insert_before(
     node: Node, rule: Callable[..., Counted], length: Any
 ) -> tuple[Node | None, list[Node]]:
     """Copies a rule's graph. Returns the read of the length, and the results."""
-    graph, inputs = node.graph, node.all_input_nodes
     count_of_counts = 0
 
-    def flat_rule(length: int, *values: Any) -> list[Tensor]:
+    def flat_rule(*args: Any, **kwargs: Any) -> list[Tensor]:
         nonlocal count_of_counts
-        given = dict(zip(inputs, values, strict=True))
-        args, kwargs = map_nodes((node.args, node.kwargs), given.__getitem__)
-        counts, results = rule(length, *args, **kwargs)
+        counts, results = rule(*args, **kwargs)
         count_of_counts = len(counts)
         return [*counts, *(results if isinstance(results, tuple) else [results])]
 
-    examples = [length, *(each.meta["val"] for each in inputs)]
-    traced = private.trace(flat_rule, examples, decompositions()).graph
-    length_node, *placeholders = traced.find_nodes(op="placeholder")
-    returned: Any = traced.output_node().args[0]
-    counts, results = returned[:count_of_counts], returned[count_of_counts:]
-    copies = dict(zip(placeholders, inputs, strict=True))
-    origin = {"stack_trace": node.meta.get("stack_trace"), "original_aten": node.target}
-    with graph.inserting_before(node):
-        for step in traced.nodes:
-            if step.op == "call_function":
-                copies[step] = graph.node_copy(step, copies.__getitem__)
-                copies[step].meta.update(origin)
-            if step in counts:
-                read = graph.call_function(aten._local_scalar_dense.default, (copies[step],))
-                read.meta.update(origin, val=length)
-                copies.setdefault(length_node, read)
-
-    return copies.get(length_node), [copies[each] for each in results]
+    splice = Splice(node, flat_rule, length)
+    counts, results = splice.returned[:count_of_counts], splice.returned[count_of_counts:]
+    for step in splice.steps():
+        if step in counts:
+            read = node.graph.call_function(
+                aten._local_scalar_dense.default, (splice.copies[step],)
+            )
+            read.meta.update(splice.origin, val=length)
+            splice.copies.setdefault(splice.extra[0], read)
+    return splice.copies.get(splice.extra[0]), [splice.copies[each] for each in results]
 
 
 def _inline(rule: Callable[..., Counted], length: Any, node: Node) -> None:
-    _, results = _insert_before(node, rule, length)
-    # The nodes stay, as copies: they hold eager's strides, and backward knows them by name.
-    is_tuple = not isinstance(node.meta["val"], Tensor)
-    for holder in list(node.users) if is_tuple else [node]:
-        number: Any = holder.args[1] if is_tuple else 0
-        assert not is_tuple or holder.target is operator.getitem
-        is_empty = private.surely(holder.meta["val"].numel() == 0)
-        holder.target = aten.empty_like.default if is_empty else aten.clone.default
-        holder.args, holder.kwargs = (results[number],), {}
-    if is_tuple:
-        node.graph.erase_node(node)
+    results = _insert_before(node, rule, length)[1]
+    replace_results(node, results[0] if isinstance(node.meta["val"], Tensor) else results)
 
 
 def _skip_float64(node: Node) -> None:

@@ -243,10 +243,11 @@ class Masked(Scalar):
     value: Scalar
     first: Scalar | None
     last: Scalar | None
+    keep: Scalar | None
 
     @property
     def mask(self) -> dict[str, Scalar]:
-        parts = {"first": self.first, "last": self.last}
+        parts = {"first": self.first, "last": self.last, "keep": self.keep}
         return {name: part for name, part in parts.items() if part is not None}
 
 

@@ -8,6 +8,7 @@ from . import (
     creation,
     divisors,
     elementary,
+    flex_attention,
     float_bits,
     gamma,
     grid_sampling,
@@ -27,6 +28,7 @@ from . import (
     special,
     storage,
     views,
+    vision,
 )
 from .registry import Meta, Placed, StorageView, find, reads_storage, writes_storage
 
@@ -42,6 +44,7 @@ __all__ = [
     "divisors",
     "elementary",
     "find",
+    "flex_attention",
     "float_bits",
     "gamma",
     "grid_sampling",
@@ -62,5 +65,6 @@ __all__ = [
     "special",
     "storage",
     "views",
+    "vision",
     "writes_storage",
 ]

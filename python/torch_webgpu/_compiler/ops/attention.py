@@ -33,7 +33,7 @@ class MaskMode(IntEnum):
     HIDDEN = -4
 
 
-class _Heads:
+class Heads:
     """Coordinates in which the query heads that share keys and values lie in one batch."""
 
     def __init__(self, query: Tensor, key: Tensor) -> None:
@@ -115,14 +115,78 @@ class _Bias:
         is_filled = self.mask_mode == MaskMode.FILLED
         return where(self.replaces(at), bias, score) if is_filled else score + bias
 
-    def over_keys(self, heads: _Heads, is_causal: bool) -> Callable[..., Mask]:
+    def over_keys(self, is_causal: bool) -> Callable[[Indices], Mask]:
         """The mask of a kernel whose rows are queries."""
+        return lambda at: Mask(last=position(at[2]) if is_causal else None, keep=self.keeps(at))
 
-        def mask(batch: Indices, query: Indices, key: Indices) -> Mask:
-            last = position(query[1]) if is_causal else None
-            return Mask(last=last, keep=self.keeps((*heads.query(batch, query), *key)))
 
-        return mask
+def forward(
+    heads: Heads,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    logit: Callable[[Indices, Scalar], Scalar],
+    mask: Callable[[Indices], Mask],
+) -> Flash:
+    """Both functions take the coordinates of batch, head, query and key."""
+    return Flash(
+        [heads.batch, heads.queries, value.shape[3:], heads.depth, heads.keys],
+        [(heads.by_query(query), _by_key(key))],
+        lambda batch, row, key, score: logit((*heads.query(batch, row), *key), score),
+        lambda batch, row, key: mask((*heads.query(batch, row), *key)),
+        _transposed(_by_key(value)),
+        query.dtype,
+    )
+
+
+def backward(
+    outs: Sequence[Meta],
+    tensors: Sequence[Tensor],
+    probability: Callable[[Indices, Scalar], Scalar],
+    score_gradient: Callable[[Indices, Scalar, Scalar], Scalar],
+    key_mask: Callable[[Indices], Mask],
+    query_mask: Callable[[Indices], Mask],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """From the result's gradient, the query, the key and the value, to the last three's gradients.
+
+    The ends of `query_mask` count queries with the heads that share a key innermost, so that a
+    causal mask is one bound for all of them.
+    """
+    grad, query, key, value = tensors
+    heads = Heads(query, key)
+
+    def place(batch: Indices, row: Indices, inner: Indices) -> Indices:
+        return *heads.query(batch, inner[::-1]), *row
+
+    def by_query(tensor: Tensor) -> GemmOperand:
+        return lambda batch, inner, depth: heads.by_query(tensor)(batch, inner[::-1], depth)
+
+    def over_queries(out: Meta, weight: Callable[..., Scalar], count: int, rows: Tensor) -> Tensor:
+        """For each key, a sum of the queries' `rows`, whose weights read `count` scores."""
+        pairs = [(_by_key(key), by_query(query)), (_by_key(value), by_query(grad))]
+        sums = Flash(
+            [heads.batch, heads.keys, heads.depth, heads.depth, heads.queries[::-1]],
+            pairs[:count],
+            lambda batch, row, inner, *found: weight(place(batch, row, inner), *found),
+            lambda *at: query_mask(place(*at)),
+            _transposed(by_query(rows)),
+            query.dtype,
+        ).summed()
+        return out.of(lambda at: sums(at[:2], at[2:3], at[3:]))
+
+    query_gradient = Flash(
+        [heads.batch, heads.queries, heads.depth, heads.depth, heads.keys],
+        [(heads.by_query(query), _by_key(key)), (heads.by_query(grad), _by_key(value))],
+        lambda batch, row, key, *found: score_gradient((*heads.query(batch, row), *key), *found),
+        lambda batch, row, key: key_mask((*heads.query(batch, row), *key)),
+        _transposed(_by_key(key)),
+        query.dtype,
+    ).summed()
+    return (
+        heads.for_queries(outs[0], query_gradient),
+        over_queries(outs[1], score_gradient, 2, query),
+        over_queries(outs[2], probability, 1, grad),
+    )
 
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu)
@@ -138,19 +202,14 @@ def attention(
     scale: Any = None,
 ) -> tuple[Tensor, Tensor]:
     """PyTorch sends attention with dropout down another path, so `dropout_p` is a `MaskMode`."""
-    heads, bias = _Heads(query, key), _Bias(attn_mask, dropout_p)
+    heads, bias = Heads(query, key), _Bias(attn_mask, dropout_p)
 
-    def logit(batch: Indices, row: Indices, column: Indices, score: Scalar) -> Scalar:
-        return bias.logit((*heads.query(batch, row), *column), score * _scale(query, scale))
+    def logit(at: Indices, score: Scalar) -> Scalar:
+        return bias.logit(at, score * _scale(query, scale))
 
-    means, logsumexp = Flash(
-        [heads.batch, heads.queries, value.shape[3:], heads.depth, heads.keys],
-        [(heads.by_query(query), _by_key(key))],
-        logit,
-        bias.over_keys(heads, is_causal),
-        _transposed(_by_key(value)),
-        query.dtype,
-    ).under_softmax(query.shape[:3], 0.0 if dropout_p == MaskMode.BUILT_IN else math.nan)
+    flash = forward(heads, query, key, value, logit, bias.over_keys(is_causal))
+    masked = 0.0 if dropout_p == MaskMode.BUILT_IN else math.nan
+    means, logsumexp = flash.under_softmax(query.shape[:3], masked)
     return heads.for_queries(outs[0], means), outs[1].of(logsumexp.__getitem__)
 
 
@@ -170,7 +229,7 @@ def attention_backward(
     scale: Any = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights are computed again from the logits and each row's saved logsumexp."""
-    heads, bias, scale = _Heads(query, key), _Bias(attn_mask, dropout_p), _scale(query, scale)
+    heads, bias, scale = Heads(query, key), _Bias(attn_mask, dropout_p), _scale(query, scale)
     if logsumexp.dtype != (wide := scalar.widened(query.dtype)):
         # PyTorch 2.11 traces it as float32 even for float64, so it is computed again.
         metas = [Meta(result.shape, result.dtype), Meta(logsumexp.shape, wide)]
@@ -186,46 +245,13 @@ def attention_backward(
         found = probability(at, score) * (weight_gradient - mean[at[:3]]) * scale
         return where(bias.keeps(at), where(bias.replaces(at), 0, found), 0)
 
-    def over_queries(out: Meta, weight: Callable[..., Scalar], count: int, rows: Tensor) -> Tensor:
-        """For each key, a sum of the queries' `rows`, whose weights read `count` scores."""
+    def query_mask(at: Indices) -> Mask:
+        """A NaN in a query's softmax spreads to the probabilities of its hidden keys too."""
+        keep = bias.keeps(at)
+        return Mask(
+            first=position(at[3] * heads.sharers) if is_causal else None,
+            keep=keep if keep is scalar.TRUE else keep | logsumexp[at[:3]].is_nan(),
+        )
 
-        # With the heads that share a key innermost, a causal mask is one bound for all of them.
-        def place(batch: Indices, row: Indices, inner: Indices) -> Indices:
-            return *heads.query(batch, inner[::-1]), *row
-
-        def by_query(tensor: Tensor) -> GemmOperand:
-            return lambda batch, inner, depth: heads.by_query(tensor)(batch, inner[::-1], depth)
-
-        def mask(batch: Indices, row: Indices, inner: Indices) -> Mask:
-            """A NaN in a query's softmax spreads to the probabilities of its hidden keys too."""
-            at = place(batch, row, inner)
-            keep = bias.keeps(at)
-            return Mask(
-                first=position(row[0] * heads.sharers) if is_causal else None,
-                keep=keep if keep is scalar.TRUE else keep | logsumexp[at[:3]].is_nan(),
-            )
-
-        pairs = [(_by_key(key), by_query(query)), (_by_key(value), by_query(grad))]
-        sums = Flash(
-            [heads.batch, heads.keys, heads.depth, heads.depth, heads.queries[::-1]],
-            pairs[:count],
-            lambda batch, row, inner, *found: weight(place(batch, row, inner), *found),
-            mask,
-            _transposed(by_query(rows)),
-            query.dtype,
-        ).summed()
-        return out.of(lambda at: sums(at[:2], at[2:3], at[3:]))
-
-    query_gradient = Flash(
-        [heads.batch, heads.queries, heads.depth, heads.depth, heads.keys],
-        [(heads.by_query(query), _by_key(key)), (heads.by_query(grad), _by_key(value))],
-        lambda batch, row, key, *found: score_gradient((*heads.query(batch, row), *key), *found),
-        bias.over_keys(heads, is_causal),
-        _transposed(_by_key(key)),
-        query.dtype,
-    ).summed()
-    return (
-        heads.for_queries(outs[0], query_gradient),
-        over_queries(outs[1], score_gradient, 2, query),
-        over_queries(outs[2], probability, 1, grad),
-    )
+    tensors, key_mask = (grad, query, key, value), bias.over_keys(is_causal)
+    return backward(outs, tensors, probability, score_gradient, key_mask, query_mask)

@@ -25,6 +25,8 @@ class Mask(NamedTuple):
     first: Scalar | None = None
     last: Scalar | None = None
     keep: Scalar = scalar.TRUE
+    #: Whether blocks in which `keep` never holds are skipped, with any NaN among their values.
+    skips: bool = False
 
     def counts(self, key: Scalar) -> Scalar:
         after = scalar.TRUE if self.first is None else self.first <= key
@@ -53,24 +55,27 @@ class Flash:
             return self._elements(self._kernel(functools.partial(self._contract, Over.KEY), 0))
         return self._stored_gemm(self._stored_weights(0))
 
-    def under_softmax(self, row_shape: Shape, masked: float) -> tuple[GemmOperand, Tensor]:
+    def under_softmax(
+        self, row_shape: Shape, masked: float, empty: float = 0
+    ) -> tuple[GemmOperand, Tensor]:
         """The sums if the weights are logits, and each row's logsumexp in a shape of that size.
 
-        In one kernel, a row that is masked throughout gives `masked`.
+        A row that is masked throughout has the logsumexp `empty`, and in one kernel gives `masked`.
         """
         if self._fits_one_kernel():
             result = self._kernel(
                 lambda w, v: high_ir.softmax_mean(w, v, self._precision, masked), -math.inf
             )
             anchor = result[(index.ZERO,) * result.rank]
-            return self._elements(result), LogSumExp(row_shape, result.dtype, anchor)
+            return self._elements(result), LogSumExp(row_shape, result.dtype, anchor + empty)
         logits = self._stored_weights(-math.inf)
-        softmax = Softmax(Rows(logits.shape, -1), logits.__getitem__)
+        softmax = Softmax(rows := Rows(logits.shape, -1), logits.__getitem__)
+        largest = rows.reduce("max", logits.__getitem__)
 
         def logsumexp(at: Indices) -> Scalar:
-            return softmax.logsumexp(
-                index.unflatten(index.flatten(at, row_shape), logits.shape[:2])
-            )
+            row = index.unflatten(index.flatten(at, row_shape), logits.shape[:2])
+            is_empty = largest[row].eq(-math.inf)
+            return scalar.where(is_empty, empty, softmax.logsumexp(row))
 
         weights = high_ir.compute(logits.shape, self._wide, softmax.weight)
         return self._stored_gemm(weights), high_ir.compute(row_shape, self._wide, logsumexp)
@@ -100,9 +105,12 @@ class Flash:
             for left, right in self.scores
         )
         weight = self.weight(batch, row, key, *scores)
-        first, last, keep = self.mask(batch, row, key)
-        # A declared `keep` would skip blocks, and lose a NaN among their values that eager shows.
-        masked = scalar.Masked(self._wide, scalar.where(keep, weight, hidden), first, last)
+        first, last, keep, skips = self.mask(batch, row, key)
+        if not skips:
+            weight, keep = scalar.where(keep, weight, hidden), scalar.TRUE
+        masked = scalar.Masked(
+            self._wide, weight, first, last, None if keep is scalar.TRUE else keep
+        )
         body = total(masked, self.value(batch, column, key))
         return Attention(self._sizes[:3], self._wide, body, self._sizes[3:], "add")
 

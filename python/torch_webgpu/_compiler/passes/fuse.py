@@ -266,7 +266,7 @@ def _shared_work(step: Step) -> Hashable | None:
         return None
     masked = next(value for value in step.values if isinstance(value, scalar.Masked))
     score = next(value for value in step.values if isinstance(value, scalar.Contract))
-    return step.tensor.domain, masked.first, masked.last, score
+    return step.tensor.domain, *masked.mask.items(), score
 
 
 def _attention_count(steps: Sequence[Step]) -> int:

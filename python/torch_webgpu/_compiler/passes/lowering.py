@@ -174,7 +174,10 @@ class _Lowering:
         *row, column = index.axes(attention.shape)
         at = index.unflatten(index.flatten(row, attention.shape[:2]), tensor.shape)
         is_first = scalar.position(column).eq(0)
-        return _Store(tensor, self._address(tensor, at), high_ir.logsumexp(mean), is_first)
+        # The body adds what a row that is masked throughout gets.
+        is_empty, _, plain = high_ir.logsumexp(mean).arguments
+        value = scalar.where(is_empty, tensor.expressions()[0].arguments[1], plain)
+        return _Store(tensor, self._address(tensor, at), value, is_first)
 
     def _address(self, tensor: Tensor, at: Sequence[Index]) -> Index:
         return index.strided(at, self.strides[tensor])
