@@ -1,10 +1,11 @@
-"""Ops that compile, and that reach the device in another form than the compiler."""
+"""What only the device must get right: its own forms of ops, their strides and their errors."""
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from support import judging
-from support.on_device import DEVICE, check_on_device
+from support.on_device import DEVICE, assert_same, check_on_device
 
 
 @pytest.mark.parametrize(("shape", "dim"), [((3, 2, 4), 0), ((3, 2, 4), 2), ((3, 4), 1)])
@@ -17,8 +18,8 @@ def test_weight_norm_has_gradients(shape, dim):
     check_on_device(gradients, torch.randn(shape), lengths, terms=16, ulps=16)
 
 
-@pytest.mark.parametrize("op", [torch.cummax, torch.cummin])
-def test_a_running_extreme_takes_out(op):
+@pytest.mark.parametrize("op", [torch.cummax, torch.cummin, torch.mode])
+def test_values_and_indices_go_to_out(op):
     check_on_device(
         lambda x: op(x, 1, out=(x.new_empty(0), x.new_empty(0).long())), torch.randn(3, 5)
     )
@@ -48,3 +49,62 @@ def test_orthogonal_initial_weights(shape):
     weight = torch.nn.init.orthogonal_(torch.empty(shape, device=DEVICE), gain=2).cpu().flatten(1)
     values = torch.linalg.svdvals(weight)
     torch.testing.assert_close(values, torch.full_like(values, 2))
+
+
+def gradient_of(function):
+    def run(x, y):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(result := function(x, y), x, torch.ones_like(result))[0]
+
+    return run
+
+
+LAID_OUT = {
+    "copysign": lambda x, y: torch.copysign(x, y),
+    "floor_divide": lambda x, y: x // 0.3,
+    "xlogy": lambda x, y: torch.xlogy(y, x.abs()),
+    "power of a number": lambda x, y: 2**x,
+    "pixel_shuffle": lambda x, y: F.pixel_shuffle(x, 2),
+    "channel_shuffle": lambda x, y: F.channel_shuffle(x, 2),
+    "max_unpool2d": lambda x, y: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+    "batch_norm of a transposed row": lambda x, y: F.batch_norm(x[0].mT, None, None, training=True),
+    "nearest of a transposed row": lambda x, y: F.interpolate(x[0], 7),
+    "gradient of padding": gradient_of(lambda x, y: F.pad(x, [1] * 4, "reflect")),
+    "gradient of mse_loss": gradient_of(F.mse_loss),
+    "transform with out": lambda x, y: torch.fft.hfft(y, dim=1, out=y.new_empty(0)),
+}
+
+
+@pytest.mark.parametrize("name", LAID_OUT)
+def test_results_have_the_strides_of_the_cpu(name):
+    y = torch.randn(2, 8, 4, 6)
+    # The program of one layout must not serve the other.
+    for memory_format in (torch.channels_last, torch.contiguous_format):
+        x = torch.randn_like(y, memory_format=memory_format)
+        ours, theirs = LAID_OUT[name](x.to(DEVICE), y.to(DEVICE)), LAID_OUT[name](x, y)
+        assert ours.stride() == theirs.stride()
+        assert_same(ours, theirs, terms=32, ulps=16)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda x: x[:0].amax(0),
+        lambda x: torch.cat([x.sum(), x.sum()]),
+        lambda x: F.embedding(x.long(), x.sum()),
+        lambda x: torch.complex(x, x.int()),
+        lambda x: x.long().logcumsumexp(0),
+    ],
+)
+def test_an_error_has_the_class_of_the_cpus(misuse):
+    with pytest.raises((RuntimeError, IndexError)) as theirs:
+        misuse(torch.ones(3))
+    with pytest.raises(theirs.type):
+        misuse(torch.ones(3, device=DEVICE))
+
+
+def test_fractional_pooling_of_volumes_has_a_gradient():
+    def pooled(x, samples):
+        return F.fractional_max_pool3d(x, 2, output_size=3, _random_samples=samples)
+
+    check_on_device(gradient_of(pooled), torch.randn(1, 2, 5, 5, 6), torch.rand(1, 2, 3))

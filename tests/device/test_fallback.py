@@ -59,4 +59,4 @@ def test_a_sparse_buffer_moves_with_its_module():
 
 def test_the_fallback_is_not_advised_where_the_result_has_no_place():
     with pytest.raises(NotImplementedError, match=r"Fix: move the tensors to the CPU for it\.$"):
-        torch.ones(2, 2, device=DEVICE).to_sparse_csr()
+        torch.ones(2, 2, device=DEVICE).to_sparse_bsr(1)

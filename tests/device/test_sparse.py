@@ -1,4 +1,4 @@
-"""Sparse COO tensors on the device, against the CPU."""
+"""Sparse tensors on the device, against the CPU."""
 
 import copy
 
@@ -10,7 +10,7 @@ from support import judging
 from support.judging import DEVICE
 from support.sweeping import PASSED
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse (invariant checks|CS. tensor support)")
 
 #: A few sums of a few terms.
 TOLERANCE = 32 * torch.finfo(torch.float32).eps
@@ -95,6 +95,22 @@ def test_product(name, count, monkeypatch):
     check(PRODUCTS[name], repeating(count=count), torch.randn(5, 3))
 
 
+COMPRESSED = {
+    "parts": lambda a, x: (a.crow_indices(), a.col_indices(), a.values(), a.clone(), a.half()),
+    "conversions": lambda a, x: (a.to_dense(), a.t().to_sparse(), a.to_sparse().to_sparse_csr()),
+    "copy": lambda a, x: torch.empty_like(a).copy_(a),
+    "from dense": lambda a, x: x.relu().to_sparse_csr(),
+    "matmul": lambda a, x: (a @ x, a @ x[:, 0], x.T @ a.t(), a.sum()),
+    "gradient": lambda a, x: gradients(lambda x: (torch.sparse.mm(a, x), a @ x))(x),
+}
+
+
+@pytest.mark.parametrize("name", COMPRESSED)
+@pytest.mark.parametrize("count", [9, 0])
+def test_csr(name, count):
+    check(COMPRESSED[name], repeating(count=count).to_sparse_csr(), torch.randn(5, 3))
+
+
 def test_a_beta_of_zero_ignores_the_bias():
     check(lambda a, x: torch.addmm(x[1:] * torch.nan, a, x, beta=0), repeating(), torch.randn(5, 3))
 
@@ -131,6 +147,21 @@ def test_an_embedding_trains(table, optimizer):
     check(trained, torch.tensor([[[4, 1], [4, 2]], [[0, 1], [2, 2]]]))
 
 
+@pytest.mark.parametrize(("place", "uses"), [("cpu", 1), (DEVICE, 2)])
+def test_a_compiled_embedding_has_a_sparse_gradient(place, uses):
+    def loss(weight, rows):
+        found = (nn.functional.embedding(x, weight, sparse=True) for x in rows[:uses])
+        return sum(each.square().sum() for each in found)
+
+    def job(device):
+        run = loss if device == "cpu" else torch.compile(loss, backend="webgpu", fullgraph=True)
+        leaf, ids = judging.duplicated((weight, rows), "cpu" if device == "cpu" else place)
+        return judging.named("gradient", torch.autograd.grad(run(leaf, ids), leaf))
+
+    weight, rows = torch.randn(6, 3, requires_grad=True), torch.tensor([[4, 1, 4], [2, 1, 0]])
+    assert judging.against_cpu(job, TOLERANCE) == PASSED
+
+
 def test_a_running_sum_stays_short():
     total, term = (repeating().to(DEVICE) for _ in range(2))
     for _ in range(6):
@@ -147,6 +178,8 @@ def test_a_running_sum_stays_short():
         lambda a, x: x.cpu() + a,
         lambda a, x: x.long().add_(a),
         lambda a, x: a / x,
+        lambda a, x: a.to_sparse_csr() * 2,
+        lambda a, x: torch.bmm(a[None], x.T[None]),
         lambda a, x: a @ x,
         lambda a, x: a @ x.T.half(),
         lambda a, x: a @ x.T.cpu(),

@@ -116,8 +116,8 @@ def assert_alike(actual, expected, tolerance, is_normwise=False):
             continue
         is_exact = isinstance(wanted, Tensor) and not wanted.dtype.to_real().is_floating_point
         relative = absolute = 0 if is_exact else tolerance
-        if isinstance(wanted, Tensor) and wanted.is_sparse:
-            got, wanted = got.coalesce(), wanted.coalesce()
+        if isinstance(wanted, Tensor) and wanted.layout != torch.strided:
+            got, wanted = (x.coalesce() if x.is_sparse else x for x in (got, wanted))
         elif is_normwise and absolute and torch.as_tensor(wanted).numel():
             absolute *= max(torch.as_tensor(wanted).abs().nan_to_num(0, 0).max().item(), 1)
         torch.testing.assert_close(

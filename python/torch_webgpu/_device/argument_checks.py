@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
 from typing import Any
@@ -21,6 +22,7 @@ from .device_names import check_device
 #: A larger size among the arguments would make the CPU do real work.
 _LARGEST_SIZE = 64
 _OF_TYPES = re.compile("[Tt]ype|Long|[Bb]ool|(from|to - 1) is out of bounds")
+_NOT_FLOATS = re.compile("should be either floating point|to be Half, Float or Double")
 _HALVES = (torch.float16, torch.bfloat16)
 #: These write a number as it is, so it must fit.
 _FILLING = re.compile("clamp|constant_pad|fill|full|hardtanh|scatter|threshold")
@@ -63,29 +65,52 @@ def check_dtypes(call: Call) -> None:
 
     Those have other sizes than the call's, so only a complaint about a type counts.
     """
-    if _has_the_rules_of_the_cpu(call) and all(map(_has_stand_in, call.leaves())):
-        _native.without_signals(_dry_run, call)
+    error = _native.without_signals(_error_on_cpu, call, 2) if _can_ask_cpu(call) else None
+    if error is None:
+        return
+    cause = str(error).partition("\n")[0]
+    if "not implemented for '" in cause:
+        # GPUs have more ops for half types than the CPU has, and count integers in histograms.
+        is_refused = not any(word in cause for word in ("Half", "BFloat16", "histogram"))
+    elif isinstance(error, NotImplementedError):
+        is_refused = bool(_NOT_FLOATS.search(cause))
+    else:
+        is_refused = bool(_OF_TYPES.search(cause))
+    if is_refused:
+        raise type(error)(
+            f"{cause.rstrip('. ')}. Fix: convert the arguments of {call.op} with .to()."
+        )
 
 
-def _dry_run(call: Call) -> None:
-    leaves, own = list(call.leaves()), torch.Generator()
+def _can_ask_cpu(call: Call) -> bool:
+    return _has_the_rules_of_the_cpu(call) and all(map(_has_stand_in, call.leaves()))
+
+
+def _error_on_cpu(call: Call, longest: float) -> Exception | None:
+    """With zeros for the tensors, none of whose sizes is above `longest`."""
+    zeros = call.with_leaves([_stand_in(*each, longest) for each in call.leaves()])
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            with_generator(call.with_leaves([_stand_in(*each) for each in leaves]), own).run()
+            with_generator(zeros, torch.Generator()).run()
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        cause = str(error).partition("\n")[0]
-        if "not implemented for '" in cause:
-            # GPUs have more ops for half types than the CPU has, and count integers in histograms.
-            is_refused = not any(word in cause for word in ("Half", "BFloat16", "histogram"))
-        else:
-            is_refused = bool(_OF_TYPES.search(cause)) and not isinstance(
-                error, NotImplementedError
-            )
-        if is_refused:
-            raise type(error)(
-                f"{cause.rstrip('. ')}. Fix: convert the arguments of {call.op} with .to()."
-            ) from None
+        return error.with_traceback(None)
+    return None
+
+
+def check_as_cpu(call: Call, found: Exception) -> None:
+    """A trace has its own checks, whose errors may be of another class than the CPU's kernel gives.
+
+    Code that catches the CPU's must catch the device's, so the CPU's is raised in place of `found`.
+    """
+    tensors = [leaf for _, leaf in call.leaves() if isinstance(leaf, Tensor)]
+    is_small = all(x.numel() <= _LARGEST_SIZE**2 for x in tensors)
+    if "Fix:" in str(found) or not (is_small and _can_ask_cpu(call)):
+        return
+    error = _native.without_signals(_error_on_cpu, call, math.inf)
+    # The zeros of the stand-ins are not the call's values.
+    if not (error is None or isinstance(error, (type(found), torch.linalg.LinAlgError))):
+        raise error from None
 
 
 def with_range_check(call: Call, floats: list[int], run: Runner) -> Runner:
@@ -130,9 +155,9 @@ def _has_stand_in(leaf: tuple[Argument, Any]) -> bool:
     return not ((is_size and abs(value) > _LARGEST_SIZE) or isinstance(value, torch.device))
 
 
-def _stand_in(argument: Argument, leaf: Any) -> Any:
+def _stand_in(argument: Argument, leaf: Any, longest: Any) -> Any:
     if not isinstance(leaf, Tensor):
         return leaf
-    shape = [0] if argument.is_out else [min(size, 2) for size in leaf.shape]
+    shape = [0] if argument.is_out else [min(size, longest) for size in leaf.shape]
     # LAPACK counts pivots from one, and follows them without a check.
     return torch.full(shape, int("pivots" in argument.name), dtype=leaf.dtype, device="cpu")

@@ -108,18 +108,17 @@ def tensor_split(x: Tensor, places: Tensor, dim: int = 0) -> Any:
     return decompose(aten.tensor_split.tensor_indices_or_sections, x, places.cpu(), dim)
 
 
-def _running_extreme(op: OpOverload) -> Callable[..., None]:
-    """The `out=` forms call this. Its schema does not mark the two results as `out`."""
-
-    def run(x: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
-        for target, result in zip((values, indices), op(x, dim), strict=True):
-            target.copy_(result)
-
-    return run
+# PyTorch's way for these calls a helper that cannot be traced, or lists the devices that have one.
+for _op in (aten.cummax.out, aten.cummin.out, aten.logcumsumexp.out, aten.mode.values):
+    implements(_op)(kernel(_op))
 
 
-implements(aten._cummax_helper.default)(_running_extreme(aten.cummax.default))
-implements(aten._cummin_helper.default)(_running_extreme(aten.cummin.default))
+@implements(aten.fractional_max_pool3d_backward.default)
+def fractional_max_pool3d_backward(
+    grad: Tensor, x: Tensor, window: Any, shape: Any, places: Tensor
+) -> Any:
+    """PyTorch cannot trace it. Any pooling that recorded its places has this gradient."""
+    return aten.adaptive_max_pool3d_backward(grad, x, places)
 
 
 @implements(aten.equal.default)

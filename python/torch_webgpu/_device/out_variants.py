@@ -16,7 +16,7 @@ from .._torch.dtypes import widened
 from .._torch.private import OpOverload
 from .argument_checks import check_dtypes, check_writable
 from .calls import Call, Runner, flattened
-from .overlap import check_apart, overlap_check
+from .overlap import check_outs_apart, overlap_check
 from .schemas import functional_call
 
 #: These take no `dtype`, and yet compute in that of `out`.
@@ -40,6 +40,8 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
     is_widened = (
         names_of(functional.op)[1] in _WIDENING and "dtype" not in functional.kwargs | options
     )
+    # An `out` that must grow gets the result's strides, but that of a transform is contiguous.
+    keeps_order = not names_of(call.op)[1].startswith("_fft_")
     shell, run_functional, check_overlap = (
         call.emptied(),
         kernel_of(functional.op),
@@ -62,11 +64,11 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
         for name, out, value in pairs:
             _check_cast(name, out, value)
         for _, out, value in pairs:
-            _fit(out, value)
+            _fit(out, value, keeps_order)
         # An `out` may overlap an input only now that it has its size.
         check_overlap(leaves)
         for one, other in itertools.pairwise(targets):
-            check_apart(one, other, may_be_same=False)
+            check_outs_apart(shell.op, one, other)
         for _, out, value in pairs:
             out.copy_(value)
         if isinstance(given[0], list):
@@ -87,7 +89,7 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
         out, value = leaves[target], run_functional(*leaves[:count], **named)
         if value.dtype != out.dtype or value.shape != out.shape:
             _check_cast(names[0], out, value)
-            _fit(out, value)
+            _fit(out, value, keeps_order)
         check_overlap(leaves)
         return out.copy_(value)
 
@@ -109,7 +111,7 @@ def _check_cast(name: str, out: Tensor, value: Tensor) -> None:
         )
 
 
-def _fit(out: Tensor, value: Tensor) -> None:
+def _fit(out: Tensor, value: Tensor, keeps_order: bool) -> None:
     if out.shape != value.shape:
         if out.numel():
             warnings.warn(
@@ -118,5 +120,5 @@ def _fit(out: Tensor, value: Tensor) -> None:
                 stacklevel=5,
             )
         out.resize_(value.shape)
-        if sizes.is_dense(value.shape, value.stride()):
+        if keeps_order and sizes.is_dense(value.shape, value.stride()):
             out.as_strided_(value.shape, value.stride())

@@ -66,6 +66,15 @@ def overlap_check(call: Call) -> Callable[[Sequence[Any]], None]:
     return check
 
 
+def check_outs_apart(op: OpOverload, one: Tensor, other: Tensor) -> None:
+    try:
+        check_apart(one, other, may_be_same=False)
+    except RuntimeError as error:
+        if op is torch.ops.aten.aminmax.out:  # Here alone eager raises this class.
+            raise ValueError("The two `out` tensors overlap. Fix: pass separate ones.") from error
+        raise
+
+
 def check_apart(target: Tensor, source: Tensor, may_be_same: bool) -> None:
     if memory_of(target) != memory_of(source) or (may_be_same and target is source):
         return

@@ -19,9 +19,10 @@ from .._torch.layout import DEVICE_TYPE
 from .._torch.private import OpOverload
 from .._torch.symbolic import UNTRACEABLE, Tracer, clean_thread
 from ..compiler.lowering import lower_for_gpu
-from .argument_checks import check_dtypes
+from .argument_checks import check_as_cpu, check_dtypes
 from .calls import Call, flattened
 from .fallback import unsupported
+from .result_layouts import laid_out
 from .schemas import functional_call, functional_variant
 
 aten = torch.ops.aten
@@ -112,12 +113,13 @@ def compile_variant(call: Call) -> Variant:
                 return variant
         try:
             return _compile(call, ())
-        except RuntimeError as error:
+        except Exception as error:
             # Some of PyTorch's checks list the devices that have an op.
             if isinstance(error, UNTRACEABLE) or f"supported on {DEVICE_TYPE}" in str(error):
                 raise unsupported(call.op) from error
             if isinstance(error, NotImplementedError):
                 raise unsupported(call.op, _reasons(call.op, str(error))) from None
+            check_as_cpu(call, error)
             raise
 
 
@@ -150,10 +152,13 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
 
     _fix_structure(call, examples)
 
+    def given(values: Sequence[Any]) -> Call:
+        traced = dict(zip(taken, values, strict=True))
+        leaves = [traced.get(n, leaf) for n, (_, leaf) in enumerate(call.leaves())]
+        return functional_call(call.with_leaves(leaves))
+
     def functional(*values: Any, rule: Callable[..., Any] | None = None) -> list[Any]:
-        given = dict(zip(taken, values, strict=True))
-        traced = call.with_leaves([given.get(n, leaf) for n, (_, leaf) in enumerate(call.leaves())])
-        traced = functional_call(traced)
+        traced = given(values)
         result = rule(*traced.args, **traced.kwargs) if rule else traced.run()
         return list(result) if isinstance(result, list | tuple) else [result]
 
@@ -172,6 +177,7 @@ def _compile(call: Call, symbolic: tuple[type, ...]) -> Variant:
         expected = tracer.run(
             functools.partial(functional, rule=decompositions()[functional_op]), examples
         )
+    expected = tracer.run(lambda *values: laid_out(given(values), expected), examples)
     flat = flattened(expected)
     own = flat[: len(flat) - len(written)]
     for position, value in zip(written, flat[len(own) :], strict=True):

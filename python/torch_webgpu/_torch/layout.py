@@ -64,3 +64,8 @@ def check_size(shape: Sequence[int], span: int = 0) -> None:
             f"A tensor of shape {tuple(shape)} spans {max(math.prod(shape), span):,} elements, and "
             f"the most is {MOST_ELEMENTS:,}. Fix: split the tensor, or use a smaller batch."
         )
+
+
+def suggested_format(x: torch.Tensor) -> torch.memory_format:
+    """Channels-last if its strides are in that order, as eager's kernels judge it."""
+    return torch._prims_common.suggest_memory_format(x)

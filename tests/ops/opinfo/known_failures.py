@@ -30,6 +30,10 @@ KNOWN = [
         """,
         is_partial=True,
     ),
+    Known(
+        "Of the ops on CSR matrices, only conversions and plain products are supported.",
+        "sparse.mm.reduce sparse.sampled_addmm",
+    ),
 ]
 
 

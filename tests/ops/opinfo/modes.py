@@ -17,6 +17,8 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    #: The same call with the sample's own strides, if this one has others.
+    plain: "Call | None" = None
 
 
 def as_given(op, args, kwargs):
@@ -34,7 +36,9 @@ def permuted(op, args, kwargs):
         return own.requires_grad_(x.requires_grad)
 
     if any(x.dim() > 1 and x.numel() > 1 for x in tensors_in((args, kwargs))):
-        yield Call(op.op, *pytree.tree_map_only(Tensor, relaid, (args, kwargs)))
+        yield Call(
+            op.op, *pytree.tree_map_only(Tensor, relaid, (args, kwargs)), Call(op.op, args, kwargs)
+        )
 
 
 def in_place(op, args, kwargs):
@@ -57,9 +61,12 @@ def with_out(op, args, kwargs):
         results = op.op(*copies, **keywords)
     except Exception:
         return
+    if {x.layout for x in tensors_in(results)} != {torch.strided}:
+        return
     results = results if isinstance(results, Tensor) else tuple(results)
     for make in (lambda y: y.new_empty(0), with_gaps):
-        yield Call(op.op, args, kwargs | {"out": pytree.tree_map_only(Tensor, make, results)})
+        out = pytree.tree_map_only(Tensor, make, results)
+        yield Call(op.op, args, kwargs | {"out": out}, Call(op.op, args, kwargs))
 
 
 def with_numbers(op, args, kwargs):

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 import warnings
 from unittest import mock
 
@@ -18,6 +19,11 @@ from support.sweeping import PASSED, Status, Verdict, summary, worst
 
 #: Which of several equal elements these name is not defined, so their indices are not compared.
 _FREE_TIES = {"topk", "kthvalue", "mode"}
+#: The CPU's strides come from its algorithm: a slice of LAPACK's workspace, a transposed list of
+#: rows, or a kernel without the channels-last form that its other convolutions have.
+_FREE_STRIDES = {"linalg.lstsq", "unique", "nn.functional.conv3d", "nn.functional.conv_transpose3d"}
+#: Beside halves, a GPU keeps the statistics of these in float32.
+_WIDE_STATISTICS = re.compile("native_layer_norm|.*batch_norm.*")
 _HALVES = (torch.float16, torch.bfloat16)
 #: Past this many samples that eager refuses, the rest are taken to be alike.
 _MOST_REFUSED = 40
@@ -65,6 +71,10 @@ def _of_samples(op, mode, count, seed):
         if finding[0] is Status.WRONG and mode.dtype in _HALVES and is_defined:
             # Some of eager's kernels sum in a half type. Their float32 answer is as right.
             finding = compare(_observe(op, mode, _in_float32(call, mode.dtype)))
+        if finding[0] is Status.WRONG and call.plain:
+            # Some of the CPU's kernels take no notice of strides, and so contradict themselves.
+            plain = _observe(op, mode, call.plain)
+            finding = compare(expected | {k: plain[k] for k in plain if k.startswith("result")})
         if finding == PASSED or mode.is_eager or compare(expected, backend="aot_eager") == PASSED:
             yield number, finding
 
@@ -106,13 +116,15 @@ def _observe(op, mode, call, device="cpu"):
         if mode.is_eager:
             for name, y in named("result", results).items():
                 if isinstance(y, Tensor):
-                    seen[f"strides of {name}"] = judging.steps(y)
+                    seen[f"strides of {name}"] = op.name in _FREE_STRIDES or judging.steps(y)
                     seen[f"inputs under {name}"] = [_is_view(y, x) for x in inputs]
         return results
 
     results = mode.judged(op, function)(*args, **kwargs)
     if op.name in _FREE_TIES:
         results = results[0]
+    if mode.is_eager and _WIDE_STATISTICS.fullmatch(op.name) and isinstance(results, tuple):
+        results = [each.to(results[0].dtype) for each in results]
     if mode.calls is with_out:
         inputs = tensors_in(args)
     values = named("result", results) | named("input", inputs)
@@ -170,10 +182,15 @@ def _of_errors(op):
             yield number, (Status.WRONG, f"it was accepted, and not {summary(expected)}")
         elif "device cannot run" in str(actual) and not isinstance(expected, NotImplementedError):
             yield number, (Status.REFUSED, f"{summary(actual)[:130]}, not {summary(expected)}")
-        elif not isinstance(actual, each.error_type):
+        elif not (isinstance(actual, each.error_type) or _is_bad_index(actual, expected)):
             yield number, (Status.CRASHED, f"{summary(actual)[:130]}, not {summary(expected)}")
         else:
             yield number, PASSED
+
+
+def _is_bad_index(actual, expected):
+    """The GPU has one error for all of these, where the CPU's class depends on the op."""
+    return isinstance(actual, IndexError) and "out of bounds" in str(expected)
 
 
 def _error_of(op, given, device):

@@ -31,6 +31,16 @@ CHECKS = private.VALUE_CHECKS | {
 READ = aten._local_scalar_dense.default
 
 
+def is_sparse_step(node: Node) -> bool:
+    """Wrapping indices and values computes nothing, and the device has its own sparse ops."""
+    if node.target is aten._sparse_coo_tensor_with_dims_and_tensors.default:
+        return True
+    examples = (each.meta.get("val") for each in node.all_input_nodes)
+    return node.op == "call_function" and any(
+        isinstance(x, torch.Tensor) and x.is_sparse and is_on_device(x) for x in examples
+    )
+
+
 def _cond(predicate: Any, yes: Boxed, no: Boxed, operands: Sequence[Any]) -> list[Any]:
     return (yes if predicate else no)(list(operands))
 

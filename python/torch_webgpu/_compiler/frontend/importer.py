@@ -118,6 +118,8 @@ class Importer:
     def _is_for_host(self, node: Node) -> bool:
         if node.target is host_steps.READ:
             return node.all_input_nodes[0] not in self.host
+        if host_steps.is_sparse_step(node):
+            return True
         return node.target in host_steps.CHECKS or node.target in host_steps.CONTROL_FLOW
 
     def meta(self, example: Any) -> Any:

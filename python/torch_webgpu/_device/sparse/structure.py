@@ -33,11 +33,15 @@ _POINTWISE = """
     tanh threshold_backward trunc
 """
 
-for _name in (*_ON_ANY_DEVICE.split(), *(n + end for n in _POINTWISE.split() for end in ("", "_"))):
-    for _op in overloads_of("aten", _name):
-        if _kernel := sparse_cpu_kernel(_op):
-            implements(_op, keys=(SPARSE_KEY,))(_kernel)
 
+def borrow(names: str, key: str) -> None:
+    """Has the device run the CPU's kernels of these ops, for the sparse layout of `key`."""
+    for op in (op for name in names.split() for op in overloads_of("aten", name)):
+        if run := sparse_cpu_kernel(op, key):
+            implements(op, keys=(key,))(run)
+
+
+borrow(_ON_ANY_DEVICE + _POINTWISE + "_ ".join([*_POINTWISE.split(), ""]), SPARSE_KEY)
 for _op in (aten._to_sparse.default, aten._to_sparse.sparse_dim):
     implements(_op)(cpu_kernel(_op))
 
