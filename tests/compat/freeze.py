@@ -207,6 +207,16 @@ def freeze_backward(path, dtype, mask):
     freeze_program(path, gradients(compiled(forward)), gradients(forward), 40 * 16)
 
 
+def freeze_depthwise(path):
+    """Its taps use `add_product`."""
+    x, weight = torch.randn(1, 4, 5, 6).half(), torch.randn(4, 1, 3, 3).half()
+
+    def forward(x, weight):
+        return [F.conv2d(x, weight, padding=1, groups=4)]
+
+    freeze_program(path, lambda: compiled(forward)(x, weight), lambda: forward(x, weight), 9)
+
+
 def freeze(folder):
     folder.mkdir()
     torch.manual_seed(0)
@@ -219,6 +229,7 @@ def freeze(folder):
 
     calls = [{"image": torch.randn(2, 3, 9, 10)}]
     freeze_model(folder / "convolution.safetensors", Convolutions(), calls, 27 + 9 + 8)
+    freeze_depthwise(folder / "depthwise.json")
     calls = [{"x": torch.randint(-9, 9, (3, 12)).float(), "places": torch.randint(5, (3, 12))}]
     freeze_model(folder / "scan_sort_scatter.safetensors", ScanSortScatter(), calls, 0)
     calls, sizes = [{"x": torch.randn(n, 16)} for n in (6, 1, 1)], ({0: Dim("tokens", max=8)},)

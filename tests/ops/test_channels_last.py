@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support.helpers import check_exact, whole
+from support.helpers import check_exact, compile_whole, mismatch, whole
 from support.without_gpu import compile_without_gpu
 
 HALVES = [torch.float16, torch.bfloat16]
@@ -91,3 +91,26 @@ def test_a_channels_last_input_is_not_copied():
         for shape in [(2, 8, 9, 9), (16, 8, 3, 3)]
     )
     assert compile_without_gpu(F.conv2d, x, weight).counts["kernels"] == 1
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("seed", range(13))
+def test_gradients_from_activations_that_are_saved_channels_last(seed):
+    names = [sorted(LAYERS)[seed], random.Random(seed).choice(sorted(LAYERS))]
+
+    def fn(x, weights):
+        for name in ["3x3", *names]:
+            x = LAYERS[name](x, weights)
+        return convolve(x, weights["3x3"])
+
+    def gradients(fn, dtype):
+        x, *weights = leaves = [each.to(dtype).requires_grad_() for each in inputs]
+        result = fn(x, dict(zip(["1x1", "3x3"], weights, strict=True)))
+        return torch.autograd.grad(result, leaves, result.detach(), materialize_grads=True)
+
+    # Weights with one element a row keep every gradient small, and so exact.
+    picks = [F.one_hot(torch.randint(8 * n * n, (8,)), 8 * n * n).view(8, 8, n, n) for n in (1, 3)]
+    inputs = [whole(2, 8, 3, 5, dtype=torch.int64, bound=1), *picks]
+    actual, wanted = gradients(compile_whole(fn), torch.half), gradients(fn, torch.double)
+    for got, expected in zip(actual, wanted, strict=True):
+        assert not mismatch(got, expected, terms=30)

@@ -125,3 +125,15 @@ def test_dropout_is_the_identity_in_eval(dtype):
         return F.dropout(x, 0.5, training=False) * 2, F.dropout(x + 1, 0.0, training=True)
 
     check_exact(fn, sample(5, 7, dtype=dtype))
+
+
+@pytest.mark.sweep(1)
+@each_dtype(FLOATS)
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format], ids=str)
+def test_a_long_group_norm_pools_the_moments_of_its_channels(layout, dtype):
+    x = (sample(2, 8, 65, 64) + 5 * sample(8, 1, 1)).to(dtype).contiguous(memory_format=layout)
+
+    def fn(x):
+        return F.group_norm(x, 2), *torch.var_mean(x.reshape(2, 2, 4, -1), (2, 3))
+
+    check(fn, x, in_float64=True, terms=x[0].numel() // 2)

@@ -16,6 +16,7 @@ pub fn apply<'a>(op: Op, of: Type, arguments: &[Val<'a>]) -> Val<'a> {
         (Op::Add, I32 | F32 | F64) => x + y,
         (Op::Sub, I32) => x - y,
         (Op::Mul, I32 | F32 | F64) => x * y,
+        (Op::AddProduct, _) => arguments[1].apply(Builtin::Fma, &[y, x]),
         (Op::Eq, Bool | I32) => x.equals(y),
         (Op::Lt, I32) => x.below(y),
         (Op::Le, I32) => x.at_most(y),

@@ -45,6 +45,8 @@ ops! {
     Add "add" 2 NUMBERS;
     Sub "sub" 2 NUMBERS;
     Mul "mul" 2 NUMBERS;
+    /// `a + b · c`, in which the product may or may not be rounded.
+    AddProduct "add_product" 3 [F32];
     /// Integers round towards zero, and a zero divisor is a fault.
     Div "div" 2 NUMBERS;
     /// Takes the sign of the dividend. For integers a zero divisor is a fault.

@@ -21,6 +21,7 @@ from .inplace_casts import check_inplace_casts
 from .one_hot import check_classes
 from .random_keys import RandomKeys
 from .rewrites import rewrite
+from .saved_layouts import save_channels_last
 
 #: Gives what runs a graph, and the names of the results that it leaves on the GPU.
 Backend = Callable[[AtenGraph], tuple[Boxed, Collection[str]]]
@@ -64,7 +65,9 @@ def trace_with_autograd(
         quantized.mark_packed(joint, int4_owners)
         quantized.dequantize_again_in_backward(joint)
         keys.number(joint)
-        return keys.partition(joint, inputs, **settings)
+        halves = keys.partition(joint, inputs, **settings)
+        save_channels_last(*halves, visible=settings["num_fwd_outputs"])
+        return halves
 
     def forward(module: GraphModule, _: Sequence[Any]) -> Boxed:
         private.donate_no_buffers()

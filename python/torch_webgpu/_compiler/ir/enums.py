@@ -5,7 +5,7 @@ from typing import Literal
 
 # The scalar ops. `rust/src/ir/op.rs` holds the matching table, and says what each does.
 Op = Literal[
-    "add", "sub", "mul", "div", "rem", "neg", "abs", "min", "max", "pow",
+    "add", "sub", "mul", "add_product", "div", "rem", "neg", "abs", "min", "max", "pow",
     "eq", "lt", "le", "is_nan", "and", "or", "xor", "not", "shl", "shr",
     "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p",
     "sin", "cos", "atan2", "tanh", "erf", "erfc", "random",

@@ -237,6 +237,14 @@ def example(size: Size) -> int:
     return evaluate(size, None)
 
 
+def run_length(size: Size, most: int) -> int:
+    """The length of the runs, at most `most`, into which to cut a dimension. Best is no rest."""
+    if not isinstance(size, int):
+        return min(most, 4)
+    whole = (length for length in range(most, 3, -1) if size % length == 0)
+    return max(size, 1) if size <= most else next(whole, min(most, 4))
+
+
 def contiguous_strides(shape: Sequence[Size]) -> Shape:
     strides: list[Size] = []
     stride: Size = 1

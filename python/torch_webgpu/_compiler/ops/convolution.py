@@ -4,15 +4,13 @@ Tensor cores outrun such loads. So in a half type the operands have their channe
 memory and along K, and each load takes a vector of them.
 """
 
-import functools
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
 
-from ..ir import index, scalar, sizes
+from ..ir import high_ir, index, scalar, sizes
 from ..ir.high_ir import Map, Materialized, Reordered, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, where
@@ -31,6 +29,8 @@ Phased = Callable[[Index, Index, Indices, Indices], Scalar]
 VECTOR = 4
 #: A depthwise convolution of up to this many taps is written out as a map.
 MOST_UNROLLED_TAPS = 49
+#: A term of a depthwise weight gradient holds up to this many positions.
+LONGEST_RUN = 8
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -195,12 +195,51 @@ def _products(
         def unrolled(n: Index, c: Index, phases: Indices, at: Indices) -> Scalar:
             batch, taps = (c // outputs, *phases), (range(sizes.example(w.taps)) for w in windows)
             ks = (tuple(map(index.as_index, k)) for k in itertools.product([0], *taps))
-            terms = (kernel(batch, (c % outputs,), k) * patch(batch, (n, *at), k) for k in ks)
-            return functools.reduce(operator.add, terms)
+            return _dot([(kernel(batch, (c % outputs,), k), patch(batch, (n, *at), k)) for k in ks])
 
         return unrolled
     gemm = Contraction(shapes, kernel, patch)
     return lambda n, c, phases, at: gemm((c // outputs, *phases), [c % outputs], (n, *at))
+
+
+def _dot(pairs: Sequence[tuple[Scalar, Scalar]], counts: Sequence[Scalar] = ()) -> Scalar:
+    """The sum of the pairs' products. After the first, only of those that `counts` holds for."""
+    total = pairs[0][0] * pairs[0][1]
+    for pair, is_counted in itertools.zip_longest(pairs[1:], counts[1:], fillvalue=scalar.TRUE):
+        total = where(is_counted, scalar.apply("add_product", total, *pair), total)
+    return total
+
+
+def _depthwise_gradient(
+    out: Meta, coarse: Tensor, fine: Tensor, windows: Sequence[Window]
+) -> Tensor:
+    """A sum for each tap and channel, whose terms are runs of positions along the last dimension.
+
+    The taps along that dimension then read nearly the same elements, and can share the loads.
+    """
+    if fine.dtype in _HALVES:
+        coarse, fine = (_reordered(each, 1, is_optional=False) for each in (coarse, fine))
+    *others, width = coarse.shape[2:]
+    run, multiplier = sizes.run_length(width, LONGEST_RUN), coarse.shape[1] // fine.shape[1]
+
+    def element(row: Indices, inner: Indices) -> Scalar:
+        (*taps, channel), (n, *lead, number) = row, inner
+        places = [(*lead, number * run + offset) for offset in range(run)]
+
+        def pair(at: Indices) -> tuple[Scalar, Scalar]:
+            met = (
+                w.source(index.ZERO, *each)[0] for w, *each in zip(windows, at, taps, strict=True)
+            )
+            return (
+                coarse[(n, channel, *lead, at[-1].within(width))],
+                padded(fine, [n, channel // multiplier, *met], 0),
+            )
+
+        return _dot(list(map(pair, places)), [scalar.in_range(at[-1], width) for at in places])
+
+    runs = (coarse.shape[0], *others, (width + run - 1) // run)
+    total = high_ir.reduce("add", (*out.shape[2:], out.shape[0]), runs, element)
+    return out.of(lambda at: total[(*at[2:], at[0])])
 
 
 def _kernel_gradient(
@@ -210,6 +249,9 @@ def _kernel_gradient(
     rows, columns = coarse.shape[1] // groups, fine.shape[1] // groups
     by_dim = (per_dimension(v, fine.rank - 2) for v in geometry)
     windows = [Window(*each) for each in zip(*by_dim, out.shape[2:], coarse.shape[2:], strict=True)]
+    is_depthwise = groups != 1 and fine.shape[1] == groups and 0 not in coarse.shape
+    if is_depthwise and scalar.widened(fine.dtype) == torch.float32:
+        return _depthwise_gradient(out, coarse, fine, windows)
     if has_channels_last := _takes_channels_last(fine, groups):
         fine = _channels_last(fine, windows)
     if _takes_channels_last(coarse, groups):

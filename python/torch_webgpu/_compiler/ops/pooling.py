@@ -166,6 +166,12 @@ def _avg_pool_backward(
     divisor = _divisor(x, by_dim, count_include_pad, divisor_override)
     shares = high_ir.compute(grad.shape, scalar.widened(x.dtype), lambda at: grad[at] / divisor(at))
 
+    return out.of(Windows(shares, out.shape, *_holders(by_dim)).total())
+
+
+def _holders(by_dim: Sequence[tuple[Size, ...]]) -> tuple[Shape, list[Tap]]:
+    """The sliding windows that hold each input, as the taps of a window over the result."""
+
     def tap(kernel: Size, step: Size, pad: Size) -> Tap:
         return lambda i, back: (
             (i + pad) // step - back,
@@ -173,7 +179,26 @@ def _avg_pool_backward(
         )
 
     window = tuple((kernel + step - 1) // step for kernel, step, *_ in by_dim)
-    return out.of(Windows(shares, out.shape, window, [tap(*each[:3]) for each in by_dim]).total())
+    return window, [tap(*each[:3]) for each in by_dim]
+
+
+def _sliding_max_pool_backward(dims: int, out: Meta, grad: Tensor, x: Tensor, *args: Any) -> Tensor:
+    """If few windows hold an input, it gathers from them, which needs no atomics and fuses."""
+    *geometry, _, places = args
+    by_dim = _sliding(x, out, dims, *geometry)[1]
+    window, taps = _holders(by_dim)
+    holders = sizes.product(window)
+    is_few = isinstance(holders, int) and holders <= MOST_UNROLLED_TAPS
+    if not is_few or any(gap != 1 for *_, gap in by_dim):
+        return _max_pool_backward(dims, out, grad, x, places)
+
+    def share(at: Indices, value: Scalar, window: Scalar) -> Scalar:
+        assert isinstance(window, scalar.Position)
+        source = (*at[:-dims], *index.unflatten(window.index, grad.shape[-dims:]))
+        own = position(index.flatten(at[-dims:], x.shape[-dims:]))
+        return where(places[source].to(torch.int32).eq(own), value, 0)
+
+    return out.of(Windows(grad, out.shape, window, taps).reduce("add", 0, share))
 
 
 def _max_pool_backward(dims: int, out: Meta, grad: Tensor, x: Tensor, *args: Any) -> Tensor:
@@ -272,7 +297,7 @@ def _adaptive_max_pool(
 
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "max_pool{}d_with_indices": _max_pool,
-    "max_pool{}d_with_indices_backward": _max_pool_backward,
+    "max_pool{}d_with_indices_backward": _sliding_max_pool_backward,
     "avg_pool{}d": _avg_pool,
     "avg_pool{}d_backward": _avg_pool_backward,
     "_adaptive_avg_pool{}d": _adaptive_avg_pool,

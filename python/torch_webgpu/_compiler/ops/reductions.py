@@ -18,6 +18,8 @@ Dims = int | Sequence[int] | None
 
 #: A row of this length is split over workgroups, so each pass over it takes two dispatches.
 LONG_ROW = 1 << 14
+#: A part of such a row is worth a reduction of its own from this length.
+LONG_PART = 256
 
 
 def per_row(out: Meta, rows: Rows, value: Callable[[Indices], Scalar]) -> Tensor:
@@ -64,10 +66,35 @@ def moments(x: Tensor, rows: Rows, correction: Any = 0) -> tuple[Callable[[Indic
         return deviation * deviation
 
     total = rows.reduce("add", squared_deviation)
-    freedom = count(rows.length, total.dtype)
-    if correction != 0:
-        freedom = apply("max", freedom - correction, 0)
-    return centre, lambda row: total[row] / freedom
+    return centre, lambda row: total[row] / _freedom(rows, correction, total.dtype)
+
+
+def _freedom(rows: Rows, correction: Any, dtype: torch.dtype) -> Scalar:
+    length = count(rows.length, dtype)
+    return length if correction == 0 else apply("max", length - correction, 0)
+
+
+def _pooled_moments(
+    x: Tensor, rows: Rows, correction: Any
+) -> tuple[Callable[[Indices], Scalar], ...]:
+    """As `moments`, from those along the last dimension, as of each channel in a group norm.
+
+    Those are a row or a column of a matrix, whether the channels are first in memory or last.
+    """
+    lead, length = x.shape[:-1], x.shape[-1]
+    matrix = reshaped(x, (sizes.product(lead), length))
+    own_centre, own_variance = moments(matrix, Rows(matrix.shape, 1))
+    parts = Rows(lead, rows.dims[:-1])
+    centre = parts.mean(lambda at: own_centre((index.flatten(at, lead),)))
+
+    def spread(at: Indices) -> Scalar:
+        part = (index.flatten(at, lead),)
+        deviation = own_centre(part) - centre(parts.row(at))
+        return own_variance(part) + deviation * deviation
+
+    total = parts.reduce("add", spread)
+    share = count(length, total.dtype) / _freedom(rows, correction, total.dtype)
+    return centre, lambda row: total[row] * share
 
 
 @lowers(aten.var_mean.correction)
@@ -80,7 +107,10 @@ def var_mean(
     keepdim: bool = False,
 ) -> tuple[Tensor, ...]:
     rows = Rows(x.shape, dim)
-    centre, variance = moments(x, rows, 1 if correction is None else correction)
+    is_grouped = x.rank > 2 and rows.dims == [x.rank - 2, x.rank - 1] and 1 not in rows.inner
+    is_long = sizes.example(rows.length) >= LONG_ROW and sizes.example(x.shape[-1]) >= LONG_PART
+    find = _pooled_moments if is_grouped and is_long else moments
+    centre, variance = find(x, rows, 1 if correction is None else correction)
     return per_row(outs[0], rows, variance), per_row(outs[1], rows, centre)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..ir.high_ir import Output, Tensor
 from ..ir.sizes import Shape
 from .channels_last import choose_orders
+from .coarsening import Coarsening, coarsen
 from .fuse import fuse
 from .group import Group
 from .horizontal_fusion import fuse_horizontally
@@ -29,6 +30,7 @@ class Plan:
     rest: list[Sequence[Group]]
     #: The strides of the temporaries that are not contiguous.
     strides: dict[Tensor, Shape]
+    coarsenings: dict[Group, Coarsening]
 
 
 def plan_kernels(outputs: Sequence[Output], limits: Limits) -> Plan:
@@ -42,9 +44,5 @@ def plan_kernels(outputs: Sequence[Output], limits: Limits) -> Plan:
     preprocessing = [group for group in kernels.groups if group in constant]
     rest = [group for group in kernels.groups if group not in constant]
     strides = gemm_layouts(kernels.groups) | orders.strides
-    return Plan(
-        kernels,
-        fuse_horizontally(preprocessing, kernels, limits),
-        fuse_horizontally(rest, kernels, limits),
-        strides,
-    )
+    first, later = (fuse_horizontally(each, kernels, limits) for each in (preprocessing, rest))
+    return Plan(kernels, first, later, strides, coarsen(later, kernels.updates, limits))

@@ -56,6 +56,8 @@ class _Chooser:
         #: The dimensions that suit all of a tensor's readers, if not every one does.
         self.accepted: dict[Tensor, set[int]] = {}
         self.wanted: dict[Tensor, int] = {}
+        #: What a larger map reads, as a norm does its statistics.
+        self.broadcast: set[Tensor] = set()
 
     def options(self, step: Step) -> set[int]:
         tensor = step.tensor
@@ -92,6 +94,7 @@ class _Chooser:
         if isinstance(tensor, Map):
             options = self.options(step)
             is_wanted = options == {self.wanted.get(tensor)}
+            self.broadcast.update(each for each in step.inputs if each.numel != tensor.numel)
             for read in step.reads:
                 moved = [_moved(read, dim) for dim in options]
                 if len(dims := [dim for dim in moved if dim is not None]) < len(options):
@@ -102,14 +105,15 @@ class _Chooser:
                     self._accept(read.tensor, dims, is_wanted)
         elif type(tensor) is Reduce:
             # Threads lie along a row, or else across rows.
-            along, across = tensor.rank + _last(tensor.inner), _last(tensor.shape)
-            axes = index.axes(tensor.domain)
+            along = tensor.rank + _last(tensor.inner)
+            row = index.axes(tensor.domain)[_last(tensor.shape)]
+            # A norm is one kernel if it can store along its rows.
+            is_norm = len(tensor.inner) == 1 and tensor in self.broadcast
             for read in step.reads:
                 if (dim := _moved(read, along)) is not None:
-                    whole = (
-                        [read.indices.index(axes[across])] if axes[across] in read.indices else []
-                    )
-                    self._accept(read.tensor, [dim, *whole], is_wanted=len(tensor.inner) == 1)
+                    places = enumerate(zip(read.indices, read.tensor.shape, strict=True))
+                    whole = [n for n, (at, size) in places if size != 1 and at is row % size]
+                    self._accept(read.tensor, [dim, *whole], is_wanted=is_norm)
         else:
             for source in step.inputs:
                 self._accept(source, [_last(source.shape)], is_wanted=False)

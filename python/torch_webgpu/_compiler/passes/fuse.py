@@ -23,6 +23,8 @@ from .outputs import Layouts
 
 #: Two kernels stay apart if it takes more edges than this to show that no cycle would arise.
 LONGEST_SEARCH = 512
+#: A map joins a reduction whose rows cross its storage only up to this length.
+LONGEST_STRIDED_ROW = 1024
 
 
 def fuse(steps: Sequence[Step], layouts: Layouts, orders: Orders, limits: Limits) -> list[Group]:
@@ -51,6 +53,8 @@ class _Fuser:
         self.users: dict[Group, dict[Group, None]] = {}
         self.needs: dict[Group, dict[Group, None]] = {}
         self.last_map_reader: dict[Tensor, Tensor] = {}
+        #: The last reduction over each domain that makes each read.
+        self.last_reduction: dict[Hashable, Tensor] = {}
         #: The last attention that sums with each of `_shared_work`.
         self.last_attention: dict[Hashable, Tensor] = {}
         #: The last sort of each shape and key.
@@ -80,6 +84,8 @@ class _Fuser:
             group = self._join(group, producer, step) or group
         if group.family == Family.MAP:
             self._join_siblings(group, step)
+        elif isinstance(tensor, Reduce):
+            self._join_reductions(group, step)
 
     def _join(self, group: Group, producer: Group, step: Step) -> Group | None:
         """Merges the group that holds `step` into `producer`, if it can."""
@@ -93,6 +99,10 @@ class _Fuser:
         walked = producer.turned_for(step) if may_turn else producer
         member = walked.placement_of(step)
         if member is None or (is_ordered and not self._stores_in_order(member, producer)):
+            return None
+        if producer.family == Family.REDUCE and self._cuts_across(member, producer):
+            return None
+        if starts_reduction and any(self._cuts_across(m, group) for m in walked.members.values()):
             return None
         if len(group.members) == 1:
             members = {step.tensor: member}
@@ -131,6 +141,38 @@ class _Fuser:
         neighbour = group.gemm.shape[2] if group.is_transposed else 1
         return member.strides[self.orders.fastest[tensor]] == neighbour
 
+    def _cuts_across(self, member: Member, reduction: Group) -> bool:
+        """Whether a long row would scatter an output's stores, as a channels-last batch norm's do.
+
+        Such a row is split, and the map then runs in a dispatch of its own anyway.
+        """
+        tensor = member.step.tensor
+        if tensor not in self.layouts or not isinstance(tensor, Map) or member.per_row:
+            return False
+        along = (s for s, w in zip(self.layouts[tensor], member.strides, strict=True) if w == 1)
+        return sizes.example(reduction.inner) > LONGEST_STRIDED_ROW and next(along, 1) != 1
+
+    def _join_reductions(self, group: Group, step: Step) -> None:
+        """Merges reductions that read the same elements, so that those are loaded once."""
+        domain = step.tensor.domain
+        for read in step.reads:
+            if read.tensor.numel != sizes.product(domain):
+                continue
+            earlier = self.last_reduction.get((read, domain))
+            self.last_reduction[read, domain] = step.tensor
+            sibling = self.home[earlier] if earlier else group
+            if (
+                sibling is not group
+                and self._are_apart(group, sibling)
+                and self._same_rows(group, sibling)
+                and self._can_merge(group, sibling)
+            ):
+                self._merge(group, sibling, group.members)
+                group = sibling
+
+    def _are_apart(self, one: Group, other: Group) -> bool:
+        return other not in self.needs[one] and one not in self.needs[other]
+
     def _join_siblings(self, group: Group, step: Step) -> None:
         """Merges maps of one size that read the same tensor, and not each other."""
         for tensor in step.inputs:
@@ -140,10 +182,9 @@ class _Fuser:
             if sibling is None or sibling is group or sibling.family != Family.MAP:
                 continue
             is_shared_work = not isinstance(tensor, Source) or tensor.numel == group.rows
-            apart = sibling not in self.needs[group] and group not in self.needs[sibling]
             if (
                 is_shared_work
-                and apart
+                and self._are_apart(group, sibling)
                 and sibling.rows == group.rows
                 and self._can_merge(group, sibling)
             ):

@@ -16,6 +16,7 @@ from ..ir.index import Index
 from ..ir.scalar import Read
 from ..ir.sizes import Shape, Size
 from .inline import Step
+from .outputs import serial_of
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Group:
 
     @property
     def last_serial(self) -> int:
-        return next(reversed(self.members)).serial
+        return max(map(serial_of, self.members))
 
     @property
     def is_open(self) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -140,6 +140,9 @@ def inline(outputs: Sequence[Tensor], limits: Limits) -> list[Step]:
                 is_kept |= not sizes.at_most(1, tensor.numel)
             if isinstance(tensor, Map) and not is_kept and _is_cheap(expanded, readers, writes):
                 inlined[tensor] = expanded
+            elif type(tensor) is Map and not is_kept and (parts := _unexpanded(expanded)):
+                steps.append(parts[0])
+                inlined[tensor] = parts[1]
             else:
                 steps.append(expanded)
     return sorted(steps, key=lambda step: step.tensor.serial)
@@ -162,6 +165,21 @@ def expand(step: Step, inlined: dict[Tensor, Step]) -> Step:
     origins = dict.fromkeys(origin for each in (*used, step) for origin in each.origins)
     expressions = tuple(scalar.rewrite(step.expressions, read=body))
     return Step(step.tensor, expressions, tuple(origins), step.write)
+
+
+def _unexpanded(step: Step) -> tuple[Step, Step] | None:
+    """A map that ignores some of its axes, as a mask may the batch: a smaller map, and a view."""
+    tensor = step.tensor
+    places = [at for read in step.reads for at in read.indices]
+    places += (value.index for value in step.values if isinstance(value, scalar.Position))
+    named = {leaf.number for at in places for leaf in at.leaves() if isinstance(leaf, index.Axis)}
+    shape = tuple(size if dim in named else 1 for dim, size in enumerate(tensor.shape))
+    if shape == tensor.shape or step.can_fault:
+        return None
+    smaller = Map(shape, tensor.dtype, step.expressions[0])
+    # It takes the other's place in the order of the graph.
+    vars(smaller).update(serial=tensor.serial, origin=tensor.origin)
+    return replace(step, tensor=smaller), Step(tensor, (smaller[index.axes(shape)],), ())
 
 
 def _plain_steps(tensor: Tensor) -> list[Step]:
@@ -190,13 +208,15 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) 
     index_length = sum(len(at.key) for read in step.reads for at in read.indices)
     if len(step.values) > LONGEST_BODY or 2 * step.code_size > MOST_CODE or index_length > 2000:
         return False
-    if _rounds_a_gemm(step) and any(isinstance(reader, Gemm | Reordered) for reader in own):
+    if _is_better_stored_narrow(step, own):
         return False
     if step.work == 0 or (step.work <= TRIVIAL_WORK and not step.reads):
         return True
     if _unpacks(step):
         return True
-    if len(own) > 1 or isinstance(own[0], Reordered):
+    if len(own) > 1:
+        return _is_cheaper_to_repeat(step, readers, writes)
+    if isinstance(own[0], Reordered):
         return False
     repeats = _points(own[0], step, writes) > sizes.example(step.tensor.numel)
     if isinstance(own[0], Gemm):
@@ -216,13 +236,51 @@ def _points(reader: Tensor, step: Step, writes: _Writes) -> int:
     return max(sizes.example(sizes.product(domain)) for domain in domains)
 
 
-def _rounds_a_gemm(step: Step) -> bool:
-    """The GEMM's own kernel can do that, and then stores half the bytes."""
-    return any(
-        isinstance(source, Gemm)
-        and source.numel == step.tensor.numel
-        and source.dtype.itemsize > step.tensor.dtype.itemsize
+def _is_better_stored_narrow(step: Step, readers: Sequence[Tensor]) -> bool:
+    """Whether it rounds what a GEMM gives or takes, as autocast does.
+
+    The kernel that computes the wide value can do that, and then stores half the bytes.
+    """
+    tensor = step.tensor
+    wider = [
+        source
         for source in step.inputs
+        if source.numel == tensor.numel and source.dtype.itemsize > tensor.dtype.itemsize
+    ]
+    if any(isinstance(source, Gemm) for source in wider) and any(
+        isinstance(reader, Gemm | Reordered) for reader in readers
+    ):
+        return True
+    if tensor.dtype not in scalar.PRECISIONS:
+        return False
+    # A copy that reorders an argument rounds it on the way.
+    is_computed = not all(isinstance(source, Source) for source in wider)
+    return any(map(_is_tiled, wider)) or any(
+        (wider and _is_tiled(reader)) or (is_computed and isinstance(reader, Reordered))
+        for reader in readers
+    )
+
+
+def _is_tiled(tensor: Tensor) -> bool:
+    return isinstance(tensor, Gemm) and not tensor.is_gemv
+
+
+def _is_cheaper_to_repeat(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) -> bool:
+    """Whether it is light and no smaller than its inputs, as `x - mean` is in a norm's gradient."""
+
+    def is_reduced(tensor: Tensor) -> bool:
+        while type(tensor) is Map and len(readers[tensor]) == 1:
+            (tensor,) = readers[tensor]
+        return type(tensor) is Reduce
+
+    own, points = readers[step.tensor], sizes.example(step.tensor.numel)
+    large = [each for each in step.inputs if 4 * sizes.example(each.numel) > points]
+    return (
+        step.work <= LIGHT_WORK
+        and sum(map(example_bytes, large)) <= example_bytes(step.tensor)
+        and all(_points(reader, step, writes) <= points for reader in own)
+        and any(map(is_reduced, own))
+        and not any(isinstance(reader, Gemm | Reordered) for reader in own)
     )
 
 

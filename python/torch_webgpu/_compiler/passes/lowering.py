@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -16,6 +17,7 @@ from ..ir.index import Index
 from ..ir.low_ir import Buffer
 from ..ir.scalar import Read, Scalar
 from . import Limits, plan_kernels
+from .coarsening import Coarsening, Neighbour
 from .group import Group
 from .inline import Step
 from .reinplacing import Kernels
@@ -40,7 +42,7 @@ def lower(outputs: Sequence[Output], limits: Limits) -> Lowered:
     groups, fused, lowering = (
         plan.kernels.groups,
         plan.preprocessing + plan.rest,
-        _Lowering(plan.kernels),
+        _Lowering(plan.kernels, plan.coarsenings),
     )
     for group in groups:
         for step in group.all_steps:
@@ -79,9 +81,15 @@ class _Store:
     mask: Scalar = scalar.TRUE
     atomic: ReduceOp | None = None
 
+    @property
+    def roots(self) -> list[Scalar]:
+        mask = [] if self.mask is scalar.TRUE else [self.mask]
+        return [self.value, *mask, *scalar.indirect_values(self.address)]
+
 
 class _Lowering:
-    def __init__(self, kernels: Kernels) -> None:
+    def __init__(self, kernels: Kernels, coarsenings: Mapping[Group, Coarsening]) -> None:
+        self.coarsenings = coarsenings
         self.program = low_ir.Program()
         self.strides: dict[Tensor, sizes.Shape] = {}
         self.buffers: dict[Tensor, Buffer] = {}
@@ -122,23 +130,31 @@ class _Lowering:
 
     def _body(self, group: Group, operands: list[Buffer]) -> low_ir.Body:
         shape, row, point = _iteration_space(group)
+        if (coarsening := self.coarsenings.get(group)) is None:
+            copies = [self._stores(group, row, point)]
+        else:
+            shape = (sizes.product(coarsening.shape), *shape[1:])
+            row, column, *_ = (*index.axes(shape), index.ZERO)
+            copies = [
+                self._stores(group, each.row, each.row * group.inner + column, each)
+                for each in coarsening.neighbours(row, group.inner)
+            ]
         body = low_ir.Body(self.program, operands, group.family, shape)
-        stores = self._stores(group, row, point)
-        roots = [
-            root
-            for store in stores
-            for root in (store.value, store.mask, *scalar.indirect_values(store.address))
-            if root is not scalar.TRUE or root is store.value
-        ]
-        for value in scalar.walk(roots):
-            body.numbers[value] = self._value(body, value)
-        for store in stores:
+        walks = (scalar.walk(root for store in each for root in store.roots) for each in copies)
+        # Neighbours advance in step, so that what they share need not stay long in registers.
+        for value in itertools.chain.from_iterable(itertools.zip_longest(*walks)):
+            if value is not None and value not in body.numbers:
+                body.numbers[value] = self._value(body, value)
+        for store in itertools.chain.from_iterable(copies):
             mask = None if store.mask is scalar.TRUE else body.numbers[store.mask]
             value_number = body.numbers[store.value]
             body.store(self.buffers[store.tensor], store.address, value_number, mask, store.atomic)
         return body
 
-    def _stores(self, group: Group, row: Index, point: Index) -> list[_Store]:
+    def _stores(
+        self, group: Group, row: Index, point: Index, neighbour: Neighbour | None = None
+    ) -> list[_Store]:
+        is_real = neighbour.is_real if neighbour else scalar.TRUE
         results: dict[Tensor, Scalar] = {}
         stores = []
         for tensor, member in group.members.items():
@@ -151,16 +167,21 @@ class _Lowering:
             else:
                 domain = step.write.domain if step.write else tensor.domain
                 at = index.unflatten(row if member.per_row else point, domain, member.strides)
-            found = scalar.rewrite(
-                step.expressions, at, lambda read: results.get(read.tensor, read)
-            )
+            if neighbour and tensor is neighbour.tensor:
+                own = (*neighbour.at, *at[tensor.rank :])
+                found = scalar.rewrite(step.expressions, own, neighbour.clamped)
+            else:
+                found = scalar.rewrite(
+                    step.expressions, at, lambda read: results.get(read.tensor, read)
+                )
             if step.write:
                 position, value, mask = found
                 assert isinstance(position, scalar.Position)
                 return [_Store(tensor, position.index, value, mask, step.write.atomic)]
             results[tensor] = value = _along_inner_axis(tensor, found, group.is_transposed)
             if tensor in self.buffers:
-                stores.append(_Store(tensor, self._address(tensor, at[: tensor.rank]), value))
+                address = self._address(tensor, at[: tensor.rank])
+                stores.append(_Store(tensor, address, value, is_real))
         for step in group.side_outputs:
             tensor = step.tensor
             order = sizes.without_gaps(tensor.shape, self.strides[tensor])

@@ -12,6 +12,19 @@ from ..ir.sizes import Shape
 Layouts: TypeAlias = dict[Tensor, Shape]
 
 
+class Copy(Map):
+    """An output that only moves the elements of another tensor."""
+
+
+def serial_of(tensor: Tensor) -> int:
+    """When the model computes it. A copy is made late, but must not keep its source waiting."""
+    if isinstance(tensor, Copy) and isinstance(tensor.body, Read):
+        return (
+            tensor.serial if isinstance(tensor.body.tensor, Source) else tensor.body.tensor.serial
+        )
+    return tensor.serial
+
+
 def place_outputs(outputs: Sequence[Output]) -> Layouts:
     """An output that only renames a tensor's elements is that tensor; any other is a copy."""
     layouts: Layouts = {}
@@ -23,7 +36,7 @@ def place_outputs(outputs: Sequence[Output]) -> Layouts:
             if strides is not None:
                 layouts[body.tensor] = strides
                 continue
-        layouts[Map(shape, output.tensor.dtype, body)] = output.strides
+        layouts[Copy(shape, output.tensor.dtype, body)] = output.strides
     return layouts
 
 
