@@ -7,6 +7,7 @@ import gc
 import json
 import logging
 import multiprocessing
+import os
 import random
 import time
 import warnings
@@ -203,7 +204,9 @@ def _serve(pipe, judge, options):
 
 def warm_up():
     """Loads all that PyTorch loads for a first compile, once for all the workers."""
-    torch.set_num_threads(1)  # A pool of threads would not survive the fork.
+    # Neither a pool of threads nor CUDA, which a compile starts, would survive the fork.
+    torch.set_num_threads(1)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch.compile(lambda x: x * 2, backend="aot_eager", dynamic=True)(torch.ones(2))
     torch.compiler.reset()
 

@@ -99,7 +99,7 @@ def mul(x: Any, other: Any) -> Tensor:
 
 
 def _broadcast(x: Tensor, shape: torch.Size) -> Tensor:
-    return x if x.shape == shape else aten._sparse_broadcast_to(x, shape)  # type: ignore[no-any-return]
+    return x if x.shape == shape else aten._sparse_broadcast_to(x, shape)
 
 
 def div(x: Any, divisor: Any, *, rounding_mode: str | None = None) -> Tensor:
