@@ -99,7 +99,7 @@ fn tensor_cores_work_without_spirv_or_trustworthy_layouts() {
     assert!(sound.layouts.is_some() || std::env::var_os("_TORCH_WEBGPU_TENSOR_CORES").is_none());
     let opaque = TensorCores { layouts: None, ..sound };
     assert_eq!(open(injecting("wrong-layouts")).target().tensor_cores, Some(opaque));
-    let plain = TensorCores { bfloat16: false, ..opaque };
+    let plain = TensorCores { bfloat16: false, rounds_bfloat16: false, ..opaque };
     assert_eq!(open(injecting("no-spirv")).target().tensor_cores, Some(plain));
 }
 

@@ -3,8 +3,13 @@
 use proptest::prelude::*;
 use torch_webgpu::target::{FragmentLayout, TensorCores};
 
-const CORES: TensorCores =
-    TensorCores { fragment: 16, subgroup: 32, bfloat16: false, layouts: None };
+const CORES: TensorCores = TensorCores {
+    fragment: 16,
+    subgroup: 32,
+    bfloat16: false,
+    rounds_bfloat16: false,
+    layouts: None,
+};
 
 /// The holders of a fragment in which bit `n` of a position is bit `order[n]` of its holder.
 fn holders(order: &[u32]) -> Vec<u32> {

@@ -125,7 +125,13 @@ fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
     };
     let programs = [support::linear(300, 200, 136), support::causal_attention(2, 200, 64)];
     for layouts in [Some(FragmentLayouts { accumulator: layout, a: layout }), None] {
-        let cores = TensorCores { fragment: 16, subgroup: 32, bfloat16: true, layouts };
+        let cores = TensorCores {
+            fragment: 16,
+            subgroup: 32,
+            bfloat16: true,
+            rounds_bfloat16: true,
+            layouts,
+        };
         assert_valid(&compile(&probes::fragment_layouts(cores, true), false).unwrap());
         let target = Target {
             workgroup_bytes: 48 << 10,
@@ -145,5 +151,12 @@ fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
             assert_valid(&compile(shader, false).unwrap());
         }
         assert_eq!(names_elements, layouts.is_some());
+
+        let in_two_parts = programs[0].to_string().replace("exact", "tf32");
+        let program = Program::decode(in_two_parts.as_bytes()).unwrap();
+        let plan = Plan::new(&program, &[], &target, &Config::default()).unwrap();
+        let shader = &plan.dispatches().next().unwrap().shader;
+        assert!(shader.wgsl.contains("low_bf16"));
+        assert_valid(&compile(shader, false).unwrap());
     }
 }

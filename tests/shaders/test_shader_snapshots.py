@@ -29,7 +29,7 @@ LAYOUT = {
     "lanes": [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0], [0, 0]],
     "elements": [[0, 1], [0, 8], [8, 0], [0, 0]],
 }
-CORES = {"fragment": 16, "subgroup": 32, "bfloat16": True}
+CORES = {"fragment": 16, "subgroup": 32, "bfloat16": True, "rounds_bfloat16": True}
 TARGETS = {
     "baseline": {},
     "subgroups": DESKTOP,

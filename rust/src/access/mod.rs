@@ -16,7 +16,7 @@ pub use run::Run;
 
 use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
 use crate::problem::{Pattern, Problem, Vector};
-use crate::shader::{Builder, Builtin, Ty, Val};
+use crate::shader::{Builder, Builtin, Scalar, Ty, Val};
 use buffers::Access;
 
 /// A place in the iteration space. Every coordinate is in range: a thread past the end works on
@@ -130,7 +130,7 @@ impl<'a> Evaluator<'a> {
             };
             for first in (0..point.width()).step_by(width as usize).map(element) {
                 let at = self.address(store.operand, &store.index, first, is_vector);
-                let bits = |n| scalar::encode(dtype, element(first.number + n).value(store.value));
+                let bits = |n| self.encoded(dtype, store.value, element(first.number + n));
                 let bits = Val::vector(&(0..width).map(bits).collect::<Vec<_>>());
                 let unmasked = store.mask.map_or(self.b.bool(true), |mask| first.value(mask));
                 let condition = self.in_windows(first) & live & unmasked;
@@ -177,6 +177,9 @@ impl<'a> Evaluator<'a> {
                 b.prelude("signed_index", &[hidden(self.index(index, element, false))])
             }
             Value::Load(operand, index) => self.load(*operand, index, element),
+            Value::Cast(dtype, from) if self.rounds_to_half(id) => {
+                scalar::decode(*dtype, self.encode(*dtype, value(from)))
+            }
             Value::Cast(dtype, from) => scalar::cast(self.types[*from], *dtype, value(from)),
             Value::Bitcast(from) => {
                 scalar::decode(of.dtype(), scalar::encode(self.types[*from].dtype(), value(from)))
@@ -216,6 +219,28 @@ impl<'a> Evaluator<'a> {
             | Value::Histogram(_)
             | Value::Rank(_) => unreachable!("the schedule gives these"),
         }
+    }
+
+    fn rounds_to_half(&self, id: ValueId) -> bool {
+        let is_f32 = |from: ValueId| self.types[from] == Type::F32;
+        matches!(self.problem.values[id], Value::Cast(DType::F16 | DType::Bf16, from) if is_f32(from))
+    }
+
+    /// The bits to store. A value that was just rounded to `dtype` is not rounded again.
+    fn encoded(&self, dtype: DType, id: ValueId, element: Element<'a, '_>) -> Val<'a> {
+        let unrounded = match self.problem.values[id] {
+            Value::Cast(to, from) if to == dtype && self.rounds_to_half(id) => element.values[from],
+            _ => None,
+        };
+        self.encode(dtype, unrounded.unwrap_or_else(|| element.value(id)))
+    }
+
+    fn encode(&self, dtype: DType, value: Val<'a>) -> Val<'a> {
+        if dtype != DType::Bf16 || !self.b.rounds_bfloat16() {
+            return scalar::encode(dtype, value);
+        }
+        let pair = Val::vector(&[value, self.b.f32(0.0)]);
+        pair.convert(Ty::Vector(Scalar::Bf16, 2)).bitcast(Ty::U32)
     }
 
     fn load(&self, operand: usize, index: &Index<Dim>, element: Element<'a, '_>) -> Val<'a> {

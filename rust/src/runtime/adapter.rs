@@ -169,7 +169,13 @@ fn tensor_cores(adapter: &wgpu::Adapter) -> Option<TensorCores> {
         && info.backend == wgpu::Backend::Vulkan
         && subgroup == info.subgroup_max_size
         && 4 * subgroup <= fragment * fragment;
-    suits.then_some(TensorCores { fragment, subgroup, bfloat16: false, layouts: None })
+    suits.then_some(TensorCores {
+        fragment,
+        subgroup,
+        bfloat16: false,
+        rounds_bfloat16: false,
+        layouts: None,
+    })
 }
 
 pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {

@@ -11,6 +11,9 @@ pub struct TensorCores {
     pub subgroup: u32,
     /// They multiply bfloat16 too.
     pub bfloat16: bool,
+    /// The conversion to it rounds to nearest even, and keeps infinities and NaN.
+    #[serde(default)]
+    pub rounds_bfloat16: bool,
     /// Without these, a kernel reaches a fragment's elements only through workgroup memory.
     pub layouts: Option<FragmentLayouts>,
 }

@@ -15,11 +15,6 @@ var<private> zero: u32;
 
 fn bits_f32(x: f32) -> u32 { return bitcast<u32>(x); }
 
-fn encode_bf16(x: f32) -> u32 {
-    let bits = bitcast<u32>(x);
-    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan_f32(x));
-}
-
 // Least-squares fits on Chebyshev nodes, to 4e-9: erf(x) / x in x² below one, then
 // log2(erfc(x)) in x - 1.
 fn erf_f32(x: f32) -> f32 {
@@ -233,10 +228,10 @@ fn main(
     let v34 = opaque_f32(v20 + v30);
     let v35 = opaque_f32(v18 + v31);
     let v36 = opaque_f32(v21 + v32);
-    let v37 = bitcast<f32>(encode_bf16(v33) << 16u);
-    let v38 = bitcast<f32>(encode_bf16(v34) << 16u);
-    let v39 = bitcast<f32>(encode_bf16(v35) << 16u);
-    let v40 = bitcast<f32>(encode_bf16(v36) << 16u);
+    let v37 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v33, 0.0f))) << 16u);
+    let v38 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v34, 0.0f))) << 16u);
+    let v39 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v35, 0.0f))) << 16u);
+    let v40 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v36, 0.0f))) << 16u);
     let v41 = opaque_f32(v28 * v37);
     let v42 = opaque_f32(v28 * v38);
     let v43 = opaque_f32(v28 * v39);
@@ -259,20 +254,20 @@ fn main(
     let v60 = opaque_f32(v42 * v56);
     let v61 = opaque_f32(v43 * v57);
     let v62 = opaque_f32(v44 * v58);
-    let v63 = bitcast<f32>(encode_bf16(v59) << 16u);
-    let v64 = bitcast<f32>(encode_bf16(v60) << 16u);
-    let v65 = bitcast<f32>(encode_bf16(v61) << 16u);
-    let v66 = bitcast<f32>(encode_bf16(v62) << 16u);
+    let v63 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v59, 0.0f))) << 16u);
+    let v64 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v60, 0.0f))) << 16u);
+    let v65 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v61, 0.0f))) << 16u);
+    let v66 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v62, 0.0f))) << 16u);
     let n33 = n31 * 384u + n32;
     let n34 = n31 + 8u;
     let v67 = opaque_f32(v23 + v29);
     let v68 = opaque_f32(v26 + v30);
     let v69 = opaque_f32(v24 + v31);
     let v70 = opaque_f32(v27 + v32);
-    let v71 = bitcast<f32>(encode_bf16(v67) << 16u);
-    let v72 = bitcast<f32>(encode_bf16(v68) << 16u);
-    let v73 = bitcast<f32>(encode_bf16(v69) << 16u);
-    let v74 = bitcast<f32>(encode_bf16(v70) << 16u);
+    let v71 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v67, 0.0f))) << 16u);
+    let v72 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v68, 0.0f))) << 16u);
+    let v73 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v69, 0.0f))) << 16u);
+    let v74 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v70, 0.0f))) << 16u);
     let v75 = opaque_f32(v28 * v71);
     let v76 = opaque_f32(v28 * v72);
     let v77 = opaque_f32(v28 * v73);
@@ -293,11 +288,11 @@ fn main(
     let v92 = opaque_f32(v76 * v88);
     let v93 = opaque_f32(v77 * v89);
     let v94 = opaque_f32(v78 * v90);
-    let v95 = bitcast<f32>(encode_bf16(v91) << 16u);
-    let v96 = bitcast<f32>(encode_bf16(v92) << 16u);
-    let v97 = bitcast<f32>(encode_bf16(v93) << 16u);
-    let v98 = bitcast<f32>(encode_bf16(v94) << 16u);
+    let v95 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v91, 0.0f))) << 16u);
+    let v96 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v92, 0.0f))) << 16u);
+    let v97 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v93, 0.0f))) << 16u);
+    let v98 = bitcast<f32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v94, 0.0f))) << 16u);
     let n35 = n34 * 384u + n32;
-    store4_b3(n33, vec4<u32>(encode_bf16(v63), encode_bf16(v64), encode_bf16(v65), encode_bf16(v66)));
-    store4_b3(n35, vec4<u32>(encode_bf16(v95), encode_bf16(v96), encode_bf16(v97), encode_bf16(v98)));
+    store4_b3(n33, vec4<u32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v59, 0.0f))), bitcast<u32>(vec2<bf16>(vec2<f32>(v60, 0.0f))), bitcast<u32>(vec2<bf16>(vec2<f32>(v61, 0.0f))), bitcast<u32>(vec2<bf16>(vec2<f32>(v62, 0.0f)))));
+    store4_b3(n35, vec4<u32>(bitcast<u32>(vec2<bf16>(vec2<f32>(v91, 0.0f))), bitcast<u32>(vec2<bf16>(vec2<f32>(v92, 0.0f))), bitcast<u32>(vec2<bf16>(vec2<f32>(v93, 0.0f))), bitcast<u32>(vec2<bf16>(vec2<f32>(v94, 0.0f)))));
 }

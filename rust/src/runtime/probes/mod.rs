@@ -120,9 +120,10 @@ impl Findings {
     }
 
     fn applied_to(&self, claimed: &Target) -> Target {
-        let with_extras = |(cores, Extras { bfloat16, layouts }): (TensorCores, Extras)| {
-            TensorCores { bfloat16, layouts, ..cores }
-        };
+        let with_extras =
+            |(cores, Extras { bfloat16, rounds_bfloat16, layouts }): (TensorCores, Extras)| {
+                TensorCores { bfloat16, rounds_bfloat16, layouts, ..cores }
+            };
         Target {
             keeps_special_values: self.keeps_special_values,
             divides_f32: self.divides_f32,

@@ -14,6 +14,7 @@ use crate::target::{FragmentLayouts, Target, TensorCores};
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Extras {
     pub bfloat16: bool,
+    pub rounds_bfloat16: bool,
     pub layouts: Option<FragmentLayouts>,
 }
 
@@ -45,8 +46,11 @@ pub fn proven(gpu: &Gpu, target: &Target, settings: &Settings) -> Result<Option<
     for layouts in layouts.map(Some).into_iter().chain([None]) {
         let target = with(TensorCores { layouts, ..claimed });
         let in_bf16 = if claimed.bfloat16 { trials(&target, &BF16)? } else { Vec::new() };
-        if all_pass(gpu, [trials(&target, &F16)?, in_bf16])? == [true; 2] {
-            return Ok(Some(Extras { bfloat16: claimed.bfloat16, layouts }));
+        let trusting = with(TensorCores { layouts, rounds_bfloat16: true, ..claimed });
+        let rounding = Vec::from_iter(claimed.bfloat16.then(|| rounding(&trusting)).transpose()?);
+        if let [true, true, rounds] = all_pass(gpu, [trials(&target, &F16)?, in_bf16, rounding])? {
+            let bfloat16 = claimed.bfloat16;
+            return Ok(Some(Extras { bfloat16, rounds_bfloat16: bfloat16 && rounds, layouts }));
         }
     }
     // bfloat16 gains more than the layouts do, so it is given up last.
@@ -85,6 +89,32 @@ fn gemm(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
         |at: usize| (0..depth).map(|k| a[k * side + at / side] * b[k * side + at % side]).sum();
     let expected: Vec<f32> = (0..side * side).map(element).collect();
     Trial::of_program(&program, target, vec![a_bits, b_bits], move |got| agree(got, &expected, 0.0))
+}
+
+/// Floats that an epilogue adds to a product of zeros, and rounds to bfloat16.
+fn rounding(target: &Target) -> Result<Trial, Error> {
+    let side = 32;
+    let highs = [0x3f80, 0x3f81, 0xc2fe, 0xc2ff, 0x0080, 0x7f7f, 0xff7f];
+    let finite = highs.into_iter().flat_map(|high: u32| {
+        [0, 0x7fff, 0x8000, 0x8001].map(|low| {
+            let is_up = low > 0x8000 || low == 0x8000 && high % 2 == 1;
+            [high << 16 | low, (high + u32::from(is_up)) << 16].map(f32::from_bits)
+        })
+    });
+    let special = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN].map(|each| [each; 2]);
+    let (given, expected): (Vec<f32>, Vec<f32>) =
+        finite.chain(special).cycle().take(side * side).map(|[x, y]| (x, y)).unzip();
+    let at = |down, across| index(0, &[(side, down), (1, across)]);
+    let values = json!([
+        {"load": [0, at(1, 3)]}, {"load": [0, at(2, 3)]}, contract("bf16"),
+        {"load": [1, at(1, 2)]}, {"apply": ["add", [2, 3]]}, {"cast": ["bf16", 4]},
+    ]);
+    let buffers = ["bf16", "f32", "f32"].map(|dtype| (dtype, side * side));
+    let program = program(("gemm", &[1, side, side, side]), &buffers, values, [(5, at(1, 2))]);
+    let inputs = vec![vec![0; 2 * side * side], bytes(&given)];
+    let trial = Trial::of_program(&program, target, inputs, move |got| agree(got, &expected, 0.0))?;
+    debug_assert!(trial.uses_tensor_cores(), "it would prove nothing");
+    Ok(trial)
 }
 
 /// Causal `softmax(queries @ keys.T) @ values`, in which a mask also drops every third key.
