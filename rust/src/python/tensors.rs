@@ -114,6 +114,11 @@ impl Allocator {
     fn __call__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         self.tensor(py, with_runtime(py, |runtime| runtime.allocate(self.nbytes))?)
     }
+
+    /// Likewise, in a buffer that is no larger than it needs.
+    fn exactly<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.tensor(py, with_runtime(py, |runtime| runtime.allocate_exactly(self.nbytes))?)
+    }
 }
 
 impl Allocator {

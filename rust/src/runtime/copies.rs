@@ -13,7 +13,12 @@ impl Runtime {
         Ok(storage)
     }
 
-    /// Likewise for zeros, which is what a new buffer holds.
+    /// Room from the pool for a weight, which is not rounded up to a size class.
+    pub fn allocate_exactly(&mut self, bytes: u64) -> Result<Storage, Error> {
+        self.with_room(|pool| pool.lease_exactly(bytes))
+    }
+
+    /// As [`Self::upload`], for zeros, which is what a new buffer holds.
     pub fn zeros(&mut self, bytes: u64) -> Result<Storage, Error> {
         self.with_room(|pool| pool.dedicated(bytes))
     }

@@ -12,6 +12,7 @@ use super::{Error, STATS};
 
 /// Idle memory may reach this, or twice the most that was recently in use if that is more.
 const IDLE_FLOOR: u64 = 256 << 20;
+const SMALLEST: u64 = 256;
 
 /// One wgpu buffer.
 pub(super) struct Page {
@@ -103,7 +104,7 @@ struct State {
 
 /// The size of the buffer that holds `bytes`: at most an eighth more, once it is large.
 pub(super) fn size_class(bytes: u64) -> u64 {
-    let power = bytes.max(256).next_power_of_two();
+    let power = bytes.max(SMALLEST).next_power_of_two();
     if power <= 1 << 16 { power } else { bytes.next_multiple_of(power / 16) }
 }
 
@@ -114,8 +115,17 @@ impl Pool {
 
     /// Storage that comes from the pool and returns to it.
     pub fn lease(self: &Arc<Self>, bytes: u64) -> Result<Storage, Error> {
+        self.lease_as(bytes, size_class)
+    }
+
+    /// Likewise with no room to spare, for what lives too long to gain from a size class.
+    pub fn lease_exactly(self: &Arc<Self>, bytes: u64) -> Result<Storage, Error> {
+        self.lease_as(bytes, |size| size.max(1).next_multiple_of(SMALLEST))
+    }
+
+    fn lease_as(self: &Arc<Self>, bytes: u64, rounded: fn(u64) -> u64) -> Result<Storage, Error> {
         let mut storage = Storage::new(Vec::new(), bytes, &self.gpu, Some(Arc::clone(self)));
-        for size in self.page_sizes(bytes).map(size_class) {
+        for size in self.page_sizes(bytes).map(rounded) {
             let mut state = lock(&self.state);
             let page = state.take(size).map_or_else(|| self.create(size, &mut state), Ok)?;
             state.leased_bytes += size;

@@ -25,6 +25,7 @@ mod stage;
 mod sweep;
 mod tensor_cores;
 mod turn;
+mod unpacking;
 mod workgroup;
 
 use shared::SharedTile;

@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use super::range::Axis;
+use super::unpacking::Unpacking;
 use super::{
     Arithmetic, Block, COLUMNS, Fragments, Layout, Mma, SharedTile, Staging, Tile, Workgroup,
 };
@@ -28,6 +29,7 @@ fn fastest_side(problem: &Problem, value: ValueId, axes: [usize; 2]) -> usize {
 pub fn is_gathered(problem: &Problem, value: ValueId, axes: [usize; 2]) -> bool {
     let axis = axes[fastest_side(problem, value, axes)];
     Vector::useful(axis, problem, problem.loads_behind(value).into_iter()).is_none()
+        && problem.packed_run(value, axes[COLUMNS]).is_none()
 }
 
 pub struct Stage<'a> {
@@ -43,6 +45,8 @@ enum Format<'a> {
     /// Halves that are computed in this layout, and rounded to this type.
     Rounded(Layout, Scalar),
     Copied(Copied<'a>),
+    /// Packed weights, which are rounded to this type.
+    Packed(Box<Unpacking<'a>>, Scalar),
     /// Floats that are computed in this layout, and written as a high and a low bfloat16.
     Split(Layout),
 }
@@ -125,13 +129,17 @@ impl<'a> Stage<'a> {
             }
         };
         // A fragment loads either way round, so the tile lies as its buffer does.
-        let elements = Layout::coalesced(shape, fast, [PACKED, shape[fast]], g.threads);
+        let packed =
+            Unpacking::of(g, value, shape, axes[COLUMNS]).filter(|_| fast == COLUMNS && parts == 1);
+        let run = packed.as_ref().map_or(PACKED, Unpacking::run_len);
+        let elements = Layout::coalesced(shape, fast, [run, shape[fast]], g.threads);
         let mut layout = elements.clone();
         layout.offsets[fast].retain(|offset| offset % PACKED == 0);
         let dtype = if input == Scalar::F16 { DType::F16 } else { DType::Bf16 };
         let copied = Copied::of(problem, value, dtype, axes[fast]).map(Format::Copied);
-        let format = match parts {
-            1 => copied.unwrap_or(Format::Rounded(elements, input)),
+        let format = match (packed, parts) {
+            (Some(packed), _) => Format::Packed(Box::new(packed), input),
+            (_, 1) => copied.unwrap_or(Format::Rounded(elements, input)),
             _ => Format::Split(elements),
         };
         Self { value, shared: room(fast, fragments.staged_item(), parts * copies), layout, format }
@@ -152,6 +160,7 @@ impl<'a> Stage<'a> {
                 let tile = g.load(self.value, block, layout).filled(COLUMNS, g.b.f32(0.0));
                 self.rounded(&tile, *input)
             }
+            Format::Packed(packed, _) => packed.fetch(block),
             Format::Split(layout) => g.load(self.value, block, layout).values,
         }
     }
@@ -166,6 +175,10 @@ impl<'a> Stage<'a> {
         let zero = b.zero(fetched[0].ty);
         match &self.format {
             Format::Rounded(..) => shared.write(&tile(&self.layout, fetched)),
+            Format::Packed(packed, input) => {
+                let words = self.rounded(&packed.floats(block, fetched), *input);
+                shared.write(&tile(&self.layout, words));
+            }
             Format::Split(layout) => {
                 let floats = tile(layout, fetched).filled(COLUMNS, zero);
                 for (plane, part) in (0..).zip(["high_bf16", "low_bf16"]) {
