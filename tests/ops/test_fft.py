@@ -16,6 +16,7 @@ from torch import fft
 from support.complex_numbers import assert_near, check_near, doubled, noise
 from support.helpers import EPS, compile_whole, counted
 from support.without_gpu import compile_without_gpu
+from torch_webgpu._compiler.ops.complex_valued import fft as lowerings
 from torch_webgpu._compiler.ops.complex_valued import radices
 
 LENGTHS = [1, 2, 3, 8, 127, 131, 225, 400, 1024, 2 * 509, 3 * 5 * 7 * 11 * 13, 65_536, 100_003]
@@ -125,3 +126,15 @@ def test_radices_multiply_to_the_length(length):
     assert split is None or math.prod(split) == length
     assert length <= math.prod(padded) <= length * 9 / 8
     assert max((split or []) + padded) <= radices.LARGEST_RADIX
+
+
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("length", [2, 26, 60, 400, 1155, 2048, 131])
+def test_butterflies(length, monkeypatch):
+    monkeypatch.setattr(lowerings, "LEAST_FOR_BUTTERFLIES", 0)
+
+    def fn(x, z):
+        spectrum = fft.rfft(x, norm="ortho")
+        return spectrum, fft.irfft(spectrum, length, norm="ortho"), fft.ifft(z, dim=0)
+
+    check_near(fn, torch.randn(3, length), noise(length, 3))

@@ -251,6 +251,15 @@ class Masked(Scalar):
         return {name: part for name, part in parts.items() if part is not None}
 
 
+@dataclass(frozen=True, eq=False)
+class Several(Scalar):
+    """The values of a write that stores several at each point, since they share their work."""
+
+    values: tuple[Scalar, ...]
+    #: How far each lies past the write's position.
+    offsets: tuple[Size, ...]
+
+
 #: The dtypes that tensor cores take.
 PRECISIONS: dict[torch.dtype, Precision] = {torch.float16: "f16", torch.bfloat16: "bf16"}
 

@@ -177,7 +177,13 @@ class _Lowering:
             if step.write:
                 position, value, mask = found
                 assert isinstance(position, scalar.Position)
-                return [_Store(tensor, position.index, value, mask, step.write.atomic)]
+                if not isinstance(value, scalar.Several):
+                    value = scalar.Several(value.exact, (value,), (0,))
+                stored = zip(value.offsets, value.values, strict=True)
+                return [
+                    _Store(tensor, position.index + offset, each, mask, step.write.atomic)
+                    for offset, each in stored
+                ]
             results[tensor] = value = _along_inner_axis(tensor, found, group.is_transposed)
             if tensor in self.buffers:
                 address = self._address(tensor, at[: tensor.rank])
