@@ -93,6 +93,17 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """Some consecutive kernels of a program, as a program with the same symbols and scalars."""
+
+    low_ir: bytes
+    #: Its arguments, as numbers among the program's inputs, its outputs and then the carried.
+    buffers: Sequence[int]
+    #: The bytes of each temporary that it leaves for later stages, given the symbols.
+    carried: Mapping[int, Callable[[Mapping[str, int]], int]]
+
+
+@dataclass(frozen=True)
 class Program:
     """A graph, or a part of one, that runs on the GPU from start to end."""
 
@@ -100,6 +111,10 @@ class Program:
     signature: Signature
     #: What `last_log` reports.
     counts: Mapping[str, int]
+    #: If there are any, these run in its place.
+    stages: Sequence[Stage] = ()
+    #: With those, the positions of the arguments that results are views of.
+    returned_arguments: Collection[int] = ()
 
 
 @dataclass(frozen=True)

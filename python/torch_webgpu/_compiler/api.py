@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
-from .._artifact import Artifact, Body, Program
+from .._artifact import Artifact, Body, Home, Program
 from .._torch.fallbacks import warn_of_fallbacks
 from . import ops, program_cache
 from .frontend.aten_graph import AtenGraph
@@ -37,10 +37,12 @@ from .frontend.symbols import Symbols
 from .ir import buffers
 from .ir.high_ir import Output
 from .ir.low_ir import MOST_SCALARS
+from .ir.stages import in_stages
 from .ops.cached_attention import CACHED_ATTENTION
 from .ops.decompositions import decompositions
 from .ops.decompositions.indices import CHECKS as INDEX_CHECKS
 from .passes import Limits, lowering
+from .passes.limits import example_bytes
 
 __all__ = [
     "BASELINE",
@@ -62,6 +64,8 @@ __all__ = [
 
 #: What every WebGPU implementation can bind.
 BASELINE = Limits(bindings=8, binding_bytes=128 << 20)
+#: A backward graph that is given this much runs in stages, and frees it on the way.
+STAGED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,14 @@ def _compile_body(
     results = Results(importer, visible, updated)
     lowered = _lower(results.outputs, limits, options)
     signature = signature_of(importer, results, lowered.symbols, lowered.scalars, lowered.sources)
-    return Program(lowered.encoded, signature, lowered.counts), results.on_gpu
+    program = Program(lowered.encoded, signature, lowered.counts)
+    is_large = sum(map(example_bytes, lowered.sources)) >= STAGED_BYTES
+    is_on_device = set(results.homes) == {Home.DEVICE}
+    if graph.owns_arguments and is_large and is_on_device and not updated:
+        bases = (importer.base_of(node) for node in importer.returned if node is not None)
+        returned = {importer.positions[base] for base in bases if base in importer.positions}
+        program = replace(program, stages=in_stages(lowered.encoded), returned_arguments=returned)
+    return program, results.on_gpu
 
 
 def _lower(outputs: Sequence[Output], limits: Limits, options: Options) -> lowering.Lowered:

@@ -6,7 +6,7 @@ import functools
 import traceback
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -20,6 +20,8 @@ from . import handles, weights
 from .aliases import AliasSearch
 from .allocation import allocator, memory_of
 from .outputs import new_on_host
+
+_T = TypeVar("_T")
 
 #: What takes the place of `Program.run` while the profiler is at work.
 launcher: ContextVar[Callable[..., None] | None] = ContextVar("launcher", default=None)
@@ -86,18 +88,7 @@ class CompiledGraph:
         takes_boxed_arguments(self)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        serial = weights.next_serial()
-        try:
-            results, write_backs = self._run(arguments)
-        except (torch.OutOfMemoryError, _native.DeviceLost) as error:
-            # The host still has the weights. What lived on a lost GPU alone raises again.
-            if not _give_back(error, serial) and isinstance(error, torch.OutOfMemoryError):
-                raise
-            try:
-                results, write_backs = self._run(arguments)
-            except torch.OutOfMemoryError as again:
-                _give_back(again, serial)
-                raise again from None
+        results, write_backs = with_retry(functools.partial(self._run, arguments))
         for target, copy in write_backs:
             target.detach().copy_(copy)
         return results
@@ -110,7 +101,7 @@ class CompiledGraph:
         copies: list[torch.Tensor] = []
         buffers, write_backs = self._bind(inputs, sized, copies)
         outputs = [
-            _output(*pair, buffers) for pair in zip(sized.outputs, sized.allocators, strict=True)
+            new_output(*pair, buffers) for pair in zip(sized.outputs, sized.allocators, strict=True)
         ]
         if self.program is not None:
             symbols = [call.symbols[name] for name in signature.symbols]
@@ -153,6 +144,22 @@ class CompiledGraph:
             if written.get(memory_of(tensor), number) != number:
                 inputs[number] = relocated(tensor)
         return write_backs
+
+
+def with_retry(run: Callable[[], _T]) -> _T:
+    """Runs it once more if it fails for lack of memory that the weights' copies can give back."""
+    serial = weights.next_serial()
+    try:
+        return run()
+    except (torch.OutOfMemoryError, _native.DeviceLost) as error:
+        # The host still has the weights. What lived on a lost GPU alone raises again.
+        if not _give_back(error, serial) and isinstance(error, torch.OutOfMemoryError):
+            raise
+        try:
+            return run()
+        except torch.OutOfMemoryError as again:
+            _give_back(again, serial)
+            raise again from None
 
 
 def _give_back(error: Exception, serial: int) -> bool:
@@ -204,7 +211,7 @@ def _input(
     return weights.find(tensor, nbytes) or (address(tensor), nbytes)
 
 
-def _output(
+def new_output(
     layout: Layout, allocate: _native.Allocator | None, buffers: list[Buffer]
 ) -> torch.Tensor:
     """A fresh tensor, whose buffer is added to `buffers`."""

@@ -13,6 +13,7 @@ from .._torch.private import takes_boxed_arguments
 from .._torch.settings import DEFAULT_MODE, Mode
 from .device import counters
 from .graph import CompiledGraph
+from .stages import StagedGraph
 
 
 def load(artifact: Artifact, mode: Mode = DEFAULT_MODE) -> Boxed:
@@ -23,6 +24,8 @@ def load(artifact: Artifact, mode: Mode = DEFAULT_MODE) -> Boxed:
 def _load(body: Body, mode: Mode) -> Boxed:
     if isinstance(body, Partitioned):
         return PartitionedGraph(body, mode)
+    if body.stages:
+        return StagedGraph(body, mode)
     program = _native.Program(body.low_ir, *mode) if body.counts["kernels"] else None
     return CompiledGraph(program, body.signature)
 

@@ -19,3 +19,5 @@ class AtenGraph:
     #: Results as they were traced before decomposing, and their positions among the results now.
     eager_results: Sequence[Any] = ()
     eager_positions: range = range(0)
+    #: Whether a call may take tensors out of its list of arguments, to free them early.
+    owns_arguments: bool = False

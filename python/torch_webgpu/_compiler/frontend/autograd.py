@@ -77,7 +77,8 @@ def trace_with_autograd(
         names = {node.name for node in module.graph.find_nodes(op="placeholder")}
         assert saved_on_gpu <= names, "backward would take a stand-in for the real tensor"
         with_keys = keys.feed_backward(module)
-        return with_keys(compile_(AtenGraph(module, inputs_on_gpu=saved_on_gpu))[0])
+        graph = AtenGraph(module, inputs_on_gpu=saved_on_gpu, owns_arguments=True)
+        return with_keys(compile_(graph)[0])
 
     trace = private.aot_autograd(
         inference_compiler=inference,

@@ -107,7 +107,9 @@ class RandomKeys:
 
 def _fed(compiled: Boxed, extended: Callable[[list[Any]], list[Any]]) -> Boxed:
     def call(arguments: list[Any]) -> list[Any]:
-        return compiled(extended(arguments))
+        given = extended(arguments)
+        arguments.clear()  # The graph may free them as it goes.
+        return compiled(given)
 
     private.takes_boxed_arguments(call)
     return call
