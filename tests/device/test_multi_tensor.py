@@ -1,5 +1,6 @@
 """Optimizers and gradient clipping handle many tensors in one dispatch."""
 
+import importlib
 import math
 
 import pytest
@@ -32,7 +33,8 @@ def train(weights, make, steps=2):
 
 
 OPTIMIZERS = {
-    "AdamW": pytest.param(torch.optim.AdamW, {}, (1, 2, 1, 3, 2, 1, 1, 3), marks=pytest.mark.slice),
+    "AdamW": pytest.param(torch.optim.AdamW, {}, (4,), marks=pytest.mark.slice),
+    "AMSGrad": (torch.optim.AdamW, {"amsgrad": True}, (1, 2, 1, 3, 2, 2, 1, 1, 3)),
     "fused AdamW": (torch.optim.AdamW, {"fused": True}, (5,)),
     "SGD": (torch.optim.SGD, {"momentum": 0.9}, (1, 2, 2)),
     "fused SGD": (torch.optim.SGD, {"momentum": 0.9, "fused": True}, (3,)),
@@ -108,3 +110,35 @@ def test_unscaling_finds_any_gradient_that_is_not_finite(bad):
     gradients = [whole(5) for _ in range(6)]
     gradients[4][3] = -bad
     check_on_device(fn, gradients, torch.zeros(1), torch.full((1,), 0.5), ulps=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_adam_in_one_pass_equals_the_foreach_ops_under_a_scheduler(kind, dtype, monkeypatch):
+    starts = [torch.randn(shape).to(dtype) for shape in [(), (0,), (7,), (4, 3), (5, 2)]]
+    gradients = [[torch.randn_like(each) for each in starts] for _ in range(6)]
+
+    def trained():
+        weights = [each.to(DEVICE).requires_grad_() for each in starts]
+        weights[-1] = starts[-1].repeat(1, 2).to(DEVICE)[:, :2].requires_grad_()
+        optimizer = kind(weights, weight_decay=0.1)
+        # It changes the first beta too.
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=10)
+        for step, given in enumerate(gradients):
+            for number, (weight, gradient) in enumerate(zip(weights, given, strict=True)):
+                weight.grad = None if (step, number) == (1, 2) else gradient.to(DEVICE)
+            versions = [each._version for each in weights]
+            with counted() as rise:
+                optimizer.step()
+            scheduler.step()
+        assert all(each._version > old for each, old in zip(weights, versions, strict=True))
+        assert rise["pipelines_compiled"] == 0
+        return [each.detach().cpu() for each in weights], rise["dispatches"]
+
+    ours, few = trained()
+    patched = importlib.import_module("torch.optim.adam")._multi_tensor_adam
+    monkeypatch.setitem(patched.__wrapped__.__globals__, patched.__name__, patched.__wrapped__)
+    theirs, many = trained()
+    assert all(map(torch.equal, ours, theirs))
+    assert few < many

@@ -13,6 +13,7 @@ from .._torch.patching import Replacement, with_
 from .._torch.seeds import device_generator
 from .._torch.signal_handlers import freeing_handlers
 from . import (
+    adam,
     backward,
     default_backend,
     dlpack,
@@ -78,6 +79,7 @@ PATCHES: dict[str, Replacement] = {
     ),
     # Python code that would take a slow or an unsupported path
     "nn.TransformerEncoder.use_nested_tensor": with_(transformer_encoder.UnlessOnDevice()),
+    "optim.adam._multi_tensor_adam": adam.in_one_pass,
     "_tensor_str._tensor_str": patching.printing_from_cpu,
 }
 
