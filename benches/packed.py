@@ -57,9 +57,9 @@ class Case:
         torch.compiler.reset()
         self.compiled = torch.compile(each_layer, backend="webgpu", fullgraph=True, dynamic=False)
 
-    def report(self, config: Mapping[str, Any] | None = None) -> str:
+    def report(self, config: Mapping[str, Any] | None = None, warm_up: float = 0.5) -> str:
         arguments = self.compiled, self.layers, self.inputs
-        times = profile(*arguments, repeats=7, warm_up=0.02, config=config)
+        times = profile(*arguments, repeats=7, warm_up=warm_up, config=config)
         each = len(times) // len(self.layers)
         seconds = sum(statistics.median(t.seconds for t in times[n::each]) for n in range(each))
         speed = f"{self.bytes / seconds / 1e9:6.0f} GB/s {self.flops / seconds / 1e12:6.1f} TFLOP/s"

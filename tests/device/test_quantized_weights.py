@@ -13,7 +13,7 @@ from support.quantization import CONFIGS, dequantized, int4, int8, linear, quant
 from support.schedules import run_with
 
 
-@pytest.mark.parametrize("config", [int8, int4])
+@pytest.mark.parametrize("config", [int8, int4, CONFIGS["float8"]])
 @torch.no_grad()
 def test_a_quantized_model_runs_on_the_device(config):
     model, x = linear(512, 512, config()), torch.randn(2, 512)

@@ -102,7 +102,7 @@ def test_a_file_stays_packed(tmp_path, architecture, settings):
     torch.webgpu.reset_peak_memory_stats()
     before, ours = torch.webgpu.memory_allocated(), load(path)
     size = path.stat().st_size
-    assert ours.get_memory_footprint() <= 1.05 * size
+    assert torch.webgpu.memory_allocated() - before <= 1.05 * size
     assert torch.webgpu.max_memory_allocated() - before <= 2 * size
     ours.tie_weights()
     with on_gpu():

@@ -4,6 +4,7 @@ import copy
 
 import torch
 from torchao.quantization import (
+    Float8WeightOnlyConfig,
     Int8WeightOnlyConfig,
     IntxWeightOnlyConfig,
     MappingType,
@@ -23,6 +24,7 @@ def int4(group=32, **options):
 CONFIGS = {
     "int8": int8,
     "int8-groups": lambda: Int8WeightOnlyConfig(granularity=PerGroup(32)),
+    "float8": Float8WeightOnlyConfig,
     "int4": int4,
     "int4-asymmetric": lambda: int4(mapping_type=MappingType.ASYMMETRIC),
 }

@@ -119,6 +119,12 @@ def empty_like(x: Tensor, pin_memory: bool | None = None, **options: Any) -> Any
     return _empty_like(x, **options)
 
 
+def empty_weight(like: Tensor, **options: Any) -> Tensor:
+    """`empty_like` for what lives long, and so is not rounded up to one of the pool's sizes."""
+    meta = torch.empty_like(like, device="meta", **options)
+    return _allocator(tuple(meta.shape), meta.stride(), meta.dtype).exactly()
+
+
 def new_storage(nbytes: int) -> torch.UntypedStorage:
     return _allocator((nbytes,), (1,), torch.uint8)().untyped_storage()
 

@@ -204,6 +204,9 @@ def _fix_structure(call: Call, examples: Sequence[Any]) -> None:
         bool(key.shape[2] == value.shape[2])
         for tensor in (*vectors, key, value):
             int(tensor.shape[3])
+    elif name == "gemm_4bit":
+        # Only codes of a known length are loaded 16 bytes at a time.
+        int(tensors[1].numel())
     elif name.startswith("_fft_"):
         for dim in call.args[1]:
             int(tensors[0].shape[dim])

@@ -10,12 +10,13 @@ from torch import Tensor
 from .. import _native
 from .._compiler.ir import sizes
 from .._runtime.allocation import ADDRESSES_PER_STORAGE
-from .._torch.layout import is_lazy, is_on_device
+from .._torch.layout import DEVICE_TYPE, is_lazy, is_on_device
 from .._torch.private import address, flip_sign_bit
 from .device_names import check_device
 from .eager import kernel
 from .library import aten, implements
 from .pinning import pinned
+from .storage import empty_weight
 from .subclasses import plain
 
 _copy, _clone, _convert, _conjugate = map(
@@ -124,6 +125,9 @@ def to_copy(
         check_device(device)
         result: Tensor = _convert(_resolved(x), **options)
         return result
+    if type(x) is torch.nn.Parameter and x.is_cpu and device and device.type == DEVICE_TYPE:
+        check_device(device)
+        return copy_(empty_weight(x, **options), x)
     result = copy_(_empty_like(x, device=device, **options), x)
     return pinned(result) if pin_memory else result
 

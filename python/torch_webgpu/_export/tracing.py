@@ -17,6 +17,7 @@ from .._torch.exported import user_inputs
 from .._torch.private import storage_identity
 from .._torch.seeds import may_draw
 from . import repeated_calls, signatures, state, trees
+from .bitsandbytes import with_traceable_layers
 from .cpu_check import CpuCheck
 
 _UNLIKELY_SEED = 0x7E57_AB1E_5EED
@@ -72,7 +73,7 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
         own = {n: _rotated(keywords.pop(n)) for n in signature.parameters if n in keywords}
         return _rotated(positional), own | _rotated(keywords)
 
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), with_traceable_layers():
         torch.default_generator.manual_seed(_UNLIKELY_SEED)
         with state.watched(model) as changes, exported.branches_on_sizes() as branches:
             whole = exported.export(model, *arguments(inputs), dynamic_shapes=dynamic_shapes)

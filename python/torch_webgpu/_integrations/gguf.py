@@ -43,6 +43,19 @@ class _Loading:
         return True
 
 
+@dataclass
+class _Weight:
+    """What the loader reads as a parameter, which the device gives a buffer of just its size."""
+
+    tensor: torch.Tensor
+
+    def __getitem__(self, _: Any) -> nn.Parameter:
+        return nn.Parameter(self.tensor, requires_grad=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.tensor, name)
+
+
 def _loading(quantizer: Any) -> _Loading | None:
     return getattr(quantizer, "_loading_for_webgpu", None)
 
@@ -167,7 +180,7 @@ def _read_packed(original: Any, quantizer: Any, checkpoint_file: Any, model: Any
     for name in renamed:
         # Or else its weight would be unpacked, only to be filled with random numbers.
         model.get_submodule(name.rpartition(".")[0])._is_hf_initialized = True
-    return {renamed.get(name, name): tensor for name, tensor in tensors.items()}
+    return {renamed.get(name, name): _Weight(tensor) for name, tensor in tensors.items()}
 
 
 def _formats(model: Any, targets: list[tuple[Any, str | None]], path: Any) -> dict[str, str]:
@@ -219,7 +232,7 @@ def _convert_blocks(original: Any, quantizer: Any, model: Any, **options: Any) -
             getattr(filled, attribute),
         )
         if id(blocks) not in converted:
-            words = ggml.words_of(blocks.cpu(), format).to(blocks.device)
+            words = _Weight(ggml.words_of(blocks.cpu(), format))[...].to(blocks.device)
             converted[id(blocks)] = nn.Parameter(words, requires_grad=False)
             blocks.data = blocks.new_empty(0)
         packed[name] = format, converted[id(blocks)]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchao.quantization import IntxUnpackedToInt8Tensor
 
+from .._device.storage import empty_weight
 from .._packed import int4
 from .._packed.ops import dequantize, packed_linear
 from .._torch.exported import is_traced
@@ -84,6 +85,7 @@ def packed_if_on_device(weight: Any) -> Any:
     if not fits:
         return weight
     words = int4.words_of(weight.qdata, weight.scale, weight.zero_point)
+    words = empty_weight(words).copy_(words)
     group, columns = weight.block_size[1], weight.shape[1]
     return PackedInt4Tensor(words, weight.target_dtype, group, columns, weight.dtype)
 

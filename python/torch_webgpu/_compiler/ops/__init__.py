@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    bitsandbytes,
     cached_attention,
     complex_valued,
     convolution,
@@ -16,6 +17,7 @@ from . import (
     indexing,
     matmul,
     norms,
+    packed,
     pointwise,
     pooling,
     random,
@@ -37,6 +39,7 @@ __all__ = [
     "Placed",
     "StorageView",
     "attention",
+    "bitsandbytes",
     "cached_attention",
     "complex_valued",
     "convolution",
@@ -52,6 +55,7 @@ __all__ = [
     "indexing",
     "matmul",
     "norms",
+    "packed",
     "pointwise",
     "pooling",
     "random",

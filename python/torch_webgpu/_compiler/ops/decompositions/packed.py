@@ -1,6 +1,6 @@
 """A linear layer with a packed weight is a plain one, whose weight is unpacked as it is read."""
 
-from ..packed import ops
+from ...._packed import ops
 from .registry import decomposes
 
 decomposes(ops.packed_linear)(ops.linear)
