@@ -94,3 +94,10 @@ def test_backward_finds_the_activations_of_convolutions_with_their_channels_last
     program = program_of(nn.Sequential(layers[0], nn.ReLU(), layers[1]), x)
     # Only the gradient that comes in is reordered.
     assert sum(each["axes"] == [x.numel()] for each in bodies(program, "map")) == 1
+
+
+@pytest.mark.parametrize(("side", "kernels"), [(8, 1), (1024, 2)])
+def test_only_a_small_map_takes_a_root_again_at_each_point(side, kernels):
+    inputs = torch.empty(4, side, side), torch.zeros(4, 1, 1)
+    program = program_of(lambda x, v: x * (v + 1).rsqrt(), *inputs, backward=False)
+    assert len(program["kernels"]) == kernels

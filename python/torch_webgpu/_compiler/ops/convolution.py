@@ -205,8 +205,9 @@ def _products(
 def _dot(pairs: Sequence[tuple[Scalar, Scalar]], counts: Sequence[Scalar] = ()) -> Scalar:
     """The sum of the pairs' products. After the first, only of those that `counts` holds for."""
     total = pairs[0][0] * pairs[0][1]
-    for pair, is_counted in itertools.zip_longest(pairs[1:], counts[1:], fillvalue=scalar.TRUE):
-        total = where(is_counted, scalar.apply("add_product", total, *pair), total)
+    for number, pair in enumerate(pairs[1:], 1):
+        added = scalar.apply("add_product", total, *pair)
+        total = where(counts[number], added, total) if counts else added
     return total
 
 

@@ -17,7 +17,7 @@ from ..ir.enums import Family
 from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Materialized, Reduce, Sort, Source, Tensor
 from .channels_last import Orders
 from .group import Group, Member
-from .inline import Step, expand
+from .inline import Step, expand, is_costly_to_broadcast
 from .limits import MOST_CODE, Limits
 from .outputs import Layouts
 
@@ -222,6 +222,8 @@ class _Fuser:
         if not all(_broadcasts(step, group) for step in readers):
             return
         largest = users.pop()
+        if any(is_costly_to_broadcast(step, largest.rows) for step in group.steps):
+            return
         if any(self.users[user] or largest in self.needs[user] for user in users):
             return
         if all(self._carry(user, largest) for user in users):

@@ -32,6 +32,7 @@ from ..ir.high_ir import (
     reads,
 )
 from ..ir.scalar import Read, Scalar
+from ..ir.sizes import Size
 from .limits import MOST_CODE, Limits, can_fault, code_size, example_bytes
 
 #: Copying a body into its reader costs time by its length, so a long chain stops here and is
@@ -45,6 +46,9 @@ _HEAVY_OPS = frozenset(
     {"div", "rem", "pow", "exp", "expm1", "log", "log1p", "sin", "cos", "atan2", "tanh"}
     | {"erf", "erfc", "random"}
 )
+_SLOW_OPS = _HEAVY_OPS | {"sqrt", "rsqrt"}
+#: One of those at each of so many points takes about as long as a dispatch.
+MANY_POINTS = 2**21
 
 #: For a scatter and a tensor, the writes that read it.
 _Writes = dict[tuple[Tensor, Tensor], list[Write]]
@@ -222,7 +226,17 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) 
     if isinstance(own[0], Gemm):
         # A GEMV reads each element once of the matrices that it gathers, such as its experts'.
         return not repeats and step.work <= LIGHT_WORK and any(r.arguments for r in step.reads)
-    return not repeats or isinstance(own[0], Map) or step.work <= LIGHT_WORK
+    if isinstance(own[0], Map):
+        return not is_costly_to_broadcast(step, own[0].numel)
+    return not repeats or step.work <= LIGHT_WORK
+
+
+def is_costly_to_broadcast(step: Step, points: Size) -> bool:
+    """Whether repeating it at so many points costs more than a dispatch, as a norm's root may."""
+    is_slow = any(isinstance(v, scalar.Apply) and v.op in _SLOW_OPS for v in step.values)
+    return is_slow and sizes.example(points) >= max(
+        MANY_POINTS, 4 * sizes.example(step.tensor.numel)
+    )
 
 
 def _points(reader: Tensor, step: Step, writes: _Writes) -> int:
