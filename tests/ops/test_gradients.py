@@ -149,3 +149,34 @@ def test_margin_loss_gradients():
         )
 
     check(fn, torch.randn(3), x, aten.multilabel_margin_loss_forward(x, LABELS, 0)[1], terms=4)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("shape", [(5,), (4, 5), (2, 5, 3), (2, 5, 1, 3)], ids=str)
+def test_the_likelihood_loss(shape, reduction):
+    x, weight = torch.randn(shape, requires_grad=True), torch.rand(5) + 0.5
+    labels = (torch.arange(x.numel() // 5) % 3).view(shape[:1] + shape[2:] if shape[1:] else ())
+
+    def fn(x):
+        return (
+            F.nll_loss(x, labels, weight, ignore_index=1, reduction=reduction),
+            F.cross_entropy(x, torch.where(labels == 2, -100, labels), reduction=reduction),
+        )
+
+    check_gradients(fn, [x])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_max_pools_with_ties_gaps_and_overlaps(dynamic):
+    def fn(x):
+        return (
+            F.max_pool2d(x, 2, 3),
+            F.max_pool2d(x, (3, 2), (1, 2), (1, 0), ceil_mode=True),
+            F.max_pool2d(x[0], 2),
+            F.max_pool2d(x, 2, 1, dilation=2),
+            F.max_pool3d(x, (2, 3, 2), 2, (1, 1, 0)),
+        )
+
+    check_gradients(fn, [torch.randint(3, (2, 3, 7, 8)).float().requires_grad_()], dynamic=dynamic)
