@@ -1,5 +1,7 @@
 """What only the device must get right: its own forms of ops, their strides and their errors."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -108,3 +110,13 @@ def test_fractional_pooling_of_volumes_has_a_gradient():
         return F.fractional_max_pool3d(x, 2, output_size=3, _random_samples=samples)
 
     check_on_device(gradient_of(pooled), torch.randn(1, 2, 5, 5, 6), torch.rand(1, 2, 3))
+
+
+def test_a_volume_is_sampled_bicubically():
+    sampled = functools.partial(F.grid_sample, mode="bicubic", align_corners=False)
+    x, grid = torch.randn(1, 2, 4, 5, 6), torch.rand(1, 2, 2, 3, 3) * 2 - 1
+    try:
+        sampled(x, grid)
+    except (RuntimeError, NotImplementedError):
+        pytest.skip("this PyTorch has no such kernel")
+    check_on_device(sampled, x, grid, terms=64, ulps=16)

@@ -13,6 +13,7 @@ from torch._decomp import decompositions
 from torch._library.fake_impl import FakeImplCtx
 from torch._subclasses import fake_impls
 
+from .layout import DEVICE_TYPE
 from .symbolic import clean_thread
 
 _MARGIN_LOSS = torch.ops.aten.multilabel_margin_loss_forward.default
@@ -22,6 +23,7 @@ def apply() -> None:
     _fix_unique()
     _fix_rnns()
     _fix_fft()
+    _fix_bicubic_volumes()
     _fix_small_results()
     if _margin_loss_is_wrong():
         _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
@@ -87,6 +89,17 @@ def _fix_small_results() -> None:
     """A deprecated method, which torchvision's `nms` calls, assumes a size of at least two."""
     if hasattr(FakeImplCtx, "create_unbacked_symint"):
         FakeImplCtx.create_unbacked_symint = FakeImplCtx.new_dynamic_size  # type: ignore[method-assign]
+
+
+def _fix_bicubic_volumes() -> None:
+    """The check lists the devices that can sample a volume so, and knows nothing of this one."""
+    check: Any = _meta_registrations.check_grid_sampler_3d
+
+    @functools.wraps(check)
+    def fixed(x: Tensor, grid: Tensor, mode: int) -> None:
+        check(x, grid, 0 if _meta_registrations.device_hint(x) == DEVICE_TYPE else mode)
+
+    _meta_registrations.check_grid_sampler_3d = fixed  # type: ignore[assignment]
 
 
 def _shaped_like(state: Any, first: Any) -> Any:

@@ -25,6 +25,8 @@ _FREE_STRIDES = {"linalg.lstsq", "unique", "nn.functional.conv3d", "nn.functiona
 #: Beside halves, a GPU keeps the statistics of these in float32.
 _WIDE_STATISTICS = re.compile("native_layer_norm|.*batch_norm.*")
 _HALVES = (torch.float16, torch.bfloat16)
+#: In a half type eager rounds each tap's share of these, so its error goes with the largest value.
+_SUMMED_IN_HALVES = {"grid_sampler_2d", "grid_sampler_3d", "nn.functional.grid_sample"}
 #: Past this many samples that eager refuses, the rest are taken to be alike.
 _MOST_REFUSED = 40
 
@@ -85,6 +87,8 @@ def _picked(op, mode, count, seed):
     is_undefined |= "empty" in op.name or op.name.startswith("resize_")
     if is_undefined and not mode.is_eager:
         return
+    if "linear_cross_entropy.chunked" in op.full_name and mode.dtype in _HALVES and mode.is_eager:
+        return  # PyTorch's Python sums in float32 on the CPU, and in the half type elsewhere.
     grad = mode.has_gradients(op)
     samples = list(enumerate(op.sample_inputs("cpu", mode.dtype, requires_grad=grad)))
     random.Random(f"{op.full_name} {seed}").shuffle(samples)
@@ -122,7 +126,8 @@ def _observe(op, mode, call, device="cpu"):
 
     results = mode.judged(op, function)(*args, **kwargs)
     if op.name in _FREE_TIES:
-        results = results[0]
+        # Rounding to a half type makes ties, and the gradient follows the index.
+        results = results[0].detach() if mode.dtype in _HALVES else results[0]
     if mode.is_eager and _WIDE_STATISTICS.fullmatch(op.name) and isinstance(results, tuple):
         results = [each.to(results[0].dtype) for each in results]
     if mode.calls is with_out:
@@ -161,10 +166,12 @@ def _compare(op, mode, call, expected, is_defined, backend="webgpu"):
     # a composite op to a half type, where a fused kernel need not.
     roundings, unit = (10, mode.dtype) if mode.dtype in _HALVES else (800, torch.float32)
     shown = dict if is_defined else judging.without_values
+    tolerance = roundings * torch.finfo(unit).eps
+    is_normwise = mode.dtype in _HALVES and op.name in _SUMMED_IN_HALVES
     return judging.attempt(
         lambda: _observe(op, mode, call, DEVICE if mode.is_eager else "cpu"),
         lambda actual: judging.assert_alike(
-            shown(actual), shown(judging.fetched(expected)), roundings * torch.finfo(unit).eps
+            shown(actual), shown(judging.fetched(expected)), tolerance, is_normwise
         ),
     )
 
