@@ -180,3 +180,21 @@ def test_max_pools_with_ties_gaps_and_overlaps(dynamic):
         )
 
     check_gradients(fn, [torch.randint(3, (2, 3, 7, 8)).float().requires_grad_()], dynamic=dynamic)
+
+
+@pytest.mark.sweep(0)
+@pytest.mark.skipif(not hasattr(torch.nn, "LinearCrossEntropyOptions"), reason="not in this torch")
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_chunked_linear_cross_entropy(reduction):
+    options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=4, allow_retain_graph=True)
+    target, weight = torch.tensor([0, 3, -100, 4, 1, 1, 2]), torch.rand(5)
+
+    def loss(x, matrix):
+        return torch.nn.functional.linear_cross_entropy(
+            x, matrix, target, weight=weight, reduction=reduction, options=options
+        )
+
+    leaves = torch.randn(7, 6, requires_grad=True), torch.randn(5, 6, requires_grad=True)
+    ours, theirs = (each(*leaves) for each in (compile_whole(loss), loss))
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(e.sum(), leaves) for e in (ours, theirs)))

@@ -20,8 +20,8 @@ from .frontend.autograd import trace_with_autograd
 from .frontend.data_dependent import expose_host_reads
 from .frontend.eager_layout import restore_layouts
 from .frontend.errors import unsupported_ops
-from .frontend.flex_attention import inline_flex_attention
 from .frontend.importer import Importer
+from .frontend.late_rules import apply_late_rules
 from .frontend.mutations import expose_mutations
 from .frontend.partitioning import partition
 from .frontend.results import Results
@@ -98,7 +98,7 @@ def compile(
 ) -> Artifact | Standalone:
     """The Low IR of a graph, and how to call it. This rewrites the graph in place."""
     if isinstance(graph, ExportedGraph):
-        inline_flex_attention(graph.program.graph_module)
+        apply_late_rules(graph.program.graph_module)
         importer = StandaloneImporter(graph, options.verbose)
         importer.run()
         lowered = _lower(importer.outputs(), limits, options)
@@ -107,7 +107,7 @@ def compile(
 
     restore_layouts(graph.module, graph.eager_results, graph.eager_positions)
     updated = expose_mutations(graph.module, graph.visible_outputs)
-    inline_flex_attention(graph.module)
+    apply_late_rules(graph.module)
     expose_host_reads(graph.module)
     body, saved_on_gpu = _compile_body(graph, limits, options, updated)
     return Artifact(body, updated, saved_on_gpu)

@@ -13,7 +13,6 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch._higher_order_ops.cond import cond_op
-from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
 from torch._higher_order_ops.while_loop import while_loop_op
 from torch._inductor.inductor_prims import fma
 from torch._ops import OpOverload, OpOverloadPacket
@@ -31,8 +30,6 @@ __all__ = [
     "aot_autograd",
     "cond_op",
     "core_aten_decompositions",
-    "flex_attention",
-    "flex_attention_backward",
     "fma",
     "get_decompositions",
     "min_cut_rematerialization_partition",

@@ -24,13 +24,6 @@ KNOWN = [
         is_partial=True,
     ),
     Known(
-        "The chunked form is a custom op of `torch.nn`, which has no lowering.",
-        """
-        nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none
-        """,
-        is_partial=True,
-    ),
-    Known(
         "Of the ops on CSR matrices, only conversions and plain products are supported.",
         "sparse.mm.reduce sparse.sampled_addmm",
     ),

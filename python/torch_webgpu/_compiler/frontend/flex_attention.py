@@ -14,27 +14,10 @@ from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
 from ..._torch import private
-from ..._torch.arguments import map_nodes
 from ..ops.flex_attention import BLOCKS_A_WORD, VARIABLES, flex
-from .splicing import Splice, replace_results
 
 #: PyTorch's block size for a call that has no block mask.
 _WHOLE = 1 << 30
-
-
-def inline_flex_attention(module: GraphModule) -> None:
-    rules = {private.flex_attention: _forward, private.flex_attention_backward: _backward}
-    for part in list(module.modules()):
-        nodes = part.graph.nodes if isinstance(part, GraphModule) else ()
-        for node in [each for each in nodes if each.target in rules]:
-            splice, inputs = Splice(node, rules[node.target]), node.all_input_nodes
-            for _ in splice.steps():
-                pass
-            found = map_nodes(splice.returned, splice.copies.__getitem__)
-            is_forward = node.target is private.flex_attention
-            replace_results(node, found if is_forward else [*found[:3], found[3:]])
-            for unused in (each for each in inputs if each.op == "get_attr" and not each.users):
-                node.graph.erase_node(unused)
 
 
 def _wide(x: Tensor) -> torch.dtype:
@@ -125,7 +108,7 @@ def _backward(
     options: dict[str, Any],
     score_buffers: Sequence[Any] = (),
     mask_buffers: Sequence[Any] = (),
-) -> list[Tensor | None]:
+) -> list[Any]:
     *block_size, mask_mod = block_mask[-3:]
     given, wide = (query, key, value), _wide(query)
     key, value = _like_query(query, key), _like_query(query, value)
@@ -139,7 +122,7 @@ def _backward(
         )
     if wide != logsumexp.dtype:
         # It was traced as float32, so it is computed again.
-        rest = score_mod, block_mask, scale, {}, score_buffers, mask_buffers
+        rest: Any = score_mod, block_mask, scale, {}, score_buffers, mask_buffers
         logsumexp = _forward(*given, *rest)[1]
     logsumexp = logsumexp * math.log(2)
     mean = (result.to(wide) * grad.to(wide)).sum(-1)
@@ -160,13 +143,13 @@ def _backward(
 
     gradients = _Joint(joint, lambda x: flex.flex_everywhere(x, stored(), 0, *mask))
     outgoing, *others = gradients.run(score * scale, *place, incoming, *score_buffers)
-    depth = torch.sym_max(key.shape[3], value.shape[3])
+    depth: Any = torch.sym_max(key.shape[3], value.shape[3])
     padded = [_padded(each, depth) for each in (grad, query, key, value)]
     found = flex.flex_attention_backward(
         *padded, rows, logit, (outgoing * scale).to(wide), transposed, *mask
     )
     own = (a[..., : b.shape[3]].sum_to_size(b.shape) for a, b in zip(found, given, strict=True))
-    return [*own, *others[4:]]
+    return [*own, others[4:]]
 
 
 def _padded(x: Tensor, depth: int) -> Tensor:
@@ -202,5 +185,8 @@ class _Joint(Interpreter):
         values = self._everywhere(values)
         if not indices:
             return values.sum()
-        places = [self._everywhere(each) for each in indices]
+        places = tuple(map(self._everywhere, indices))
         return values.new_zeros(shape).index_put(places, values, accumulate=True)
+
+
+RULES: dict[str, Any] = {"flex_attention": _forward, "flex_attention_backward": _backward}
