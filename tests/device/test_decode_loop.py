@@ -1,5 +1,6 @@
 """`torch_webgpu.generate` against transformers' own loop on the CPU."""
 
+import contextlib
 import copy
 import functools
 
@@ -13,7 +14,7 @@ from support.decoders import tiny_decoder
 from support.helpers import counted
 from support.on_device import DEVICE
 from torch_webgpu import _native
-from torch_webgpu._generation import api, decoder
+from torch_webgpu._generation import api, decoder, forward, programs
 
 PROMPT = torch.tensor([[3, 9, 27, 17, 51, 25]])
 BATCH = torch.tensor([[3, 9, 27, 17, 51], [0, 0, 0, 8, 40], [0, 7, 7, 30, 12]])
@@ -77,6 +78,21 @@ def test_architectures(kind):
     (tokens,) = check(pair(kind, 2), min_new_tokens=10)
     assert len(set(tokens)) > 2
     check(pair(kind, 2), BATCH, attention_mask=BATCH.ne(0).long())
+
+
+@slow
+@pytest.mark.parametrize("kind", ["qwen2", "gemma3_text", "mixtral", "gpt2"])
+def test_copying_repeated_calls_changes_no_kernel(kind, monkeypatch):
+    def kernels():
+        snapshot = api.Snapshot(pair(kind, 2)[1])
+        compiled = (
+            forward.Forward(snapshot).program(snapshot, (1, n, 1024), False) for n in (1, 64)
+        )
+        return [each.compiled.program.text() for each in compiled]
+
+    copied = kernels()
+    monkeypatch.setattr(programs, "CopyingRepeatedCalls", contextlib.nullcontext)
+    assert copied == kernels()
 
 
 def test_decoding_compiles_nothing_and_allocates_nothing():

@@ -10,8 +10,9 @@ import torch
 from .._artifact import Boxed
 from .._compiler.api import AtenGraph, decompositions
 from .._runtime.loading import load
+from .._torch.repeated_calls import CopyingRepeatedCalls
 from .._torch.symbolic import Tracer
-from .._torch.whole_models import as_if_exporting, is_functional
+from .._torch.whole_models import addresses_storage, as_if_exporting, is_functional
 from ..compiler.lowering import lower_for_gpu
 
 
@@ -32,9 +33,15 @@ def compile_function(
     weights: Collection[int] = (),
 ) -> Boxed:
     """`function` may write to its arguments. `weights` are the positions of those that are such."""
+
+    def quickly(*given: Any) -> list[torch.Tensor]:
+        with CopyingRepeatedCalls():
+            return function(*given)
+
     with as_if_exporting():
-        module = tracer.trace(lambda *given: function(*given), examples, decompositions())
-        if not is_functional(module):
+        module = tracer.trace(quickly, examples, decompositions())
+        # A second trace takes out the writes, and finds out which nodes share a storage.
+        if not is_functional(module) or addresses_storage(module):
             functional = torch.func.functionalize(module)
             module = tracer.trace(lambda *given: functional(*given), examples, decompositions())
     module.graph.eliminate_dead_code()

@@ -88,3 +88,7 @@ def is_functional(module: GraphModule) -> bool:
         ):
             return False
     return True
+
+
+def addresses_storage(module: GraphModule) -> bool:
+    return any("as_strided" in str(node.target) for node in module.graph.nodes)
