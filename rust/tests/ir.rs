@@ -26,6 +26,8 @@ fn each_kind_of_mistake_is_named() {
         (format!("{body}/values/1"), json!({"reduce": ["max", 1]}), "reads a later value"),
         (format!("{body}/values/3"), json!({"apply": ["not", [2]]}), "wrong type"),
         (format!("{body}/values/3"), json!({"apply": ["exp", [1, 2]]}), "number of arguments"),
+        (format!("{body}/values/3"), json!({"unpack": [{"int": 0}, 2, 2]}), "no known width"),
+        (format!("{body}/values/3"), json!({"unpack": ["f16", 2, 2]}), "wrong type"),
         (format!("{body}/values/0"), json!({"scalar": ["f32", 0]}), "scalar is unknown"),
         (format!("{body}/values/0/load/0"), json!(1), "nothing wrote"),
         (format!("{body}/values/0/load/1/terms/0/1"), json!({"axis": 2}), "unknown axis"),

@@ -22,6 +22,8 @@ from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, Per
 
 import torch_webgpu
 from torch_webgpu import _native
+from torch_webgpu._packed.formats import format_named
+from torch_webgpu.packed import PackedLinear
 
 attend = F.scaled_dot_product_attention
 DTYPES = {"bool": torch.bool, "u8": torch.uint8, "i8": torch.int8, "i32": torch.int32}
@@ -217,6 +219,20 @@ def freeze_depthwise(path):
     freeze_program(path, lambda: compiled(forward)(x, weight), lambda: forward(x, weight), 9)
 
 
+def freeze_packed(path):
+    """It uses `dequantize` with and without an offset, and each kind of field in `unpack`."""
+    x, layers = torch.randn(1, 256), []
+    for name in "Q4_K", "Q6_K", "int4-32-bf16":
+        # With these bits clear, every scale is finite.
+        words = torch.randint(2**31, (4, format_named(name).row_words(256))).int() & ~0x40004000
+        layers.append(PackedLinear(words, name, 256))
+
+    def forward(x):
+        return [layer(x) for layer in layers]
+
+    freeze_program(path, lambda: compiled(forward)(x), lambda: forward(x), 256)
+
+
 def freeze(folder):
     folder.mkdir()
     torch.manual_seed(0)
@@ -236,6 +252,7 @@ def freeze(folder):
     freeze_model(folder / "decoder.safetensors", Decoder(), calls, 16 * 16, sizes)
 
     freeze_later_routines(folder)
+    freeze_packed(folder / "packed.json")
 
     model, x = Quantized().requires_grad_(False), torch.randn(6, 32)
     freeze_model(folder / "quantized.safetensors", model, [{"x": x}], 32 + 64)

@@ -1,5 +1,7 @@
 """Packed weights in every schedule that reads them, against the `gguf` package's unpacking."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -28,9 +30,9 @@ def near(expected, terms):
 @pytest.mark.no_gpu
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.sampled_from(list(BLOCKS)), st.integers(1, 3), st.integers(1, 9), st.randoms())
-def test_any_bytes_unpack_on_the_cpu_as_ggml_has_it(format, rows, count, random):
+def test_any_bytes_unpack_on_the_cpu_as_ggml_has_it(format, rows, count, source):
     size = count * sum(BLOCKS[format][0].values())
-    seeded = torch.Generator().manual_seed(random.getrandbits(32))
+    seeded = torch.Generator().manual_seed(source.getrandbits(32))
     blocks = torch.randint(256, (rows, size), dtype=torch.uint8, generator=seeded)
     layer = PackedLinear.from_gguf(blocks, format)
     with np.errstate(invalid="ignore"):
@@ -87,6 +89,27 @@ def test_a_norm_and_two_products_are_one_gemv(rows):
     result, (schedule,) = run_with(compile_whole(mlp, dynamic=False), x, gain, *layers)
     near(mlp(x.double(), gain.double(), *plain), 2 * 512)(result)
     assert schedule.startswith("wide GEMV")
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("seed", range(12))
+def test_runs_follow_any_view_of_a_weight(seed):
+    """A run's shared index must be right however the view cuts across words and blocks."""
+    pick = random.Random(seed).choice
+    layer, plain = packed_linear(pick(list(BLOCKS)), 512, 12)
+    start, step, flips = pick([0, 4, 8, 32, 45, 224]), pick([1, 1, 2]), pick([[], [0], [1]])
+    k, run = pick([64, 96]), pick([8, 16, 32])
+
+    def product(x, layer):
+        weight = layer.weight.view(rows, -1)[:, start::step][:, :k].flip(flips)
+        return x[:, start : start + k] @ weight.T
+
+    rows, x = pick([6, 12]), sample(2, 512)
+    schedule = {"wide_gemv": {"threads": 64, "lanes": 2, "columns": 2, "run": run, "steps": 1}}
+    compiled = compile_whole(product, dynamic=False)
+    result, (name,) = run_with(compiled, x, layer, schedule=schedule)
+    near(product(x.double(), plain), k)(result)
+    assert name.startswith("wide GEMV")
 
 
 def test_each_row_may_pick_its_own_matrix():
