@@ -1,11 +1,19 @@
 //! Right-looking Cholesky, without its square roots.
 //!
 //! It leaves `L · diag(L)` in the lower triangle, so step `k` only reads column `k`.
+//!
+//! A block of steps first finishes its own columns, and notes each of their elements over its pivot
+//! in the upper triangle. The later columns then take all those steps in one pass over memory.
 
 use super::real::Real;
-use super::{Algorithm, ColumnGroup};
+use super::{Algorithm, BLOCK, ColumnGroup};
+use crate::shader::{SharedArray, Val};
 
-pub const CHOLESKY: Algorithm = Algorithm { phases: &[eliminate], ..Algorithm::PLAIN };
+pub const CHOLESKY: Algorithm = Algorithm {
+    phases: &[eliminate],
+    blocked: Some(&[finish_panel, update_rest]),
+    ..Algorithm::PLAIN
+};
 
 fn eliminate(group: &ColumnGroup) {
     let (k, j) = (group.step, group.column);
@@ -14,6 +22,76 @@ fn eliminate(group: &ColumnGroup) {
         group.each_row([j, group.rows], |i| {
             let term = group.at(i, k).get() * factor;
             group.own(i).update(|old| old - term);
+        });
+    });
+}
+
+/// Eliminates within the block on the diagonal, in shared memory and by columns. The workgroup's
+/// threads take an element each.
+fn diagonal_block<'a>(group: &ColumnGroup<'a>, start: Val<'a>) -> SharedArray<'a> {
+    let (b, last) = (group.b, group.columns - 1);
+    let block = b.shared(group.zero.ty, BLOCK * BLOCK);
+    let each = |body: &dyn Fn(Val<'a>, Val<'a>)| {
+        b.count([b.thread(), b.u32(BLOCK * BLOCK)], group.threads, |at| {
+            body((at % BLOCK).bind("row"), (at / BLOCK).bind("column"));
+        });
+        b.barrier();
+    };
+    let at = |i, j: Val<'a>| block.at(j * BLOCK + i);
+    each(&|i, j| at(i, j).set(group.at((start + i).min(last), (start + j).min(last)).get()));
+    b.count([b.u32(0), b.u32(BLOCK - 1)], 1, |k| {
+        each(&|i, j| {
+            b.when(k.below(j) & j.at_most(i), || {
+                let factor = at(j, k).get().over(at(k, k).get());
+                let term = at(i, k).get() * factor;
+                at(i, j).update(|old| old - term);
+                b.when(i.equals(j), || at(k, j).set(factor));
+            });
+        });
+    });
+    block
+}
+
+/// Each thread takes a row below the diagonal block, which stays as it is since others read it.
+fn finish_panel(group: &ColumnGroup) {
+    let (b, start) = (group.b, (group.step * BLOCK).bind("start"));
+    let first = (start + BLOCK + group.first * group.lanes).bind("first");
+    b.when(first.below(group.columns), || {
+        b.reusing_shared(|| {
+            let (block, i) = (diagonal_block(group, start), (first + b.thread()).bind("row"));
+            b.when(i.below(group.columns), || {
+                let mut row: Vec<Val> = Vec::new();
+                for j in 0..BLOCK {
+                    let known =
+                        row.iter().zip(0..).map(|(x, k)| *x * block.at(b.u32(j * BLOCK + k)).get());
+                    let own = known.fold(group.at(i, start + j).get(), |rest, term| rest - term);
+                    row.push(own.bind("v"));
+                }
+                for (x, j) in row.into_iter().zip(0..) {
+                    group.at(i, start + j).set(x);
+                    group.at(start + j, i).set(x.over(block.at(b.u32(j * BLOCK + j)).get()));
+                }
+            });
+        });
+    });
+}
+
+fn update_rest(group: &ColumnGroup) {
+    let (b, j, start) = (group.b, group.column, (group.step * BLOCK).bind("start"));
+    b.when(group.is_live & (start + BLOCK).at_most(j), || {
+        let factors: Vec<_> = (0..BLOCK).map(|k| group.own(start + k).get()).collect();
+        group.each_row([j, group.rows], |i| {
+            let terms = factors.iter().zip(0..).map(|(x, k)| group.at(i, start + k).get() * *x);
+            group.own(i).set(terms.fold(group.own(i).get(), |rest, term| rest - term));
+        });
+    });
+    b.when(group.first.equals(0), || {
+        let block = diagonal_block(group, start);
+        b.count([b.thread(), b.u32(BLOCK * BLOCK)], group.threads, |at| {
+            let (i, j) = (start + at % BLOCK, start + at / BLOCK);
+            b.when(j.at_most(i) & i.below(group.columns), || {
+                group.at(i, j).set(block.at(at).get())
+            });
         });
     });
 }

@@ -55,8 +55,8 @@ pub struct ColumnGroup<'a> {
     pub(super) matrix: Matrix<'a>,
     /// It has a column for each step.
     pub(super) operand: Option<Matrix<'a>>,
-    /// Whether this is the first workgroup of its matrix.
-    pub(super) is_first: Val<'a>,
+    /// The column of the workgroup's first column group.
+    pub(super) first: Val<'a>,
     pub(super) threads: u32,
     /// In a workgroup that loops over the steps: the first one that it may leave out.
     pub(super) last_step: Option<Place<'a>>,
@@ -89,8 +89,9 @@ impl<'a> ColumnGroup<'a> {
 
     /// Has one column group of the matrix work on `column`.
     pub fn lead(&self, column: Val<'a>, body: impl FnOnce(&Self)) {
-        self.b
-            .when(self.is_first, || body(&Self { column, ..self.only_if(self.column.equals(0)) }));
+        self.b.when(self.first.equals(0), || {
+            body(&Self { column, ..self.only_if(self.column.equals(0)) })
+        });
     }
 
     /// Deals the rows from `start` to before `end` out to the lanes, beginning with lane 0.

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::column_group::{ColumnGroup, MOST_REDUCED, Matrix, Memory};
-use super::{Algorithm, Columns};
+use super::{Algorithm, BLOCK, Columns};
 use crate::ir::{DType, Dim, RoutineName};
 use crate::shader::{Builder, Scalar, Ty, Val};
 use crate::target::Target;
@@ -62,6 +62,10 @@ impl Launch {
         if whole.staged.is_some() && whole.iterations() <= MOST_ITERATIONS {
             return Some(whole);
         }
+        if let Some(phases) = algorithm.blocked {
+            launch.algorithm.phases = phases;
+            launch.shape.steps = shape.steps.div_ceil(BLOCK);
+        }
         (launch.iterations() <= MOST_ITERATIONS).then_some(launch)
     }
 
@@ -83,7 +87,8 @@ impl Launch {
     /// In operations, for one workgroup in one round.
     pub fn cost(&self) -> f64 {
         let each = if self.shape.dtype == DType::F64 { FLOAT64_COST } else { 1.0 };
-        self.iterations() * f64::from(self.threads()) * ELEMENT_COST * each
+        let steps = if self.is_blocked() { BLOCK } else { 1 };
+        self.iterations() * f64::from(self.threads() * steps) * ELEMENT_COST * each
     }
 
     /// The elements that it reaches in each operand.
@@ -91,6 +96,10 @@ impl Launch {
         let Shape { batch, columns, rows, steps, .. } = self.shape;
         let given = self.algorithm.step_len.map(|len| batch * steps * len(&self.shape));
         [batch * columns * rows].into_iter().chain(given).collect()
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.staged.is_none() && self.algorithm.blocked.is_some()
     }
 
     /// What a matrix gives the column groups: its columns, or pairs of them.
@@ -166,21 +175,21 @@ impl Launch {
             lanes: self.lanes,
             matrix: matrix(0, columns, rows),
             operand: self.algorithm.step_len.map(|len| matrix(1, steps, len(&self.shape))),
-            is_first: part.equals(0),
+            first,
             threads: self.threads(),
             last_step: None,
         };
         if let Some(len) = self.staged {
-            return self.emit_staged(&group, first, len);
+            return self.emit_staged(&group, len);
         }
         for (number, phase) in phases.iter().enumerate() {
             b.when((round % phases.len() as u32).equals(number as u32), || phase(&group));
         }
     }
 
-    /// Copies the columns from `first` on to shared memory, runs every step, and copies them back.
-    fn emit_staged<'a>(&self, outer: &ColumnGroup<'a>, first: Val<'a>, len: u32) {
-        let (b, rows) = (outer.b, outer.rows);
+    /// Copies the workgroup's columns to shared memory, runs every step, and copies them back.
+    fn emit_staged<'a>(&self, outer: &ColumnGroup<'a>, len: u32) {
+        let ColumnGroup { b, rows, first, .. } = *outer;
         // An odd pitch puts the same row of neighbouring columns in different banks.
         let pitch = (rows | 1).bind("pitch");
         let matrix = Matrix {
@@ -222,7 +231,11 @@ impl Launch {
 
 impl Display for Launch {
     fn fmt(&self, f: &mut Formatter) -> Result {
-        let how = if self.staged.is_some() { "in shared memory" } else { "a dispatch a phase" };
+        let how = match self.staged {
+            Some(_) => "in shared memory",
+            None if self.is_blocked() => "in blocks",
+            None => "a dispatch a phase",
+        };
         write!(f, "{}, {} groups of {}, {how}", self.name, self.groups, self.lanes)
     }
 }

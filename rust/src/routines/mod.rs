@@ -26,6 +26,9 @@ pub use launch::{Launch, Shape};
 use crate::ir::{Dim, RoutineName};
 use column_group::ColumnGroup;
 
+/// The steps in a block.
+const BLOCK: u32 = 16;
+
 /// How the columns of a matrix are shared out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Columns {
@@ -50,6 +53,8 @@ struct Algorithm {
     step_len: Option<fn(&Shape) -> Dim>,
     /// Whether it may end early. If so, it calls [`ColumnGroup::go_on_until`].
     is_iterative: bool,
+    /// The phases that take [`BLOCK`] steps at once, for a matrix that is not in shared memory.
+    blocked: Option<&'static [fn(&ColumnGroup)]>,
 }
 
 impl Algorithm {
@@ -59,6 +64,7 @@ impl Algorithm {
         passes: |_| 1.0,
         step_len: None,
         is_iterative: false,
+        blocked: None,
     };
 
     fn named(name: RoutineName) -> Self {
