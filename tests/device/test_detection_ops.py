@@ -104,3 +104,10 @@ def test_bad_arguments():
         ops.nms(x[0, 0, :, :4].long(), x[0, 0, 0].long(), 0.5)
     with pytest.raises(IndexError):
         ops.roi_align(x, x[0, 0] * 3, 2, sampling_ratio=2).cpu()
+
+
+def test_autocast_pools_half_images_at_float32_regions():
+    x, rois = torch.randn(2, 3, 9, 11).half(), regions()
+    with torch.autocast(DEVICE, torch.float16):
+        pooled = ops.roi_align(x.to(DEVICE), rois.to(DEVICE), 2, 0.5, 2)
+    assert_same(pooled, ops.roi_align(x.float(), rois, 2, 0.5, 2).half(), terms=16)

@@ -30,3 +30,11 @@ def test_compiled_draws_are_the_eager_ones(block):
         torch.manual_seed(5)
         results.append((each(x).cpu(), torch.rand(3, device=DEVICE).cpu(), torch.rand(3)))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.sweep(0)
+def test_the_mean_of_beta_draws_moves_with_their_shape():
+    """It is a / (a + b), whose slope in a is b / (a + b)². One draw's slope is below 0.2."""
+    a = torch.full((4000,), 2.0, device=DEVICE, requires_grad=True)
+    torch.distributions.Beta(a, torch.full_like(a, 3)).rsample().sum().backward()
+    assert abs(a.grad.mean().item() - 3 / 25) < 5 * 0.2 / 4000**0.5

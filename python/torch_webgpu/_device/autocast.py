@@ -52,7 +52,7 @@ def _widest(found: set[torch.dtype]) -> torch.dtype:
     return next(iter(found)) if len(found) == 1 else torch.float32
 
 
-def _casting(op: OpOverload, choose: Callable[[set[torch.dtype]], torch.dtype]) -> Any:
+def casting(op: OpOverload, choose: Callable[[set[torch.dtype]], torch.dtype]) -> Any:
     def run(*args: Any, **kwargs: Any) -> Any:
         leaves: list[Any] = []
         map_leaves((args, kwargs), leaves.append)
@@ -75,4 +75,4 @@ for _names, _choose in (
     for _packet in (getattr(aten, name) for name in _names.split()):
         for _op in (getattr(_packet, name) for name in _packet.overloads()):
             if is_dispatched(_op) and not any(each.is_written for each in arguments_of(_op)):
-                implements(_op, keys=(AUTOCAST_KEY,))(_casting(_op, _choose))
+                implements(_op, keys=(AUTOCAST_KEY,))(casting(_op, _choose))

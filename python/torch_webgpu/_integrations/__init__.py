@@ -17,6 +17,7 @@ from . import (
     safetensors,
     sentence_transformers,
     torchao,
+    torchvision,
     transformers,
 )
 from .importing import when_imported
@@ -53,6 +54,7 @@ def _teach_libraries() -> None:
     """Patches the libraries that are imported, and each of the others when it is."""
     multiprocessing.register_reducer()
     when_imported("safetensors", safetensors.teach)
+    when_imported("torchvision", torchvision.teach)
     if torch.distributed.is_available() and torch.distributed.is_gloo_available():
         from . import distributed
 

@@ -17,6 +17,7 @@ from .layout import DEVICE_TYPE
 from .symbolic import clean_thread
 
 _MARGIN_LOSS = torch.ops.aten.multilabel_margin_loss_forward.default
+_meta_kernels = torch.library.Library("aten", "IMPL", "Meta")
 
 
 def apply() -> None:
@@ -25,6 +26,7 @@ def apply() -> None:
     _fix_fft()
     _fix_bicubic_volumes()
     _fix_small_results()
+    _describe_distributions()
     if _margin_loss_is_wrong():
         _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
         _MARGIN_LOSS._dispatch_cache.clear()
@@ -100,6 +102,19 @@ def _fix_bicubic_volumes() -> None:
         check(x, grid, 0 if _meta_registrations.device_hint(x) == DEVICE_TYPE else mode)
 
     _meta_registrations.check_grid_sampler_3d = fixed  # type: ignore[assignment]
+
+
+def _describe_distributions() -> None:
+    """These have no meta kernel, so they could be traced only on the CPU and at fixed sizes."""
+
+    def like_first(*args: Any) -> Tensor:
+        tensors = torch.broadcast_tensors(*filter(torch.is_tensor, args))
+        return tensors[0].new_empty(tensors[0].shape)
+
+    for name in ("_dirichlet_grad", "_standard_gamma_grad", "binomial"):
+        op = getattr(torch.ops.aten, name).default
+        if not op.has_kernel_for_dispatch_key(DispatchKey.Meta):
+            _meta_kernels.impl(op, like_first)
 
 
 def _shaped_like(state: Any, first: Any) -> Any:
