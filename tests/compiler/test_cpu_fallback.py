@@ -43,7 +43,7 @@ liar.register_fake(torch.empty_like)
 
 def mixed(x):
     y = triple(x + 1)
-    return torch.linalg.svdvals(y.cfloat() / 64).tanh() + y
+    return (y.cfloat() / 64).logcumsumexp(0).real.tanh() + y
 
 
 def run(fn, *args, **settings):
@@ -54,7 +54,7 @@ def run(fn, *args, **settings):
 
 
 def test_without_it_the_error_lists_every_op_and_names_the_way_out():
-    with pytest.raises(Exception, match=r"(?s)triple.*svd.*Fix:.*cpu_fallback"):
+    with pytest.raises(Exception, match=r"(?s)triple.*logcumsumexp.*Fix:.*cpu_fallback"):
         compile_whole(mixed)(whole(4, 4))
 
 
@@ -63,7 +63,7 @@ def test_only_the_missing_ops_fall_back_with_one_warning(dynamic):
     x = whole(4, 4)
     result, (warning,), rise = run(mixed, x, dynamic=dynamic)
     assert_close(result, mixed(x).contiguous(), terms=8)
-    assert "triple" in warning and "svd" in warning and "tanh" not in warning
+    assert "triple" in warning and "logcumsumexp" in warning and "tanh" not in warning
     assert (rise["cpu_fallbacks"], rise["dispatches"]) == (2, 3)
     with counted() as rise:
         compile_whole(mixed, options=FALLBACK, dynamic=dynamic)(x)
@@ -102,7 +102,7 @@ def updates_an_intermediate(x):
     "fn",
     [
         lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj().logcumsumexp(0).real + 1,
-        lambda x: sum(part.real * 2 for part in torch.linalg.qr(x + 9j * torch.eye(4))),
+        lambda x: sum(part.real * 2 for part in torch.linalg.ldl_factor_ex(x + 9j * torch.eye(4))),
         lambda x: triple(x * 2)[1:, ::2] + triple(x).flatten()[3],
         lambda x: triple(x)[1],
         lambda x: positives(x + 1).cumsum(0),

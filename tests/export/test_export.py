@@ -51,8 +51,8 @@ def test_a_missing_folder_is_named(path):
     ("function", "cause"),
     [
         (
-            lambda x: torch.linalg.qr(x * 1j),
-            r"Unsupported FX op: aten\.linalg_qr.*small_models\.py",
+            lambda x: (x * 1j).logcumsumexp(0),
+            r"Unsupported FX op: aten\.logcumsumexp.*small_models\.py",
         ),
         (lambda x: x.nonzero(), r"Unsupported FX op: aten\.nonzero"),
         (lambda x: x * x.sum().item(), "needs the host"),
