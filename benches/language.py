@@ -7,6 +7,7 @@ the better of llama.cpp's two modes. Exits with 1 if a row failed.
 import argparse
 import multiprocessing
 import shutil
+import statistics
 import sys
 import tempfile
 import traceback
@@ -58,6 +59,7 @@ def run_row(args: argparse.Namespace, row: Row, folder: Path, compiled: Any, tur
     with turn:
         rates = model.measure(args.repeats)
         print(f"{row.name}: the first call took {model.first_call:.1f} s")
+        print(f"  a later call's setup takes {statistics.median(model.setups) * 1e3:.1f} ms")
         print(f"  sampling costs {rates['decode'] / rates['sample'] - 1:.1%}")
         peers = [peer.measure(args.llama_bench, row, file, m, args.repeats) for m in args.modes]
         for work, target in row.targets.items():

@@ -60,6 +60,8 @@ class Ours:
     def __init__(self, row: Row, file: Path) -> None:
         """This compiles every kind of work."""
         self.row, self.model = row, build(row, file)
+        #: The seconds in which each call checked its arguments and the model.
+        self.setups: list[float] = []
         self.works: dict[str, Callable[[], float]] = {
             "decode": lambda: self._rate(row.context or 1, row.new_tokens),
             "sample": lambda: self._rate(row.context or 1, row.new_tokens, **SAMPLING),
@@ -90,16 +92,17 @@ class Ours:
         )
 
     def _generate(self, length: int, count: int, **options: Any) -> list[float]:
-        """The times of the call, of each token, and of the return."""
+        """The times at which the model gets the prompt, of each token, and of the return."""
         prompt, clock = torch.randint(self.row.shape.vocabulary, (1, length)).to("webgpu"), _Clock()
         options |= {"max_new_tokens": count, "eos_token_id": None, "pad_token_id": None}
         began = time.perf_counter()
         torch_webgpu.generate(self.model, prompt, streamer=clock, **options)
         assert len(clock.times) == count + 1
-        return [began, *clock.times[1:], time.perf_counter()]
+        self.setups.append(clock.times[0] - began)
+        return [*clock.times, time.perf_counter()]
 
     def _rate(self, length: int, count: int, **options: Any) -> float:
-        """Over the whole call, except that filling a context does not count."""
+        """As in `llama-bench`, neither the call's setup nor the filling of a context counts."""
         times = self._generate(length, count, **options)
         if self.row.context:
             return (count - 1) / (times[-1] - times[1])

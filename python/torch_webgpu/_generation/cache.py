@@ -1,7 +1,8 @@
-"""The KV cache as a model sees it while it is traced."""
+"""The KV cache: its tensors, and how a model sees it while it is traced."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers import StaticCache, cache_utils
 
+from .._artifact import Boxed
 from .._compiler.api import CACHED_ATTENTION
+from .._torch.symbolic import Tracer
+from .programs import compile_function
 from .unsupported import Unsupported
 
 _PLAIN_LAYERS = (cache_utils.StaticLayer, cache_utils.StaticSlidingWindowLayer)
@@ -40,6 +44,25 @@ def likely_slabs(model: Any) -> list[Slab]:
         return [Slab(int(heads), int(depth), model.dtype)] * (2 * len(layers))
     except (AttributeError, RuntimeError, TypeError):
         return [Slab(1, 1, model.dtype)] * (2 * len(layers))
+
+
+def new_tensors(
+    slabs: Sequence[Slab], batch: int, capacity: int, device: torch.device
+) -> list[Any]:
+    """They hold zeros, since attention may multiply a place that is not yet filled by zero."""
+    return _zeros(tuple(slabs), batch, device)([capacity])
+
+
+@functools.lru_cache(16)
+def _zeros(slabs: Sequence[Slab], batch: int, device: torch.device) -> Boxed:
+    def make(capacity: int) -> list[torch.Tensor]:
+        return [
+            torch.zeros((batch, heads, capacity, depth), dtype=dtype, device=device)
+            for heads, depth, dtype in slabs
+        ]
+
+    tracer = Tracer()
+    return compile_function(tracer, make, [tracer.symbol(1024)])
 
 
 class Layer(cache_utils.StaticLayer):  # type: ignore[no-untyped-call]

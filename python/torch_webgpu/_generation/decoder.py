@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._artifact import Boxed
+from .cache import new_tensors
 from .forward import Forward, Step
 from .snapshot import Snapshot
 
@@ -43,12 +44,7 @@ class Decoder:
 
     def prefill(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """Takes the prompt from the CPU, and returns the logits of the token after it."""
-        self._cache = [
-            torch.zeros(
-                (self._batch, heads, self._capacity, depth), dtype=dtype, device=self._device
-            )
-            for heads, depth, dtype in self._forward.slabs
-        ]
+        self._cache = new_tensors(self._forward.slabs, self._batch, self._capacity, self._device)
         mask = self._mask()
         for start, size in self._chunks:
             # The end repeats the last token. No real one sees those, and decoding overwrites them.

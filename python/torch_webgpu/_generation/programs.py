@@ -12,7 +12,7 @@ from .._compiler.api import AtenGraph, decompositions
 from .._runtime.loading import load
 from .._torch.repeated_calls import CopyingRepeatedCalls
 from .._torch.symbolic import Tracer
-from .._torch.whole_models import addresses_storage, as_if_exporting, is_functional
+from .._torch.whole_models import as_if_exporting, depends_on_storage, is_functional
 from ..compiler.lowering import lower_for_gpu
 
 
@@ -41,7 +41,7 @@ def compile_function(
     with as_if_exporting():
         module = tracer.trace(quickly, examples, decompositions())
         # A second trace takes out the writes, and finds out which nodes share a storage.
-        if not is_functional(module) or addresses_storage(module):
+        if not is_functional(module) or depends_on_storage(module):
             functional = torch.func.functionalize(module)
             module = tracer.trace(lambda *given: functional(*given), examples, decompositions())
     module.graph.eliminate_dead_code()

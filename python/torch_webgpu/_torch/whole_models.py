@@ -90,5 +90,6 @@ def is_functional(module: GraphModule) -> bool:
     return True
 
 
-def addresses_storage(module: GraphModule) -> bool:
+def depends_on_storage(module: GraphModule) -> bool:
+    """Whether it matters which of its nodes share a storage."""
     return any("as_strided" in str(node.target) for node in module.graph.nodes)
