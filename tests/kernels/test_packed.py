@@ -112,9 +112,12 @@ def test_runs_follow_any_view_of_a_weight(seed):
     assert name.startswith("wide GEMV")
 
 
-def test_each_row_may_pick_its_own_matrix():
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("is_matrix_first", [False, True])
+def test_each_row_may_pick_its_own_matrix(is_matrix_first):
     def experts(x, chosen):
-        return torch.bmm(x, stack.weight.view(4, 12, 256)[chosen].mT)
+        matrices = stack.weight.view(4, 12, 256)[chosen]
+        return (matrices @ x.mT).mT if is_matrix_first else x @ matrices.mT
 
     stack, plain = packed_linear("Q6_K", 256, 48)
     x, chosen = sample(3, 1, 256), torch.tensor([3, 0, 3])

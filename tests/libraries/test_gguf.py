@@ -9,6 +9,7 @@ import torch
 from comparing import DEVICE, assert_near, on_gpu
 from transformers import AutoModelForCausalLM, GgufConfig
 
+import torch_webgpu
 from support.packed import random_blocks
 from torch_webgpu._packed.layers import PackedLayer
 
@@ -140,3 +141,12 @@ def test_a_damaged_file_gets_a_clear_error(tmp_path, architecture):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"tiny.gguf is damaged.*Fix:"):
             load(path)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3moe"])
+def test_the_decode_loop_gives_the_tokens_of_the_unpacked_model(tmp_path, architecture):
+    path, options = write(tmp_path, architecture), {"max_new_tokens": 4, "do_sample": False}
+    model, expected = load(path), unpacked(path).generate(tiny.PROMPT, **options)
+    with on_gpu():
+        tokens = torch_webgpu.generate(model, tiny.PROMPT.to(DEVICE), **options)
+    assert torch.equal(tokens.cpu(), expected)

@@ -12,7 +12,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from ..ir import index, scalar, sizes
+from ..ir import index, packed, scalar, sizes
 from ..ir.enums import Family
 from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Materialized, Reduce, Sort, Source, Tensor
 from .channels_last import Orders
@@ -67,7 +67,9 @@ class _Fuser:
             self.home[tensor].members[tensor] = Member(step, (), per_row=True)
             return
         group = Group.around(step, self.layouts.get(tensor) or self.orders.strides.get(tensor))
-        group.is_transposed = isinstance(tensor, Gemm) and tensor in self.orders.strides
+        group.is_transposed = isinstance(tensor, Gemm) and (
+            tensor in self.orders.strides or _has_packed_rows(step)
+        )
         # A later write of a scatter waits for the one before it.
         producers = {self.home[t]: None for t in (*step.inputs, tensor) if t in self.home}
         self.home[tensor], self.users[group], self.needs[group] = group, {}, producers
@@ -301,6 +303,12 @@ class _Fuser:
             else:
                 order[stack.pop()] = None
         return list(order)
+
+
+def _has_packed_rows(gemm: Step) -> bool:
+    """Whether it is a packed matrix times a vector. Schedules want the matrix as the B."""
+    is_gemv = type(gemm.tensor) is Gemm and gemm.tensor.shape[2] == 1
+    return is_gemv and packed.is_packed(gemm.expressions[0].arguments[0])
 
 
 def _shared_work(step: Step) -> Hashable | None:
