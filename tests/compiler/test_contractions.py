@@ -95,3 +95,23 @@ def test_the_gradients_of_keys_and_values_share_their_scores(dtype, learns, coun
     args = [each.requires_grad_(name in learns) for name, each in zip("qkv", args, strict=True)]
     found = bodies("attention", causal, *args, backward=True)
     assert sorted(len(contractions(body)) for body in found) == counts
+
+
+@pytest.mark.parametrize(("length", "ends"), [(1024, "first+last"), (128, "")])
+def test_a_long_mask_of_bools_gives_bounds(length, ends):
+    x, mask = torch.zeros(1, 4, length, 8, requires_grad=True), torch.ones(length, length).bool()
+    for backward in False, True:
+        found = bodies(
+            "attention", F.scaled_dot_product_attention, x, x, x, mask, backward=backward
+        )
+        assert masks(found) == {ends}
+
+
+def test_dropout_stores_no_weights():
+    def fn(x):
+        return F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)
+
+    x = torch.zeros(1, 2, 100, 8, requires_grad=True)
+    for backward in False, True:
+        buffers = json.loads(compile_without_gpu(fn, x, backward=backward).low_ir)["buffers"]
+        assert max(buffer["len"] for buffer in buffers) == x.numel()

@@ -78,6 +78,15 @@ def counted():
     rise.update({key: value - before[key] for key, value in torch_webgpu.stats().items()})
 
 
+@contextlib.contextmanager
+def matmul_precision(setting):
+    torch.set_float32_matmul_precision(setting)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def check(fn, *args, dynamic=False, **options):
     """Compiles `fn` and compares one call with eager. `check_call` explains the options."""
     torch.compiler.reset()

@@ -34,10 +34,12 @@ from .frontend.standalone import (
     decompose_exported,
 )
 from .frontend.symbols import Symbols
+from .frontend.whole_attention import attention
 from .ir import buffers
 from .ir.high_ir import Output
 from .ir.low_ir import MOST_SCALARS
 from .ir.stages import in_stages
+from .ops import precision
 from .ops.cached_attention import CACHED_ATTENTION
 from .ops.decompositions import decompositions
 from .ops.decompositions.indices import CHECKS as INDEX_CHECKS
@@ -55,10 +57,12 @@ __all__ = [
     "Standalone",
     "Symbols",
     "TracedScalar",
+    "attention",
     "compile",
     "decompose_exported",
     "decompositions",
     "has_rule",
+    "precision",
     "trace_with_autograd",
 ]
 

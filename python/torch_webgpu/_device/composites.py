@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._compiler.api import attention
 from .._torch.dispatch import AUTOGRAD_KEY, BACKEND_KEY
 from .._torch.layout import unexpanded
 from .._torch.linalg_errors import PYTORCH_CHECK, check_info
@@ -18,47 +19,7 @@ from .eager import kernel
 from .fallback import refuse
 from .library import aten, implements
 
-
-@implements(aten.scaled_dot_product_attention.default, keys=(AUTOGRAD_KEY, BACKEND_KEY))
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Any:
-    """PyTorch would take attention apart on this device. The op that stays whole is the CPU's."""
-    if attn_mask is not None and attn_mask.dtype not in (torch.bool, torch.float32, query.dtype):
-        raise RuntimeError(
-            f"Expected attn_mask to be bool, float32 or of the query's dtype, but it is "
-            f"{attn_mask.dtype}. Fix: convert a mask of ones and zeros with .bool()."
-        )
-    if attn_mask is not None and attn_mask.dtype == torch.bool:
-        attn_mask = torch.where(attn_mask, 0.0, -math.inf).to(query.dtype)
-    is_plain = (
-        query.dim() == key.dim() == value.dim() == 4
-        and query.dtype == key.dtype == value.dtype
-        and query.shape[0] == key.shape[0]
-        and key.shape == value.shape
-        and query.shape[3] == key.shape[3]
-        and 0 not in (*query.shape, *key.shape)
-        and (query.shape[1] % key.shape[1] == 0 if enable_gqa else query.shape[1] == key.shape[1])
-        and dropout_p == 0
-        and (attn_mask is None or not (attn_mask.requires_grad or is_causal))
-    )
-    if is_plain:
-        if attn_mask is not None:
-            attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
-        return aten._scaled_dot_product_flash_attention_for_cpu(
-            query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=scale
-        )[0]
-    return aten._scaled_dot_product_attention_math(
-        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-    )[0]
+implements(aten.scaled_dot_product_attention.default, keys=(AUTOGRAD_KEY, BACKEND_KEY))(attention)
 
 
 @implements(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._compiler.api import precision
 from .._torch import expanded
 from .._torch.dispatch import BACKEND_KEY, arguments_of, hide_from_dynamo, names_of
 from .._torch.layout import DEVICE_TYPE, unexpanded
@@ -54,7 +55,12 @@ def kernel(op: OpOverload) -> Kernel:
 
 
 def _cached(op: OpOverload) -> Kernel:
-    return _native.CallCache(resolver(op), takes_floats(op))
+    exact = _native.CallCache(resolver(op), takes_floats(op))
+    if not precision.is_product(op):
+        return exact
+    # Only products pay for asking the setting.
+    rounded = _native.CallCache(resolver(op), takes_floats(op))
+    return lambda *args, **kwargs: (rounded if precision.is_lowered() else exact)(*args, **kwargs)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._artifact import Artifact, Boxed
-from .._compiler.api import AtenGraph, decompositions
+from .._compiler.api import AtenGraph, decompositions, precision
 from .._runtime.loading import load
 from .._torch.dispatch import Argument, arguments_of, names_of, result_count, returns_list
 from .._torch.layout import DEVICE_TYPE
@@ -72,6 +72,7 @@ def describe(call: Call) -> tuple[Hashable, list[float]]:
     return (
         torch.get_default_dtype(),
         torch.are_deterministic_algorithms_enabled(),
+        precision.is_product(call.op) and precision.is_lowered(),
         *kinds,
     ), numbers
 
@@ -101,7 +102,7 @@ def _may_vary(argument: Argument, leaf: Any) -> bool:
 def compile_variant(call: Call) -> Variant:
     """Some of PyTorch's rules cannot take symbols, and then fewer numbers stay open."""
     numbers = describe(call)[1]
-    with clean_thread():
+    with clean_thread(), precision.exact_unless(precision.is_product(call.op)):
         check_dtypes(call)
         attempts: list[tuple[type, ...]] = [(torch.Tensor, int, float), (torch.Tensor, int)]
         for symbolic in attempts if float in map(type, numbers) else attempts[1:]:

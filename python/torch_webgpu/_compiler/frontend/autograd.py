@@ -11,7 +11,7 @@ from ..._torch import private
 from ..._torch.layout import is_on_device
 from ..._torch.linalg_errors import without_tokens
 from ..._torch.partitioning import keeping_unused_draws
-from ..ops import determinism
+from ..ops import determinism, precision
 from ..ops.decompositions import decompositions
 from . import quantized
 from .aten_graph import AtenGraph
@@ -31,6 +31,7 @@ def trace_with_autograd(
     graph_module: GraphModule, example_inputs: Sequence[Any], backend: Backend
 ) -> Callable[..., Any]:
     """What runs Dynamo's graph. `backend` gets a backward graph only when that first runs."""
+    backend = precision.exact_unless(precision.is_lowered())(backend)
     compile_ = determinism.as_traced(graph_module, backend)
     for part in graph_module.modules():
         if isinstance(part, GraphModule):

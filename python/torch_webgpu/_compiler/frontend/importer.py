@@ -20,7 +20,7 @@ from ..ir import buffers, complex_ir, high_ir, sizes
 from ..ir.enums import Role
 from ..ir.high_ir import Origin, Source
 from ..ir.host import KEY_ARGUMENT, Formula, HostValue, Keys, current_keys
-from ..ops import encodings
+from ..ops import encodings, precision
 from ..ops.unsupported import Unsupported
 from . import host_steps, quantized
 from .reinterpreting import Reading
@@ -206,7 +206,9 @@ class Importer:
                 traced = self.example(node.all_input_nodes[0])
                 *strides, offset = self.symbols.sizes((*traced.stride(), traced.storage_offset()))
                 args = (ops.Placed(args[0], tuple(strides), offset), *args[1:])
-            result = lower(self.meta(example), *args, **kwargs)
+            whole = node.meta.get("original_aten") or node.target
+            with precision.exact_unless(precision.is_product(whole)):
+                result = lower(self.meta(example), *args, **kwargs)
         finally:
             high_ir.current_origin.reset(token)
             current_keys.reset(keys_token)

@@ -7,8 +7,9 @@ from torch.fx import GraphModule
 
 from .attention_patterns import fuse_attention
 from .out_promotion import widen_inputs
+from .whole_attention import keep_dropout_whole
 
-REWRITES = (fuse_attention, widen_inputs)
+REWRITES = (fuse_attention, keep_dropout_whole, widen_inputs)
 
 
 def rewrite(module: GraphModule) -> None:

@@ -15,7 +15,7 @@ PREDICATES = frozenset({"eq", "lt", "le", "is_nan"})
 #: What a reduction, a scan or an atomic store applies.
 ReduceOp = Literal["add", "mul", "min", "max"]
 #: What the operands of a contraction may be rounded to.
-Precision = Literal["exact", "f16", "bf16"]
+Precision = Literal["exact", "tf32", "f16", "bf16"]
 
 
 class Over(IntEnum):

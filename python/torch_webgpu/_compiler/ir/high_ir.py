@@ -123,8 +123,12 @@ class Reduce(Computed):
         return (*self.shape, *self.inner)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Gemm(Reduce):
     """Its axes are batch, row, column and K, and `body` multiplies a row's value by a column's."""
+
+    #: What its operands may be rounded to, if no narrower type holds them exactly.
+    precision: Precision = "exact"
 
     @property
     def is_gemv(self) -> bool:
@@ -148,7 +152,8 @@ def softmax_mean(logit: Scalar, value: Scalar, precision: Precision, masked: flo
     """The body of an `Attention` under a softmax. A row that is masked throughout is `masked`."""
     row_sum = scalar.SoftmaxRow(logit.dtype, "row_sum", logit)
     output = scalar.SoftmaxContract(logit.dtype, logit, value, precision)
-    return scalar.where(row_sum.eq(0), masked, output / row_sum)
+    # Zero weights still pass on a NaN among the values.
+    return scalar.where(row_sum.eq(0), output + masked, output / row_sum)
 
 
 def logsumexp(mean: Scalar) -> Scalar:
@@ -259,7 +264,7 @@ def reduce(
     shape: Sequence[Size],
     inner: Sequence[Size],
     element: Callable[[Indices, Indices], Scalar],
-    kind: type[Reduce] = Reduce,
+    kind: Callable[..., Reduce] = Reduce,
 ) -> Tensor:
     """`element(outer, inner)` reduced over `inner`, in the type that it computes in."""
     axes = index.axes((*shape, *inner))

@@ -355,8 +355,8 @@ def walk(roots: Iterable[Scalar]) -> Iterator[Scalar]:
             stack += [(argument, False) for argument in reversed(value.arguments)]
 
 
-def lossless_precision(*operands: Scalar) -> Precision:
-    """The narrowest precision that rounds none of them."""
+def lossless_precision(*operands: Scalar, otherwise: Precision = "exact") -> Precision:
+    """A 16-bit precision that rounds none of them, if there is one."""
     held: dict[Scalar, set[torch.dtype]] = {}
     for value in walk(operands):
         held[value] = {value.exact}
@@ -367,7 +367,7 @@ def lossless_precision(*operands: Scalar) -> Precision:
     fitting = (
         name for dtype, name in PRECISIONS.items() if all(dtype in held[o] for o in operands)
     )
-    return next(fitting, "exact")
+    return next(fitting, otherwise)
 
 
 def rewrite(

@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    attention_dropout,
     bitsandbytes,
     cached_attention,
     complex_valued,
@@ -39,6 +40,7 @@ __all__ = [
     "Placed",
     "StorageView",
     "attention",
+    "attention_dropout",
     "bitsandbytes",
     "cached_attention",
     "complex_valued",

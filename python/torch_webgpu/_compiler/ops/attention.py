@@ -11,8 +11,10 @@ from ..ir import scalar
 from ..ir.high_ir import Map, Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Read, Scalar, apply, position, where
+from ..ir.sizes import Shape, Size
 from .common import Rows, broadcast, count
 from .flash import Flash, Mask
+from .mask_bounds import KEY, QUERY, Bounds
 from .matmul import GemmOperand
 from .registry import Meta, aten, lowers
 
@@ -115,9 +117,20 @@ class _Bias:
         is_filled = self.mask_mode == MaskMode.FILLED
         return where(self.replaces(at), bias, score) if is_filled else score + bias
 
-    def over_keys(self, is_causal: bool) -> Callable[[Indices], Mask]:
-        """The mask of a kernel whose rows are queries."""
-        return lambda at: Mask(last=position(at[2]) if is_causal else None, keep=self.keeps(at))
+    def within(self, ends: Callable[[Indices], Mask]) -> Callable[[Indices], Mask]:
+        return lambda at: ends(at)._replace(keep=self.keeps(at))
+
+    def masks(
+        self, shape: Shape, is_causal: bool, sharers: Size, operands: Sequence[Tensor]
+    ) -> tuple[Callable[[Indices], Mask], Callable[[Indices], Mask]]:
+        """The ends of the keys that a query may see, and of the queries that may see a key."""
+        if is_causal:
+            return lambda at: Mask(last=position(at[2])), lambda at: Mask(position(at[3] * sharers))
+        if self.tensor is not None and self.mask_mode == MaskMode.BUILT_IN:
+            bounds = Bounds(shape, lambda at: ~self._element(at).eq(-math.inf), operands)
+            if bounds.pay:
+                return bounds.along(KEY), bounds.along(QUERY, sharers)
+        return lambda _: Mask(), lambda _: Mask()
 
 
 def forward(
@@ -201,13 +214,15 @@ def attention(
     attn_mask: Tensor | None = None,
     scale: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """PyTorch sends attention with dropout down another path, so `dropout_p` is a `MaskMode`."""
+    """Attention with dropout is another op, so `dropout_p` is a `MaskMode`."""
     heads, bias = Heads(query, key), _Bias(attn_mask, dropout_p)
 
     def logit(at: Indices, score: Scalar) -> Scalar:
         return bias.logit(at, score * _scale(query, scale))
 
-    flash = forward(heads, query, key, value, logit, bias.over_keys(is_causal))
+    shape = (*query.shape[:3], key.shape[2])
+    ends, _ = bias.masks(shape, is_causal, heads.sharers, (query, key, value))
+    flash = forward(heads, query, key, value, logit, bias.within(ends))
     masked = 0.0 if dropout_p == MaskMode.BUILT_IN else math.nan
     means, logsumexp = flash.under_softmax(query.shape[:3], masked)
     return heads.for_queries(outs[0], means), outs[1].of(logsumexp.__getitem__)
@@ -228,30 +243,65 @@ def attention_backward(
     attn_mask: Tensor | None = None,
     scale: Any = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The weights are computed again from the logits and each row's saved logsumexp."""
-    heads, bias, scale = Heads(query, key), _Bias(attn_mask, dropout_p), _scale(query, scale)
     if logsumexp.dtype != (wide := scalar.widened(query.dtype)):
         # PyTorch 2.11 traces it as float32 even for float64, so it is computed again.
         metas = [Meta(result.shape, result.dtype), Meta(logsumexp.shape, wide)]
         options = {"attn_mask": attn_mask, "scale": scale}
         _, logsumexp = attention(metas, query, key, value, dropout_p, is_causal, **options)
-    mean = Rows(grad.shape, -1).reduce("add", lambda at: grad[at] * result[at])
+    weights = Weights(query, key, logsumexp, attn_mask, dropout_p, is_causal, scale)
+    return weights.gradients(outs, grad, value, result)
 
-    def probability(at: Indices, score: Scalar) -> Scalar:
-        logit = where(bias.keeps(at), bias.logit(at, score * scale), -math.inf)
-        return apply("exp", logit - logsumexp[at[:3]])
 
-    def score_gradient(at: Indices, score: Scalar, weight_gradient: Scalar) -> Scalar:
-        found = probability(at, score) * (weight_gradient - mean[at[:3]]) * scale
-        return where(bias.keeps(at), where(bias.replaces(at), 0, found), 0)
+class Weights:
+    """Those of an attention, which are computed again from each row's saved logsumexp."""
 
-    def query_mask(at: Indices) -> Mask:
-        """A NaN in a query's softmax spreads to the probabilities of its hidden keys too."""
-        keep = bias.keeps(at)
-        return Mask(
-            first=position(at[3] * heads.sharers) if is_causal else None,
-            keep=keep if keep is scalar.TRUE else keep | logsumexp[at[:3]].is_nan(),
+    def __init__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        logsumexp: Tensor,
+        mask: Tensor | None,
+        mask_mode: float,
+        is_causal: bool,
+        scale: Any,
+        dropped: Callable[[Indices, Scalar], Scalar] = lambda _, number: number,
+    ) -> None:
+        self._query, self._key, self._logsumexp, self._dropped = query, key, logsumexp, dropped
+        self._heads, self._bias = Heads(query, key), _Bias(mask, mask_mode)
+        self._scale, shape = _scale(query, scale), (*query.shape[:3], key.shape[2])
+        self._masks = functools.partial(self._bias.masks, shape, is_causal, self._heads.sharers)
+
+    def _probability(self, at: Indices, score: Scalar) -> Scalar:
+        logit = where(self._bias.keeps(at), self._bias.logit(at, score * self._scale), -math.inf)
+        return apply("exp", logit - self._logsumexp[at[:3]])
+
+    def _weight(self, at: Indices, score: Scalar) -> Scalar:
+        return self._dropped(at, self._probability(at, score))
+
+    def times(self, out: Meta, value: Tensor) -> Tensor:
+        operands = self._query, self._key, value
+        ends, _ = self._masks(operands)
+        flash = forward(self._heads, *operands, self._weight, self._bias.within(ends))
+        return self._heads.for_queries(out, flash.summed())
+
+    def gradients(
+        self, outs: Sequence[Meta], grad: Tensor, value: Tensor, result: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        bias, tensors = self._bias, (grad, self._query, self._key, value)
+        mean = Rows(grad.shape, -1).reduce("add", lambda at: grad[at] * result[at])
+        key_ends, query_ends = self._masks((*tensors, self._logsumexp))
+
+        def score_gradient(at: Indices, score: Scalar, weight_gradient: Scalar) -> Scalar:
+            spread = self._dropped(at, weight_gradient) - mean[at[:3]]
+            found = self._probability(at, score) * spread * self._scale
+            return where(bias.keeps(at), where(bias.replaces(at), 0, found), 0)
+
+        def query_mask(at: Indices) -> Mask:
+            """A NaN in a query's softmax spreads to the probabilities of its hidden keys too."""
+            if (keep := bias.keeps(at)) is not scalar.TRUE:
+                keep |= self._logsumexp[at[:3]].is_nan()
+            return query_ends(at)._replace(keep=keep)
+
+        return backward(
+            outs, tensors, self._weight, score_gradient, bias.within(key_ends), query_mask
         )
-
-    tensors, key_mask = (grad, query, key, value), bias.over_keys(is_causal)
-    return backward(outs, tensors, probability, score_gradient, key_mask, query_mask)

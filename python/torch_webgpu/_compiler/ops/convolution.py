@@ -17,6 +17,7 @@ from ..ir.scalar import Scalar, where
 from ..ir.sizes import Size
 from .common import Rows, converted, per_dimension
 from .matmul import Contraction
+from .precision import of_products
 from .registry import Meta, aten, lowers
 from .views import padded
 from .windows import Phases, Window, transposed_windows
@@ -198,7 +199,7 @@ def _products(
             return _dot([(kernel(batch, (c % outputs,), k), patch(batch, (n, *at), k)) for k in ks])
 
         return unrolled
-    gemm = Contraction(shapes, kernel, patch)
+    gemm = Contraction(shapes, kernel, patch, of_products())
     return lambda n, c, phases, at: gemm((c // outputs, *phases), [c % outputs], (n, *at))
 
 
@@ -269,6 +270,7 @@ def _kernel_gradient(
         [(groups,), (rows,), _ordered(out.shape[1:], has_channels_last), positions],
         lambda group, row, k: coarse[(k[0], group[0] * rows + row[0], *k[1:])],
         patch,
+        of_products(),
     )
     return out.of(
         lambda at: gemm([at[0] // rows], [at[0] % rows], _ordered(at[1:], has_channels_last))

@@ -1,17 +1,20 @@
 """Matrix products, which become GEMM and GEMV kernels."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 
 from ..ir import high_ir, index, sizes
+from ..ir.enums import Precision
 from ..ir.high_ir import Gemm, Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar, as_scalar, where
 from ..ir.sizes import Size
 from .common import operand
 from .pointwise import scaled
+from .precision import of_products
 from .registry import Meta, aten, lowers
 
 T = TypeVar("T")
@@ -24,7 +27,11 @@ class Contraction:
     """`Σ left · right` as a GEMM whose batch, rows, columns and K may each be several axes."""
 
     def __init__(
-        self, shapes: Sequence[Sequence[Size]], left: GemmOperand, right: GemmOperand
+        self,
+        shapes: Sequence[Sequence[Size]],
+        left: GemmOperand,
+        right: GemmOperand,
+        precision: Precision = "exact",
     ) -> None:
         """`shapes` holds those four, in that order."""
         self._shapes = shapes
@@ -34,7 +41,9 @@ class Contraction:
             return left(batch, row, k) * right(batch, column, k)
 
         *outer, inner = map(sizes.product, shapes)
-        self._result = high_ir.reduce("add", outer, [inner], element, Gemm)
+        self._result = high_ir.reduce(
+            "add", outer, [inner], element, functools.partial(Gemm, precision=precision)
+        )
 
     def __call__(
         self, batch: Sequence[Index], row: Sequence[Index], column: Sequence[Index]
@@ -53,6 +62,7 @@ def _product(left: Tensor, right: Tensor) -> Callable[[Indices], Scalar]:
         [left.shape[:-2], left.shape[-2:-1], right.shape[-1:], left.shape[-1:]],
         lambda batch, row, k: left[(*batch, *row, *k)],
         lambda batch, column, k: right[(*batch, *k, *column)],
+        of_products(),
     )
     return lambda at: product(at[:-2], at[-2:-1], at[-1:])
 

@@ -1,0 +1,34 @@
+"""Attention with dropout, whose kernels draw again what they dropped."""
+
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+from support.attention_dropout import check_dropout
+from support.helpers import compile_whole
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("mask", ["none", "causal", "bools"])
+def test_values_and_gradients(mask, dtype):
+    check_dropout(compile_whole, "cpu", mask, dtype)
+
+
+def test_each_weight_is_dropped_on_its_own():
+    def kept(zeros, eye):
+        return attention(zeros, zeros, eye, dropout_p=0.25) > 0
+
+    zeros, compiled = torch.zeros(8, 8, 32, 32), compile_whole(kept)
+    first, second = (compiled(zeros, torch.eye(32).expand_as(zeros)).float() for _ in range(2))
+    neighbours = [first.roll(1, dim) for dim in range(4)]
+    # Five standard deviations of a mean of 65,536 bits.
+    assert abs(first.mean() - 0.75) < 0.01
+    assert all(abs((first * other).mean() - 0.75**2) < 0.015 for other in (second, *neighbours))
+
+
+def test_autocast_narrows_it():
+    x = torch.randn(1, 1, 4, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        result = compile_whole(lambda x: attention(x, x, x, dropout_p=0.5))(x)
+    assert result.dtype == torch.bfloat16

@@ -1,0 +1,34 @@
+"""Attention under a long mask, which skips the steps outside each row's kept keys."""
+
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+from support.attention_patterns import values_and_gradients
+from support.helpers import NAN, compile_whole, mismatch
+from torch_webgpu._compiler.ops import mask_bounds
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_values_and_gradients(dtype, monkeypatch):
+    def fn(q, k, v, mask):
+        return attention(q, k, v, mask, enable_gqa=True)
+
+    monkeypatch.setattr(mask_bounds, "FEWEST_QUERIES", 1)
+    monkeypatch.setattr(mask_bounds, "FEWEST_KEYS", 1)
+    mask = (torch.rand(2, 1, 70, 150) < 0.8).tril(20).triu(-9)
+    mask[1] = mask[1].flip(-1)
+    mask[0, 0, 5] = False
+    shapes = [(2, 4, 70, 8), (2, 2, 150, 8), (2, 2, 150, 8)]
+    q, k, v = (torch.randn(shape).to(dtype) for shape in shapes)
+    spoiled = v.clone()
+    # No query sees this value, and yet eager shows it.
+    spoiled[0, 0, -1, 0] = NAN
+    compiled = compile_whole(fn, dynamic=False)
+    for values in v, spoiled:
+        args = [each.requires_grad_() for each in (q, k, values)]
+        expected = values_and_gradients(fn, [*(each.double() for each in args), mask], "cpu")
+        actual = values_and_gradients(compiled, [*args, mask], "cpu")
+        for got, wanted in zip(actual, expected, strict=True):
+            assert not mismatch(got, wanted, terms=8 * 150)
