@@ -69,6 +69,11 @@ class ScanSortScatter(nn.Module):
         }
 
 
+class Spectrum(nn.Module):
+    def forward(self, x):
+        return {"pairs": torch.view_as_real(torch.fft.rfft(x))}
+
+
 class Decoder(nn.Module):
     """It has a KV cache, three GEMMs of one input, and a GEMM of weights alone."""
 
@@ -248,6 +253,7 @@ def freeze(folder):
     freeze_depthwise(folder / "depthwise.json")
     calls = [{"x": torch.randint(-9, 9, (3, 12)).float(), "places": torch.randint(5, (3, 12))}]
     freeze_model(folder / "scan_sort_scatter.safetensors", ScanSortScatter(), calls, 0)
+    freeze_model(folder / "fourier.safetensors", Spectrum(), [{"x": torch.randn(3, 48)}], 48)
     calls, sizes = [{"x": torch.randn(n, 16)} for n in (6, 1, 1)], ({0: Dim("tokens", max=8)},)
     freeze_model(folder / "decoder.safetensors", Decoder(), calls, 16 * 16, sizes)
 

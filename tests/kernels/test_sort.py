@@ -44,9 +44,16 @@ def test_rows_in_one_workgroup(length, descending, dtype, request):
     check_each(chosen, sort, [x], lambda found: assert_sorted(found, x, descending))
 
 
-@pytest.mark.sweep(1)
-@each_dtype(DTYPES)
-@pytest.mark.parametrize(("shape", "descending"), [((2, 9001), True), ((11_520,), False)])
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize(
+    ("dtype", "shape", "descending"),
+    [
+        *((dtype, (11_520,), False) for dtype in DTYPES),
+        *((dtype, (2, 9001), True) for dtype in DTYPES if dtype != torch.int16),
+        pytest.param(torch.int16, (2, 9001), True, marks=pytest.mark.slice),
+    ],
+    ids=str,
+)
 def test_long_rows_take_a_pass_for_each_byte(shape, descending, dtype):
     x = scrambled(*shape, dtype=dtype)
     found, ran = run_with(compiled_sort(descending), x)

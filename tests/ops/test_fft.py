@@ -16,10 +16,9 @@ from torch import fft
 from support.complex_numbers import assert_near, check_near, doubled, noise
 from support.helpers import EPS, compile_whole, counted
 from support.without_gpu import compile_without_gpu
-from torch_webgpu._compiler.ops.complex_valued import fft as lowerings
 from torch_webgpu._compiler.ops.complex_valued import radices
 
-LENGTHS = [1, 2, 3, 8, 127, 131, 225, 400, 1024, 2 * 509, 3 * 5 * 7 * 11 * 13, 65_536, 100_003]
+LENGTHS = [1, 2, 3, 8, 127, 131, 225, 400, 1024, 17 * 20, 2 * 509, 15_015, 65_536, 100_003]
 
 
 @pytest.mark.sweep(0)
@@ -113,10 +112,20 @@ def test_memory_is_linear_and_stages_are_few(length):
     assert program.counts["kernels"] <= (10 if length == 2**22 else 36)
 
 
-@pytest.mark.parametrize("fn", [fft.fft, lambda z: fft.irfft(z, 4096)])
-def test_a_stage_is_one_kernel(fn):
-    program = json.loads(compile_without_gpu(fn, noise(8, 4096)).low_ir)
-    assert len(program["kernels"]) - program["preprocessing"] == 3
+@pytest.mark.parametrize("fn", [fft.fft, fft.ifft, lambda z: fft.irfft(z, z.shape[1])])
+@pytest.mark.parametrize(("length", "kernels"), [(4096, 1), (17 * 19 * 23, 3)])
+def test_a_transform_is_one_kernel_or_one_for_each_gemm(length, kernels, fn):
+    program = json.loads(compile_without_gpu(fn, noise(8, length)).low_ir)
+    assert len(program["kernels"]) - program.get("preprocessing", 0) == kernels
+
+
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("length", [4, 26, 77, 512, 1000, 6000, 2 * 3**9])
+def test_rows_and_columns_that_fill_no_whole_workgroup(length):
+    def fn(z, x):
+        return fft.ifft(z, dim=0), fft.irfft(fft.rfft(x, norm="ortho"), length, norm="ortho")
+
+    check_near(fn, noise(length, 5), torch.randn(7, length))
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=100)
@@ -126,15 +135,3 @@ def test_radices_multiply_to_the_length(length):
     assert split is None or math.prod(split) == length
     assert length <= math.prod(padded) <= length * 9 / 8
     assert max((split or []) + padded) <= radices.LARGEST_RADIX
-
-
-@pytest.mark.sweep(0)
-@pytest.mark.parametrize("length", [2, 26, 60, 400, 1155, 2048, 131])
-def test_butterflies(length, monkeypatch):
-    monkeypatch.setattr(lowerings, "LEAST_FOR_BUTTERFLIES", 0)
-
-    def fn(x, z):
-        spectrum = fft.rfft(x, norm="ortho")
-        return spectrum, fft.irfft(spectrum, length, norm="ortho"), fft.ifft(z, dim=0)
-
-    check_near(fn, torch.randn(3, length), noise(length, 3))

@@ -19,27 +19,44 @@ pub(super) enum Access {
     LoadVector,
     /// The neighbours in 16 bytes, as they lie.
     LoadPacked,
+    /// Two neighbours of four bytes.
+    LoadPair,
     Store,
     StoreVector,
+    StorePair,
     Atomic(ReduceOp),
 }
 
 impl Access {
     fn writes(self) -> bool {
-        matches!(self, Self::Store | Self::StoreVector | Self::Atomic(_))
+        matches!(self, Self::Store | Self::StoreVector | Self::StorePair | Self::Atomic(_))
     }
 
     pub(super) fn elements(self, dtype: DType) -> u32 {
         match self {
             Self::LoadVector | Self::StoreVector => WIDTH,
+            Self::LoadPair | Self::StorePair => 2,
             Self::LoadPacked => Ty::WORDS.bytes() / dtype.bytes() as u32,
             Self::Load | Self::Store | Self::Atomic(_) => 1,
         }
     }
 
+    /// Those that load and store so many neighbours at once, if there are any.
+    pub(super) fn of_vectors(width: u32, dtype: DType) -> Option<[Self; 2]> {
+        match (width, dtype.bytes()) {
+            (2, 4) => Some([Self::LoadPair, Self::StorePair]),
+            (2, _) | (_, 8) => None,
+            _ => Some([Self::LoadVector, Self::StoreVector]),
+        }
+    }
+
     /// The type of the bits that it moves.
     fn bits(self, dtype: DType) -> Ty {
-        if self.elements(dtype) > 1 { Ty::WORDS } else { bits_type(dtype) }
+        match self {
+            Self::LoadPair | Self::StorePair => Ty::PAIR,
+            _ if self.elements(dtype) > 1 => Ty::WORDS,
+            _ => bits_type(dtype),
+        }
     }
 }
 
@@ -76,8 +93,10 @@ impl Buffers {
             Access::Atomic(op) => format!("{}_into", op.op().name()),
             Access::Load => "load".to_owned(),
             Access::Store => "store".to_owned(),
-            Access::StoreVector => format!("store{WIDTH}"),
-            Access::LoadVector | Access::LoadPacked => {
+            Access::StoreVector | Access::StorePair => {
+                format!("store{}", access.elements(buffer.operand.dtype))
+            }
+            Access::LoadVector | Access::LoadPacked | Access::LoadPair => {
                 format!("load{}", access.elements(buffer.operand.dtype))
             }
         };
@@ -114,7 +133,7 @@ impl Buffer {
         {
             // WGSL has no byte stores, and the rest of the word belongs to other threads.
             Ty::Atomic(Scalar::U32)
-        } else if bytes == 8 {
+        } else if bytes == 8 || self.has(|access| access.elements(dtype) == 2) && !stores_alone {
             Ty::PAIR
         } else if self.has(|access| access == Access::LoadPacked) && !self.has(Access::writes) {
             Ty::WORDS
@@ -209,8 +228,19 @@ impl<'a> Page<'a> {
                 let first = i / (4 / self.dtype.bytes() as u32);
                 return Some(each(&|n| self.word(first + n).get()));
             }
+            Access::LoadPair if self.array.element == Ty::PAIR => {
+                return Some(self.array.at(i / 2).get());
+            }
+            Access::LoadPair => return Some(Val::vector(&[0, 1].map(|n| self.load(i + n)))),
+            Access::StorePair if self.array.element == Ty::PAIR => self.array.at(i / 2).set(bits),
+            Access::StorePair => (0..2).for_each(|n| self.store(i + n, bits.part(n))),
             Access::Store => self.store(i, bits),
             Access::StoreVector if has_vectors => self.store_vector(i, bits),
+            Access::StoreVector if self.array.element == Ty::PAIR => {
+                for (n, half) in (0..).zip(["xy", "zw"]) {
+                    self.array.at(i / 2 + n).set(bits.swizzle(half));
+                }
+            }
             Access::StoreVector => (0..WIDTH).for_each(|n| self.store(i + n, bits.part(n))),
             Access::Atomic(op) => self.atomic(op, i, bits),
         }

@@ -40,6 +40,12 @@ impl Point<'_> {
         self.vector.as_ref().map_or(Pattern::Scattered, |vector| vector.pattern(index))
     }
 
+    /// The load and the store of all its neighbours at once, if those lie side by side.
+    fn vector_accesses(&self, index: &Index<Dim>, dtype: DType) -> Option<[Access; 2]> {
+        Access::of_vectors(self.width(), dtype)
+            .filter(|_| self.pattern(index) == Pattern::Consecutive)
+    }
+
     fn shares(&self, id: ValueId) -> bool {
         self.vector.as_ref().is_some_and(|vector| vector.shared[id])
     }
@@ -119,15 +125,13 @@ impl<'a> Evaluator<'a> {
         let mut writes = Vec::new();
         for store in stores {
             let dtype = self.problem.operands[store.operand].dtype;
-            let is_vector = point.pattern(&store.index) == Pattern::Consecutive
-                && dtype.bytes() < 8
-                && store.atomic.is_none()
-                && windows.clone().chain(store.mask).all(|id| point.shares(id));
-            let (access, width) = match store.atomic {
-                Some(op) => (Access::Atomic(op), 1),
-                None if is_vector => (Access::StoreVector, point.width()),
-                None => (Access::Store, 1),
+            let is_whole = windows.clone().chain(store.mask).all(|id| point.shares(id));
+            let (access, width) = match (store.atomic, point.vector_accesses(&store.index, dtype)) {
+                (Some(op), _) => (Access::Atomic(op), 1),
+                (None, Some([_, vector])) if is_whole => (vector, point.width()),
+                _ => (Access::Store, 1),
             };
+            let is_vector = width > 1;
             for first in (0..point.width()).step_by(width as usize).map(element) {
                 let at = self.address(store.operand, &store.index, first, is_vector);
                 let bits = |n| self.encoded(dtype, store.value, element(first.number + n));
@@ -217,6 +221,8 @@ impl<'a> Evaluator<'a> {
             | Value::Scan(..)
             | Value::Sorted(..)
             | Value::Histogram(_)
+            | Value::Fourier(_)
+            | Value::Twiddled(..)
             | Value::Rank(_) => unreachable!("the schedule gives these"),
         }
     }
@@ -256,10 +262,10 @@ impl<'a> Evaluator<'a> {
                 if bits < 32 { shifted & ((1 << bits) - 1) } else { shifted },
             );
         }
-        let is_vector = element.point.pattern(index) == Pattern::Consecutive && dtype.bytes() < 8;
-        let at = self.address(operand, index, element, is_vector);
-        let bits = if is_vector {
-            self.access(operand, Access::LoadVector, &[at]).bind("q").part(element.number)
+        let vectors = element.point.vector_accesses(index, dtype);
+        let at = self.address(operand, index, element, vectors.is_some());
+        let bits = if let Some([vector, _]) = vectors {
+            self.access(operand, vector, &[at]).bind("q").part(element.number)
         } else {
             self.access(operand, Access::Load, &[at])
         };

@@ -53,6 +53,8 @@ pub enum Family {
     Scan,
     /// Sorted values and ranks, none of which reads another.
     Sort,
+    /// One Fourier transform.
+    Fourier,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -91,6 +93,12 @@ pub enum Value<S> {
     /// and its stores run at the first 256 points alone.
     #[serde(skip)]
     Histogram(ValueId),
+    /// The discrete Fourier transform of the row, as complex numbers whose parts take turns.
+    Fourier(ValueId),
+    /// Number `s` of such a row, times `exp(-2πi · s · turns / order)` for the second value and the
+    /// order. Only the planner makes one, for a transform to read.
+    #[serde(skip)]
+    Twiddled(ValueId, ValueId, u32),
     Contract(Contraction),
     /// A result of the softmax of this logit over the keys.
     Softmax(ValueId, Softmax),
@@ -124,7 +132,14 @@ impl<S> Value<S> {
 
     /// Whether each point gets a result of its own from other points of its row.
     pub fn mixes_row(&self) -> bool {
-        matches!(self, Self::Scan(..) | Self::Rank(_) | Self::Sorted(..) | Self::Histogram(_))
+        matches!(
+            self,
+            Self::Scan(..)
+                | Self::Rank(_)
+                | Self::Sorted(..)
+                | Self::Histogram(_)
+                | Self::Fourier(_)
+        )
     }
 
     /// Whether it is a reduction over the keys of attention, and so under the body's mask.
@@ -154,7 +169,7 @@ impl<S> Value<S> {
             Self::Dequantize(code, scale, offset) => {
                 [*code, *scale].into_iter().chain(*offset).collect()
             }
-            Self::Sorted(key, value) => vec![*key, *value],
+            Self::Sorted(a, b) | Self::Twiddled(a, b, _) => vec![*a, *b],
             Self::Select(condition, yes, no) => vec![*condition, *yes, *no],
             Self::Cast(_, id)
             | Self::Bitcast(id)
@@ -163,6 +178,7 @@ impl<S> Value<S> {
             | Self::Softmax(id, _)
             | Self::Rank(id)
             | Self::Histogram(id)
+            | Self::Fourier(id)
             | Self::Scan(_, id) => vec![*id],
         }
     }
@@ -186,6 +202,8 @@ impl<S> Value<S> {
             }
             Self::Rank(id) => Value::Rank(value(*id)),
             Self::Sorted(key, id) => Value::Sorted(value(*key), value(*id)),
+            Self::Fourier(id) => Value::Fourier(value(*id)),
+            Self::Twiddled(id, turns, order) => Value::Twiddled(value(*id), value(*turns), *order),
             Self::Histogram(id) => Value::Histogram(value(*id)),
             Self::Apply(op, ids) => Value::Apply(*op, ids.iter().map(|id| value(*id)).collect()),
             Self::Contract(found) => {

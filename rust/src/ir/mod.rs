@@ -7,6 +7,7 @@ mod contraction;
 mod dtype;
 mod field;
 mod formula;
+mod fourier;
 mod guards;
 mod index;
 mod kernel;
@@ -25,6 +26,7 @@ pub use contraction::{BATCH, COLUMN, Contraction, DEPTH, K, KEY, Precision, ROW}
 pub use dtype::{DType, Type};
 pub use field::Field;
 pub use formula::{Arithmetic, Formula, FormulaScope, Node};
+pub use fourier::factors;
 pub use index::{Index, Term};
 pub use kernel::{Body, Family, Kernel, Store, Value, ValueId, dependents};
 pub use op::{Op, ReduceOp};

@@ -136,6 +136,8 @@ impl Kernel {
             Value::Softmax(_, Softmax::RowSum) => "row_sum".to_owned(),
             Value::Rank(_) => "rank".to_owned(),
             Value::Sorted(..) => "sorted".to_owned(),
+            Value::Fourier(_) => "fourier".to_owned(),
+            Value::Twiddled(..) => "twiddled".to_owned(),
             Value::Histogram(_) => "histogram".to_owned(),
             Value::Select(..) => "select".to_owned(),
             Value::Reduce(op, _) => format!("reduce_{}", op.op().name()),

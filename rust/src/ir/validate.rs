@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use super::{
     Body, DType, Family, Field, Index, Kernel, Mask, Program, ReduceOp, Role, Size, Store, Term,
-    Type, Value, ValueId, attention, contraction,
+    Type, Value, ValueId, attention, contraction, fourier,
 };
 
 const MAX_AXES: usize = 8;
@@ -128,6 +128,9 @@ fn body(
             "its contractions and mask do not form attention",
         ),
         _ if body.mask != Mask::default() => Err("its family does not allow a mask".to_owned()),
+        Family::Fourier => {
+            ensure(fourier::is_fourier(body), "it has no single transform of a valid length")
+        }
         Family::Gemm => ensure(contraction::is_gemm(body), "its contractions do not form a GEMM"),
         _ => Ok(()),
     }
@@ -148,6 +151,7 @@ fn family(body: &Body<Size>) -> Check {
             Value::Scan(..) => body.family == Family::Scan && !reads_scan,
             Value::Rank(_) | Value::Sorted(..) => body.family == Family::Sort && !reads_scan,
             Value::Contract(_) => matches!(body.family, Family::Gemm | Family::Attention),
+            Value::Fourier(_) => body.family == Family::Fourier,
             Value::Softmax(..) => body.family == Family::Attention,
             _ => true,
         };
@@ -222,6 +226,7 @@ fn value_type<S>(value: &Value<S>, earlier: &[Type], operands: &[DType]) -> Chec
         Value::Select(test, yes, no) => {
             (of(test) == Type::Bool && of(yes) == of(no)).then(|| of(yes))
         }
+        Value::Fourier(id) | Value::Twiddled(id, ..) => (of(id) == Type::F32).then_some(Type::F32),
         Value::Sorted(key, id) => matches!(of(key), Type::I32 | Type::I64).then(|| of(id)),
         Value::Checked(id, _) | Value::Rank(id) | Value::Histogram(id) => {
             matches!(of(id), Type::I32 | Type::I64).then_some(Type::I32)

@@ -41,7 +41,11 @@ impl Schedule for Columns {
         let len = problem.axes[problem.inner_axis()].len.value;
 
         let most_lanes = THREADS >> vectors.clamp(2, 32).ilog2();
-        let steps = if problem.values.len() <= 24 { 8 } else { 2 };
+        let steps = match problem.values.len() {
+            ..=24 => 8,
+            25..=100 => 2,
+            _ => 1,
+        };
         let sized = |(threads, steps): (i64, i64)| {
             let wanted = ceil_div(threads, vectors).min(len / SHORTEST_WALK);
             let lanes = (wanted.clamp(1, most_lanes.into()) as u32).next_power_of_two();
@@ -49,7 +53,7 @@ impl Schedule for Columns {
             (Self { lanes, steps }, (wanted / i64::from(lanes)).max(1))
         };
         let busy = target.busy_threads;
-        [(2 * busy, steps), (4 * busy, steps / 2), (busy, steps)].map(sized).into()
+        [(2 * busy, steps), (4 * busy, (steps / 2).max(1)), (busy, steps)].map(sized).into()
     }
 
     fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {

@@ -23,7 +23,9 @@ pub struct Elementwise {
 impl Schedule for Elementwise {
     fn candidates(problem: &Problem, _: &Target) -> Vec<(Self, i64)> {
         let default = if problem.is_large() && problem.values.len() <= 64 { 2 } else { 1 };
-        [default, 1, 2, 4].map(|steps| (Self { threads: THREADS, steps }, 1)).into()
+        // Several copies of a long body would only take time to compile.
+        let others: &[u32] = if problem.values.len() > 256 { &[] } else { &[1, 2, 4] };
+        [default].iter().chain(others).map(|&steps| (Self { threads: THREADS, steps }, 1)).collect()
     }
 
     fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {

@@ -6,6 +6,7 @@ mod columns;
 mod cores;
 mod depthwise;
 mod elementwise;
+mod fft;
 mod flash;
 mod flash_decoding;
 mod gemm;
@@ -105,6 +106,7 @@ registry! {
     scan::Scan,
     sort::RadixSort,
     histogram::Histogram,
+    fft::Fft,
     depthwise::Depthwise,
     wide_gemv::WideGemv,
     gemv::Gemv,

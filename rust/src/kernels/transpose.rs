@@ -85,10 +85,11 @@ fn folded(problem: &Problem) -> Option<Problem> {
         let (down, along) = turned_and_plain_stores(&folded);
         let turns = turned_loads(&folded).len() + down.len();
         // A narrow element that is stored alone takes atomics, which cost more than turning saves.
-        let loses_vectors = along.iter().any(|store| {
-            let is_narrow = folded.operands[store.operand].dtype.bytes() < 4;
-            is_narrow && Vector::useful(COLUMN, &folded, [&store.index].into_iter()).is_none()
-        });
+        let loses_vectors = problem.vector_width(0) > 1
+            && along.iter().any(|store| {
+                let is_narrow = folded.operands[store.operand].dtype.bytes() < 4;
+                is_narrow && Vector::useful(COLUMN, &folded, [&store.index].into_iter()).is_none()
+            });
         ((1..=MOST_TURNS).contains(&turns) && !loses_vectors).then_some((turns, folded))
     });
     counted.max_by_key(|(turns, _)| *turns).map(|(_, folded)| folded)

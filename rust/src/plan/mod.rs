@@ -4,7 +4,7 @@
 //!
 //! 1. [`planner`] fixes its sizes, which makes it a problem.
 //! 2. [`split_k`] cuts a long inner axis into partial results and their merge, and [`sorting`]
-//!    turns a sort into passes.
+//!    and [`fourier`] turn a long sort or transform into passes.
 //! 3. [`paging`] cuts it into boxes whose pages fit in the bindings.
 //! 4. [`config`] picks one of the schedules in [`crate::kernels`].
 //! 5. [`dispatch`] has that schedule write the shader.
@@ -13,7 +13,9 @@
 
 mod config;
 mod dispatch;
+mod fourier;
 mod paging;
+mod passes;
 mod planner;
 mod routine;
 mod sorting;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Config, Dispatch, Error, dispatch, paging, routine, sorting, split_k};
+use super::{Config, Dispatch, Error, dispatch, fourier, paging, routine, sorting, split_k};
 use crate::ir::{Body, Dim, Family, Kernel, Precision, Program, Routine, Size, Type, Value};
 use crate::problem::{LARGE, Operand, PACKED, Problem, Slot, WIDTH};
 use crate::shader::Binding;
@@ -149,7 +149,8 @@ impl Planner<'_> {
                 return Err(Error::NoFloat64(kernel.name.clone()));
             }
             let points = problem.points().value;
-            if problem.is_large() && points > most_points && problem.family != Family::Sort {
+            let has_passes = matches!(problem.family, Family::Sort | Family::Fourier);
+            if problem.is_large() && points > most_points && !has_passes {
                 plan.candidates = Config::candidates(&problem, self.target).split_off(1);
                 most_points = points;
             }
@@ -210,6 +211,11 @@ impl Planner<'_> {
     ) -> Option<Vec<Problem>> {
         if problem.family == Family::Sort {
             return self.sorted(&problem, config, scratch);
+        }
+        if problem.family == Family::Fourier {
+            let passes = fourier::expand(&problem, self.target, scratch).into_iter();
+            let parts: Option<Vec<_>> = passes.map(|it| self.fit(it, self.most_parts())).collect();
+            return Some(parts?.concat());
         }
         let segment_len = config.segment_len(&problem, self.target);
         if let Some(len) = segment_len {

@@ -17,6 +17,8 @@ const LINE: f64 = 64.0 * BYTE;
 /// Atomics on one word take turns, and a compare-and-swap loop also loses most of its tries.
 const CONTENDED_ATOMIC: f64 = 2048.0;
 const CONTENDED_LOOP: f64 = 131_072.0;
+/// What each point costs in a Fourier transform in shared memory.
+const TRANSFORMED: f64 = 128.0;
 /// What each byte of a key costs in a sort in shared memory.
 const SORTED_BYTE: f64 = 128.0;
 /// The side of a tile, all of which shares an operand's value. No shorter axis than `THIN` is tiled.
@@ -48,6 +50,7 @@ pub fn at_worst(problem: &Problem, float_atomics: bool) -> f64 {
             Value::Softmax(logit, Softmax::Contract { .. }) => {
                 axes.evaluations(varies(*logit)) * weight(Op::Exp, Type::F32)
             }
+            Value::Fourier(_) => axes.evaluations(varies(id)) * TRANSFORMED,
             Value::Sorted(key, _) => {
                 axes.evaluations(varies(id))
                     * SORTED_BYTE

@@ -185,6 +185,14 @@ impl Problem {
         first.filter(|_| keys.all(|key| key == first))
     }
 
+    /// Its Fourier transform, and the value that goes into that.
+    pub fn transformed(&self) -> Option<(ValueId, ValueId)> {
+        self.values.iter().enumerate().find_map(|(id, value)| match value {
+            Value::Fourier(signal) => Some((id, *signal)),
+            _ => None,
+        })
+    }
+
     /// Each sorted value, and the one that it carries.
     pub fn sorted_values(&self) -> impl Iterator<Item = (ValueId, ValueId)> {
         self.values.iter().enumerate().filter_map(|(id, value)| match value {

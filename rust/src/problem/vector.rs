@@ -24,14 +24,15 @@ pub enum Pattern {
 #[derive(Debug)]
 pub struct Vector {
     pub axis: usize,
-    /// [`WIDTH`], except for elements that are loaded as bits and never computed on.
+    /// [`WIDTH`], except for the two parts of a complex number, and for elements that are loaded as
+    /// bits and never computed on.
     pub width: u32,
     /// For each value, whether all its points share it.
     pub shared: Vec<bool>,
 }
 
 impl Vector {
-    fn along(axis: usize, width: u32, problem: &Problem) -> Self {
+    pub fn along(axis: usize, width: u32, problem: &Problem) -> Self {
         let mut vector = Self { axis, width, shared: Vec::with_capacity(problem.values.len()) };
         for value in &problem.values {
             vector.shared.push(match (value, value.index()) {

@@ -5,9 +5,11 @@
 //! the problem's scalar program, reduces them, multiplies them and stores them. It owns the edges,
 //! the barriers and the shared memory, so a kernel names none of those.
 
+mod butterfly;
 mod epilogue;
 mod fma;
 mod footprint;
+mod fourier;
 mod layout;
 mod map;
 mod mask;
@@ -31,6 +33,7 @@ mod workgroup;
 use shared::SharedTile;
 
 pub use fma::{Fma, Staging};
+pub use fourier::Transform;
 pub use layout::Layout;
 pub use map::Tile;
 pub use mask::Mask;

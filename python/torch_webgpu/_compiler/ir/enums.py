@@ -41,5 +41,6 @@ class Family(str, Enum):
     ATTENTION = "attention"
     SCAN = "scan"
     SORT = "sort"
+    FOURIER = "fourier"
     #: The kernel has no body.
     ROUTINE = "routine"

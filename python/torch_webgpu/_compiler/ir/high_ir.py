@@ -180,6 +180,10 @@ class Sort(Computed):
         return (self.body, self.by)
 
 
+class Fourier(Computed):
+    """The forward transform of `body` along the last axis, whose pairs are complex numbers."""
+
+
 @dataclass(frozen=True, eq=False)
 class Write:
     """At each point of `domain` where `mask` holds, `value` goes to the element `position`."""

@@ -210,6 +210,13 @@ class Sorted(Scalar):
 
 
 @dataclass(frozen=True, eq=False)
+class Transformed(Scalar):
+    """The Fourier transform of `value` along its kernel's inner axis, taken in pairs."""
+
+    value: Scalar
+
+
+@dataclass(frozen=True, eq=False)
 class Contract(Scalar):
     """The float32 sum of `a * b` over one of its kernel's axes."""
 
@@ -249,15 +256,6 @@ class Masked(Scalar):
     def mask(self) -> dict[str, Scalar]:
         parts = {"first": self.first, "last": self.last, "keep": self.keep}
         return {name: part for name, part in parts.items() if part is not None}
-
-
-@dataclass(frozen=True, eq=False)
-class Several(Scalar):
-    """The values of a write that stores several at each point, since they share their work."""
-
-    values: tuple[Scalar, ...]
-    #: How far each lies past the write's position.
-    offsets: tuple[Size, ...]
 
 
 #: The dtypes that tensor cores take.

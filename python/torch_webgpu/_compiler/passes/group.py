@@ -11,7 +11,18 @@ from dataclasses import dataclass, field, replace
 
 from ..ir import index, sizes
 from ..ir.enums import Family
-from ..ir.high_ir import Attention, Gemm, LogSumExp, Map, Reduce, Routine, Scan, Sort, Tensor
+from ..ir.high_ir import (
+    Attention,
+    Fourier,
+    Gemm,
+    LogSumExp,
+    Map,
+    Reduce,
+    Routine,
+    Scan,
+    Sort,
+    Tensor,
+)
 from ..ir.index import Index
 from ..ir.scalar import Read
 from ..ir.sizes import Shape, Size
@@ -49,8 +60,8 @@ class Group:
             group, domain = Group(family, tensor.numel, 1), tensor.shape
         elif isinstance(tensor, Reduce):
             group = Group(Family.REDUCE, tensor.numel, sizes.product(tensor.inner))
-        elif isinstance(tensor, Scan | Sort):
-            family = Family.SCAN if isinstance(tensor, Scan) else Family.SORT
+        elif isinstance(tensor, Scan | Sort | Fourier):
+            family = {Scan: Family.SCAN, Sort: Family.SORT, Fourier: Family.FOURIER}[type(tensor)]
             group = Group(family, sizes.product(tensor.shape[:-1]), tensor.shape[-1])
         elif isinstance(tensor, Routine) and not step.write:
             group = Group(Family.ROUTINE, tensor.numel, 1)

@@ -87,7 +87,9 @@ def _map_of_at_most(points: int) -> Callable[[Group], bool]:
 def _go_together(groups: Sequence[Group]) -> bool:
     large = [group for group in groups if not _map_of_at_most(TINY_MAP)(group)]
     if len(large) <= 1 or all(map(_map_of_at_most(SMALL_MAP), large)):
-        return all(group.family not in (Family.SORT, Family.ROUTINE) for group in large)
+        return all(
+            group.family not in (Family.SORT, Family.FOURIER, Family.ROUTINE) for group in large
+        )
     if any(group.family != Family.GEMM for group in large):
         return False
     # Those that differ only in their columns get schedules that are alike.

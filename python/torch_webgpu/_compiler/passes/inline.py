@@ -15,6 +15,7 @@ import torch
 
 from ..ir import index, packed, scalar, sizes
 from ..ir.high_ir import (
+    Fourier,
     Gemm,
     Map,
     Materialized,
@@ -98,7 +99,7 @@ class Step:
     @property
     def reductions(self) -> int:
         """Each takes a binding for scratch memory when a row is split or sorted."""
-        return isinstance(self.tensor, Reduce | Scan | Sort)
+        return isinstance(self.tensor, Reduce | Scan | Sort | Fourier)
 
     @cached_property
     def work(self) -> int:

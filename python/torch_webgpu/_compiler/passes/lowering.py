@@ -177,13 +177,7 @@ class _Lowering:
             if step.write:
                 position, value, mask = found
                 assert isinstance(position, scalar.Position)
-                if not isinstance(value, scalar.Several):
-                    value = scalar.Several(value.exact, (value,), (0,))
-                stored = zip(value.offsets, value.values, strict=True)
-                return [
-                    _Store(tensor, position.index + offset, each, mask, step.write.atomic)
-                    for offset, each in stored
-                ]
+                return [_Store(tensor, position.index, value, mask, step.write.atomic)]
             results[tensor] = value = _along_inner_axis(tensor, found, group.is_transposed)
             if tensor in self.buffers:
                 address = self._address(tensor, at[: tensor.rank])
@@ -239,6 +233,8 @@ class _Lowering:
                 return body.add("select", *arguments)
             case scalar.Checked():
                 return body.add("checked", *arguments, self.program.size(value.size))
+            case scalar.Transformed():
+                return body.add("fourier", *arguments)
             case scalar.Sorted():
                 return body.add("sorted", *arguments)
             case scalar.Reduced():
@@ -275,6 +271,8 @@ def _along_inner_axis(tensor: Tensor, expressions: Sequence[Scalar], is_transpos
         return scalar.Contract(body.dtype, Over.K, a, packed.as_operand(b, precision), precision)
     if isinstance(tensor, Reduce | Scan):
         return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))
+    if isinstance(tensor, high_ir.Fourier):
+        return scalar.Transformed(tensor.dtype, body)
     return scalar.Sorted(tensor.dtype, expressions[1], body) if isinstance(tensor, Sort) else body
 
 

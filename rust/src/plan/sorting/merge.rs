@@ -6,9 +6,8 @@
 
 use std::collections::HashMap;
 
-use super::program::Program;
-use super::{allocate, in_row, sum};
 use crate::ir::{DType, Dim, Family, Index, Op, Store, Term, Value, ValueId};
+use crate::plan::passes::{Program, allocate, in_row, sum};
 use crate::problem::{Operand, Problem};
 use crate::target::Target;
 

@@ -1,7 +1,8 @@
-"""Fourier transforms of any length, as a few GEMMs or passes of butterflies.
+"""Fourier transforms of any length.
 
-A length is split into radices, and each stage multiplies by the DFT matrix of one radix. After
-stages whose radices multiply to L, with M = n / L, the state is
+In float32, a fixed length with small prime factors is a node of its own. Any other transform is a
+few GEMMs. Its length is split into radices, and each stage multiplies by the DFT matrix of one
+radix. After stages whose radices multiply to L, with M = n / L, the state is
 
     Y[k, j] = Σₜ x[t·M + j] · w_L^(t·k)        for k < L and j < M,
 
@@ -12,16 +13,11 @@ and a stage of radix r, with M' = M / r, gives
 This is Stockham's order, which needs no bit reversal. The twiddle in brackets is applied as the
 GEMM loads, and a complex product is a real one with twice the rows and twice the K. A length with a
 large prime factor, or a dynamic one, becomes a convolution by Bluestein's algorithm.
-
-Where there are enough elements to keep a GPU busy, a stage is a map instead. Each of its threads
-takes one k and j, and computes all q with far less arithmetic than the matrix would take.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -37,21 +33,15 @@ from ...ir.sizes import Shape, Size
 from ..common import Rows, count
 from ..matmul import Contraction
 from ..registry import Meta, aten
-from .butterflies import Parts, transformed
-from .radices import LARGEST_BUTTERFLY, butterfly_radices, radices, radices_covering
+from .radices import is_smooth, radices, radices_covering
 from .registry import lowers_complex
 from .twiddles import root_of_unity
-
-T = TypeVar("T")
 
 #: From the coordinates of a row, a place along it, and `REAL` or `IMAG`, to that part.
 Signal: TypeAlias = Callable[[Indices, Index, Index], Scalar]
 #: The same for the state between stages, with the two digits of k and with j.
 _State: TypeAlias = Callable[[Indices, Index, Index, Index, Index], Scalar]
-
-
-#: With fewer elements in all, GEMMs have more threads and shorter code than butterflies.
-LEAST_FOR_BUTTERFLIES = 1 << 18
+_Number = TypeVar("_Number", Scalar, ComplexScalar)
 
 
 def _table(shape: Shape, element: Callable[[Indices], ComplexScalar]) -> Tensor:
@@ -96,17 +86,79 @@ class _Transform:
     power: float = 0
     takes_real: bool = False
     gives_real: bool = False
-    #: How many of the rows' dimensions come after this one.
-    trailing: int = 0
 
     def __call__(self, x: Signal) -> Signal:
         if self.length == 1:
             return x
-        is_large = sizes.example(sizes.product(self.rows) * self.length) >= LEAST_FOR_BUTTERFLIES
-        if is_large and (split := butterfly_radices(self.length, self.dtype.itemsize)):
-            return _Butterflies(**vars(self))._stockham(x, split)
+        if self._has_node(self.length):
+            if self.length % 2 != 0 or not (self.takes_real or self.gives_real):
+                return self._node(x)
+            return self._of_reals(x) if self.takes_real else self._to_reals(x)
         split = radices(self.length)
         return self._bluestein(x) if split is None else self._stockham(x, split)
+
+    def _has_node(self, length: Size) -> bool:
+        return self.dtype == torch.float32 and is_smooth(length)
+
+    def _node(self, x: Signal) -> Signal:
+        """The inverse is the conjugate of the transform of the conjugate."""
+
+        def directed(value: Scalar, part: Index) -> Scalar:
+            return value if self.is_forward else _conjugated(value, part)
+
+        shape = (*self.rows, 2 * self.length)
+        *row, place = axes = index.axes(shape)
+        signal = directed(x(tuple(row), place // 2, place % 2), place % 2)
+        pairs: Tensor = high_ir.Fourier(shape, self.dtype, signal)
+        if self.power or not self.is_forward:
+            body = self._scaled(directed(pairs[axes], place % 2))
+            pairs = high_ir.Map(shape, self.dtype, body)
+
+        def result(row: Indices, k: Index, part: Index) -> Scalar:
+            value = pairs[(*row, k * 2 + part)]
+            return (
+                _only_real(value, part, _is_own_mirror(k, self.length))
+                if self.takes_real
+                else value
+            )
+
+        return result
+
+    def _of_reals(self, x: Signal) -> Signal:
+        """Neighbours pair up as complex numbers, in a transform Z of half the length.
+
+        Those of the even and the odd ones are the parts of Z that do and do not mirror themselves.
+        """
+        half = self.length // 2
+        packed = _Transform(self.rows, half, self.dtype, self.is_forward)
+        found = packed._node(lambda row, j, part: x(row, j * 2 + part, REAL))
+        roots = _table((self.length,), lambda at: self._root(position(at[0]), self.length))
+
+        def result(row: Indices, k: Index, part: Index) -> Scalar:
+            own, mirrored = (
+                ComplexScalar(*(found(row, each % half, p) for p in (REAL, IMAG)))
+                for each in (k, self.length - k)
+            )
+            even, odd = own + mirrored.conj(), (own - mirrored.conj()).over_i()
+            value = self._scaled((even.part(part) + _times(odd.part, roots, (k,), part)) * 0.5)
+            return _only_real(value, part, _is_own_mirror(k, self.length))
+
+        return result
+
+    def _to_reals(self, x: Signal) -> Signal:
+        """The same backwards."""
+        half = self.length // 2
+        roots = _table((half,), lambda at: self._root(position(at[0]), self.length).times_i())
+
+        def packed(row: Indices, k: Index, part: Index) -> Scalar:
+            own, mirrored = (
+                ComplexScalar(*(x(row, each, p) for p in (REAL, IMAG))) for each in (k, half - k)
+            )
+            even, odd = own + mirrored.conj(), own - mirrored.conj()
+            return self._scaled(even.part(part) + _times(odd.part, roots, (k,), part))
+
+        found = _Transform(self.rows, half, self.dtype, self.is_forward)._node(packed)
+        return lambda row, j, _: found(row, j // 2, j % 2)
 
     def _root(self, step: Scalar, order: Size) -> ComplexScalar:
         root = root_of_unity(step, order, self.dtype)
@@ -117,7 +169,7 @@ class _Transform:
         dtype = torch.int32 if sizes.at_most(order, 2**28) else torch.int64
         return self._root(position(rows[0]).to(dtype) * position(rows[1]).to(dtype), order)
 
-    def _scaled(self, z: ComplexScalar) -> ComplexScalar:
+    def _scaled(self, z: _Number) -> _Number:
         if not self.power:
             return z
         if isinstance(self.length, int):
@@ -206,10 +258,10 @@ class _Transform:
         length, split = self.length, radices_covering(2 * self.length - 1)
         padded = sizes.product(split)
 
-        def padded_transform(x: Signal, rows: Shape, is_forward: bool) -> Signal:
+        def transformed(x: Signal, rows: Shape, is_forward: bool) -> Signal:
             power = 0 if is_forward else 1
             transform = _Transform(rows, padded, self.dtype, is_forward, power)
-            return transform(x) if isinstance(padded, int) else transform._stockham(x, split)
+            return transform._node(x) if self._has_node(padded) else transform._stockham(x, split)
 
         def chirp(j: Scalar) -> ComplexScalar:
             return self._root(j.to(torch.int64) * j.to(torch.int64), 2 * length)
@@ -219,7 +271,7 @@ class _Transform:
             return where(distance < position(length), chirp(distance).conj().part(at[1]), 0)
 
         taps = high_ir.compute((padded, 2), self.dtype, tap)
-        response = padded_transform(lambda _, j, part: taps[j, part], (), is_forward=True)
+        response = transformed(lambda _, j, part: taps[j, part], (), is_forward=True)
         gains = _table(
             (padded,),
             lambda at: self._scaled(ComplexScalar(*(response((), at[0], p) for p in (REAL, IMAG)))),
@@ -234,82 +286,14 @@ class _Transform:
         def filtered(row: Indices, k: Index, part: Index) -> Scalar:
             return _times(functools.partial(spectrum, row, k), gains, (k,), part)
 
-        spectrum = padded_transform(modulated, self.rows, is_forward=True)
-        convolved = padded_transform(filtered, self.rows, is_forward=False)
+        spectrum = transformed(modulated, self.rows, is_forward=True)
+        convolved = transformed(filtered, self.rows, is_forward=False)
 
         def result(row: Indices, k: Index, part: Index) -> Scalar:
             value = _times(functools.partial(convolved, row, k), chirps, (k,), part)
             return _only_real(value, part, _is_own_mirror(k, length)) if self.takes_real else value
 
         return result
-
-
-class _Butterflies(_Transform):
-    """Its length and its radices are fixed."""
-
-    def _first_stage(self, x: Signal, radix: Size, lows: Size, left: Size) -> _State:
-        def term(row: Indices, s: int, j: Index, high: Index, low: Index) -> Parts:
-            real, imag = (x(row, j + s * left, part) for part in (REAL, IMAG))
-            return real, None if self.takes_real else imag
-
-        state = self._pass(term, radix, lows, (left, 1, 1))
-        return lambda row, j, high, low, part: state(row, j, low, index.ZERO, part)
-
-    def _stage(self, before: _State, radix: Size, shape: Shape, first: Size) -> _State:
-        left, highs, lows = shape
-        twiddles = _table(
-            (radix, highs, lows),
-            lambda at: self._roots((at[0], at[1] * first + at[2]), first * highs * radix),
-        )
-
-        def term(row: Indices, s: int, j: Index, high: Index, low: Index) -> Parts:
-            z = ComplexScalar(*(before(row, j + s * left, high, low, p) for p in (REAL, IMAG)))
-            w = ComplexScalar(
-                *(twiddles[p + 1, index.as_index(s), high, low] for p in (REAL, IMAG))
-            )
-            z = z * w if s else z
-            return z.real, z.imag
-
-        return self._pass(term, radix, radix, shape)
-
-    def _pass(self, term: Callable[..., Parts], radix: Size, kept: Size, shape: Shape) -> _State:
-        """Stores the first `kept` results of each butterfly."""
-        (left, highs, lows), cut = shape, len(self.rows) - self.trailing
-        outer, inner, is_last = self.rows[:cut], self.rows[cut:], left == 1
-        gives = 1 if is_last and self.gives_real else 2
-        # The last stage's threads differ in k and each read all j, and those before them differ
-        # in j. Both are served by runs of j that are as long as a sector of memory.
-        run = sizes.example(left)
-        run = math.gcd(run, 8) if run <= LARGEST_BUTTERFLY and run % 2 == 0 else run
-
-        def arranged(row: Sequence[T], j: Sequence[T], k: Sequence[T], part: T) -> tuple[T, ...]:
-            """The last stage's order is that of a result's memory."""
-            head, tail = (*row[:cut], j[0], *k), (j[1], *row[cut:])
-            return (*head, *tail, part) if is_last else (*head, part, *tail)
-
-        stored = arranged(self.rows, (left // run, run), (kept * highs, lows), gives)
-
-        def place(row: Indices, j: Index, high: Index, low: Index, part: Index) -> Indices:
-            return arranged(row, (j // run, j % run), (high, low), part)
-
-        def butterfly(at: Indices) -> tuple[Indices, Scalar]:
-            row, (high, low, j) = (*at[:cut], *at[cut + 3 :]), at[cut : cut + 3]
-            terms = [term(row, s, j, high, low) for s in range(sizes.example(radix))]
-            results = transformed(terms, -1 if self.is_forward else 1)
-            start, values, offsets = place(row, j, high, low, REAL), [], []
-            for q, part in itertools.product(range(sizes.example(kept)), range(gives)):
-                zero = scalar.as_scalar(0, self.dtype)
-                z = ComplexScalar(*(zero if each is None else each for each in results[q]))
-                values.append((self._scaled(z) if is_last else z).part(index.as_index(part)))
-                target = place(row, j, high + q * highs, low, index.as_index(part))
-                offsets.append(
-                    (index.flatten(target, stored) - index.flatten(start, stored)).offset
-                )
-            return start, scalar.Several(self.dtype, tuple(values), tuple(offsets))
-
-        write = high_ir.write(stored, (*outer, highs, lows, left, *inner), butterfly)
-        state = high_ir.Scatter(stored, self.dtype, (write,))
-        return lambda *at: state[place(*at)]
 
 
 def _along(x: Tensor, dim: int, out: Meta, normalization: int, is_forward: bool) -> Tensor:
@@ -329,9 +313,9 @@ def _along(x: Tensor, dim: int, out: Meta, normalization: int, is_forward: bool)
         value = where(position(k) <= position(length - k), own, _conjugated(mirrored, part))
         return _only_real(value, part, _is_own_mirror(k, length))
 
-    takes_real, trailing = not isinstance(x, Complex), x.rank - 1 - dim % x.rank
+    takes_real = not isinstance(x, Complex)
     transform = _Transform(
-        rows.shape, length, dtype, is_forward, normalization / 2, takes_real, gives_real, trailing
+        rows.shape, length, dtype, is_forward, normalization / 2, takes_real, gives_real
     )
     found = transform(whole_spectrum if gives_real else signal)
 

@@ -13,36 +13,31 @@ SHORT, LONGEST_STAGE = 64, 256
 _PASS_COST = 48
 
 
-#: A thread holds a butterfly of at most this many complex64 numbers, with no larger prime factor.
-LARGEST_BUTTERFLY, LARGEST_PRIME = 32, 13
-
-
 @functools.lru_cache(4096)
-def _cheapest(length: int, largest: int = LARGEST_RADIX) -> tuple[int, ...] | None:
+def _cheapest(length: int) -> tuple[int, ...] | None:
     if length == 1:
         return ()
-    factors = (r for r in range(2, min(length, largest) + 1) if length % r == 0)
-    splits = ((r, *rest) for r in factors if (rest := _cheapest(length // r, largest)) is not None)
+    factors = (r for r in range(2, min(length, LARGEST_RADIX) + 1) if length % r == 0)
+    splits = ((r, *rest) for r in factors if (rest := _cheapest(length // r)) is not None)
     return min(splits, key=lambda split: sum(split) + _PASS_COST * len(split), default=None)
 
 
-def _ordered(split: tuple[int, ...] | None) -> list[Size] | None:
-    """With an even one last, the Nyquist term of a real signal is exactly real."""
-    return None if split is None else sorted(split, key=lambda radix: (radix % 2 == 0, -radix))
-
-
-def butterfly_radices(length: Size, bytes_a_real: int) -> list[Size] | None:
-    """It is `None` for a length that cannot be done in butterflies."""
-    if not isinstance(length, int) or _cheapest(length, LARGEST_PRIME) is None:
-        return None
-    return _ordered(_cheapest(length, LARGEST_BUTTERFLY * 4 // bytes_a_real))
+def is_smooth(length: Size) -> bool:
+    """Whether the Low IR has a transform of this length, which takes prime factors up to 13."""
+    return (
+        isinstance(length, int)
+        and 2 < length <= 2**28
+        and pow(2 * 3 * 5 * 7 * 11 * 13, 28, length) == 0
+    )
 
 
 def radices(length: Size) -> list[Size] | None:
     """It is `None` for a length that takes Bluestein's algorithm."""
     if not isinstance(length, int):
         return [length] if sizes.example(length) < SHORT else None
-    return _ordered(_cheapest(length))
+    split = _cheapest(length)
+    # With an even one last, the Nyquist term of a real signal is exactly real.
+    return None if split is None else sorted(split, key=lambda radix: (radix % 2 == 0, -radix))
 
 
 def radices_covering(least: Size) -> list[Size]:

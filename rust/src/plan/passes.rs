@@ -1,7 +1,7 @@
-//! Builds the scalar program of a sort's pass.
+//! What it takes to write a kernel as several passes: their scalar programs, scratch and addresses.
 
-use crate::ir::{Dim, Index, Op, Store, Term, Value, ValueId};
-use crate::problem::Problem;
+use crate::ir::{DType, Dim, Index, Op, Store, Term, Value, ValueId};
+use crate::problem::{Operand, Problem, Slot};
 
 #[derive(Clone, Default)]
 pub struct Program(pub Vec<Value<Dim>>);
@@ -49,4 +49,27 @@ impl Program {
     pub fn finish(self, stores: Vec<Store<Dim>>, like: &Problem) -> Problem {
         Problem { values: self.0, stores, ..like.clone() }.pruned()
     }
+}
+
+/// A new operand of `problem`.
+pub fn allocate(
+    problem: &mut Problem,
+    scratch: &mut Vec<Operand>,
+    dtype: DType,
+    len: Dim,
+) -> usize {
+    scratch.push(Operand { slot: Slot::Scratch(scratch.len()), dtype, len });
+    problem.operands.extend(scratch.last());
+    problem.operands.len() - 1
+}
+
+pub fn sum(terms: impl Into<Vec<(Dim, Term<Dim>)>>) -> Index<Dim> {
+    Index { offset: Dim::ZERO, terms: terms.into() }
+}
+
+/// An element of the point's row, in an operand whose rows have `len` of them.
+pub fn in_row(problem: &Problem, len: Dim, place: Term<Dim>) -> Index<Dim> {
+    let mut index = problem.row_index().convert(&mut |size| *size * len, &|id| id);
+    index.terms.push((Dim::ONE, place));
+    index
 }
