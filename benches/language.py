@@ -43,14 +43,13 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
 def run_row(args: argparse.Namespace, row: Row, folder: Path, compiled: Any, turn: Any) -> None:
     """It runs in a process of its own, and has the GPU to itself while it has the `turn`."""
     try:
-        from language_models import ours
+        from language_models import files, ours
 
         file = folder / f"{row.name}.gguf"
-        if args.modes or row.weights not in ours.DTYPES:
-            from language_models import files
-
+        if args.modes:
             files.write(row, file)
-        model = ours.Ours(row, file)
+        model = ours.Ours(row)
+        print(f"{row.name}: compiled; the first call took {model.first_call:.1f} s", flush=True)
     except Exception:
         traceback.print_exc()
         sys.exit(1)
@@ -58,7 +57,7 @@ def run_row(args: argparse.Namespace, row: Row, folder: Path, compiled: Any, tur
         compiled.wait()
     with turn:
         rates = model.measure(args.repeats)
-        print(f"{row.name}: the first call took {model.first_call:.1f} s")
+        print(f"{row.name}:")
         print(f"  a later call's setup takes {statistics.median(model.setups) * 1e3:.1f} ms")
         print(f"  sampling costs {rates['decode'] / rates['sample'] - 1:.1%}")
         peers = [peer.measure(args.llama_bench, row, file, m, args.repeats) for m in args.modes]

@@ -36,7 +36,7 @@ def write(row: Row, path: Path) -> None:
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(shape.chosen_experts)
 
-    tensors = list(_tensors(row))
+    tensors = list(tensors_of(row))
     for name, size, kind in tensors:
         in_bytes = gguf.quant_shape_to_byte_shape(size, kind)
         writer.add_tensor_info(name, in_bytes, np.dtype(np.uint8), math.prod(in_bytes), kind)
@@ -47,12 +47,15 @@ def write(row: Row, path: Path) -> None:
         if name.endswith("norm.weight"):
             writer.write_tensor_data(np.ones(size, np.float32))
         else:
-            nbytes = math.prod(gguf.quant_shape_to_byte_shape(size, kind))
-            writer.write_tensor_data(np.resize(_random_blocks(kind), nbytes))
+            writer.write_tensor_data(random_bytes(size, kind))
     writer.close()
 
 
-def _tensors(row: Row) -> Iterator[tuple[str, tuple[int, ...], Type]]:
+def random_bytes(size: tuple[int, ...], kind: Type) -> np.ndarray:
+    return np.resize(_random_blocks(kind), gguf.quant_shape_to_byte_shape(size, kind))
+
+
+def tensors_of(row: Row) -> Iterator[tuple[str, tuple[int, ...], Type]]:
     """With the types that `llama-quantize` would choose."""
     shape, usual = row.shape, Type[row.weights.removesuffix("_M")]
     width, keys = shape.width, shape.width // shape.heads * shape.key_heads

@@ -1,30 +1,31 @@
 """Times `torch_webgpu.generate`."""
 
+import functools
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+import gguf
 import torch
 import transformers as hf
 
 import torch_webgpu
 from torch_webgpu._profiling import profile
+from torch_webgpu.packed import PackedEmbedding, PackedLinear
 
+from . import files
 from .rows import Row
 
 DTYPES = {"F16": torch.float16, "BF16": torch.bfloat16}
+DISTINCT_ROWS = 256
 SAMPLING = {"do_sample": True, "temperature": 0.8, "top_k": 50, "top_p": 0.95}
 
 
-def build(row: Row, file: Path) -> Any:
-    """Quantized weights come from the peer's file. Others are drawn on the GPU, which is faster."""
+def build(row: Row) -> Any:
+    """With the shapes and types of the peer's file. Making the weights on the GPU saves minutes."""
     torch_webgpu.enable_device()
-    if row.weights not in DTYPES:
-        options = {"gguf_file": file.name, "device_map": "webgpu", "dtype": torch.float16}
-        return hf.AutoModelForCausalLM.from_pretrained(file.parent, **options)
     shape = row.shape
     experts = {"num_experts": shape.experts, "num_experts_per_tok": shape.chosen_experts}
     config = hf.AutoConfig.for_model(
@@ -39,8 +40,32 @@ def build(row: Row, file: Path) -> Any:
         max_position_embeddings=16_384,
         **(experts if shape.experts else {}),
     )
-    with torch.device("webgpu"):
-        return hf.AutoModelForCausalLM.from_config(config, dtype=DTYPES[row.weights]).eval()
+    with torch.device("webgpu" if row.weights in DTYPES else "meta"):
+        dtype = DTYPES.get(row.weights, torch.float16)
+        model = hf.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    if row.weights not in DTYPES:
+        _fill_with_packed_weights(model, row)
+    return model
+
+
+def _fill_with_packed_weights(model: Any, row: Row) -> None:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, row.shape.layers)
+    kinds = {name: kind for name, _, kind in files.tensors_of(row)}
+    for name, module in list(model.named_modules()):
+        if isinstance(module, torch.nn.Linear | torch.nn.Embedding):
+            (rows, columns), kind = module.weight.shape, kinds[f"{names.get_name(name)}.weight"]
+            words = _random_words(kind, columns).repeat(rows // DISTINCT_ROWS, 1)
+            packed = PackedLinear if isinstance(module, torch.nn.Linear) else PackedEmbedding
+            model.set_submodule(name, packed(words, kind.name, columns, dtype=torch.float16))
+        elif hasattr(module, "weight"):
+            module.weight = torch.nn.Parameter(torch.ones_like(module.weight, device="webgpu"))
+    model.model.rotary_emb = type(model.model.rotary_emb)(model.config).to("webgpu")
+
+
+@functools.cache
+def _random_words(kind: gguf.GGMLQuantizationType, columns: int) -> torch.Tensor:
+    blocks = torch.from_numpy(files.random_bytes((DISTINCT_ROWS, columns), kind))
+    return PackedLinear.from_gguf(blocks, kind.name).words.data.to("webgpu")
 
 
 class _Clock:
@@ -57,9 +82,9 @@ class _Clock:
 
 
 class Ours:
-    def __init__(self, row: Row, file: Path) -> None:
+    def __init__(self, row: Row) -> None:
         """This compiles every kind of work."""
-        self.row, self.model = row, build(row, file)
+        self.row, self.model = row, build(row)
         #: The seconds in which each call checked its arguments and the model.
         self.setups: list[float] = []
         self.works: dict[str, Callable[[], float]] = {
