@@ -101,7 +101,9 @@ def test_decoding(queries, keys, width, split_k, dtype, request):
         [*heads(queries, keys, width, dtype), mask],
         compile_whole(attention, dynamic=False),
     )
-    schedules = [each for each in schedules_for(queries, 128, dtype) if "flash_decoding" in each]
+    schedules = [
+        each for each in schedules_for(queries, 128, torch.float32) if "flash_decoding" in each
+    ]
     ran = check_each(
         some(schedules, request), compiled, args, against_float64(attention, args), split_k
     )

@@ -14,7 +14,7 @@ use std::fmt::{Display, Formatter, Result};
 use serde::{Deserialize, Serialize};
 
 use super::cores::multiprocessors;
-use super::flash::{FEW_KEYS, QueryBlock, attention};
+use super::flash::{FEW_KEYS, QueryBlock, attention, tensor};
 use super::{Schedule, THREADS, ceil_div};
 use crate::ir::{BATCH, COLUMN, KEY, ROW};
 use crate::problem::{Problem, WIDTH};
@@ -25,10 +25,12 @@ use crate::tile::{
 
 /// The most queries that share keys. More fill a tile.
 const FEW_QUERIES: i64 = 16;
+/// Tensor cores are faster from fewer on, though most of their tile is then idle.
+const FEW_BESIDE_TENSOR_CORES: i64 = 3;
 /// Past this many scores, loading the keys again for each query costs more than the threads gain.
 const FEW_SCORES: i64 = 1 << 17;
 /// The most queries of a workgroup.
-const TALLEST: u32 = 8;
+const TALLEST: u32 = 4;
 /// The depth of a key that a thread has in flight, for one query.
 const DEPTH_STEP: u32 = 64;
 
@@ -42,13 +44,14 @@ pub struct FlashDecoding {
 
 impl Schedule for FlashDecoding {
     fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
-        if !attention(problem).is_some_and(|it| it.logit.is_some() && it.scores.len() == 1) {
-            return Vec::new();
-        }
+        let forward = attention(problem).filter(|it| it.logit.is_some() && it.scores.len() == 1);
+        let Some(forward) = forward else { return Vec::new() };
         let [batches, rows, columns, keys] =
             [BATCH, ROW, COLUMN, KEY].map(|axis| problem.axes[axis].len);
+        let has_fast_tiles = tensor(&forward, target).is_some_and(|it| it.0.layouts.is_some());
+        let most_queries = if has_fast_tiles { FEW_BESIDE_TENSOR_CORES } else { FEW_QUERIES };
         let fits_a_tile = keys.is_fixed() && keys.value <= 64;
-        if !rows.is_fixed() || rows.value > FEW_QUERIES || fits_a_tile {
+        if !rows.is_fixed() || rows.value > most_queries || fits_a_tile {
             return Vec::new();
         }
         let together = (rows.value as u32).next_power_of_two().min(TALLEST);
@@ -72,7 +75,7 @@ impl Schedule for FlashDecoding {
     }
 
     fn launch(&self, problem: &Problem, target: &Target) -> Option<Launch> {
-        let is_known = [1, 2, 4, TALLEST].contains(&self.queries)
+        let is_known = [1, 2, TALLEST].contains(&self.queries)
             && [128, 256].contains(&self.keys)
             && [64, 128].contains(&self.columns);
         let [qk, pv] = attention(problem).filter(|_| is_known).map(|_| self.products())?;

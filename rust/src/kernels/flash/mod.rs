@@ -86,7 +86,7 @@ pub fn attention(problem: &Problem) -> Option<Attention> {
     (problem.family == Family::Attention).then(|| Attention::of(&problem.values))?
 }
 
-fn tensor(attention: &Attention, target: &Target) -> Option<(TensorCores, Scalar, u32)> {
+pub fn tensor(attention: &Attention, target: &Target) -> Option<(TensorCores, Scalar, u32)> {
     let products = attention.scores.iter().chain(&attention.outputs).map(|(_, each)| *each);
     // Queries and weights stay in fragments, which hold one part.
     tensor_cores(products, target).filter(|(.., parts)| *parts == 1)
