@@ -7,7 +7,7 @@ use wgpu::BufferUsages as Usage;
 use super::gpu::lock;
 use super::heartbeat::Heartbeat;
 use super::pool::Page;
-use super::submitter::{Batch, Submission, Submitter};
+use super::submitter::{Batch, Mapping, Submission, Submitter};
 use super::{Error, Gpu, Patience};
 use crate::ir::Program;
 use crate::plan::Work;
@@ -51,7 +51,7 @@ pub(super) struct Queue {
     pub closed: u64,
     finished: u64,
     /// Whether the host stays ahead of the GPU by readbacks. Small submits then gain nothing.
-    pub runs_ahead: bool,
+    runs_ahead: bool,
     /// A ring that holds the scalars of many calls, so that no copy comes between their dispatches.
     pub scalars: wgpu::Buffer,
     scalar_bytes: Vec<u8>,
@@ -214,6 +214,19 @@ impl Queue {
     /// As [`Queue::submit`], but with nothing queued it gives the latest submit.
     pub fn flush(&mut self) -> Result<Submission, Error> {
         if self.encoder.is_none() { Ok(self.submitter.recent(0)) } else { self.submit() }
+    }
+
+    /// Has all that is queued submitted soon, and then the buffer mapped. The host need not wait.
+    pub fn hand_over_mapping(&mut self, mapping: Arc<Mapping>) -> Result<(), Error> {
+        let batch = Batch { mapping: Some(mapping), ..self.close() };
+        self.submitter.hand_over(batch, false);
+        self.runs_ahead = true;
+        self.keep_pace(Patience::Endless)
+    }
+
+    /// Notes that the GPU has run the first `count` batches.
+    pub fn note_finished(&mut self, count: u64) {
+        self.finished = self.finished.max(count);
     }
 
     fn hand_over(&mut self, is_urgent: bool, patience: Patience) -> Result<(), Error> {

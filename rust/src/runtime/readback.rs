@@ -1,10 +1,13 @@
 //! A small download that waits only for the work before it, so that the GPU goes on with the rest.
 
-use wgpu::{BufferUsages as Usage, MapMode};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use wgpu::BufferUsages as Usage;
 
 use super::faults::{Contents, FAULT_BYTES};
 use super::queue::UNIFORM_ALIGNMENT;
-use super::submitter::Submission;
+use super::submitter::Mapping;
 use super::{Error, Patience, Runtime, STATS, Storage};
 
 /// Its staging buffer holds the data, the heartbeat's counter, and the fault bits, in that order.
@@ -17,16 +20,16 @@ pub struct Readback {
     /// The id of its device.
     owner: u64,
     /// Until it has been received.
-    staging: Option<wgpu::Buffer>,
-    submission: Submission,
+    mapping: Option<Arc<Mapping>>,
+    /// How many batches were closed with it.
+    batches: u64,
     len: usize,
-    fault_bytes: u64,
     beats: Option<u32>,
     contents: Contents,
 }
 
 impl Runtime {
-    /// Submits a copy of the first `len` bytes of `storage`, as they are after all queued work.
+    /// Queues a copy of the first `len` bytes of `storage`, as they are after all queued work.
     pub fn start_readback(&mut self, storage: &Storage, len: usize) -> Result<Readback, Error> {
         self.gpu.check_owner(storage.owner)?;
         if len as u64 > storage.bytes().min(DATA_BYTES) {
@@ -46,19 +49,12 @@ impl Runtime {
         let faults = &self.faults.buffer;
         self.queue.encoder().copy_buffer_to_buffer(faults, 0, &staging, FAULTS_AT, fault_bytes);
         let beats = self.queue.fetch_heartbeat(&staging, DATA_BYTES);
-        let submission = self.queue.submit()?;
-        self.queue.runs_ahead = true;
-        staging.map_async(MapMode::Read, ..FAULTS_AT + fault_bytes, |_| {});
-        let (owner, contents) = (self.gpu.id, storage.contents());
-        Ok(Readback {
-            owner,
-            staging: Some(staging),
-            submission,
-            len,
-            fault_bytes,
-            beats,
-            contents,
-        })
+        let (submission, is_settled) = Default::default();
+        let bytes = FAULTS_AT + fault_bytes;
+        let mapping = Arc::new(Mapping { buffer: staging, bytes, submission, is_settled });
+        self.queue.hand_over_mapping(Arc::clone(&mapping))?;
+        let (owner, batches, contents) = (self.gpu.id, self.queue.closed, storage.contents());
+        Ok(Readback { owner, mapping: Some(mapping), batches, len, beats, contents })
     }
 
     /// Waits for the copy. It fails as a read would, if the work before it faulted.
@@ -68,19 +64,21 @@ impl Runtime {
         patience: Patience,
     ) -> Result<Vec<u8>, Error> {
         self.gpu.check_owner(readback.owner)?;
-        self.gpu.wait_with(readback.submission.clone(), patience)?;
         let twice = || Error::Arguments("a readback was received twice".to_owned());
-        let staging = readback.staging.take().ok_or_else(twice)?;
-        let view = staging.get_mapped_range(..FAULTS_AT + readback.fault_bytes);
-        let view = view.map_err(Error::device)?;
+        let mapping = readback.mapping.clone().ok_or_else(twice)?;
+        self.wait_until_mapped(&mapping, patience)?;
+        readback.mapping = None;
+        self.queue.note_finished(readback.batches);
+        let staging = mapping.buffer.clone();
+        let view = staging.get_mapped_range(..mapping.bytes).map_err(Error::device)?;
         let word = |at: u64| bytemuck::pod_read_unaligned::<u32>(&view[at as usize..][..4]);
         if readback.beats.is_some_and(|beats| beats != word(DATA_BYTES)) {
             self.gpu.abandon();
             return Err(Error::Lost);
         }
         // The first word is the one that nothing reads.
-        let mut checks = (0..readback.fault_bytes).step_by(UNIFORM_ALIGNMENT).skip(1);
-        let has_faulted = checks.any(|at| word(FAULTS_AT + at) != 0);
+        let mut checks = (FAULTS_AT..mapping.bytes).step_by(UNIFORM_ALIGNMENT).skip(1);
+        let has_faulted = checks.any(|at| word(at) != 0);
         let bytes = view[..readback.len].to_vec();
         drop(view);
         staging.unmap();
@@ -99,5 +97,20 @@ impl Runtime {
         }
         STATS.bytes_downloaded.add(bytes.len() as u64);
         Ok(bytes)
+    }
+
+    fn wait_until_mapped(&self, mapping: &Mapping, patience: Patience) -> Result<(), Error> {
+        if mapping.submission.get().is_none() {
+            self.queue.submitter.flush();
+        }
+        self.gpu.check()?;
+        let refused = || Error::device("a readback was not submitted");
+        let submission = mapping.submission.get().ok_or_else(refused)?;
+        // The submitter's thread may be the one that maps it, a moment after the wait has ended.
+        while !mapping.is_settled.load(Acquire) {
+            self.gpu.wait_with(submission.clone(), patience)?;
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 }

@@ -4,8 +4,8 @@
 //! costs the host. A caller that needs a batch to be on the GPU sends what is left itself.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::Release};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,24 @@ const REMEMBERED: usize = 64;
 /// What to wait for. `None` stands for all work.
 pub(super) type Submission = Option<wgpu::SubmissionIndex>;
 
+/// A buffer that a batch fills, and that is then mapped for reading.
+pub(super) struct Mapping {
+    pub buffer: wgpu::Buffer,
+    pub bytes: u64,
+    pub submission: OnceLock<Submission>,
+    /// Whether wgpu has mapped it, or has failed to.
+    pub is_settled: AtomicBool,
+}
+
+impl Mapping {
+    fn request(self: Arc<Self>, submission: &Submission) {
+        let own = Arc::clone(&self);
+        let settle = move |_| own.is_settled.store(true, Release);
+        self.buffer.map_async(wgpu::MapMode::Read, ..self.bytes, settle);
+        self.submission.get_or_init(|| submission.clone());
+    }
+}
+
 /// What one submit does.
 #[derive(Default)]
 pub(super) struct Batch {
@@ -37,6 +55,7 @@ pub(super) struct Batch {
     pub writes: Vec<(wgpu::Buffer, u64, Vec<u8>)>,
     /// The upload buffer that the commands read. It is unmapped for the submit.
     pub staging: Option<wgpu::Buffer>,
+    pub mapping: Option<Arc<Mapping>>,
     /// What the commands use. wgpu refuses a command on a buffer that was destroyed.
     pub held: Vec<Arc<Page>>,
 }
@@ -55,6 +74,7 @@ impl Batch {
         self.staging.iter().for_each(wgpu::Buffer::unmap);
         let submission = queue.submit(commands.into_iter().chain(self.recorded));
         drop(self.held);
+        self.mapping.into_iter().for_each(|mapping| mapping.request(&submission));
         // A failure to map shows when the range is asked for.
         self.staging.iter().for_each(|buffer| buffer.map_async(wgpu::MapMode::Write, .., |_| {}));
         submission
