@@ -14,6 +14,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 import torch_webgpu
 from support import judging, sweeping
+from support.judging import DEVICE
 
 MODES = ("eager", "compiled")
 #: Of the largest logit. Two layers chain dozens of sums of dozens of terms.
@@ -110,6 +111,9 @@ def tiny_model(name, seed):
                 count = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
             assert count <= _MOST_WEIGHTS, f"it has {count} weights"
             model = transformers.AutoModelForCausalLM.from_config(config).float().eval()
+            for weight in model.parameters():
+                # A router that starts as zeros would leave the choice of experts to ties.
+                weight.data += 0.02 * torch.randn_like(weight)
             assert _logits(model, tokens)["logits"].isfinite().all(), "its logits are not finite"
             return model, tokens
         except Exception as error:
@@ -131,16 +135,20 @@ def judge(name, mode, samples, seed):
         torch_webgpu.enable_device()
 
         def job(device):
-            if device == "cpu":
-                return _logits(model, tokens)
-            if mode == "eager":
-                return _logits(copy.deepcopy(model).to(device), tokens.to(device))
-            torch.compiler.reset()
-            # On the device, so that the GPU also runs whatever lies between two graphs.
-            compiled = torch.compile(copy.deepcopy(model).to(device), backend="webgpu")
-            return _logits(compiled, tokens.to(device))
+            placed = copy.deepcopy(model).to(device)
+            # It is compiled on the device, so that the GPU also runs what lies between two graphs.
+            if backend := backends.get(device):
+                torch.compiler.reset()
+                placed = torch.compile(placed, backend=backend)
+            return _logits(placed, tokens.to(device))
 
-        return judging.against_cpu(job, _TOLERANCE)
+        backends = {DEVICE: "webgpu"} if mode == "compiled" else {}
+        finding = judging.against_cpu(job, _TOLERANCE)
+        if finding[0] is sweeping.Status.WRONG and backends:
+            # A model may take another path while it is traced, whatever the backend.
+            backends["cpu"] = "eager"
+            finding = judging.against_cpu(job, _TOLERANCE) or finding
+        return finding
 
 
 if __name__ == "__main__":

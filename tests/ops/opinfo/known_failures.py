@@ -27,6 +27,12 @@ KNOWN = [
         "Of the ops on CSR matrices, only conversions and plain products are supported.",
         "sparse.mm.reduce sparse.sampled_addmm",
     ),
+    Known(
+        "These have no form for complex numbers.",
+        "linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve logcumsumexp",
+        is_partial=True,
+        modes=".*complex64",
+    ),
 ]
 
 

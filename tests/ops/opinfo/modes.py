@@ -95,6 +95,8 @@ class Mode:
     takes: Callable[[Any], Any] = lambda op: True
 
     def has_gradients(self, op):
+        if op.name == "renorm" and self.dtype.is_complex:
+            return False  # The CPU looks for a float64 maximum among float32 values, and gets NaN.
         return self.grad and self.dtype in _backward_dtypes(op)
 
     def judged(self, op, function):
