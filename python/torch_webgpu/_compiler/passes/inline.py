@@ -234,8 +234,11 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) 
 
 def is_costly_to_broadcast(step: Step, points: Size) -> bool:
     """Whether repeating it at so many points costs more than a dispatch, as a norm's root may."""
-    is_slow = any(isinstance(v, scalar.Apply) and v.op in _SLOW_OPS for v in step.values)
-    return is_slow and sizes.example(points) >= max(
+    slow = [v for v in step.values if isinstance(v, scalar.Apply) and v.op in _SLOW_OPS]
+    # A norm's gradient divides a saved statistic by the row's length, and does so once a row.
+    if all(isinstance(each, Source) for each in step.inputs):
+        slow = [v for v in slow if v.op != "div" or not isinstance(v.operands[1], scalar.Const)]
+    return bool(slow) and sizes.example(points) >= max(
         MANY_POINTS, 4 * sizes.example(step.tensor.numel)
     )
 
