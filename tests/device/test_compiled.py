@@ -170,3 +170,17 @@ def test_a_graph_with_host_reads_drops_what_it_no_longer_needs():
     before = torch.webgpu.memory_allocated()
     assert not compiled(x).any()
     assert torch.webgpu.max_memory_allocated() - before < 4 * x.nbytes
+
+
+@pytest.mark.slow
+def test_a_small_temporary_does_not_take_the_buffer_that_a_large_one_needs_next():
+    def fn(x, up, down, across):
+        return ((x @ up @ down @ across @ up @ down) @ across).sum()
+
+    inputs = [torch.zeros(shape).to(DEVICE) for shape in [(256, 8), (8, 256), (256, 8), (8, 8)]]
+    compiled = compile_whole(fn)
+    compiled(*inputs)
+    torch.webgpu.reset_peak_memory_stats()
+    compiled(*inputs)
+    spare = torch.webgpu.max_memory_allocated() - torch.webgpu.memory_allocated()
+    assert 256 * 256 * 4 <= spare < 1.5 * 256 * 256 * 4

@@ -1,5 +1,8 @@
 //! Plans temporaries and scratch by liveness: those never alive together share a buffer.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use super::pool::size_class;
 use super::preprocessing;
 use super::ranges::Domain;
@@ -25,35 +28,36 @@ pub struct MemoryPlan {
     pub preprocessed_bytes: Vec<u64>,
     buffers: Vec<Option<Place>>,
     /// For each kernel, the place of each scratch buffer.
-    scratch: Vec<Vec<Place>>,
+    scratch: Vec<Vec<Option<Place>>>,
 }
 
-#[derive(Default)]
-struct Workspace {
-    /// Tenants are placed by their sizes at the top of the range.
-    bytes: Vec<Dim>,
-    free: Vec<usize>,
+/// A temporary or a scratch buffer, with the first and the last kernel that need it.
+struct Tenant<'a> {
+    bytes: Dim,
+    life: (usize, usize),
+    place: &'a mut Option<Place>,
 }
 
-impl Workspace {
-    /// The smallest free buffer that fits, else the largest free one grown to fit, else a new one.
-    fn take(&mut self, bytes: Dim) -> Place {
-        let wanted = size_class(bytes.value as u64);
-        let best = (0..self.free.len()).min_by_key(|position| {
-            let size = size_class(self.bytes[self.free[*position]].value as u64);
-            (size < wanted, size.abs_diff(wanted))
+/// The bytes of each workspace buffer. Tenants go largest first, by their sizes at the top of the
+/// range, each into the smallest buffer that is free for all its life.
+fn assign(mut tenants: Vec<Tenant>) -> Vec<Dim> {
+    tenants.sort_by_key(|tenant| (Reverse(size_class(tenant.bytes.value as u64)), tenant.life));
+    // Each with its tenants' lives, by their first kernels.
+    let mut buffers: Vec<(Dim, BTreeMap<usize, usize>)> = Vec::new();
+    for Tenant { bytes, life: (first, last), place } in tenants {
+        let free = buffers.iter().rposition(|(_, lives)| {
+            lives.range(..=last).next_back().is_none_or(|(_, end)| *end < first)
         });
-        let number = best.map_or(self.bytes.len(), |position| self.free.remove(position));
-        self.bytes.resize(self.bytes.len().max(number + 1), Dim::ZERO);
-        self.bytes[number] = self.bytes[number].max(bytes);
-        Place::Workspace(number)
+        let number = free.unwrap_or_else(|| {
+            buffers.push((Dim::ZERO, BTreeMap::new()));
+            buffers.len() - 1
+        });
+        let (most, lives) = &mut buffers[number];
+        *most = (*most).max(bytes);
+        lives.insert(first, last);
+        *place = Some(Place::Workspace(number));
     }
-
-    fn release(&mut self, place: Place) {
-        if let Place::Workspace(number) = place {
-            self.free.push(number);
-        }
-    }
+    buffers.into_iter().map(|(bytes, _)| bytes).collect()
 }
 
 impl MemoryPlan {
@@ -68,33 +72,35 @@ impl MemoryPlan {
             .enumerate()
             .for_each(|(number, id)| buffers[*id] = Some(Place::Preprocessed(number)));
         let preprocessed_bytes = kept.iter().map(|id| plan.buffer_bytes[*id]).collect();
-        let mut last_use = vec![0; buffers.len()];
+        let mut lives: Vec<Option<(usize, usize)>> = vec![None; buffers.len()];
         for (number, kernel) in program.kernels.iter().enumerate() {
-            kernel.operands.iter().for_each(|buffer| last_use[*buffer] = number);
+            for buffer in &kernel.operands {
+                lives[*buffer].get_or_insert((number, number)).1 = number;
+            }
         }
 
-        let (mut workspace, mut scratch) = (Workspace::default(), Vec::new());
-        for (number, (kernel, planned)) in program.kernels.iter().zip(&plan.kernels).enumerate() {
-            for &buffer in &kernel.operands {
-                buffers[buffer].get_or_insert_with(|| workspace.take(domain.bytes(buffer)));
+        let mut scratch: Vec<_> =
+            plan.kernels.iter().map(|kernel| vec![None; kernel.scratch_dims.len()]).collect();
+        let mut tenants = Vec::new();
+        for (id, (place, life)) in buffers.iter_mut().zip(lives).enumerate() {
+            if let (true, Some(life)) = (place.is_none(), life) {
+                tenants.push(Tenant { bytes: domain.bytes(id), life, place });
             }
-            let own: Vec<Place> =
-                planned.scratch_dims.iter().map(|bytes| workspace.take(*bytes)).collect();
-            let finished = kernel.operands.iter().filter(|buffer| last_use[**buffer] == number);
-            finished
-                .filter_map(|buffer| buffers[*buffer])
-                .chain(own.iter().copied())
-                .for_each(|p| workspace.release(p));
-            scratch.push(own);
         }
-        Self { workspace_bytes: workspace.bytes, preprocessed_bytes, buffers, scratch }
+        for (number, (places, kernel)) in scratch.iter_mut().zip(&plan.kernels).enumerate() {
+            for (place, bytes) in places.iter_mut().zip(&kernel.scratch_dims) {
+                tenants.push(Tenant { bytes: *bytes, life: (number, number), place });
+            }
+        }
+        let workspace_bytes = assign(tenants);
+        Self { workspace_bytes, preprocessed_bytes, buffers, scratch }
     }
 
     pub fn place(&self, program: &Program, kernel: usize, slot: Slot) -> Place {
-        match slot {
+        let place = match slot {
             Slot::Scratch(number) => self.scratch[kernel][number],
-            Slot::Operand(number) => self.buffers[program.kernels[kernel].operands[number]]
-                .expect("every operand is placed"),
-        }
+            Slot::Operand(number) => self.buffers[program.kernels[kernel].operands[number]],
+        };
+        place.expect("every buffer that a kernel uses is placed")
     }
 }
