@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.helpers import compile_whole, counted, each_dtype, mismatch, sample
+from support.helpers import compile_whole, counted, each_dtype, mismatch, sample, whole
 from support.packed import packed_linear, random_blocks, reference
 from support.schedules import candidates, check_each, run_with, some
+from torch_webgpu._packed.formats import format_named
 from torch_webgpu._packed.ggml import BLOCKS
 from torch_webgpu.packed import PackedEmbedding, PackedLinear
 
@@ -70,8 +71,9 @@ def test_gemv(format, rows, dtype):
 @pytest.mark.parametrize("format", ["Q4_0", "Q4_K", "Q6_K", "Q8_0"])
 def test_every_candidate(format, rows, split_k, request):
     (layer, plain), x = packed_linear(format, 768, 70, torch.half), sample(rows, 768).half()
-    large = packed_linear(format, 1024, 1024, torch.half)[0]
-    schedules = candidates(large, [torch.empty(rows if rows < 9 else 2048, 1024).half()])
+    words = torch.empty(4096, format_named(format).row_words(4096), dtype=torch.int32)
+    large = PackedLinear(words, format, 4096)
+    schedules = candidates(large, [torch.empty(rows if rows < 9 else 2048, 4096).half()])
     wanted = [each for each in schedules if "gemv" not in each][:8]
     compiled, check = compile_whole(layer, dynamic=False), near(plain(x.double()), 768)
     check_each(some(wanted, request), compiled, [x], check, split_k)
@@ -92,6 +94,16 @@ def test_a_norm_and_two_products_are_one_gemv(rows):
 
 
 @pytest.mark.sweep(1)
+@each_dtype(FLOATS[1:])
+@pytest.mark.parametrize("rows", [2, 7])
+def test_a_few_rows_of_a_large_plain_weight(rows, dtype):
+    x, weight = whole(rows, 1096, dtype=dtype), whole(501, 1096, dtype=dtype)
+    result, (schedule,) = run_with(compile_whole(lambda x, w: x @ w.T, dynamic=False), x, weight)
+    assert torch.equal(result, (x.double() @ weight.double().T).to(dtype))
+    assert schedule.startswith("wide GEMV")
+
+
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", range(12))
 def test_runs_follow_any_view_of_a_weight(seed):
     """A run's shared index must be right however the view cuts across words and blocks."""
@@ -105,7 +117,8 @@ def test_runs_follow_any_view_of_a_weight(seed):
         return x[:, start : start + k] @ weight.T
 
     rows, x = pick([6, 12]), sample(2, 512)
-    schedule = {"wide_gemv": {"threads": 64, "lanes": 2, "columns": 2, "run": run, "steps": 1}}
+    sizes = {"threads": 64, "lanes": 2, "columns": 2, "run": run, "steps": 1}
+    schedule = {"wide_gemv": sizes | {"prefetches": pick([False, True])}}
     compiled = compile_whole(product, dynamic=False)
     result, (name,) = run_with(compiled, x, layer, schedule=schedule)
     near(product(x.double(), plain), k)(result)

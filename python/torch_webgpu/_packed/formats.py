@@ -30,7 +30,8 @@ class Row(Protocol):
 
     def word(self, position: Value) -> Value: ...
 
-    def shifted(self, word: Value, bits: Value) -> Value: ...
+    def shifted(self, word: Value, bits: Value) -> Value:
+        """To the right, or by a negative number to the left."""
 
     def unpack(self, field: str, word: Value, shift: Value) -> Value: ...
 
@@ -105,9 +106,10 @@ class Format:
         """Four neighbours lie in the four bytes of a word, in both planes, so they join at once."""
         row, quad, extra = planes.row, k // 4, self.bits - 4
         quads = 8 // extra
-        low = row.shifted(planes.word("low", quad // 2), quad % 2 * 4) & 0x0F0F0F0F
-        high = row.shifted(planes.word("high", quad // quads), quad % quads * extra)
-        return row.unpack(self.code, low | (high & 0x01010101 * (2**extra - 1)) << 4, k % 4 * 8)
+        low = row.shifted(planes.word("low", quad // 2), quad % 2 * 4)
+        high = row.shifted(planes.word("high", quad // quads), quad % quads * extra - 4)
+        # This picks each bit from one of the two, which a GPU does in one instruction.
+        return row.unpack(self.code, high ^ ((high ^ low) & 0x0F0F0F0F), k % 4 * 8)
 
 
 def field_bits(field: str) -> int:

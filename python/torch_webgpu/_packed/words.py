@@ -61,7 +61,8 @@ class _Rows:
         return self.words[:, position]
 
     def shifted(self, word: Tensor, bits: Value) -> Tensor:
-        return word >> torch.as_tensor(bits, dtype=torch.int32, device=word.device)
+        by = torch.as_tensor(bits, dtype=torch.int32, device=word.device)
+        return word >> by.clamp(min=0) << (-by).clamp(min=0) if by.min() < 0 else word >> by
 
     def unpack(self, field: str, word: Tensor, shift: Value) -> Tensor:
         spare = WORD_BITS - field_bits(field)

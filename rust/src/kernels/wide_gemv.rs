@@ -1,4 +1,4 @@
-//! A GEMV of one to eight rows, for weights that run along K, packed ones above all.
+//! A GEMV of one to eight rows, for packed or 16-bit weights that lie along K.
 //!
 //! ```text
 //!               along K ─►
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Schedule, THREADS, are_powers_of_two, ceil_div};
 use crate::ir::{COLUMN, Family, K, ROW, Value, ValueId};
-use crate::problem::Problem;
+use crate::problem::{PACKED, Problem, Vector};
 use crate::target::Target;
 use crate::tile::{Grid, Launch, Patch, Runs, Workgroup};
 
@@ -34,35 +34,43 @@ pub struct WideGemv {
     run: u32,
     /// Runs that a thread has in flight.
     steps: u32,
+    #[serde(default)]
+    prefetches: bool,
 }
 
 impl Schedule for WideGemv {
     fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
-        let Some(run) = packed_run(problem).filter(|_| has_few_rows(problem)) else {
+        let Some(run) = run_len(problem).filter(|_| has_few_rows(problem)) else {
             return Vec::new();
         };
         let (columns, runs) = (4, problem.row_len().value / i64::from(run));
-        let to_fill = ceil_div(target.busy_threads * i64::from(columns), problem.rows().value);
+        let patches = ceil_div(problem.rows().value, columns * rows(problem));
+        let to_fill = ceil_div(target.busy_threads, patches);
         let lanes = (to_fill.max(32).min(runs).clamp(1, 128) as u32).next_power_of_two();
-        let default = Self { threads: 128, lanes, columns, run, steps: 1 };
+        // Registers are short with several rows or weights, and a byte would take a whole one.
+        let prefetches = runs > lanes.into() && rows(problem) <= 2 && is_in_words(problem);
+        let (is_single, steps) = (weights(problem).len() == 1, if run == PACKED { 2 } else { 1 });
+        let plain = Self { threads: 128, lanes, columns, run, steps, prefetches: false };
+        let default = Self { prefetches: prefetches && is_single, ..plain };
         let variants = [
             default,
-            Self { lanes: lanes / 2, ..default },
-            Self { steps: 2, ..default },
-            Self { columns: 2, ..default },
+            Self { prefetches: prefetches && !is_single, ..plain },
+            Self { columns: 2, prefetches, ..plain },
             Self { lanes: lanes * 2, ..default },
-            Self { columns: 8, ..default },
+            Self { lanes: lanes / 2, ..default },
+            Self { steps: 3 - steps, ..plain },
             Self { columns: 1, ..default },
         ];
         variants.into_iter().map(|each| (each, 1)).collect()
     }
 
     fn launch(&self, problem: &Problem, _: &Target) -> Option<Launch> {
-        let Self { threads, lanes, columns, run, steps } = *self;
+        let Self { threads, lanes, columns, run, steps, .. } = *self;
         let fits = problem.family == Family::Gemm
             && are_powers_of_two(&[threads, lanes], THREADS.min(threads))
             && are_powers_of_two(&[columns, run], 32)
             && (1..=8).contains(&steps)
+            && problem.row_len().value > 0
             && problem.splits_evenly(K, run)
             && problem.row_and_point_stores().1.is_empty();
         let products = || rows(problem) * columns * run * steps * weights(problem).len() as u32;
@@ -73,9 +81,9 @@ impl Schedule for WideGemv {
     }
 
     fn emit(&self, g: &Workgroup) {
-        let Self { lanes, columns, run, steps, .. } = *self;
-        let mut patch =
-            Patch::new(g, Runs { patch: [rows(g.problem), columns], lanes, len: run, steps });
+        let Self { lanes, columns, run, steps, prefetches, .. } = *self;
+        let patch = [rows(g.problem), columns];
+        let mut patch = Patch::new(g, Runs { patch, lanes, len: run, steps, prefetches });
         g.problem.passes().iter().for_each(|pass| patch.reduce(pass));
         patch.store();
     }
@@ -99,16 +107,30 @@ fn weights(problem: &Problem) -> Vec<ValueId> {
     problem.values.iter().filter_map(b).collect()
 }
 
-/// The length of a run, if it is a GEMM of packed weights whose fields run along K.
-fn packed_run(problem: &Problem) -> Option<u32> {
+/// The length of a run, if it is a GEMM whose weights lie along K and gain from runs. 16-bit floats
+/// do so only with several rows, since a plain reduction keeps up with memory for one.
+fn run_len(problem: &Problem) -> Option<u32> {
     let weight = *weights(problem).first().filter(|_| problem.family == Family::Gemm)?;
-    problem.packed_run(weight, K).filter(|_| problem.axes[COLUMN].len.value > 0)
+    let Value::Load(operand, index) = &problem.values[weight] else {
+        return problem.packed_run(weight, K);
+    };
+    let gains = problem.operands[*operand].dtype.bytes() == 2
+        && rows(problem) > 1
+        && problem.is_large()
+        && problem.axes[COLUMN].len.value > MOST_ROWS.into();
+    Vector::of_width(PACKED, K, problem, [index].into_iter()).filter(|_| gains).map(|_| PACKED)
+}
+
+fn is_in_words(problem: &Problem) -> bool {
+    let mut loads = weights(problem).into_iter().flat_map(|id| problem.direct_loads(id, K));
+    loads.all(|(_, period)| period >= 4)
 }
 
 impl Display for WideGemv {
     fn fmt(&self, f: &mut Formatter) -> Result {
-        let Self { threads, lanes, columns, run, steps } = self;
+        let Self { threads, lanes, columns, run, steps, prefetches } = self;
         write!(f, "wide GEMV: {} x {lanes} threads, ", threads / lanes)?;
-        write!(f, "{columns} columns x {steps} runs of {run} a thread")
+        write!(f, "{columns} columns x {steps} runs of {run} a thread")?;
+        f.write_str(if *prefetches { ", prefetched" } else { "" })
     }
 }

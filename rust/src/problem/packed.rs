@@ -10,16 +10,11 @@ const LOAD_BITS: u32 = 128;
 
 impl Problem {
     /// How many neighbours along `axis` a thread should take of `value`, if that is dequantized from
-    /// codes that lie side by side along it.
+    /// codes that lie side by side along it: those in 16 bytes, or as many as divide the axis.
     pub fn packed_run(&self, value: ValueId, axis: usize) -> Option<u32> {
         let Value::Dequantize(code, ..) = self.values[value] else { return None };
-        self.run(code, axis)
-    }
-
-    /// Likewise for any value: the neighbours in 16 bytes, or as many as divide the axis.
-    pub fn run(&self, value: ValueId, axis: usize) -> Option<u32> {
         let mut longest = 0;
-        for (id, period) in self.direct_loads(value, axis) {
+        for (id, period) in self.direct_loads(code, axis) {
             let Value::Load(operand, index) = &self.values[id] else { continue };
             if distance(self, &[index], axis) > 1 {
                 return None;
@@ -41,7 +36,8 @@ impl Problem {
             Value::Load(_, index) if index.values().iter().all(|id| shared[*id]) => Some(index),
             _ => None,
         };
-        let needed = self.needed(&[value], |id| direct(id).is_some());
+        let is_leaf = |id: ValueId| direct(id).is_some() || self.values[id].is_reduction();
+        let needed = self.needed(&[value], is_leaf);
         let with_period = |id: ValueId| {
             let index = direct(id).filter(|_| needed[id])?;
             let is_shared = |width: &u32| {

@@ -2,6 +2,8 @@
 //!
 //! Nothing passes through shared memory until the threads of a patch add up their totals.
 
+use std::collections::BTreeSet;
+
 use super::{COLUMNS, Layout, ROWS, Reducer, Tile, Workgroup};
 use crate::access::{Point, Run};
 use crate::ir::{COLUMN, K, ROW, ReduceOp, Type, Value, ValueId};
@@ -18,6 +20,8 @@ pub struct Runs {
     pub len: u32,
     /// Runs that a thread has in flight.
     pub steps: u32,
+    /// The weights of the next round are loaded while this one's are multiplied.
+    pub prefetches: bool,
 }
 
 /// A reduction at one point of the patch, which stands for the others along which it is constant.
@@ -60,6 +64,16 @@ impl<'a> Partial<'a> {
     }
 }
 
+/// What a load finds in one of a thread's columns, from this point of a run on.
+#[derive(Clone, Copy)]
+struct Element {
+    id: ValueId,
+    column: usize,
+    number: u32,
+}
+
+type Loaded<'a> = Vec<(Element, Val<'a>)>;
+
 /// The points of a thread's patch, which know the totals so far.
 pub struct Patch<'a, 'g> {
     g: &'g Workgroup<'a>,
@@ -98,11 +112,33 @@ impl<'a, 'g> Patch<'a, 'g> {
 
         self.hoist(pass);
         let lane = (g.b.thread() % lanes * len).bind("lane");
-        g.sweep(g.extent(K), lanes * len * steps).each(|range| {
+        let (k, round) = (g.extent(K), lanes * len * steps);
+        // Past the end, all threads load the last run, which costs next to nothing.
+        let ahead = |start: Val<'a>| {
+            let last = k.end.max(len) - len;
+            let first = |step| (start + lane + step * lanes * len).min(last).bind("ahead");
+            let all = (0..steps).flat_map(|step| self.load_weights(pass, first(step)));
+            all.map(|(_, word)| word).collect::<Vec<_>>()
+        };
+        let first_words = if self.runs.prefetches { ahead(k.begin) } else { Vec::new() };
+        let next: Vec<_> = first_words.into_iter().map(|word| g.b.var("next", word)).collect();
+        g.sweep(k, round).each(|range| {
             let clamp = |step| range.clamp((lane, (lanes - 1) * len), step * lanes * len, len);
             let starts: Vec<_> = (0..steps).map(clamp).collect();
-            starts.iter().for_each(|[start, _]| self.prefetch(pass, *start));
-            starts.iter().for_each(|[start, is_real]| self.add_run(&sums, *start, *is_real));
+            let weights: Vec<Loaded> = if next.is_empty() {
+                starts.iter().map(|[start, _]| self.load_weights(pass, *start)).collect()
+            } else {
+                let (mut words, places) = (next.iter().map(|word| word.get()), self.weights(pass));
+                let now = (0..steps).map(|_| places.iter().copied().zip(&mut words).collect());
+                let now = now.collect();
+                // Loads return in order, so those that this round waits for go first.
+                starts.iter().for_each(|[start, _]| self.load_activations(pass, *start));
+                next.iter().zip(ahead(range.start + round)).for_each(|(next, word)| next.set(word));
+                now
+            };
+            for ([start, is_real], weights) in starts.into_iter().zip(&weights) {
+                self.add_run(&sums, weights, start, is_real);
+            }
         });
 
         for id in pass {
@@ -122,9 +158,10 @@ impl<'a, 'g> Patch<'a, 'g> {
         }
     }
 
-    /// Runs the epilogue.
+    /// Runs the epilogue, in the one thread of each patch that stores.
     pub fn store(&self) {
-        self.g.epilogue(&self.layout, &self.results);
+        let (g, layout) = (self.g, &self.layout);
+        g.b.when(layout.is_first_replica(g.b.thread()), || g.epilogue(layout, &self.results));
     }
 
     fn start(&self, id: ValueId, at: [usize; 2]) -> Sum<'a> {
@@ -162,37 +199,66 @@ impl<'a, 'g> Patch<'a, 'g> {
         }
     }
 
-    /// Starts all of a run's loads of weights, so that they are in flight together.
-    fn prefetch(&self, pass: &[ValueId], start: Val<'a>) {
-        let (values, by_column) = (&self.g.problem.values, self.g.problem.dependents(COLUMN));
-        let loads = self.needed(pass, |id| by_column[id] && matches!(values[id], Value::Load(..)));
-        for column in 0..self.points[0].len() {
+    /// The loads of `pass` that do or do not vary with the column, with their periods along K.
+    fn loads(&self, pass: &[ValueId], by_column: bool) -> Vec<(ValueId, u32)> {
+        let problem = self.g.problem;
+        let (varies, by_k) = (problem.dependents(COLUMN), problem.dependents(K));
+        let roots = pass.iter().flat_map(|id| problem.values[*id].arguments());
+        let all: BTreeSet<_> = roots.flat_map(|id| problem.direct_loads(id, K)).collect();
+        all.into_iter().filter(|(id, _)| by_k[*id] && varies[*id] == by_column).collect()
+    }
+
+    /// Each element that a run loads of the weights.
+    fn weights(&self, pass: &[ValueId]) -> Vec<Element> {
+        let (by_row, mut all) = (self.g.problem.dependents(ROW), Vec::new());
+        for (id, period) in self.loads(pass, true).into_iter().filter(|(id, _)| !by_row[*id]) {
+            for column in 0..self.points[0].len() {
+                let numbers = (0..self.runs.len).step_by(period as usize);
+                all.extend(numbers.map(|number| Element { id, column, number }));
+            }
+        }
+        all
+    }
+
+    /// Starts all those loads, so that they are in flight together.
+    fn load_weights(&self, pass: &[ValueId], start: Val<'a>) -> Loaded<'a> {
+        let load =
+            |it: Element| (it, self.value(it.id, &self.first([0, it.column], start), it.number));
+        self.weights(pass).into_iter().map(load).collect()
+    }
+
+    fn load_activations(&self, pass: &[ValueId], start: Val<'a>) {
+        let first = self.first([0, 0], start);
+        for (id, _) in self.loads(pass, false) {
             // No two loads of 16 bytes start less than four points apart.
             for number in (0..self.runs.len).step_by(4) {
-                self.values(&loads, [0, column], start, number);
+                self.value(id, &first, number);
             }
         }
     }
 
-    fn values(
-        &self,
-        roots: &[ValueId],
-        at: [usize; 2],
-        start: Val<'a>,
-        number: u32,
-    ) -> Vec<Val<'a>> {
-        let (g, mut first) = (self.g, self.points[at[0]][at[1]].clone());
+    /// The first point of the run at `start`, for this place in the patch.
+    fn first(&self, [row, column]: [usize; 2], start: Val<'a>) -> Point<'a> {
+        let (g, mut first) = (self.g, self.points[row][column].clone());
         first.coordinates[K] = (start + g.b.size(g.problem.axes[K].start)).bind("k");
-        g.in_run(roots, &first, Run { axis: K, len: self.runs.len, number })
+        first
+    }
+
+    fn value(&self, id: ValueId, first: &Point<'a>, number: u32) -> Val<'a> {
+        self.g.in_run(&[id], first, Run { axis: K, len: self.runs.len, number })[0]
     }
 
     /// Takes in the run at `start` point by point, so that few values are alive at once.
-    fn add_run(&self, sums: &[Sum<'a>], start: Val<'a>, is_real: Val<'a>) {
+    fn add_run(&self, sums: &[Sum<'a>], weights: &Loaded<'a>, start: Val<'a>, is_real: Val<'a>) {
         let before: Vec<_> = sums.iter().map(|sum| sum.total.get()).collect();
         let mut states: Vec<(Val, Option<Partial>)> = before.iter().map(|it| (*it, None)).collect();
+        let mut firsts: Vec<_> = sums.iter().map(|sum| self.first(sum.at, start)).collect();
         for number in 0..self.runs.len {
-            for (sum, (total, partial)) in sums.iter().zip(&mut states) {
-                let value = |id| self.values(&[id], sum.at, start, number)[0];
+            for ((sum, first), (total, partial)) in sums.iter().zip(&mut firsts).zip(&mut states) {
+                let new =
+                    weights.iter().filter(|(it, _)| (it.column, it.number) == (sum.at[1], number));
+                first.given.extend(new.map(|(it, value)| (it.id, vec![*value])));
+                let value = |id| self.value(id, first, number);
                 let (a, code, scale, offset) = match sum.term {
                     Term::Plain(of) => {
                         *total = sum.reducer.apply(*total, value(of)).bind("sum");

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from ..._packed import ops
-from ..._packed.formats import format_named
+from ..._packed.formats import WORD_BITS, format_named
 from ..ir import index, scalar
 from ..ir.high_ir import Tensor
 from ..ir.index import Index, Indices
@@ -22,7 +22,12 @@ class _Row:
         return self.words[(*self.at, index.as_index(position))]
 
     def shifted(self, word: Scalar, bits: Index) -> Scalar:
-        return word >> scalar.position(bits)
+        if bits.lies_in(WORD_BITS):
+            return word >> scalar.position(bits)
+        # Unlike a constant, a position is visible to the driver, which drops the shift by zero.
+        zero = scalar.position(0)
+        right, left = (scalar.apply("max", scalar.position(n), zero) for n in (bits, 0 - bits))
+        return word >> right << left
 
     def unpack(self, field: str, word: Scalar, shift: Index | int) -> Scalar:
         return scalar.Unpack(torch.float32, field, word, scalar.position(shift))
