@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from support.helpers import matmul_precision
 from support.without_gpu import compile_without_gpu
 
 pytestmark = pytest.mark.no_gpu
@@ -95,6 +96,18 @@ def test_the_gradients_of_keys_and_values_share_their_scores(dtype, learns, coun
     args = [each.requires_grad_(name in learns) for name, each in zip("qkv", args, strict=True)]
     found = bodies("attention", causal, *args, backward=True)
     assert sorted(len(contractions(body)) for body in found) == counts
+
+
+@pytest.mark.parametrize("setting", ["high", "medium"])
+def test_a_lower_matmul_precision_covers_products_but_not_factorizations(setting):
+    x = torch.zeros(1, 8, 8, 8, requires_grad=True)
+    with matmul_precision(setting):
+        for backward in False, True:
+            found = bodies(
+                "gemm", lambda x: F.conv2d(x @ x, x[0, :, :, :1, None]), x, backward=backward
+            )
+            assert precisions(found) == {"tf32"}
+        assert precisions(bodies("gemm", torch.linalg.pinv, x)) == {"exact"}
 
 
 @pytest.mark.parametrize(("length", "ends"), [(1024, "first+last"), (128, "")])

@@ -133,3 +133,18 @@ def test_sums_keep_the_range_of_their_dtype(dtype, big, tiny):
     a = torch.tensor([big] * 16 + [-big] * 16).to(dtype).expand(8, 32).contiguous()
     args = [a, torch.full((32, 8), tiny).to(dtype)]
     exactly(fn, args)(compile_whole(fn)(*args))
+
+
+@each_dtype(FLOATS[1:])
+def test_an_epilogue_keeps_each_rounding(dtype):
+    def fn(a, b, x, y):
+        scaled = (a @ b).float() * x
+        return (
+            ((scaled + y) - y) * x + y,
+            (scaled * 2.0**100 * 2.0**100 * 2.0**-100).to(dtype),
+            scaled.to(dtype),
+        )
+
+    args = [whole(40, 24, dtype=dtype), whole(24, 40, dtype=dtype), *torch.randn(2, 40, 40)]
+    args[3] *= 1000
+    torch.testing.assert_close(compile_whole(fn)(*args), fn(*args), rtol=0, atol=0)

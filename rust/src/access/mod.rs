@@ -5,6 +5,7 @@
 
 mod address;
 mod buffers;
+mod halves;
 mod run;
 pub mod scalar;
 
@@ -16,7 +17,7 @@ pub use run::Run;
 
 use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
 use crate::problem::{Pattern, Problem, Vector};
-use crate::shader::{Builder, Builtin, Scalar, Ty, Val};
+use crate::shader::{Builder, Builtin, Ty, Val};
 use buffers::Access;
 
 /// A place in the iteration space. Every coordinate is in range: a thread past the end works on
@@ -132,10 +133,10 @@ impl<'a> Evaluator<'a> {
                 _ => (Access::Store, 1),
             };
             let is_vector = width > 1;
+            let encoded = self.encoded(dtype, store.value, &all);
             for first in (0..point.width()).step_by(width as usize).map(element) {
                 let at = self.address(store.operand, &store.index, first, is_vector);
-                let bits = |n| self.encoded(dtype, store.value, element(first.number + n));
-                let bits = Val::vector(&(0..width).map(bits).collect::<Vec<_>>());
+                let bits = Val::vector(&encoded[first.number as usize..][..width as usize]);
                 let unmasked = store.mask.map_or(self.b.bool(true), |mask| first.value(mask));
                 let condition = self.in_windows(first) & live & unmasked;
                 writes.push(Write {
@@ -152,6 +153,12 @@ impl<'a> Evaluator<'a> {
         let needed = self.problem.needed(roots, |id| point.given.contains_key(&id));
         let mut all = vec![vec![None; needed.len()]; point.width() as usize];
         for id in (0..needed.len()).filter(|id| needed[*id]) {
+            if let Some((to, from)) = self.rounding(id).filter(|_| !point.given.contains_key(&id)) {
+                let floats: Vec<_> = all.iter().filter_map(|values| values[from]).collect();
+                let rounded = all.iter_mut().zip(self.rounded(to, &floats));
+                rounded.for_each(|(values, rounded)| values[id] = Some(rounded.bind("v")));
+                continue;
+            }
             for number in 0..all.len() {
                 all[number][id] = if let Some(given) = point.given.get(&id) {
                     Some(given[number % given.len()])
@@ -181,9 +188,6 @@ impl<'a> Evaluator<'a> {
                 b.prelude("signed_index", &[hidden(self.index(index, element, false))])
             }
             Value::Load(operand, index) => self.load(*operand, index, element),
-            Value::Cast(dtype, from) if self.rounds_to_half(id) => {
-                scalar::decode(*dtype, self.encode(*dtype, value(from)))
-            }
             Value::Cast(dtype, from) => scalar::cast(self.types[*from], *dtype, value(from)),
             Value::Bitcast(from) => {
                 scalar::decode(of.dtype(), scalar::encode(self.types[*from].dtype(), value(from)))
@@ -204,9 +208,8 @@ impl<'a> Evaluator<'a> {
                 let result = scalar::apply(*op, self.types[ids[0]], &arguments);
                 match (op, of) {
                     // Drivers regroup visible sums and products, which moves roundings and overflows.
-                    (Op::Add | Op::Mul, Type::F32 | Type::F64) => {
-                        b.prelude(&format!("opaque_{}", of.name()), &[result])
-                    }
+                    (Op::Add | Op::Mul, Type::F32) => b.prelude("unregrouped_f32", &[result]),
+                    (Op::Add | Op::Mul, Type::F64) => b.prelude("opaque_f64", &[result]),
                     _ => result,
                 }
             }
@@ -225,28 +228,6 @@ impl<'a> Evaluator<'a> {
             | Value::Twiddled(..)
             | Value::Rank(_) => unreachable!("the schedule gives these"),
         }
-    }
-
-    fn rounds_to_half(&self, id: ValueId) -> bool {
-        let is_f32 = |from: ValueId| self.types[from] == Type::F32;
-        matches!(self.problem.values[id], Value::Cast(DType::F16 | DType::Bf16, from) if is_f32(from))
-    }
-
-    /// The bits to store. A value that was just rounded to `dtype` is not rounded again.
-    fn encoded(&self, dtype: DType, id: ValueId, element: Element<'a, '_>) -> Val<'a> {
-        let unrounded = match self.problem.values[id] {
-            Value::Cast(to, from) if to == dtype && self.rounds_to_half(id) => element.values[from],
-            _ => None,
-        };
-        self.encode(dtype, unrounded.unwrap_or_else(|| element.value(id)))
-    }
-
-    fn encode(&self, dtype: DType, value: Val<'a>) -> Val<'a> {
-        if dtype != DType::Bf16 || !self.b.rounds_bfloat16() {
-            return scalar::encode(dtype, value);
-        }
-        let pair = Val::vector(&[value, self.b.f32(0.0)]);
-        pair.convert(Ty::Vector(Scalar::Bf16, 2)).bitcast(Ty::U32)
     }
 
     fn load(&self, operand: usize, index: &Index<Dim>, element: Element<'a, '_>) -> Val<'a> {

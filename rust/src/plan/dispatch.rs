@@ -37,6 +37,28 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
+    /// For a shader with the `sizes` that its parameters hold.
+    pub(super) fn new(
+        schedule: String,
+        (shader, sizes): (Shader, Vec<Dim>),
+        pages: Vec<(Slot, u32)>,
+        grid: [Dim; 2],
+        work: Work,
+    ) -> Self {
+        Self {
+            schedule,
+            shader,
+            pages,
+            parameters: [0].into_iter().chain(sizes.iter().map(|dim| dim.value as u32)).collect(),
+            grid: grid.map(|side| side.value as u32),
+            first_row: sizes.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
+            is_ordered: false,
+            parameter_dims: sizes,
+            grid_dims: grid,
+            work,
+        }
+    }
+
     /// The parameters, grid and work of each part that may be submitted on its own.
     pub fn bursts(&self) -> Vec<(Vec<u32>, [u32; 2], Work)> {
         let Some(position) = self.first_row else {
@@ -89,18 +111,7 @@ pub fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
         parts.len() > 1 || shader.workgroup_bytes <= target.workgroup_bytes,
         "{schedule}"
     );
-    Dispatch {
-        schedule,
-        shader,
-        pages,
-        parameters: [0].into_iter().chain(sizes.iter().map(|dim| dim.value as u32)).collect(),
-        grid: grid.map(|side| side.value as u32),
-        first_row: sizes.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
-        is_ordered: false,
-        parameter_dims: sizes,
-        grid_dims: grid,
-        work,
-    }
+    Dispatch::new(schedule, (shader, sizes), pages, grid, work)
 }
 
 /// One dispatch for several independent problems, if their workgroups are alike and the limits allow.

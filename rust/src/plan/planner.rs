@@ -29,8 +29,7 @@ pub struct Plan {
 
 #[derive(Debug, Default)]
 pub struct KernelPlan {
-    pub scratch_bytes: Vec<u64>,
-    /// The same as sizes, which may have formulas.
+    /// The bytes of each scratch buffer.
     pub scratch_dims: Vec<Dim>,
     pub dispatches: Vec<Dispatch>,
     /// The configs besides the usual one, if the kernel is large enough for them to be worth timing.
@@ -164,8 +163,7 @@ impl Planner<'_> {
             }
         }
         for operand in scratch {
-            plan.scratch_bytes
-                .push(count(Some(operand.len), what)?.value as u64 * operand.dtype.bytes());
+            count(Some(operand.len), what)?;
             plan.scratch_dims.push(operand.len * Dim::fixed(operand.dtype.bytes() as i64));
         }
         for stage in stages {

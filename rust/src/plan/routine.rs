@@ -61,18 +61,12 @@ pub fn emit(
     launch.emit(b, [round, workgroup], &lens);
 
     let schedule = launch.to_string();
-    let (shader, sizes) = b.finish(&schedule, launch.threads());
+    let shader = b.finish(&schedule, launch.threads());
     let cost = launch.cost() * (workgroups * launch.rounds()).value as f64;
+    let pages = operands.iter().map(|operand| (operand.slot, 0)).collect();
+    let work = Work::of_routine(2 * longest * dtype.bytes(), cost);
     Ok(Some(Dispatch {
-        schedule,
-        shader,
-        pages: operands.iter().map(|operand| (operand.slot, 0)).collect(),
-        parameters: [0].into_iter().chain(sizes.iter().map(|dim| dim.value as u32)).collect(),
-        grid: [width, height].map(|side| side.value as u32),
-        first_row: sizes.iter().position(|dim| *dim == first_row()).map(|at| at + 1),
         is_ordered: true,
-        parameter_dims: sizes,
-        grid_dims: [width, height],
-        work: Work::of_routine(2 * longest * dtype.bytes(), cost),
+        ..Dispatch::new(schedule, shader, pages, [width, height], work)
     }))
 }

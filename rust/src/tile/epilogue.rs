@@ -7,7 +7,6 @@
 use super::{Accumulator, COLUMNS, Layout, ROWS, Range, Tile, Workgroup};
 use crate::ir::{COLUMN, ROW, ValueId};
 use crate::problem::WIDTH;
-use crate::shader::Val;
 
 /// About the most instructions that a thread's epilogue is written out in.
 const LONGEST_UNROLLED: f64 = 2048.0;
@@ -28,28 +27,34 @@ impl<'a> Workgroup<'a> {
         let (b, len) = (self.b, slice.offsets[side].len());
         let rounds = whole.offsets[side].len() / len;
         b.count([b.u32(0), b.u32(rounds as u32)], 1, |round| {
-            // Registers cannot be indexed.
-            let pick = |at_position: &dyn Fn(usize) -> Val<'a>| {
-                (1..rounds).fold(at_position(0), |picked, each| {
-                    round.equals(each as u32).select(at_position(each * len), picked).bind("v")
-                })
-            };
-            let (mut g, all) = (self.clone(), self.tile[side]);
-            g.tile[side] = Range {
-                start: (all.start + pick(&|first| b.u32(whole.offsets[side][first]))).bind("start"),
-                known_in_bounds: if all.known_in_bounds == all.len { all.len } else { 0 },
-                ..all
-            };
-            let sliced = results.iter().map(|(id, tile)| {
-                let element = |at: [usize; 2]| {
-                    pick(&|first| {
-                        let mut at = at;
+            // Registers cannot be indexed, so each round copies its own.
+            let own = |first: usize| {
+                let elements = results.iter().flat_map(|(_, tile)| {
+                    slice.positions([1, 1]).map(move |mut at| {
                         at[side] += first;
                         tile.get(at)
                     })
-                };
-                (*id, Tile::from_fn(g.tile, slice.clone(), element))
-            });
+                });
+                elements.chain([b.u32(whole.offsets[side][first])]).collect::<Vec<_>>()
+            };
+            let places: Vec<_> = own(0).into_iter().map(|value| b.var("own", value)).collect();
+            for each in 1..rounds {
+                b.when(round.equals(each as u32), || {
+                    places.iter().zip(own(each * len)).for_each(|(place, value)| place.set(value));
+                });
+            }
+            let mut values: Vec<_> = places.iter().map(|place| place.get()).collect();
+            let (mut g, all) = (self.clone(), self.tile[side]);
+            g.tile[side] = Range {
+                start: (all.start + values.pop().expect("the offset comes last")).bind("start"),
+                known_in_bounds: if all.known_in_bounds == all.len { all.len } else { 0 },
+                ..all
+            };
+            let sliced = results.iter().zip(values.chunks(values.len() / results.len())).map(
+                |((id, _), own)| {
+                    (*id, Tile { block: g.tile, layout: slice.clone(), values: own.to_vec() })
+                },
+            );
             g.epilogue(&slice, &sliced.collect::<Vec<_>>());
         });
     }

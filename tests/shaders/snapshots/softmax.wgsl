@@ -66,6 +66,9 @@ fn scale_f32(x: f32, n: i32) -> f32 {
 // Otherwise x - x would fold to zero, also for an infinity.
 fn sub_f32(a: f32, b: f32) -> f32 { return a - opaque_f32(b); }
 
+// A sum or a product that the compiler must not merge with another.
+fn unregrouped_f32(x: f32) -> f32 { return opaque_f32(x); }
+
 fn load4_b0(at: u32) -> vec4<u32> {
     let v76 = b0_f32[at / 4u];
     return v76;
@@ -172,9 +175,9 @@ fn main(
     let v69 = v65 + v68;
     let v70 = opaque_f32(1.0f);
     let v71 = div_f32(v70, v69);
-    let v72 = opaque_f32(v37 * v71);
-    let v73 = opaque_f32(v38 * v71);
-    let v74 = opaque_f32(v39 * v71);
-    let v75 = opaque_f32(v40 * v71);
+    let v72 = unregrouped_f32(v37 * v71);
+    let v73 = unregrouped_f32(v38 * v71);
+    let v74 = unregrouped_f32(v39 * v71);
+    let v75 = unregrouped_f32(v40 * v71);
     store4_b1(n0, vec4<u32>(bitcast<u32>(v72), bitcast<u32>(v73), bitcast<u32>(v74), bitcast<u32>(v75)));
 }

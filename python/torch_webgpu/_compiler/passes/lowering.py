@@ -267,7 +267,7 @@ def _along_inner_axis(tensor: Tensor, expressions: Sequence[Scalar], is_transpos
         return body
     if isinstance(tensor, Gemm) and body.dtype == torch.float32:
         a, b = body.arguments[:: -1 if is_transposed else 1]
-        precision = scalar.lossless_precision(a, b)
+        precision = scalar.lossless_precision(a, b, otherwise=tensor.precision)
         return scalar.Contract(body.dtype, Over.K, a, packed.as_operand(b, precision), precision)
     if isinstance(tensor, Reduce | Scan):
         return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))

@@ -81,6 +81,6 @@ fn on_tensor_cores(problem: &Problem, cores: TensorCores) -> Vec<Flash> {
     };
     // The longest step that fits in shared memory is the fastest.
     let mut all = Vec::from([4, 2, 1].map(|keys| flash(4, 1, keys)));
-    all.extend([flash(8, 1, 4), flash(4, 2, 4), flash(8, 1, 2), flash(4, 2, 2), flash(2, 1, 1)]);
+    all.extend([flash(8, 1, 2), flash(4, 2, 4), flash(8, 1, 4), flash(4, 2, 2), flash(2, 1, 1)]);
     all
 }

@@ -57,8 +57,9 @@ impl Trial {
         let program = Program::decode(program.to_string().as_bytes())?;
         let plan = Plan::new(&program, &[], target, &Config::default())?;
         let (result, mut buffers) = (inputs.len(), inputs);
-        let empty = plan.buffer_bytes[result..].iter().chain(&plan.kernels[0].scratch_bytes);
-        buffers.extend(empty.map(|bytes| vec![0; *bytes as usize]));
+        let scratch = plan.kernels[0].scratch_dims.iter().map(|bytes| bytes.value as u64);
+        let empty = plan.buffer_bytes[result..].iter().copied().chain(scratch);
+        buffers.extend(empty.map(|bytes| vec![0; bytes as usize]));
         let number = |(slot, _): &(Slot, u32)| match slot {
             Slot::Operand(number) => *number,
             Slot::Scratch(number) => result + 1 + number,

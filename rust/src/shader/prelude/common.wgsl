@@ -5,6 +5,9 @@ fn opaque(bits: u32) -> u32 { return bits | zero; }
 
 fn opaque_f32(x: f32) -> f32 { return bitcast<f32>(opaque(bitcast<u32>(x))); }
 
+// A sum or a product that the compiler must not merge with another.
+fn unregrouped_f32(x: f32) -> f32 { return opaque_f32(x); }
+
 fn signed_index(index: u32) -> i32 { return bitcast<i32>(index); }
 
 fn within(index: u32, last: u32) -> u32 { return u32(clamp(bitcast<i32>(index), 0i, i32(last))); }
@@ -71,11 +74,15 @@ fn encode_f16(x: f32) -> u32 {
     return select(rounded, 0x7e00u, magnitude > 0x7f800000u) | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }
 
-// These two stand in where the adapter's built-ins proved exact.
+// These stand in where the adapter's built-ins proved exact.
 fn unpack_f16(bits: u32) -> f32 { return unpack2x16float(bits).x; }
 
 // A compiler that saw this go into `unpack_f16` could drop the rounding.
 fn pack_f16(x: f32) -> u32 { return opaque(pack2x16float(vec2(x, 0.0))); }
+
+fn pack_f16_pair(pair: vec2<f32>) -> u32 { return pack2x16float(pair); }
+
+fn unpack_f16_pair(word: u32) -> vec2<f32> { return unpack2x16float(opaque(word)); }
 
 fn encode_bf16(x: f32) -> u32 {
     let bits = bitcast<u32>(x);

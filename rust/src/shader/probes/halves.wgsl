@@ -6,7 +6,9 @@ fn agree(a: f32, b: f32) -> bool {
 
 fn try_narrowing(bits: u32) {
     let x = bitcast<f32>(bits);
-    if !agree(decode_f16(pack_f16(x)), decode_f16(encode_f16(x))) { atomicOr(&inexact, 2u); }
+    let packed = vec2(pack_f16(x), pack_f16_pair(vec2(1.0, x)) >> 16u);
+    let wanted = decode_f16(encode_f16(x));
+    if !agree(decode_f16(packed.x), wanted) | !agree(decode_f16(packed.y), wanted) { atomicOr(&inexact, 2u); }
 }
 
 var<private> zero: u32;
@@ -15,7 +17,7 @@ var<private> zero: u32;
 fn main(@builtin(global_invocation_id) id: vec3<u32>) {
     zero = id.y;
     let x = decode_f16(id.x);
-    if !agree(unpack_f16(id.x), x) { atomicOr(&inexact, 1u); }
+    if !agree(unpack_f16(id.x), x) | !agree(unpack_f16_pair(id.x << 16u).y, x) { atomicOr(&inexact, 1u); }
     // The number itself, one of any size, and both sides of the tie above a subnormal or a normal.
     try_narrowing(bitcast<u32>(x));
     try_narrowing(id.x << 16u);

@@ -11,8 +11,16 @@ pub const SPEED_FLOPS: u64 = 256 * 256 * 16 * 2;
 /// For 256 workgroups, which try the built-in conversions on every float16. In its one word it sets
 /// bit 0 if widening is inexact, and bit 1 if narrowing is.
 pub fn halves() -> Shader {
-    let called =
-        ["decode_f16", "encode_f16", "unpack_f16", "pack_f16", "is_nan_f32", "times_sign_f32"];
+    let called = [
+        "decode_f16",
+        "encode_f16",
+        "unpack_f16",
+        "pack_f16",
+        "pack_f16_pair",
+        "unpack_f16_pair",
+        "is_nan_f32",
+        "times_sign_f32",
+    ];
     let linked = prelude::link(called, &Target::BASELINE, false).into_values();
     shader(
         linked.flat_map(|each| [each.text, "\n\n"]).chain([include_str!("halves.wgsl")]).collect(),

@@ -6,6 +6,7 @@ mod bfloat16;
 mod fragment_elements;
 mod fragment_view;
 mod module;
+mod no_contraction;
 mod repairs;
 
 use naga::back::spv;
@@ -28,6 +29,7 @@ pub fn compile(Shader { wgsl, features, .. }: &Shader, checked: bool) -> Result<
         fragment_elements::inline_stubs(&mut module)?;
     }
     fragment_view::redirect(&mut module)?;
+    no_contraction::decorate(&mut module);
     if features.bfloat16 {
         bfloat16::retype(&mut module)?;
     }
