@@ -59,6 +59,14 @@ def test_one_place_of_a_long_row(name, dtype):
     torch.testing.assert_close(tuple(found), last, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.uint8], ids=str)
+def test_the_median_of_rows_that_take_several_bits_a_pass(dtype):
+    x = (torch.randn(3, 8201) * 40 + torch.tensor([[-50], [0], [50]])).clamp(-128, 127)
+    x = x.to(dtype) if dtype.is_floating_point else x.int().to(dtype)
+    check_exact(lambda x: x.median(1), x)
+
+
 @pytest.mark.sweep(1)
 @each_dtype
 def test_the_first_extreme_of_long_rows(dtype):

@@ -1,5 +1,6 @@
 """Finds the few smallest keys of each row, or the one at a given place, without sorting the row."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -17,7 +18,8 @@ Keys = Callable[[Indices, Index], Scalar]
 SHORT_ROW = 3840
 #: Up to this many keys in all, such a sort takes no longer than the dispatches of a selection.
 FEW_KEYS = 1 << 20
-_SMALLEST = -(2**31)
+#: A longer row is loaded again in each pass, so its passes take several bits each.
+RESIDENT_ROW = 8192
 
 
 def sorted_by(rows: Sequence[Size], length: Size, keys: Keys, carried: Keys) -> Tensor:
@@ -76,24 +78,33 @@ def _block_size(rows: Sequence[Size], length: Size, count: Size) -> int | None:
 def key_at(
     rows: Sequence[Size], length: Size, place: Callable[[Indices], Scalar], keys: Keys
 ) -> Tensor:
-    """The int32 key that a sort would put at `place`, by radix selection: a count for each bit."""
+    """The key of up to 32 bits that a sort would put at `place`, by radix selection.
 
-    def with_bit(found: Tensor, bit: int) -> Tensor:
-        def is_below(row: Indices, along: Indices) -> Scalar:
-            return (keys(row, along[0]) < (found[row] ^ bit)).to(torch.int32)
+    Each pass settles a digit, by counting the keys below each value that it could have.
+    """
+    *row, along = index.axes((*rows, length))
+    dtype = keys(tuple(row), along).exact
 
-        below = high_ir.reduce("add", rows, (length,), is_below)
-        return high_ir.compute(
-            rows,
-            torch.int32,
-            lambda row: found[row] ^ where(below[row] <= place(row), _int(bit), 0),
-        )
+    def with_digit(found: Tensor, shift: int, bits: int) -> Tensor:
+        def below(digit: int) -> Tensor:
+            def is_below(row: Indices, along: Indices) -> Scalar:
+                return (keys(row, along[0]) < found[row] + (digit << shift)).to(torch.int32)
 
-    found = high_ir.compute(rows, torch.int32, lambda _: _SMALLEST)
-    for bit in (_SMALLEST, *(1 << shift for shift in reversed(range(31)))):
-        found = with_bit(found, bit)
+            return high_ir.reduce("add", rows, (length,), is_below)
+
+        counts = [below(digit) for digit in range(1, 2**bits)]
+
+        def raised(key: Tensor, count: Tensor) -> Tensor:
+            """A tensor for each count, since a kernel may have too few bindings for all."""
+            step = as_scalar(1 << shift, torch.int32)
+            return high_ir.compute(
+                rows, torch.int32, lambda row: key[row] + where(count[row] <= place(row), step, 0)
+            )
+
+        return functools.reduce(raised, counts, found)
+
+    found = high_ir.compute(rows, torch.int32, lambda _: torch.iinfo(dtype).min)
+    bits = 1 if sizes.example(length) <= RESIDENT_ROW else 3
+    for top in range(8 * dtype.itemsize, 0, -bits):
+        found = with_digit(found, max(top - bits, 0), min(bits, top))
     return found
-
-
-def _int(value: int) -> Scalar:
-    return as_scalar(value, torch.int32)

@@ -91,12 +91,16 @@ def _at_place(
     rows = Rows(x.shape, dim)
     if x.dtype.itemsize > 4 or sizes.example(rows.length) < LONG_ROW:
         return Sorted(x, dim).picked(outs, lambda row: indirect(place(row), rows.length))
+
+    def key(at: Indices) -> Scalar:
+        return _key(x[at], x.dtype, descending=False)
+
     found = selection.key_at(
-        rows.shape, rows.length, place, lambda row, i: ordered(x[rows.element(row, [i])])
+        rows.shape, rows.length, place, lambda row, i: key(rows.element(row, [i]))
     )
 
     def is_equal(at: Indices) -> Scalar:
-        return ordered(x[at]).eq(found[rows.row(at)])
+        return key(at).eq(found[rows.row(at)])
 
     def first(is_wanted: Callable[[Indices], Scalar]) -> Tensor:
         return rows.reduce(
@@ -104,7 +108,7 @@ def _at_place(
         )
 
     # Only the source needs these, since equal elements have one value.
-    below = rows.reduce("add", lambda at: (ordered(x[at]) < found[rows.row(at)]).to(torch.int32))
+    below = rows.reduce("add", lambda at: (key(at) < found[rows.row(at)]).to(torch.int32))
     equals = scan("add", rows, lambda at: is_equal(at).to(torch.int32))
     source = first(lambda at: below[rows.row(at)] + equals(at) > place(rows.row(at)))
     equal = first(is_equal)
