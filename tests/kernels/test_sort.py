@@ -60,9 +60,17 @@ def test_long_rows_take_a_pass_for_each_byte(shape, descending, dtype):
     assert_sorted(found, x, descending)
     assert [name.split(":")[0] for name in ran] == [
         "histogram",
-        "scan",
+        "reduce",
         "radix sort",
     ] * dtype.itemsize
+
+
+@pytest.mark.sweep(0)
+def test_many_tiles_find_their_places_by_a_scan():
+    x = scrambled(3, 230_001, dtype=torch.int8)
+    found, ran = run_with(compiled_sort(False), x)
+    assert_sorted(found, x, False)
+    assert any(name.startswith("scan") for name in ran)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support.helpers import compile_whole, each_dtype, whole
-from support.schedules import candidates, check_each, some
+from support.schedules import candidates, check_each, run_with, some
 
 TILES = [{"transpose": {"tile": tile}} for tile in ([32, 32], [32, 64], [64, 32])]
 
@@ -37,6 +37,15 @@ def test_layouts_of_images_meet_in_one_map(to_last, shape, dynamic, request):
 
     images = [whole(*shape, bound=99).contiguous(memory_format=each) for each in formats]
     check_tiles(fn, [*images, whole(shape[1])], request, dynamic)
+
+
+@pytest.mark.sweep(0)
+def test_a_plan_for_a_range_of_lengths_keeps_its_tiles():
+    compiled = compile_whole(lambda x: x.transpose(1, 2).contiguous(), dynamic=True)
+    for length in 4101, 4103, 4311, 4104, 4112, 4400:
+        x = whole(3, length, 96, bound=999)
+        assert torch.equal(compiled(x), x.transpose(1, 2))
+        assert run_with(compiled, x)[1][0].startswith("transpose")
 
 
 @pytest.mark.parametrize(

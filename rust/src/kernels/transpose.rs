@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Schedule, THREADS};
 use crate::ir::{COLUMN, Dim, Family, Index, ROW, Store, Value, ValueId};
-use crate::problem::{Problem, Vector, step};
+use crate::problem::{Problem, Vector, pages, step};
 use crate::target::Target;
 use crate::tile::{COLUMNS, Grid, Launch, Layout, Workgroup, turning_bytes};
 
@@ -44,7 +44,8 @@ impl Schedule for Transpose {
     fn launch(&self, problem: &Problem, target: &Target) -> Option<Launch> {
         let fits = self.tile.iter().all(|side| [32, 64].contains(side))
             && turning_bytes(self.tile) <= target.workgroup_bytes
-            && folded(problem).is_some();
+            // Paging has counted the bindings already.
+            && folded(problem).is_some_and(|it| pages(&it, target) == pages(problem, target));
         fits.then_some(Launch { threads: THREADS, grid: Grid::Swizzled(self.tile) })
     }
 

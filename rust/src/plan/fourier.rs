@@ -6,7 +6,7 @@
 use super::passes::{Program, allocate, in_row, sum};
 use crate::ir::{DType, Dim, Family, Index, Store, Term, Value, factors};
 use crate::kernels::AnySchedule;
-use crate::problem::{Operand, Problem, Span};
+use crate::problem::{Operand, Problem};
 use crate::target::Target;
 
 /// A pass strides through memory, so a workgroup must take eight neighbouring transforms to move whole
@@ -65,11 +65,7 @@ pub fn expand(whole: &Problem, target: &Target, scratch: &mut Vec<Operand>) -> V
         } else {
             Store::each(&[result], &[buffers[pass % 2]], &in_row(&whole, row_len, to))
         };
-        let mut problem = p.finish(stores, &whole);
-        problem.axes[inner] = Span::whole(fixed(len / radix));
-        problem.axes.push(Span::whole(fixed(2 * radix)));
-        problem.inner = Some(inner + 1);
-        problems.push(problem);
+        problems.push(p.finish_in_parts(stores, &whole, [len / radix, 2 * radix].map(fixed)));
         done *= radix;
     }
     problems

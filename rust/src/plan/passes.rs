@@ -1,7 +1,7 @@
 //! What it takes to write a kernel as several passes: their scalar programs, scratch and addresses.
 
 use crate::ir::{DType, Dim, Index, Op, Store, Term, Value, ValueId};
-use crate::problem::{Operand, Problem, Slot};
+use crate::problem::{Operand, Problem, Slot, Span};
 
 #[derive(Clone, Default)]
 pub struct Program(pub Vec<Value<Dim>>);
@@ -43,6 +43,20 @@ impl Program {
         };
         let stores = problem.stores.iter().map(store).collect();
         (moved, stores)
+    }
+
+    /// As [`Self::finish`], with the inner axis as an outer one of `parts` points, and a new inner one of `len`.
+    pub fn finish_in_parts(
+        self,
+        stores: Vec<Store<Dim>>,
+        like: &Problem,
+        [parts, len]: [Dim; 2],
+    ) -> Problem {
+        let mut problem = self.finish(stores, like);
+        problem.axes[like.inner_axis()] = Span::whole(parts);
+        problem.inner = Some(problem.axes.len());
+        problem.axes.push(Span::whole(len));
+        problem
     }
 
     /// A problem over the axes and operands of `like`.

@@ -1,7 +1,9 @@
 //! Folds the one axis of a map into rows and columns, which undoes the divisions in its addresses.
 
+use std::ops::Mul;
+
 use super::{Problem, Span, WIDTH};
-use crate::ir::{COLUMN, Dim, Index, ROW, Term, Value};
+use crate::ir::{Arithmetic, COLUMN, Dim, Formula, Index, Node, ROW, Term, Value};
 
 impl Problem {
     /// The row lengths that some address of a flat map divides its axis by.
@@ -45,10 +47,27 @@ fn is_axis(index: &Index<Dim>) -> bool {
 
 /// `top / bottom`, if that is whole in every call that they stand for.
 fn quotient(top: Dim, bottom: Dim) -> Option<Dim> {
-    let is_exact =
-        top.formula().or(bottom.formula()).is_none() && top.value > 0 && bottom.value > 0;
-    let whole = top.div_floor(bottom).filter(|_| is_exact && top.value % bottom.value == 0)?;
-    Some(if whole.value == 1 { Dim::ONE } else { whole.assume_factor(WIDTH) })
+    let ((above, mut left), (below, cancelled)) = (as_product(top), as_product(bottom));
+    for factor in cancelled {
+        left.remove(left.iter().position(|it| it.formula() == factor.formula())?);
+    }
+    if above.value <= 0 || below.value <= 0 || above.value % below.value != 0 {
+        return None;
+    }
+    let exact = if above.value == below.value { Dim::ONE } else { above.div_floor(below)? };
+    Some(left.into_iter().fold(exact, Dim::mul).assume_factor(WIDTH))
+}
+
+/// The factor of `dim` that is the same in all those calls, and the factors that range.
+fn as_product(dim: Dim) -> (Dim, Vec<Dim>) {
+    match dim.formula().map(Formula::node) {
+        None => (dim, Vec::new()),
+        Some(Node::Join(Arithmetic::Mul, left, right)) => {
+            let (left, right) = (as_product(left), as_product(right));
+            (left.0 * right.0, [left.1, right.1].concat())
+        }
+        Some(_) => (Dim::ONE, vec![dim]),
+    }
 }
 
 fn fold(index: &Index<Dim>, columns: Dim) -> Index<Dim> {

@@ -17,6 +17,8 @@ use crate::target::Target;
 
 /// The most that the sort schedule takes within WebGPU's baseline limits.
 const TILE: u32 = 15 * 256;
+/// Up to so many pairs of a row's tiles in all rows, sums find the offsets sooner than a scan.
+const FEW_PAIRS: i64 = 1 << 13;
 const DIGITS: Dim = Dim::fixed(256);
 
 /// The last pass runs the sort's own stores, at the place where each element lands.
@@ -77,7 +79,7 @@ impl Radix {
             let (program, digit, carried) = self.digits(pass);
             problems.extend([
                 self.histogram(program.clone(), digit),
-                self.scan(),
+                if self.has_few_tiles() { self.sums() } else { self.scan() },
                 self.scatter(program, digit, &carried, pass, fuses_stores && pass + 1 == count),
             ]);
         }
@@ -150,6 +152,39 @@ impl Radix {
         scan
     }
 
+    fn has_few_tiles(&self) -> bool {
+        (self.sort.rows() * self.tiles * self.tiles).value <= FEW_PAIRS
+    }
+
+    /// The same offsets, each as a sum over all tiles. That is more work, but no thread waits for another.
+    ///
+    /// A run follows the digits up to its own of the earlier tiles, and those below it of the later ones.
+    fn sums(&self) -> Problem {
+        let (mut p, len) = (Program::default(), DIGITS * self.tiles);
+        let [entry, other] = self.tile_axes();
+        let digit = (self.tiles, Term::Div(Index::of(entry.clone()), self.tiles));
+        let same_digit = sum([digit, (Dim::ONE, other.clone())]);
+        let previous = Index { offset: Dim::ZERO - self.tiles, ..same_digit.clone() };
+        let [at_most, below] = [same_digit, previous.clone()].map(|at| {
+            p.add(Value::Load(self.counts, in_row(&self.sort, len, Term::Within(at, len))))
+        });
+        let own = Term::Mod(Index::of(entry.clone()), self.tiles);
+        let [own, other, previous] =
+            [Index::of(own), Index::of(other), previous].map(|at| p.add(Value::Index(at)));
+        let zero = p.number(Dim::ZERO, Vec::new());
+        let (is_earlier, is_later) = (p.apply(Op::Lt, other, own), p.apply(Op::Lt, own, other));
+        let has_below = p.apply(Op::Le, zero, previous);
+        let counts_below = p.apply(Op::And, is_later, has_below);
+        let below = p.add(Value::Select(counts_below, below, zero));
+        let term = p.add(Value::Select(is_earlier, at_most, below));
+        let offset = p.add(Value::Reduce(ReduceOp::Add, term));
+        let stores = Store::each(&[offset], &[self.offsets], &in_row(&self.sort, len, entry));
+        Problem {
+            family: Family::Reduce,
+            ..p.finish_in_parts(stores, &self.sort, [len, self.tiles])
+        }
+    }
+
     fn scatter(
         &self,
         mut p: Program,
@@ -195,11 +230,7 @@ impl Radix {
     }
 
     fn over_tiles(&self, p: Program, stores: Vec<Store<Dim>>) -> Problem {
-        let mut problem = p.finish(stores, &self.sort);
-        problem.axes[self.sort.inner_axis()] = Span::whole(self.tiles);
-        problem.inner = Some(problem.axes.len());
-        problem.axes.push(Span::whole(Dim::fixed(TILE.into())));
-        problem
+        p.finish_in_parts(stores, &self.sort, [self.tiles, Dim::fixed(TILE.into())])
     }
 
     /// The place of the point's tile and of `digit` among the counts or the offsets.
