@@ -8,13 +8,16 @@ import pytest
 import tokenizers
 import torch
 import transformers as hf
+from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
 import torch_webgpu
 from support.decoders import tiny_decoder
 from support.helpers import counted
 from support.on_device import DEVICE
+from support.packed import random_blocks
 from torch_webgpu import _native
 from torch_webgpu._generation import api, decoder, forward, programs
+from torch_webgpu.packed import PackedLinear
 
 PROMPT = torch.tensor([[3, 9, 27, 17, 51, 25]])
 BATCH = torch.tensor([[3, 9, 27, 17, 51], [0, 0, 0, 8, 40], [0, 7, 7, 30, 12]])
@@ -227,6 +230,25 @@ def test_a_model_that_branches_on_data_goes_to_the_ordinary_loop(reasons):
     model = tiny_decoder("llama", 1, rope_parameters={"rope_type": "dynamic", "factor": 2.0})
     check((model, copy.deepcopy(model).to(DEVICE)), count=3)
     assert "cannot be traced" in reasons.pop()
+
+
+@slow
+def test_packed_weights_and_16_bits():
+    """Rounding may change a token, so each must be near the best of the CPU's logits."""
+    model = tiny_decoder("llama", 1, hidden_size=64, intermediate_size=64).half()
+    model.lm_head = PackedLinear.from_gguf(random_blocks("Q8_0", 64, 64), "Q8_0").half()
+    ours, options = copy.deepcopy(model).to(DEVICE), {"max_new_tokens": 6, "eos_token_id": None}
+    tokens = torch_webgpu.generate(ours, PROMPT.to(DEVICE), **options).cpu()
+    logits = model(tokens[:, :-1]).logits[0, -6:].float()
+    gaps = logits.amax(1) - logits.gather(1, tokens[0, -6:, None])[:, 0]
+    assert gaps.max() <= 8 * torch.finfo(torch.float16).eps * logits.abs().max()
+
+
+@slow
+def test_a_tensor_subclass_as_a_weight():
+    model = tiny_decoder("llama", 1)
+    quantize_(model, Int8WeightOnlyConfig())
+    check((model, copy.deepcopy(model).to(DEVICE)), count=5)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def test_a_write_past_either_end_raises(start):
         torch.webgpu.synchronize()
 
 
-@pytest.mark.parametrize("queries", [1, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("queries", [1, 20])
 def test_attention_does_not_read_the_empty_part(queries):
     """A NaN that it multiplied by a weight of zero would show."""
 

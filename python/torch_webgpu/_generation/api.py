@@ -115,12 +115,17 @@ def _decode(
 
 
 def _check_settings(model: Any, config: Any, model_kwargs: dict[str, Any]) -> None:
-    mode = config.get_generation_mode()
+    mode, text = config.get_generation_mode(), model.config.get_text_config(decoder=True)
     caches = [model_kwargs.get(name) for name in _CACHE_NAMES]
     others = model_kwargs.keys() - {*_PROVIDED, *_CACHE_NAMES}
     reasons = {
         f"the mode is {mode.value}": mode.value not in ("greedy_search", "sample"),
         "the model has an encoder": model.config.is_encoder_decoder,
+        "the model has a loop of its own": type(model)._sample is not hf.GenerationMixin._sample,
+        "the model is not causal": not getattr(text, "is_causal", True)
+        or getattr(text, "use_bidirectional_attention", None) in (True, "all"),
+        f"its attention is {text._attn_implementation}": text._attn_implementation
+        not in ("sdpa", "eager"),
         "return_dict_in_generate is set": config.return_dict_in_generate,
         "use_cache is off": not config.use_cache,
         "disable_compile is set": config.disable_compile,

@@ -121,7 +121,7 @@ class Forward:
         # As an element of a range, the size is known to the autotuner and needs no upload.
         start = torch.arange(capacity, device=step.room.device)[capacity - count] - step.room
         cache = traced_cache(model.config, tensors, start, count)
-        is_one = isinstance(count, int)
+        is_one, layers = isinstance(count, int) and count == 1, list(cache.layers)
         _choose_experts(model.config, is_one and len(step.tokens) <= FEW_TOKENS)
         takes = inspect.signature(model.forward).parameters
         optional = {
@@ -139,6 +139,8 @@ class Forward:
             logits = logits[:, step.last]
         logits = logits[:, 0].clone(memory_format=torch.contiguous_format)
 
+        if cache.layers != layers:
+            raise NotImplementedError("it changes the layers of its cache")
         written = [each for layer in cache.layers for each in (layer.keys, layer.values)]
         if (slabs := list(map(slab_of, written))) != self.slabs:
             self.slabs = slabs
