@@ -68,20 +68,18 @@ def test_a_float8_weight_is_never_stored_wide(tmp_path):
 
 
 def test_a_scaled_product():
-    def fn(a, b, rows, columns):
+    def fn(a, b, *scales):
         a, b = (each.to(torch.float8_e4m3fn) for each in (a, b))
-        return torch._scaled_mm(a, b.t(), rows, columns, out_dtype=torch.float32)
+        return torch._scaled_mm(a, b.t(), *scales, out_dtype=torch.float32)
 
-    check(
-        fn, torch.randn(16, 32), torch.randn(16, 32), torch.rand(16, 1), torch.rand(1, 16), terms=32
-    )
+    check(fn, torch.randn(16, 32), torch.randn(16, 32), torch.rand(()), torch.rand(()), terms=32)
 
 
 @each_dtype(UNSIGNED)
 def test_unsigned(dtype):
     def fn(bits):
-        x = bits.view(dtype)
-        kept = x * x.flip(0), x & x.roll(1), x.sort(stable=True)[0], torch.maximum(x, x.flip(0))
+        x, y = bits.view(dtype), bits.flip(0).view(dtype)
+        kept = x * y, x & y, x.sort(stable=True)[0], torch.cat([x[1:], y])
         kept = *kept, bits.long().to(dtype), torch.full_like(x, 7)
         return x.float(), x.long(), x.sum(), x == 1, [each.view(bits.dtype) for each in kept]
 

@@ -203,6 +203,13 @@ def test_complex_svd(size, dtype):
     assert_product([u * values[..., None, :], vh], a)
 
 
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("size", [(300, 200), (197, 230)], ids=str)
+@pytest.mark.parametrize("test", [test_lu, test_qr])
+def test_in_blocks(test, size):
+    test(size, torch.float32)
+
+
 def test_more_matrices_than_a_grid_has_workgroups():
     a = torch.randn(70_000, 2, 2)
     assert_product(torch.lu_unpack(*on_gpu(linalg.lu_factor, a)), a)

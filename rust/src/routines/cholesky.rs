@@ -5,13 +5,14 @@
 //! A block of steps first finishes its own columns, and notes each of their elements over its pivot
 //! in the upper triangle. The later columns then take all those steps in one pass over memory.
 
+use super::panel::{substituted, subtract_product};
 use super::real::Real;
-use super::{Algorithm, BLOCK, ColumnGroup};
+use super::{Algorithm, BLOCK, Blocked, ColumnGroup};
 use crate::shader::{SharedArray, Val};
 
 pub const CHOLESKY: Algorithm = Algorithm {
     phases: &[eliminate],
-    blocked: Some(&[finish_panel, update_rest]),
+    blocked: Some(Blocked { phases: &[finish_panel, update_rest], holds_panel: false }),
     ..Algorithm::PLAIN
 };
 
@@ -54,22 +55,17 @@ fn diagonal_block<'a>(group: &ColumnGroup<'a>, start: Val<'a>) -> SharedArray<'a
 
 /// Each thread takes a row below the diagonal block, which stays as it is since others read it.
 fn finish_panel(group: &ColumnGroup) {
-    let (b, start) = (group.b, (group.step * BLOCK).bind("start"));
-    let first = (start + BLOCK + group.first * group.lanes).bind("first");
+    let (b, start) = (group.b, group.block_start());
+    let first = (start + BLOCK + group.first_thread()).bind("first");
     b.when(first.below(group.columns), || {
         b.reusing_shared(|| {
             let (block, i) = (diagonal_block(group, start), (first + b.thread()).bind("row"));
             b.when(i.below(group.columns), || {
-                let mut row: Vec<Val> = Vec::new();
-                for j in 0..BLOCK {
-                    let known =
-                        row.iter().zip(0..).map(|(x, k)| *x * block.at(b.u32(j * BLOCK + k)).get());
-                    let own = known.fold(group.at(i, start + j).get(), |rest, term| rest - term);
-                    row.push(own.bind("v"));
-                }
+                let factor = |j, k| block.at(b.u32(j * BLOCK + k)).get();
+                let row = substituted(BLOCK, factor, |j| group.at(i, start + j).get());
                 for (x, j) in row.into_iter().zip(0..) {
                     group.at(i, start + j).set(x);
-                    group.at(start + j, i).set(x.over(block.at(b.u32(j * BLOCK + j)).get()));
+                    group.at(start + j, i).set(x.over(factor(j, j)));
                 }
             });
         });
@@ -77,14 +73,8 @@ fn finish_panel(group: &ColumnGroup) {
 }
 
 fn update_rest(group: &ColumnGroup) {
-    let (b, j, start) = (group.b, group.column, (group.step * BLOCK).bind("start"));
-    b.when(group.is_live & (start + BLOCK).at_most(j), || {
-        let factors: Vec<_> = (0..BLOCK).map(|k| group.own(start + k).get()).collect();
-        group.each_row([j, group.rows], |i| {
-            let terms = factors.iter().zip(0..).map(|(x, k)| group.at(i, start + k).get() * *x);
-            group.own(i).set(terms.fold(group.own(i).get(), |rest, term| rest - term));
-        });
-    });
+    let (b, start) = (group.b, group.block_start());
+    subtract_product(group, [group.column, group.rows]);
     b.when(group.first.equals(0), || {
         let block = diagonal_block(group, start);
         b.count([b.thread(), b.u32(BLOCK * BLOCK)], group.threads, |at| {

@@ -38,12 +38,26 @@ impl<'a> Matrix<'a> {
     }
 }
 
+/// How many steps a phase takes at once, and a bound on the rows that they reach.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Block {
+    pub const SINGLE: Self = Self { width: 1, height: 0 };
+}
+
 /// One thread's view of a phase. All threads of a workgroup run it, so that barriers are uniform.
 #[derive(Clone, Copy)]
 pub struct ColumnGroup<'a> {
     pub b: &'a Builder,
     pub zero: Val<'a>,
+    /// The number of the step, or of the block of steps.
     pub step: Val<'a>,
+    pub steps: Val<'a>,
+    pub block: Block,
     pub rows: Val<'a>,
     pub columns: Val<'a>,
     /// The column group's column, or the number of its pair.
@@ -70,6 +84,21 @@ impl<'a> ColumnGroup<'a> {
     /// An element of the column group's own column.
     pub fn own(&self, row: Val<'a>) -> Place<'a> {
         self.at(row, self.column)
+    }
+
+    pub fn block_start(&self) -> Val<'a> {
+        (self.step * self.block.width).bind("start")
+    }
+
+    /// The block's first step, and the one after its last.
+    pub fn block_steps(&self) -> [Val<'a>; 2] {
+        let start = self.block_start();
+        [start, (start + self.block.width).min(self.steps).max(start).bind("end")]
+    }
+
+    /// The number of the workgroup's first thread among all those of its matrix.
+    pub fn first_thread(&self) -> Val<'a> {
+        self.first * self.lanes
     }
 
     /// One of this step's numbers in the second operand.
@@ -156,7 +185,7 @@ impl<'a> ColumnGroup<'a> {
     }
 
     /// Merges the lanes' values, in an order that is the same for all of them.
-    fn across_lanes<const N: usize>(
+    pub(super) fn across_lanes<const N: usize>(
         &self,
         own: [Val<'a>; N],
         merge: impl Fn([Val<'a>; N], [Val<'a>; N]) -> [Val<'a>; N],
@@ -206,6 +235,6 @@ impl<'a> ColumnGroup<'a> {
     }
 }
 
-fn add<'a, const N: usize>(left: [Val<'a>; N], right: [Val<'a>; N]) -> [Val<'a>; N] {
+pub fn add<'a, const N: usize>(left: [Val<'a>; N], right: [Val<'a>; N]) -> [Val<'a>; N] {
     std::array::from_fn(|number| left[number] + right[number])
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::column_group::{ColumnGroup, MOST_REDUCED, Matrix, Memory};
+use super::column_group::{Block, ColumnGroup, MOST_REDUCED, Matrix, Memory};
 use super::{Algorithm, BLOCK, Columns};
 use crate::ir::{DType, Dim, RoutineName};
 use crate::shader::{Builder, Scalar, Ty, Val};
@@ -19,6 +19,10 @@ const MOST_ITERATIONS: f64 = 60_000.0;
 /// What the update of one element costs, in operations, and how much slower float64 may be.
 const ELEMENT_COST: f64 = 64.0;
 const FLOAT64_COST: f64 = 4.0;
+/// How much of a panel a thread may hold.
+const PANEL_BYTES: u32 = 512;
+/// With fewer steps, a panel's long code would take more time to compile than it saves.
+const LEAST_PANEL_STEPS: i64 = 192;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -38,6 +42,7 @@ pub struct Launch {
     lanes: u32,
     /// If one dispatch runs all steps: the shared memory that holds the columns, in elements.
     staged: Option<u32>,
+    block: Block,
 }
 
 impl Launch {
@@ -45,7 +50,15 @@ impl Launch {
     pub fn choose(name: RoutineName, shape: Shape, target: &Target) -> Option<Self> {
         let algorithm = Algorithm::named(name);
         let threads = |wanted: u64| wanted.next_power_of_two().min(MOST_THREADS.into()) as u32;
-        let mut launch = Self { name, algorithm, shape, groups: 1, lanes: 1, staged: None };
+        let mut launch = Self {
+            name,
+            algorithm,
+            shape,
+            groups: 1,
+            lanes: 1,
+            staged: None,
+            block: Block::SINGLE,
+        };
         let (items, rows) = (launch.work_items().value as u64, shape.rows.value as u64);
         let (groups, lanes) = match algorithm.columns {
             Columns::All => (1, threads(rows / 2)),
@@ -62,11 +75,22 @@ impl Launch {
         if whole.staged.is_some() && whole.iterations() <= MOST_ITERATIONS {
             return Some(whole);
         }
-        if let Some(phases) = algorithm.blocked {
-            launch.algorithm.phases = phases;
-            launch.shape.steps = shape.steps.div_ceil(BLOCK);
-        }
+        launch.take_blocks();
         (launch.iterations() <= MOST_ITERATIONS).then_some(launch)
+    }
+
+    /// Goes over to the blocked phases, if there are any and two columns or more fit a panel.
+    fn take_blocks(&mut self) {
+        let Some(blocked) = self.algorithm.blocked else { return };
+        // The last row is a spare one.
+        let height = (self.shape.rows.value as u32 - 1).next_power_of_two();
+        let fitting =
+            PANEL_BYTES / self.shape.dtype.bytes() as u32 / height.div_ceil(self.threads());
+        let width =
+            if blocked.holds_panel { fitting.min(BLOCK).min(self.threads()) } else { BLOCK };
+        if width > 1 && (self.shape.steps.value >= LEAST_PANEL_STEPS || !blocked.holds_panel) {
+            (self.algorithm.phases, self.block) = (blocked.phases, Block { width, height });
+        }
     }
 
     pub fn threads(&self) -> u32 {
@@ -81,14 +105,17 @@ impl Launch {
     /// How many dispatches must follow each other.
     pub fn rounds(&self) -> Dim {
         let phases = Dim::fixed(self.algorithm.phases.len() as i64);
-        if self.staged.is_some() { Dim::ONE } else { self.shape.steps * phases }
+        if self.staged.is_some() {
+            Dim::ONE
+        } else {
+            self.shape.steps.div_ceil(self.block.width) * phases
+        }
     }
 
     /// In operations, for one workgroup in one round.
     pub fn cost(&self) -> f64 {
         let each = if self.shape.dtype == DType::F64 { FLOAT64_COST } else { 1.0 };
-        let steps = if self.is_blocked() { BLOCK } else { 1 };
-        self.iterations() * f64::from(self.threads() * steps) * ELEMENT_COST * each
+        self.iterations() * f64::from(self.threads() * self.block.width) * ELEMENT_COST * each
     }
 
     /// The elements that it reaches in each operand.
@@ -96,10 +123,6 @@ impl Launch {
         let Shape { batch, columns, rows, steps, .. } = self.shape;
         let given = self.algorithm.step_len.map(|len| batch * steps * len(&self.shape));
         [batch * columns * rows].into_iter().chain(given).collect()
-    }
-
-    fn is_blocked(&self) -> bool {
-        self.staged.is_none() && self.algorithm.blocked.is_some()
     }
 
     /// What a matrix gives the column groups: its columns, or pairs of them.
@@ -176,6 +199,8 @@ impl Launch {
             matrix: matrix(0, columns, rows),
             operand: self.algorithm.step_len.map(|len| matrix(1, steps, len(&self.shape))),
             first,
+            steps: b.size(steps),
+            block: self.block,
             threads: self.threads(),
             last_step: None,
         };
@@ -216,7 +241,7 @@ impl Launch {
             b.when(b.thread().equals(0), || last_step.set(outer.columns));
         }
         b.barrier();
-        b.count([b.u32(0), b.size(self.shape.steps)], 1, |step| {
+        b.count([b.u32(0), outer.steps], 1, |step| {
             for phase in self.algorithm.phases {
                 phase(&ColumnGroup { step, matrix, last_step, ..*outer });
                 b.barrier();
@@ -233,7 +258,7 @@ impl Display for Launch {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let how = match self.staged {
             Some(_) => "in shared memory",
-            None if self.is_blocked() => "in blocks",
+            None if self.block.width > 1 => "in blocks",
             None => "a dispatch a phase",
         };
         write!(f, "{}, {} groups of {}, {how}", self.name, self.groups, self.lanes)

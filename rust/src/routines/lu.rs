@@ -2,19 +2,21 @@
 //!
 //! One more row lies below the matrix. It gets the row that each step swapped with its own.
 
+use super::panel::{Panel, substituted, subtract_product};
 use super::real::Real;
-use super::{Algorithm, ColumnGroup, Columns};
+use super::{Algorithm, Blocked, ColumnGroup, Columns};
 use crate::ir::Dim;
-use crate::shader::Val;
+use crate::shader::{Place, Val};
 
 pub const PIVOTED: Algorithm = Algorithm {
     phases: &[|group| pivot(group, true), eliminate],
     passes: |_| 3.0,
+    blocked: Some(Blocked { phases: &[factor_panel, finish_rows, update_rest], holds_panel: true }),
     ..Algorithm::PLAIN
 };
 
 pub const UNPIVOTED: Algorithm =
-    Algorithm { phases: &[|group| pivot(group, false), eliminate], ..PIVOTED };
+    Algorithm { phases: &[|group| pivot(group, false), eliminate], blocked: None, ..PIVOTED };
 
 /// The second operand names two rows for each step.
 pub const SWAP_ROWS: Algorithm = Algorithm {
@@ -30,9 +32,7 @@ fn pivot(group: &ColumnGroup, searches: bool) {
     group.lead(k, |group| {
         let candidate = |i| {
             let x = group.own(i).get();
-            // What is not finite wins, so that it shows in the result.
-            let size = x.is_finite().select(x.abs(), zero.constant(f64::INFINITY));
-            [size, group.as_real(i), x, i.equals(k).select(x, zero)]
+            [pivot_size(x), group.as_real(i), x, i.equals(k).select(x, zero)]
         };
         let nothing = [zero.constant(-1.0), group.as_real(k), zero, zero];
         let [_, row, pivot, displaced] =
@@ -45,6 +45,11 @@ fn pivot(group: &ColumnGroup, searches: bool) {
         });
         group.once(|| group.own(m).set(row));
     });
+}
+
+/// What is not finite wins, so that it shows in the result.
+fn pivot_size(x: Val) -> Val {
+    x.is_finite().select(x.abs(), x.constant(f64::INFINITY))
 }
 
 /// The larger of two candidates, or the upper among equals. The last number is the diagonal's.
@@ -72,12 +77,84 @@ fn eliminate(group: &ColumnGroup) {
     });
 }
 
+fn factor_panel(group: &ColumnGroup) {
+    let (b, m, zero, width) = (group.b, group.rows_without(1), group.zero, group.block.width);
+    let lines = b.shared(zero.ty, 2 * width);
+    Panel::factor(group, m, |panel, k, is_to_come| {
+        let candidate = |i, cells: &[_]| {
+            let (x, counts) = (Place::get(cells[0]), k.at_most(i) & Val::below(i, m));
+            [counts.select(pivot_size(x), zero.constant(-1.0)), group.as_real(i), x, zero]
+        };
+        let [_, row, pivot, _] = panel.fold(candidate, better);
+        panel.group.once(|| group.at(m, k).set(row));
+
+        // The two rows change places through shared memory.
+        let swapped = [group.as_number(row), k];
+        let line = |side: u32| (0..width).map(move |at| lines.at(b.u32(side * width + at)));
+        for is_writing in [true, false] {
+            for ((i, cells), side) in panel.rows.iter().flat_map(|row| [(row, 0), (row, 1)]) {
+                b.when(i.equals(swapped[side as usize]), || match is_writing {
+                    true => line(side).zip(cells).for_each(|(to, from)| to.set(from.get())),
+                    false => line(1 - side).zip(cells).for_each(|(from, to)| to.set(from.get())),
+                });
+            }
+            if is_writing {
+                b.barrier();
+            }
+        }
+
+        let upper: Vec<_> = line(0)
+            .zip(is_to_come)
+            .map(|(x, counts)| counts.select(x.get(), zero).bind("v"))
+            .collect();
+        let divisor = pivot.vanishes().select(zero.constant(1.0), pivot).bind("v");
+        for (i, cells) in &panel.rows {
+            b.when(k.below(*i), || {
+                let multiplier = cells[0].get().over(divisor);
+                cells[0].set(multiplier);
+                for (cell, x) in cells.iter().zip(&upper).skip(1) {
+                    cell.update(|old| old - multiplier * *x);
+                }
+            });
+        }
+    });
+}
+
+/// Each thread takes a column outside the panel. It swaps its rows, and solves for those of `U`.
+fn finish_rows(group: &ColumnGroup) {
+    let (b, m, width) = (group.b, group.rows_without(1), group.block.width);
+    let (j, steps @ [start, _]) =
+        ((group.first_thread() + b.thread()).bind("column"), group.block_steps());
+    let is_past = (start + width).at_most(j) & j.below(group.columns);
+    b.when(j.below(start) | is_past, || {
+        b.count(steps, 1, |k| {
+            swap(group.at(k, j), group.at(group.as_number(group.at(m, k).get()), j))
+        });
+    });
+    b.when(is_past, || {
+        let row = |offset: u32| (start + offset).min(m - 1);
+        let lower = |i, k| group.at(row(i), start + k).get();
+        for (x, i) in substituted(width, lower, |i| group.at(row(i), j).get()).into_iter().zip(0..)
+        {
+            b.when((start + i).below(m), || group.at(start + i, j).set(x));
+        }
+    });
+}
+
+fn update_rest(group: &ColumnGroup) {
+    subtract_product(group, [group.block_start() + group.block.width, group.rows_without(1)]);
+}
+
+fn swap(one: Place, other: Place) {
+    let (first, second) = (one.get(), other.get());
+    one.set(second);
+    other.set(first);
+}
+
 fn swap_rows(group: &ColumnGroup) {
     group.once(|| {
         let row = |side| group.as_number(group.given(group.b.u32(side))).min(group.rows_without(1));
         let [one, other] = [0, 1].map(|side| group.own(row(side).bind("row")));
-        let (first, second) = (one.get(), other.get());
-        one.set(second);
-        other.set(first);
+        swap(one, other);
     });
 }

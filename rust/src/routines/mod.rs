@@ -14,6 +14,7 @@ mod launch;
 mod ldl;
 mod lu;
 mod number;
+mod panel;
 mod real;
 mod recurrence;
 mod schur;
@@ -26,8 +27,16 @@ pub use launch::{Launch, Shape};
 use crate::ir::{Dim, RoutineName};
 use column_group::ColumnGroup;
 
-/// The steps in a block.
+/// The most steps in a block.
 const BLOCK: u32 = 16;
+
+/// Phases that take a block of steps at once, for a matrix that is not in shared memory.
+#[derive(Clone, Copy)]
+struct Blocked {
+    phases: &'static [fn(&ColumnGroup)],
+    /// Whether a workgroup holds the block's columns in registers, which limits their number.
+    holds_panel: bool,
+}
 
 /// How the columns of a matrix are shared out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,8 +62,7 @@ struct Algorithm {
     step_len: Option<fn(&Shape) -> Dim>,
     /// Whether it may end early. If so, it calls [`ColumnGroup::go_on_until`].
     is_iterative: bool,
-    /// The phases that take [`BLOCK`] steps at once, for a matrix that is not in shared memory.
-    blocked: Option<&'static [fn(&ColumnGroup)]>,
+    blocked: Option<Blocked>,
 }
 
 impl Algorithm {
