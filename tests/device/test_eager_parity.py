@@ -9,6 +9,9 @@ import torch.nn.functional as F
 from support import judging
 from support.on_device import DEVICE, assert_same, check_on_device
 
+# `make test` has the slices of the sweeps instead.
+pytestmark = pytest.mark.sweep(0)
+
 
 @pytest.mark.parametrize(("shape", "dim"), [((3, 2, 4), 0), ((3, 2, 4), 2), ((3, 4), 1)])
 def test_weight_norm_has_gradients(shape, dim):

@@ -107,6 +107,7 @@ COMPRESSED = {
 
 @pytest.mark.parametrize("name", COMPRESSED)
 @pytest.mark.parametrize("count", [9, 0])
+@pytest.mark.sweep(0)
 def test_csr(name, count):
     check(COMPRESSED[name], repeating(count=count).to_sparse_csr(), torch.randn(5, 3))
 
@@ -148,6 +149,7 @@ def test_an_embedding_trains(table, optimizer):
 
 
 @pytest.mark.parametrize(("place", "uses"), [("cpu", 1), (DEVICE, 2)])
+@pytest.mark.sweep(0)
 def test_a_compiled_embedding_has_a_sparse_gradient(place, uses):
     def loss(weight, rows):
         found = (nn.functional.embedding(x, weight, sparse=True) for x in rows[:uses])
@@ -162,6 +164,7 @@ def test_a_compiled_embedding_has_a_sparse_gradient(place, uses):
     assert judging.against_cpu(job, TOLERANCE) == PASSED
 
 
+@pytest.mark.sweep(0)
 def test_a_running_sum_stays_short():
     total, term = (repeating().to(DEVICE) for _ in range(2))
     for _ in range(6):

@@ -7,14 +7,14 @@ from sweep_architectures import MODES, judge
 from support.sweeping import PASSED
 
 
-@pytest.mark.parametrize("mode", [pytest.param(MODES[0], marks=pytest.mark.slice), MODES[1]])
-def test_llama_4_with_its_complex_rotations(mode):
+@pytest.mark.slice
+def test_one():
     with on_gpu():
-        assert judge("llama4_text", mode, samples=1, seed=0) == PASSED
+        assert judge("llama", "eager", samples=1, seed=0) == PASSED
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", ["qwen3_5_text", "mamba2", "deepseek_v3"])
+@pytest.mark.parametrize("name", ["llama4_text", "qwen3_5_text", "mamba2", "deepseek_v3"])
 def test_architecture(name, mode):
     with on_gpu():
         assert judge(name, mode, samples=1, seed=0) == PASSED
