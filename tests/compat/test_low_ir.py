@@ -57,3 +57,32 @@ def test_an_unknown_version_is_refused_with_a_fix():
 
 def test_both_sides_have_the_same_scalar_ops():
     assert list(typing.get_args(enums.Op)) == [name for name, _ in _native.scalar_ops()]
+
+
+@pytest.mark.parametrize(
+    ("family", "length", "values"),
+    [
+        *(("fourier", length, [{"fourier": 0}]) for length in (0, 7, 2 * 17, 2**30, {"symbol": 0})),
+        ("fourier", 8, []),
+        ("fourier", 8, [{"fourier": 0}, {"fourier": 1}]),
+        ("fourier", 8, [{"cast": ["i32", 0]}, {"twiddled": [0, 1, 0]}, {"fourier": 2}]),
+        ("sort", 8, [{"fourier": 0}]),
+        ("sort", 8, [{"sorted": [0, 0]}]),
+        ("sort", 8, [{"cast": ["i32", 0]}, {"sorted": [1, 1]}, {"sorted": [2, 0]}]),
+        ("sort", 8, [{"cast": ["u8", 0]}, {"histogram": 1}, {"cast": ["f32", 2]}]),
+    ],
+)
+def test_a_malformed_sort_or_transform_is_refused(family, length, values):
+    def program(family, length, values):
+        at = {"offset": 0, "terms": [[1, {"axis": 0}]]}
+        body = {"family": family, "axes": [length], "values": [{"load": [0, at]}, *values]}
+        body["stores"] = [{"operand": 1, "index": at, "value": len(values)}]
+        roles = ("input", "output")
+        buffers = [{"name": role, "dtype": "f32", "len": 8, "role": role} for role in roles]
+        kernels = [{"name": "k", "operands": [0, 1], "bodies": [body]}]
+        whole = {"version": 2, "symbols": ["n"], "scalars": 0, "buffers": buffers}
+        return _native.Program(json.dumps(whole | {"kernels": kernels}).encode())
+
+    assert program("fourier", 8, [{"fourier": 0}]).plan([8])[0]
+    with pytest.raises(ValueError, match="malformed"):
+        program(family, length, values)

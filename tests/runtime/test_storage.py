@@ -300,6 +300,19 @@ def test_small_pages(with_small_pages, case):
     assert with_small_pages(case)["dispatches"] > 0
 
 
+def paged_sorts_and_transforms():
+    def fn(x, long):
+        spectra = (torch.view_as_real(torch.fft.rfft(each)) for each in (x[:, :52], long))
+        return x.sort(stable=True), long.sort(stable=True), *spectra
+
+    return check(fn, paged_matrix(), whole(3000), terms=3000)
+
+
+@pytest.mark.slow
+def test_sorts_and_transforms_on_small_pages(with_small_pages):
+    assert with_small_pages(paged_sorts_and_transforms)["dispatches"] > 0
+
+
 AT_REAL_LIMITS = [
     large_pointwise,
     large_transposed_copy,
