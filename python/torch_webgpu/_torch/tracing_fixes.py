@@ -108,8 +108,8 @@ def _describe_distributions() -> None:
     """These have no meta kernel, so they could be traced only on the CPU and at fixed sizes."""
 
     def like_first(*args: Any) -> Tensor:
-        tensors = torch.broadcast_tensors(*filter(torch.is_tensor, args))
-        return tensors[0].new_empty(tensors[0].shape)
+        first: Tensor = torch.broadcast_tensors(*filter(torch.is_tensor, args))[0]
+        return first.new_empty(first.shape)
 
     for name in ("_dirichlet_grad", "_standard_gamma_grad", "binomial"):
         op = getattr(torch.ops.aten, name).default

@@ -141,11 +141,14 @@ class Attention(Gemm):
     """Its inner axes are depth and key, and `body` holds its own sums over them."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class LogSumExp(Computed):
     """For each batch and row of the `Attention` that `body` reads, the logsumexp of its logits.
 
-    That kernel stores it. It is zero for a row that is masked throughout.
+    That kernel stores it. It is `empty` for a row that is masked throughout.
     """
+
+    empty: float
 
 
 def softmax_mean(logit: Scalar, value: Scalar, precision: Precision, masked: float) -> Scalar:
@@ -156,11 +159,11 @@ def softmax_mean(logit: Scalar, value: Scalar, precision: Precision, masked: flo
     return scalar.where(row_sum.eq(0), output + masked, output / row_sum)
 
 
-def logsumexp(mean: Scalar) -> Scalar:
+def logsumexp(mean: Scalar, empty: float) -> Scalar:
     """From what `softmax_mean` gave."""
     row_sum = next(each for each in scalar.walk([mean]) if isinstance(each, scalar.SoftmaxRow))
     row_max = scalar.SoftmaxRow(row_sum.dtype, "row_max", row_sum.logit)
-    return scalar.where(row_sum.eq(0), 0, row_max + scalar.apply("log", row_sum))
+    return scalar.where(row_sum.eq(0), empty, row_max + scalar.apply("log", row_sum))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

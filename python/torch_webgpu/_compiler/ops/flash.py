@@ -67,15 +67,13 @@ class Flash:
                 lambda w, v: high_ir.softmax_mean(w, v, self._precision, masked), -math.inf
             )
             anchor = result[(index.ZERO,) * result.rank]
-            return self._elements(result), LogSumExp(row_shape, result.dtype, anchor + empty)
+            return self._elements(result), LogSumExp(row_shape, result.dtype, anchor, empty)
         logits = self._stored_weights(-math.inf)
-        softmax = Softmax(rows := Rows(logits.shape, -1), logits.__getitem__)
-        largest = rows.reduce("max", logits.__getitem__)
+        softmax = Softmax(Rows(logits.shape, -1), logits.__getitem__)
 
         def logsumexp(at: Indices) -> Scalar:
             row = index.unflatten(index.flatten(at, row_shape), logits.shape[:2])
-            is_empty = largest[row].eq(-math.inf)
-            return scalar.where(is_empty, empty, softmax.logsumexp(row))
+            return softmax.logsumexp(row, empty)
 
         weights = high_ir.compute(logits.shape, self._wide, softmax.weight)
         return self._stored_gemm(weights), high_ir.compute(row_shape, self._wide, logsumexp)

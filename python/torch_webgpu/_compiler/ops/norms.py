@@ -37,9 +37,10 @@ class Softmax:
         """The probability, but zero in a row that is masked throughout."""
         return where(self._is_masked(self._rows.row(at)), 0, self.probability(at))
 
-    def logsumexp(self, row: Indices) -> Scalar:
-        """The log of the sum of exponentials, and zero for a row that is masked throughout."""
-        return where(self._is_masked(row), 0, self._row_max[row] + apply("log", self._row_sum[row]))
+    def logsumexp(self, row: Indices, empty: float = 0) -> Scalar:
+        """The log of the sum of exponentials, and `empty` for a row that is masked throughout."""
+        found = self._row_max[row] + apply("log", self._row_sum[row])
+        return where(self._is_masked(row), empty, found)
 
 
 def _softmax(part: Callable[[Softmax, Indices], Scalar]) -> Callable[..., Tensor]:

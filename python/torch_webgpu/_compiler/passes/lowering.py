@@ -191,13 +191,11 @@ class _Lowering:
             stores.append(_Store(tensor, self._address(tensor, at), value, mask))
         return stores
 
-    def _logsumexp(self, tensor: Tensor, attention: Tensor, mean: Scalar) -> _Store:
+    def _logsumexp(self, tensor: LogSumExp, attention: Tensor, mean: Scalar) -> _Store:
         *row, column = index.axes(attention.shape)
         at = index.unflatten(index.flatten(row, attention.shape[:2]), tensor.shape)
         is_first = scalar.position(column).eq(0)
-        # The body adds what a row that is masked throughout gets.
-        is_empty, _, plain = high_ir.logsumexp(mean).arguments
-        value = scalar.where(is_empty, tensor.expressions()[0].arguments[1], plain)
+        value = high_ir.logsumexp(mean, tensor.empty)
         return _Store(tensor, self._address(tensor, at), value, is_first)
 
     def _address(self, tensor: Tensor, at: Sequence[Index]) -> Index:
