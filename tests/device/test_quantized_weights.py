@@ -74,6 +74,7 @@ def test_int4_is_quantized_saved_and_loaded_on_the_device(inputs, group):
         model.load_state_dict(linear(inputs, 7, int4(inputs)).state_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 12])
 def test_an_eager_packed_layer_never_stores_its_weight(rows):
     (layer, plain), x = packed_linear("Q5_K", 512, 96), torch.randn(rows, 512)

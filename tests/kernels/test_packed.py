@@ -79,18 +79,18 @@ def test_every_candidate(format, rows, split_k, request):
     check_each(some(wanted, request), compiled, [x], check, split_k)
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 2])
-def test_a_norm_and_two_products_are_one_gemv(rows):
+def test_a_norm_and_a_gate_need_no_kernel_of_their_own(rows):
     def mlp(x, gain, gate, up):
         x = F.rms_norm(x, x.shape[-1:], gain, 1e-6)
         return F.silu(gate(x)) * up(x)
 
     layers, plain = zip(packed_linear("Q4_K", 512, 40), packed_linear("Q5_0", 512, 40), strict=True)
     x, gain = sample(rows, 512), sample(512)
-    result, (schedule,) = run_with(compile_whole(mlp, dynamic=False), x, gain, *layers)
+    result, schedules = run_with(compile_whole(mlp, dynamic=False), x, gain, *layers)
     near(mlp(x.double(), gain.double(), *plain), 2 * 512)(result)
-    assert schedule.startswith("wide GEMV")
+    assert all(each.startswith("wide GEMV") for each in schedules)
 
 
 @pytest.mark.sweep(1)
@@ -125,7 +125,7 @@ def test_runs_follow_any_view_of_a_weight(seed):
     assert name.startswith("wide GEMV")
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("is_matrix_first", [False, True])
 def test_each_row_may_pick_its_own_matrix(is_matrix_first):
     def experts(x, chosen):

@@ -7,6 +7,7 @@ import pytest
 import tiny
 import torch
 from comparing import DEVICE, assert_near, on_gpu
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, GgufConfig
 
 import torch_webgpu
@@ -90,7 +91,7 @@ def logits(model):
     ("architecture", "settings"),
     [
         ("llama", {}),
-        ("llama", {"tie_word_embeddings": True}),
+        pytest.param("llama", {"tie_word_embeddings": True}, marks=pytest.mark.slice),
         ("gemma3", {}),
         ("qwen3moe", {}),
         ("lfm2", {}),
@@ -150,3 +151,23 @@ def test_the_decode_loop_gives_the_tokens_of_the_unpacked_model(tmp_path, archit
     with on_gpu():
         tokens = torch_webgpu.generate(model, tiny.PROMPT.to(DEVICE), **options)
     assert torch.equal(tokens.cpu(), expected)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3moe"])
+def test_a_loaded_model_compiles_and_exports(tmp_path, architecture):
+    class Logits(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = load(path, "auto")
+
+        def forward(self, ids):
+            return self.model(ids, use_cache=False).logits
+
+    path, ids = write(tmp_path, architecture), tiny.PROMPT[:, :1].to(DEVICE)
+    model, expected = Logits().requires_grad_(False), unpacked(path)(ids.cpu()).logits
+    with on_gpu(least=5):
+        assert_near(torch.compile(model, fullgraph=True)(ids), expected)
+    torch_webgpu.export(model, (ids,), tmp_path / "model.safetensors")
+    assert_near(torch_webgpu.load(tmp_path / "model.safetensors")(ids), expected)
+    stored = load_file(tmp_path / "model.safetensors").items()
+    assert sum(x.nbytes for name, x in stored if "__" not in name) <= 1.05 * path.stat().st_size

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchao.quantization import IntxUnpackedToInt8Tensor
+from torchao.quantization import IntxUnpackedToInt8Tensor  # type: ignore[import-untyped]
 
 from .._device.storage import empty_weight
 from .._packed import int4

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .formats import format_named
-from .words import PIECE, joined, packed
+from .words import PIECE, packed, paired
 
 #: From the parts of each block, its codes in order and its share of the other planes.
 _Reader = Callable[..., tuple[Tensor, dict[str, Tensor]]]
@@ -19,9 +19,12 @@ _Reader = Callable[..., tuple[Tensor, dict[str, Tensor]]]
 
 def _fields(data: Tensor, bits: int, run: int) -> Tensor:
     """ggml gives the lowest bits of `run` bytes to as many neighbours, and goes on upwards."""
-    runs = data.unflatten(-1, (-1, run))
-    fields = [runs >> shift & 2**bits - 1 for shift in range(0, 8, bits)]
-    return torch.stack(fields, -2).flatten(-3)
+    # Eight bytes at a time where the runs allow, which is several times faster.
+    unit = torch.int64 if run % 8 == 0 else torch.uint8
+    runs = data.flatten().clone().view(unit).view(-1, run // unit.itemsize)
+    mask = int.from_bytes(bytes([2**bits - 1]) * unit.itemsize, "little")
+    fields = torch.stack([runs >> shift & mask for shift in range(0, 8, bits)], 1)
+    return fields.view(torch.uint8).view(*data.shape[:-1], -1)
 
 
 def _five_bits(high: Tensor, low: Tensor) -> Tensor:
@@ -36,7 +39,7 @@ def _k_scales(factors: Tensor, six_bits: Tensor) -> dict[str, Tensor]:
     nibbles = torch.cat([scales, offsets, scales >> 4 | offsets >> 4 << 2], -1)
     # ggml subtracts its offsets, so their factor changes its sign.
     factors = factors ^ factors.new_tensor([0, 0, 0, 0x80])
-    return {"scales": torch.cat([factors, joined(nibbles.unflatten(-1, (-1, 2)), 4)], -1)}
+    return {"scales": torch.cat([factors, paired(nibbles)], -1)}
 
 
 def _q5_k(

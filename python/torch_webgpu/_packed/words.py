@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,29 +12,32 @@ from torch.nn.functional import pad
 from .formats import WORD_BITS, Format, Value, field_bits
 
 #: Large matrices are worked on in pieces of about so many weights, which bounds the temporaries.
-PIECE = 1 << 22
+PIECE = 1 << 20
 FLOAT_FIELDS = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
-def joined(fields: Tensor, bits: int, dim: int = -1) -> Tensor:
-    """Bytes that hold the low `bits` of the entries along `dim`, the first one lowest."""
-    parts = enumerate(fields.view(torch.uint8).unbind(dim))
-    return functools.reduce(torch.bitwise_or, ((x & 2**bits - 1) << n * bits for n, x in parts))
+def paired(nibbles: Tensor) -> Tensor:
+    """Bytes that hold the low four bits of two neighbouring bytes, the first one lowest."""
+    both = nibbles.contiguous().view(torch.int16) & 0x0F0F
+    return (both | both >> 4).to(torch.uint8)
+
+
+def _interleaved(codes: Tensor, bits: int) -> Tensor:
+    """Words whose bytes hold the low `bits` of four neighbours, and above them of the next four."""
+    quads = codes.contiguous().view(torch.int32) & 0x01010101 * (2**bits - 1)
+    words, *others = quads.unflatten(-1, (-1, 8 // bits)).unbind(-1)
+    for number, quad in enumerate(others, 1):
+        words = torch.bitwise_or(words, quad << number * bits)
+    return words
 
 
 def packed(format: Format, codes: Tensor, scales: Mapping[str, Tensor]) -> Tensor:
     """The words for a matrix of codes, a byte each, and for the contents of the other planes."""
     rows, columns = codes.shape
     if format.bits % 4:
-        extra = format.bits - 4
-        planes = {
-            "low": joined(codes.reshape(rows, -1, 2, 4), 4, -2),
-            "high": joined((codes >> 4).reshape(rows, -1, 8 // extra, 4), extra, -2),
-        }
+        planes = {"low": _interleaved(codes, 4), "high": _interleaved(codes >> 4, format.bits - 4)}
     else:
-        each = 8 // format.bits
-        whole_bytes = pad(codes, (0, -columns % each)).reshape(rows, -1, each)
-        planes = {"codes": joined(whole_bytes, format.bits)}
+        planes = {"codes": paired(pad(codes, (0, columns % 2))) if format.bits == 4 else codes}
     words, start = codes.new_zeros(rows, 4 * format.row_words(columns), dtype=torch.uint8), 0
     for name, count in format.plane_words(columns).items():
         plane = (planes | dict(scales))[name].flatten().view(torch.uint8).reshape(rows, -1)

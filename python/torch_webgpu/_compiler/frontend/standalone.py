@@ -13,6 +13,7 @@ from torch.fx import Node
 
 from ..._artifact import CallValues
 from ..._torch import exported, packed_int4, private
+from ..._torch.layout import is_on_device
 from ..._torch.linalg_errors import CHECK_INFO, without_tokens
 from ..ir import buffers, high_ir, scalar, sizes
 from ..ir.encoded import Bits
@@ -31,6 +32,7 @@ from .one_hot import one_hot
 from .reinterpreting import Reading
 from .rewrites import rewrite
 from .symbols import Symbols
+from .whole_attention import attention
 
 _ON_SIZES = host_steps.CHECKS - private.VALUE_CHECKS - {CHECK_INFO}
 
@@ -41,6 +43,11 @@ def decompose_exported(program: ExportedProgram) -> ExportedProgram:
     program = exported.with_own_graph(program)
     exported.drop_metadata_checks(program.graph_module)
     rewrite(program.graph_module)
+    # The device has a kernel of its own for this op, which keeps PyTorch from decomposing it.
+    target = torch.ops.aten.scaled_dot_product_attention.default
+    for node in program.graph.find_nodes(op="call_function", target=target):
+        if is_on_device(node.meta["val"]):
+            node.target = attention
     program.graph_module.recompile()
     rules = exported.composite_rules() | decompositions() | fft_lengths.guards(may_fix=False)
     rules[torch.ops.aten.one_hot.default] = one_hot

@@ -54,7 +54,8 @@ def _spelled_out(value: Scalar, precision: Precision) -> Dequantize | None:
     """`(code - zero) * scale` in PyTorch's own ops, as torchao writes it. Each step is optional."""
     scale, zero = as_scalar(1, torch.float32), None
     if isinstance(value, Apply) and value.op == "mul":
-        value, scale = _unrounded(value.operands[0], precision), value.operands[1]
+        scaled, scale = value.operands
+        value = _unrounded(scaled, precision)
     if isinstance(value, Apply) and value.op == "sub":
         value, zero = value.operands
     if not _is_code(code := _widened(value)):
