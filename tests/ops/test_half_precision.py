@@ -42,3 +42,13 @@ def test_bicubic_grid_sample(dtype, rank):
         pytest.skip("this PyTorch has no such kernel")
     # Eager sums an image's taps in the half type.
     check(fn, x, grid, ulps=2, terms=4**rank)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sigmoid_and_silu_of_every_half(dtype):
+    def fn(x):
+        return x.sigmoid(), torch.nn.functional.silu(x)
+
+    x = torch.arange(-(2**15), 2**15).short().view(dtype)
+    # A sigmoid that is subnormal in float32 may be flushed, before silu scales it by less than 128.
+    check(fn, x, ulps=1, absolute=128 * torch.finfo(torch.float32).tiny)

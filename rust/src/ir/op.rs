@@ -87,6 +87,9 @@ ops! {
     Tanh "tanh" 1 FLOATS;
     Erf "erf" 1 FLOATS;
     Erfc "erfc" 1 FLOATS;
+    /// These two are good to 15 bits, for a result that is rounded to a half type.
+    RoughExp "rough_exp" 1 [F32];
+    RoughSigmoid "rough_sigmoid" 1 [F32];
     /// 64 random bits from a key and a counter.
     Random "random" 2 [I64];
 }

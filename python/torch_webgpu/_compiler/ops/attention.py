@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any
 
 from ..ir import scalar
+from ..ir.enums import Op
 from ..ir.high_ir import Map, Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Read, Scalar, apply, position, where
@@ -273,7 +274,8 @@ class Weights:
 
     def _probability(self, at: Indices, score: Scalar) -> Scalar:
         logit = where(self._bias.keeps(at), self._bias.logit(at, score * self._scale), -math.inf)
-        return apply("exp", logit - self._logsumexp[at[:3]])
+        exp: Op = "rough_exp" if self._query.dtype in scalar.PRECISIONS else "exp"
+        return apply(exp, logit - self._logsumexp[at[:3]])
 
     def _weight(self, at: Indices, score: Scalar) -> Scalar:
         return self._dropped(at, self._probability(at, score))

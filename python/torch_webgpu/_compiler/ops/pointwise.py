@@ -260,14 +260,22 @@ def relu(x: Scalar) -> Scalar:
     return apply("max", x, 0)
 
 
-@elementwise(aten.sigmoid, arity=1)
-def sigmoid(x: Scalar) -> Scalar:
-    return 1 / (1 + apply("exp", -x))
+def _logistic(op: Any, numerator: Formula) -> None:
+    """Registers `numerator(x) / (1 + exp(-x))`. A result of 16 bits takes a cheaper form."""
+
+    @lowers(op)
+    def lower(out: Meta, given: Tensor) -> Tensor:
+        def element(at: Indices) -> Scalar:
+            x = operand(given, at, out.dtype)
+            if out.dtype in scalar.PRECISIONS:
+                return numerator(x) * apply("rough_sigmoid", x)
+            return numerator(x) / (1 + apply("exp", -x))
+
+        return out.of(element)
 
 
-@elementwise(aten.silu, arity=1)
-def silu(x: Scalar) -> Scalar:
-    return x / (1 + apply("exp", -x))
+_logistic(aten.sigmoid, lambda x: scalar.as_scalar(1, x.dtype))
+_logistic(aten.silu, lambda x: x)
 
 
 @elementwise(aten.gelu, arity=1)

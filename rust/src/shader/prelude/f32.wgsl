@@ -115,6 +115,14 @@ fn exp_f32(x: f32) -> f32 {
     return select(scale_f32(1.0 + expm1_near_zero_f32(r), i32(n)), x, is_nan_f32(x));
 }
 
+fn rough_exp_f32(x: f32) -> f32 { return select(exp(clamp(x, -110.0, 90.0)), x, is_nan_f32(x)); }
+
+// The divisor lies between one and two, where every GPU divides well.
+fn rough_sigmoid_f32(x: f32) -> f32 {
+    let small = exp(-min(abs(x), 110.0));
+    return select(select(1.0, small, x < 0.0) / (1.0 + small), x, is_nan_f32(x));
+}
+
 fn expm1_f32(x: f32) -> f32 {
     return select(exp_f32(x) - 1.0, expm1_near_zero_f32(x), magnitude_f32(x) < 0x3eb17218u);
 }
