@@ -224,6 +224,20 @@ def freeze_depthwise(path):
     freeze_program(path, lambda: compiled(forward)(x, weight), lambda: forward(x, weight), 9)
 
 
+def freeze_rough(path):
+    """It uses the precision `tf32`, `rough_sigmoid` and `rough_exp`."""
+    a = torch.randint(-3, 4, (1, 1, 8, 8)).float()
+    x = torch.randn(1, 1, 8, 8).half()
+
+    def forward(x):
+        return attend(x, x, x, dropout_p=1e-30).sigmoid(), a @ a
+
+    torch.set_float32_matmul_precision("high")
+    with torch.no_grad():
+        freeze_program(path, lambda: compiled(forward)(x), lambda: forward(x), 64)
+    torch.set_float32_matmul_precision("highest")
+
+
 def freeze_packed(path):
     """It uses `dequantize` with and without an offset, and each kind of field in `unpack`."""
     x, layers = torch.randn(1, 256), []
@@ -258,6 +272,7 @@ def freeze(folder):
     freeze_model(folder / "decoder.safetensors", Decoder(), calls, 16 * 16, sizes)
 
     freeze_later_routines(folder)
+    freeze_rough(folder / "rough.json")
     freeze_packed(folder / "packed.json")
 
     model, x = Quantized().requires_grad_(False), torch.randn(6, 32)
