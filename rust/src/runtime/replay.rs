@@ -16,7 +16,10 @@ use super::{Error, Patience, Runtime, STATS};
 const KEPT_CALLS: usize = 4;
 
 /// What an instance's recent calls left for the next one like them, by all that their commands name.
-pub(super) struct Recordings(Mutex<Recent<Vec<u64>, Arc<Mutex<Vec<Recording>>>>>);
+pub(super) struct Recordings(Mutex<Recent<Vec<u64>, Slot>>);
+
+/// A recording for each submit of one call.
+type Slot = Arc<Mutex<Vec<Recording>>>;
 
 impl Default for Recordings {
     fn default() -> Self {
