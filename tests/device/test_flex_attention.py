@@ -102,7 +102,6 @@ def test_only_the_listed_blocks_count():
     compare([(1, 2, 12, 8), *[(1, 1, 160, 8)] * 2], blocks=(blocks, dense))
 
 
-@pytest.mark.slice
 def test_cpu_tensors_with_a_mask_that_reads_a_tensor():
     documents = torch.arange(50) // 20
 
@@ -119,13 +118,20 @@ def test_cpu_tensors_with_a_mask_that_reads_a_tensor():
     assert not mismatch(result, expected, terms=50 * 8) and rise["dispatches"] > 0
 
 
-def test_no_score_is_stored_and_the_largest_can_be_had():
-    def attend(q, k, v, aux=None):
-        return flex_attention(q, k, v, soft_cap(), return_aux=aux)
+def attend(q, k, v, aux=None):
+    return flex_attention(q, k, v, soft_cap(), return_aux=aux)
 
+
+@pytest.mark.slice
+def test_it_is_one_kernel():
     q, k, v = (torch.randn(1, 2, 20, 8) for _ in range(3))
-    compile_whole(attend)(q, k, v)
+    expected = written_out(q, k, v, soft_cap(), torch.ones(20, 20) > 0)[0]
+    assert not mismatch(compile_whole(attend)(q, k, v), expected, terms=20 * 8)
     assert torch_webgpu.compiler.log.last_log["kernels"] == 1
+
+
+def test_the_largest_scores():
+    q, k, v = (torch.randn(1, 2, 20, 8) for _ in range(3))
     request = AuxRequest(max_scores=True)
     _, aux = compile_whole(attend)(*(each.to(DEVICE) for each in (q, k, v)), request)
     places = torch.meshgrid(*map(torch.arange, (1, 2, 20, 20)), indexing="ij")
