@@ -93,7 +93,7 @@ def test_a_channels_last_input_is_not_copied():
     assert compile_without_gpu(F.conv2d, x, weight).counts["kernels"] == 1
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(13))
 def test_gradients_from_activations_that_are_saved_channels_last(seed):
     names = [sorted(LAYERS)[seed], random.Random(seed).choice(sorted(LAYERS))]
