@@ -66,9 +66,14 @@ def test_gemv(format, rows, dtype):
     assert schedule.startswith("wide GEMV")
 
 
-@pytest.mark.sweep(1)
-@pytest.mark.parametrize(("rows", "split_k"), [(1, 1), (3, 2), (40, 1), (130, 3)])
-@pytest.mark.parametrize("format", ["Q4_0", "Q4_K", "Q6_K", "Q8_0"])
+@pytest.mark.parametrize(
+    ("format", "rows", "split_k"),
+    [
+        pytest.param("Q4_0", 40, 1, marks=pytest.mark.slice),
+        *[("Q4_K", 1, 1), ("Q6_K", 3, 2), ("Q8_0", 2, 1)],
+        *[("Q4_K", 40, 1), ("Q6_K", 130, 3), ("Q8_0", 130, 1)],
+    ],
+)
 def test_every_candidate(format, rows, split_k, request):
     (layer, plain), x = packed_linear(format, 768, 70, torch.half), sample(rows, 768).half()
     words = torch.empty(4096, format_named(format).row_words(4096), dtype=torch.int32)

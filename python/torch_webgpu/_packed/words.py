@@ -25,9 +25,10 @@ def paired(nibbles: Tensor) -> Tensor:
 def _interleaved(codes: Tensor, bits: int) -> Tensor:
     """Words whose bytes hold the low `bits` of four neighbours, and above them of the next four."""
     quads = codes.contiguous().view(torch.int32) & 0x01010101 * (2**bits - 1)
-    words, *others = quads.unflatten(-1, (-1, 8 // bits)).unbind(-1)
-    for number, quad in enumerate(others, 1):
-        words = torch.bitwise_or(words, quad << number * bits)
+    grouped = quads.view(len(codes), -1, 8 // bits)
+    words: Tensor = grouped[..., 0]
+    for number in range(1, 8 // bits):
+        words = words.bitwise_or(grouped[..., number] << number * bits)
     return words
 
 
