@@ -14,7 +14,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def load_model(name: str, gguf: str | None, *, compiled: bool) -> torch.nn.Module:
     torch_webgpu.enable_device()
-    model = AutoModelForCausalLM.from_pretrained(name, gguf_file=gguf, device_map="webgpu")
+    weights = {"gguf_file": gguf, "dtype": torch.float16} if gguf else {}
+    model = AutoModelForCausalLM.from_pretrained(name, device_map="webgpu", **weights)
     model.generation_config.disable_compile = not compiled
     return model
 
