@@ -73,7 +73,7 @@ def page(verdicts, samples):
         return _row(f"`{mode}`", MODES[mode].meaning, *counts, share)
 
     heads = ["mode", "what it runs", *(each.value for each in _COLUMNS), "pass, of those tested"]
-    version, adapter = torch.__version__.split("+")[0], open_device().name
+    version, adapter = torch.__version__.split("+")[0], open_device()["name"]
     lines = [_INTRODUCTION.format(version=version, adapter=adapter, samples=samples)]
     lines += ["## Totals", "", _row(*heads), _row(*["---"] * len(heads)), *map(row, MODES)]
     lines += ["", "## What does not run", ""]
