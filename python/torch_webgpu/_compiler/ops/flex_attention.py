@@ -114,8 +114,18 @@ def _direct(term: Axis | Indirect) -> Index:
 
 def _mask(keep: Tensor, table: Tensor | None, block_size: Sequence[Size], at: Indices) -> Mask:
     """For a kernel whose rows are queries."""
-    blocks = _blocks(table, block_size, at)
-    return blocks._replace(keep=blocks.keep & _applied(keep, at).to(torch.bool), skips=True)
+    return _with_mask_mod(_blocks(table, block_size, at), keep, at)
+
+
+def _with_mask_mod(blocks: Mask, keep: Tensor, at: Indices) -> Mask:
+    """Looking for empty steps between the ends makes a kernel a third slower.
+
+    So it is done only where gaps are likely: with block lists alone, or a union or a period.
+    """
+    kept = _applied(keep, at).to(torch.bool)
+    ops = {value.op for value in scalar.walk([kept]) if isinstance(value, scalar.Apply)}
+    has_gaps = kept is scalar.TRUE or not ops.isdisjoint(("or", "xor", "rem"))
+    return blocks._replace(keep=blocks.keep & kept, skips=has_gaps)
 
 
 def _blocks(table: Tensor | None, block_size: Sequence[Size], at: Indices) -> Mask:
@@ -171,7 +181,7 @@ def flex_attention_backward(outs: Sequence[Meta], *args: Any) -> tuple[Tensor, T
             ends = [blocks(at[1] // sharers * sharers + n) for n in range(sizes.example(sharers))]
             first = _extreme("min", (each.first for each in ends)) * position(sharers)
             last = (_extreme("max", (each.last for each in ends)) + 1) * position(sharers) - 1
-        return Mask(first, last, is_listed & _applied(keep, at).to(torch.bool), skips=True)
+        return _with_mask_mod(Mask(first, last, is_listed), keep, at)
 
     key_mask = functools.partial(_mask, keep, table, block_size)
     return attention.backward(outs, tensors, probability, score_gradient, key_mask, query_mask)
