@@ -69,6 +69,7 @@ LAID_OUT = {
     "floor_divide": lambda x, y: x // 0.3,
     "xlogy": lambda x, y: torch.xlogy(y, x.abs()),
     "power of a number": lambda x, y: 2**x,
+    "index_fill": lambda x, y: x.index_fill(2, torch.tensor([-1, 1], device=x.device), 3),
     "pixel_shuffle": lambda x, y: F.pixel_shuffle(x, 2),
     "channel_shuffle": lambda x, y: F.channel_shuffle(x, 2),
     "max_unpool2d": lambda x, y: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
@@ -123,3 +124,8 @@ def test_a_volume_is_sampled_bicubically():
     except (RuntimeError, NotImplementedError):
         pytest.skip("this PyTorch has no such kernel")
     check_on_device(sampled, x, grid, terms=64, ulps=16)
+
+
+def test_the_value_of_index_fill_has_a_gradient():
+    filled = gradient_of(lambda value, x: x.index_fill(0, x.new_ones(2).long(), value))
+    check_on_device(filled, torch.tensor(2.0), torch.randn(3, 4))

@@ -82,6 +82,12 @@ def fractional_max_pool3d_backward(
     return aten.adaptive_max_pool3d_backward(grad, x, places)
 
 
+@implements(aten._unique.default)
+def unique(x: Tensor, is_sorted: bool = True, return_inverse: bool = False) -> Any:
+    """The gradient of `index_fill` calls this older form, which 2.11 cannot trace."""
+    return aten._unique2(x, is_sorted, return_inverse)[:2]
+
+
 @implements(aten.equal.default)
 def equal(x: Tensor, y: Tensor) -> bool:
     return x.size() == y.size() and bool((x == y).all())

@@ -59,7 +59,9 @@ def _with_wrapping(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def wrapped(x: Tensor, dim: int, ids: Tensor, value: Any) -> Tensor:
         size = x.shape[dim] if x.dim() else 1
-        return rule(x, dim, torch.where(ids < 0, ids + size, ids), value)
+        # To keep other strides the rule of 2.11 writes in place, which no decomposition may.
+        filled = rule(x.contiguous(), dim, torch.where(ids < 0, ids + size, ids), value)
+        return filled if x.is_contiguous() else aten.copy(torch.empty_like(x), filled)
 
     return wrapped
 
