@@ -225,17 +225,18 @@ def freeze_depthwise(path):
 
 
 def freeze_rough(path):
-    """It uses the precision `tf32`, `rough_sigmoid` and `rough_exp`."""
+    """It uses the precision `tf32` and `rough_sigmoid`. A second program uses `rough_exp`."""
     a = torch.randint(-3, 4, (1, 1, 8, 8)).float()
     x = torch.randn(1, 1, 8, 8).half()
 
     def forward(x):
-        return attend(x, x, x, dropout_p=1e-30).sigmoid(), a @ a
+        return x.sigmoid(), a @ a
 
     torch.set_float32_matmul_precision("high")
     with torch.no_grad():
         freeze_program(path, lambda: compiled(forward)(x), lambda: forward(x), 64)
     torch.set_float32_matmul_precision("highest")
+    freeze_backward(path.with_stem("rough_backward"), torch.half, "causal")
 
 
 def freeze_packed(path):
