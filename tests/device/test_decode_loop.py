@@ -233,6 +233,31 @@ def test_a_model_that_branches_on_data_goes_to_the_ordinary_loop(reasons):
 
 
 @slow
+def test_longrope_goes_to_the_ordinary_loop(reasons):
+    rope = {"rope_type": "longrope", "factor": 2.0, "original_max_position_embeddings": 8}
+    rope |= {"short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
+    model = tiny_decoder("llama", 1, rope_parameters=rope)
+    check((model, copy.deepcopy(model).to(DEVICE)), count=6)
+    assert "LongRoPE" in reasons.pop()
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:Position ids are not supported")
+def test_only_an_adapter_that_adds_tokens_goes_to_the_ordinary_loop(reasons):
+    peft = pytest.importorskip("peft")
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
+    for config in lora, peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3):
+        assert not reasons
+        model = peft.get_peft_model(tiny_decoder("llama", 1), config).eval()
+        expected = model.generate(input_ids=PROMPT, max_new_tokens=4)
+        actual = torch_webgpu.generate(
+            model.to(DEVICE), input_ids=PROMPT.to(DEVICE), max_new_tokens=4
+        )
+        assert actual.tolist() == expected.tolist()
+    assert "from outside" in reasons.pop()
+
+
+@slow
 def test_packed_weights_and_16_bits():
     """Rounding may change a token, so each must be near the best of the CPU's logits."""
     model = tiny_decoder("llama", 1, hidden_size=64, intermediate_size=64).half()

@@ -32,3 +32,10 @@ def test_autocast_narrows_it():
     with torch.autocast("cpu", torch.bfloat16):
         result = compile_whole(lambda x: attention(x, x, x, dropout_p=0.5))(x)
     assert result.dtype == torch.bfloat16
+
+
+def test_a_row_of_very_low_numbers_in_a_mask_weighs_its_keys_alike():
+    zeros, mask = torch.zeros(1, 1, 8, 8), torch.full((8, 8), -1e9)
+    eye = torch.eye(8).expand_as(zeros)
+    weights = compile_whole(lambda: attention(zeros, zeros, eye, mask, dropout_p=0.5))()
+    assert weights.unique().tolist() == [0, 0.25]

@@ -126,6 +126,9 @@ def _check_settings(model: Any, config: Any, model_kwargs: dict[str, Any]) -> No
         or getattr(text, "use_bidirectional_attention", None) in (True, "all"),
         f"its attention is {text._attn_implementation}": text._attn_implementation
         not in ("sdpa", "eager"),
+        "its inputs are prepared from outside": _has_own_inputs(model),
+        # It picks its frequencies by the whole length, which a chunk does not know.
+        "the model has LongRoPE": "longrope" in str(getattr(text, "rope_parameters", "")),
         "return_dict_in_generate is set": config.return_dict_in_generate,
         "use_cache is off": not config.use_cache,
         "disable_compile is set": config.disable_compile,
@@ -139,6 +142,13 @@ def _check_settings(model: Any, config: Any, model_kwargs: dict[str, Any]) -> No
     for reason, holds in reasons.items():
         if holds:
             raise Unsupported(reason)
+
+
+def _has_own_inputs(model: Any) -> bool:
+    """peft replaces this method for every adapter, but adds tokens only in prompt learning."""
+    owner = getattr(model.prepare_inputs_for_generation, "__self__", None)
+    adapter = getattr(owner, "active_peft_config", None)
+    return owner is not model and getattr(adapter, "is_prompt_learning", True)
 
 
 def _layout(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig
 
+from .._compiler.api import precision
 from .._torch import whole_models
 from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.private import is_compiled
@@ -35,7 +36,7 @@ class Snapshot:
         self.key = (
             torch.is_autocast_enabled(DEVICE_TYPE) and torch.get_autocast_dtype(DEVICE_TYPE),
             torch.are_deterministic_algorithms_enabled(),
-            torch.get_float32_matmul_precision(),
+            precision.is_lowered(),
             *map(self._describe_module, modules),
         )
         if not all(map(is_on_device, self.weights)):

@@ -17,6 +17,7 @@ from torch._higher_order_ops.while_loop import while_loop_op
 from torch._inductor.inductor_prims import fma
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -258,3 +259,8 @@ def recompute_in_backward(node: torch.fx.Node) -> None:
 def keep_outcome(condition: bool | torch.SymBool) -> bool:
     """Guards that a condition on sizes stays as it is in the example. False if there is none."""
     return guard_or_false(condition)
+
+
+def is_transforming() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is under way."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0

@@ -194,7 +194,9 @@ impl<'a> Evaluator<'a> {
             }
             Value::Unpack(field, word, shift) => {
                 let shift = match &self.problem.values[*shift] {
-                    Value::Index(index) => self.index(index, element, false),
+                    Value::Index(index) if index.values().is_empty() => {
+                        self.index(index, element, false)
+                    }
                     _ => value(shift).bitcast(Ty::U32),
                 };
                 scalar::unpack(*field, value(word).bitcast(Ty::U32), shift)

@@ -13,7 +13,7 @@ from ..ir.high_ir import Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Scalar, position, where
 from .attention import Weights, attention
-from .registry import Meta, lowers
+from .registry import Meta, aten, lowers
 
 _OPTIONS = "Tensor seeds, Tensor? mask, float p, bool is_causal, float? scale"
 _library = torch.library.Library("torch_webgpu", "FRAGMENT")
@@ -45,7 +45,24 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> No
 
 
 def _differentiate(ctx: Any, grad: torch.Tensor, _: torch.Tensor) -> tuple[Any, ...]:
-    return *_BACKWARD(grad, *ctx.saved_tensors, *ctx.options), *[None] * 5
+    backward = _differentiable if torch.is_grad_enabled() else _BACKWARD
+    return *backward(grad, *ctx.saved_tensors, *ctx.options), *[None] * 5
+
+
+def _differentiable(grad: torch.Tensor, *saved: Any) -> Sequence[torch.Tensor | None]:
+    """The gradients under `create_graph`, by way of the stored weights."""
+    *_, query, key, value, seeds, mask, p, is_causal, scale = saved
+    # One tensor may be several of them.
+    query, key, value = leaves = [each.view_as(each) for each in (query, key, value)]
+    _, weights = aten._scaled_dot_product_attention_math(
+        query, key, value, mask, 0.0, is_causal, scale=scale, enable_gqa=True
+    )
+    keys = torch.arange(key.shape[2], dtype=torch.int32, device=key.device)
+    weights = weights * ~_is_dropped(seeds[..., None], keys, p) / (1 - p)
+    result = weights @ value.repeat_interleave(query.shape[1] // key.shape[1], 1)
+    wanted = [each for each in leaves if each.requires_grad]
+    found = iter(torch.autograd.grad(result, wanted, grad, create_graph=True))
+    return [next(found) if each.requires_grad else None for each in leaves]
 
 
 torch.library.register_autograd(
@@ -53,16 +70,20 @@ torch.library.register_autograd(
 )
 
 
+def _is_dropped(seed: Any, key: Any, p: float) -> Any:
+    """For scalars or tensors. The usual generator would take longer than the products do."""
+    bits = seed + key * -0x61C88647
+    bits = (bits ^ ((bits >> 16) & 0xFFFF)) * 0x7FEB352D
+    bits = (bits ^ ((bits >> 15) & 0x1FFFF)) * -0x7B935975
+    return bits < int(p * 2**32) - 2**31
+
+
 def _factor(seeds: Tensor, p: float) -> Callable[[Indices, Scalar], Scalar]:
     """Drops or scales a number that belongs to a weight."""
 
     def dropped(at: Indices, number: Scalar) -> Scalar:
-        # The generator of the other draws would take longer than the products do.
-        bits = seeds[at[:3]] + position(at[3]) * -0x61C88647
-        bits = (bits ^ ((bits >> 16) & 0xFFFF)) * 0x7FEB352D
-        bits = (bits ^ ((bits >> 15) & 0x1FFFF)) * -0x7B935975
         kept = scalar.as_scalar(1 / (1 - p), number.dtype)
-        return number * where(bits < int(p * 2**32) - 2**31, 0, kept)
+        return number * where(_is_dropped(seeds[at[:3]], position(at[3]), p), 0, kept)
 
     return dropped
 
