@@ -128,3 +128,16 @@ def test_dropout_stores_no_weights():
     for backward in False, True:
         buffers = json.loads(compile_without_gpu(fn, x, backward=backward).low_ir)["buffers"]
         assert max(buffer["len"] for buffer in buffers) == x.numel()
+
+
+@pytest.mark.parametrize("p", [0.0, 0.1])
+def test_attention_with_a_long_mask_fits_the_baselines_bindings(p):
+    def fn(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=p)
+
+    qkv = [torch.zeros(1, 2, 1024, 8, requires_grad=True) for _ in range(3)]
+    for backward in False, True:
+        low_ir = compile_without_gpu(
+            fn, *qkv, torch.ones(1024, 1024).bool(), backward=backward
+        ).low_ir
+        assert max(len(kernel["operands"]) for kernel in json.loads(low_ir)["kernels"]) <= 8

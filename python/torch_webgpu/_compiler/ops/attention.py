@@ -5,15 +5,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..ir import scalar
+import torch
+
+from ..ir import index, scalar
 from ..ir.enums import Op
 from ..ir.high_ir import Map, Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Read, Scalar, apply, position, where
 from ..ir.sizes import Shape, Size
-from .common import Rows, broadcast, count
+from .common import Rows, broadcast, count, side_by_side
 from .flash import Flash, Mask
 from .mask_bounds import KEY, QUERY, Bounds
 from .matmul import GemmOperand
@@ -253,6 +255,13 @@ def attention_backward(
     return weights.gradients(outs, grad, value, result)
 
 
+class Dropout(NamedTuple):
+    #: One for each query.
+    seeds: Tensor
+    #: From a seed, a key's number and a number that belongs to their weight, to that after dropout.
+    apply: Callable[[Scalar, Scalar, Scalar], Scalar]
+
+
 class Weights:
     """Those of an attention, which are computed again from each row's saved logsumexp."""
 
@@ -265,9 +274,9 @@ class Weights:
         mask_mode: float,
         is_causal: bool,
         scale: Any,
-        dropped: Callable[[Indices, Scalar], Scalar] = lambda _, number: number,
+        dropout: Dropout | None = None,
     ) -> None:
-        self._query, self._key, self._logsumexp, self._dropped = query, key, logsumexp, dropped
+        self._query, self._key, self._logsumexp, self._dropout = query, key, logsumexp, dropout
         self._heads, self._bias = Heads(query, key), _Bias(mask, mask_mode)
         self._scale, shape = _scale(query, scale), (*query.shape[:3], key.shape[2])
         self._masks = functools.partial(self._bias.masks, shape, is_causal, self._heads.sharers)
@@ -276,6 +285,11 @@ class Weights:
         logit = where(self._bias.keeps(at), self._bias.logit(at, score * self._scale), -math.inf)
         exp: Op = "rough_exp" if self._query.dtype in scalar.PRECISIONS else "exp"
         return apply(exp, logit - self._logsumexp[at[:3]])
+
+    def _dropped(self, at: Indices, number: Scalar) -> Scalar:
+        if self._dropout is None:
+            return number
+        return self._dropout.apply(self._dropout.seeds[at[:3]], position(at[3]), number)
 
     def _weight(self, at: Indices, score: Scalar) -> Scalar:
         return self._dropped(at, self._probability(at, score))
@@ -292,6 +306,15 @@ class Weights:
         bias, tensors = self._bias, (grad, self._query, self._key, value)
         mean = Rows(grad.shape, -1).reduce("add", lambda at: grad[at] * result[at])
         key_ends, query_ends = self._masks((*tensors, self._logsumexp))
+        # WebGPU's baseline has eight bindings, which a plain mask already fills.
+        if bias.tensor is not None and mean.dtype == torch.float32:
+            if self._dropout is not None:
+                self._logsumexp, mean, seeds = side_by_side(
+                    self._logsumexp, mean, self._dropout.seeds
+                )
+                self._dropout = self._dropout._replace(seeds=seeds)
+            elif key_ends((index.ZERO,) * 4).first is not None:
+                self._logsumexp, mean = side_by_side(self._logsumexp, mean)
 
         def score_gradient(at: Indices, score: Scalar, weight_gradient: Scalar) -> Scalar:
             spread = self._dropped(at, weight_gradient) - mean[at[:3]]

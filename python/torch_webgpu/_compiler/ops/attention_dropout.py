@@ -3,16 +3,15 @@
 Each query has a random seed, and a hash of that and a key's number decides on their weight.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ..ir import scalar
 from ..ir.high_ir import Tensor
-from ..ir.index import Indices
-from ..ir.scalar import Scalar, position, where
-from .attention import Weights, attention
+from ..ir.scalar import Scalar, where
+from .attention import Dropout, Weights, attention
 from .registry import Meta, aten, lowers
 
 _OPTIONS = "Tensor seeds, Tensor? mask, float p, bool is_causal, float? scale"
@@ -78,14 +77,12 @@ def _is_dropped(seed: Any, key: Any, p: float) -> Any:
     return bits < int(p * 2**32) - 2**31
 
 
-def _factor(seeds: Tensor, p: float) -> Callable[[Indices, Scalar], Scalar]:
-    """Drops or scales a number that belongs to a weight."""
-
-    def dropped(at: Indices, number: Scalar) -> Scalar:
+def _dropout(seeds: Tensor, p: float) -> Dropout:
+    def dropped(seed: Scalar, key: Scalar, number: Scalar) -> Scalar:
         kept = scalar.as_scalar(1 / (1 - p), number.dtype)
-        return number * where(_is_dropped(seeds[at[:3]], position(at[3]), p), 0, kept)
+        return number * where(_is_dropped(seed, key, p), 0, kept)
 
-    return dropped
+    return Dropout(seeds, dropped)
 
 
 @lowers(DROPOUT_ATTENTION)
@@ -102,7 +99,7 @@ def dropout_attention(
 ) -> tuple[Tensor, Tensor]:
     """A row's sum counts its dropped weights too, so an earlier kernel finds the logsumexp."""
     _, logsumexp = attention(outs, query, key, value, 0, is_causal, attn_mask=mask, scale=scale)
-    weights = Weights(query, key, logsumexp, mask, 0, is_causal, scale, _factor(seeds, p))
+    weights = Weights(query, key, logsumexp, mask, 0, is_causal, scale, _dropout(seeds, p))
     return weights.times(outs[0], value), logsumexp
 
 
@@ -121,5 +118,5 @@ def dropout_attention_backward(
     is_causal: bool,
     scale: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    weights = Weights(query, key, logsumexp, mask, 0, is_causal, scale, _factor(seeds, p))
+    weights = Weights(query, key, logsumexp, mask, 0, is_causal, scale, _dropout(seeds, p))
     return weights.gradients(outs, grad, value, result)

@@ -68,6 +68,23 @@ def chosen(number: Index, options: Sequence[Scalar]) -> Scalar:
     return found
 
 
+def side_by_side(*tensors: Tensor) -> list[Tensor]:
+    """Views of one buffer that holds them all, for a kernel that is short of bindings.
+
+    They have one shape, and are int32 or float32.
+    """
+    shape = (*tensors[0].shape, len(tensors))
+    *at, number = index.axes(shape)
+
+    def as_bits(x: Tensor, value: Scalar) -> Scalar:
+        return scalar.bitcast(value) if x.dtype.is_floating_point else value
+
+    body = chosen(number, [as_bits(x, x[at]) for x in tensors])
+    whole, at = high_ir.Materialized(shape, torch.int32, body), list(index.axes(shape[:-1]))
+    parts = (as_bits(x, whole[(*at, index.as_index(n))]) for n, x in enumerate(tensors))
+    return [high_ir.View(x.shape, x.dtype, part) for x, part in zip(tensors, parts, strict=True)]
+
+
 def identity(reduce_op: ReduceOp, dtype: torch.dtype) -> float:
     """The value that changes nothing that it is combined with."""
     if reduce_op in ("add", "mul") or dtype == torch.bool:

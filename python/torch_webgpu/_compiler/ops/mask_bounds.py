@@ -16,7 +16,7 @@ from ..ir.index import Indices
 from ..ir.scalar import Scalar, position, where
 from ..ir.sizes import Shape
 from . import affine
-from .common import Rows
+from .common import Rows, side_by_side
 from .flash import Mask
 
 #: With fewer, the kernels that find the bounds cost more than a causal mask saves.
@@ -64,13 +64,14 @@ class Bounds:
             """A row with nothing kept takes every step, as it would without bounds."""
             return self._is_tame & (last[row] >= 0)
 
-        def stored(end: Callable[[Indices], Scalar]) -> Tensor:
-            body = high_ir.compute(rows.shape, torch.int32, end)[index.axes(rows.shape)]
-            return high_ir.Materialized(rows.shape, torch.int32, body)
-
         points = position(group)
-        begin = stored(lambda row: where(holds(row), first[row], 0) * points)
-        end = stored(lambda row: where(holds(row), last[row] + 1, length) * points - 1)
+        ends: list[high_ir.Element] = [
+            lambda row: where(holds(row), first[row], 0) * points,
+            lambda row: where(holds(row), last[row] + 1, length) * points - 1,
+        ]
+        begin, end = side_by_side(
+            *(high_ir.compute(rows.shape, torch.int32, each) for each in ends)
+        )
 
         def mask(at: Indices) -> Mask:
             batch = at[0] if self._varies[0] else index.ZERO

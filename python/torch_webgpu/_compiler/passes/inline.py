@@ -299,6 +299,8 @@ def _is_cheaper_to_repeat(step: Step, readers: dict[Tensor, list[Tensor]], write
         and all(_points(reader, step, writes) <= points for reader in own)
         and any(map(is_reduced, own))
         and not any(isinstance(reader, Gemm | Reordered) for reader in own)
+        # An epilogue computes it once, and stores no more for that.
+        and not any(isinstance(each, Gemm) for each in large)
     )
 
 
