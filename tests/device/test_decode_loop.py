@@ -12,7 +12,7 @@ from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
 import torch_webgpu
 from support.decoders import tiny_decoder
-from support.helpers import counted
+from support.helpers import counted, matmul_precision
 from support.on_device import DEVICE
 from support.packed import random_blocks
 from torch_webgpu import _native
@@ -230,6 +230,13 @@ def test_a_model_that_branches_on_data_goes_to_the_ordinary_loop(reasons):
     model = tiny_decoder("llama", 1, rope_parameters={"rope_type": "dynamic", "factor": 2.0})
     check((model, copy.deepcopy(model).to(DEVICE)), count=3)
     assert "cannot be traced" in reasons.pop()
+
+
+@slow
+def test_the_newer_switch_for_tf32_is_accepted():
+    with matmul_precision("highest"):
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        check(pair(), count=3)
 
 
 @slow

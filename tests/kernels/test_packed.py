@@ -1,5 +1,6 @@
 """Packed weights in every schedule that reads them, against the `gguf` package's unpacking."""
 
+import json
 import random
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from support.helpers import compile_whole, counted, each_dtype, mismatch, sample, whole
 from support.packed import packed_linear, random_blocks, reference
 from support.schedules import candidates, check_each, run_with, some
+from torch_webgpu import _native
 from torch_webgpu._packed.formats import format_named
 from torch_webgpu._packed.ggml import BLOCKS
 from torch_webgpu.packed import PackedEmbedding, PackedLinear
@@ -173,3 +175,26 @@ def test_bad_arguments_are_refused():
     ]:
         with pytest.raises(error, match=f"{words}.*Fix:"):
             call()
+
+
+def test_a_shift_that_depends_on_data_is_planned():
+    def at(*terms):
+        return {"offset": 0, "terms": terms}
+
+    row, k = [1, {"axis": 0}], [8, {"axis": 1}]
+    values = [
+        {"load": [0, at(row)]},
+        {"index": at([4, {"value": [0, 8]}])},
+        {"load": [0, at(row, k)]},
+        {"unpack": [{"uint": 4}, 2, 1]},
+        {"reduce": ["add", 3]},
+    ]
+    body = {"family": "reduce", "axes": [8, 64], "values": values}
+    body["stores"] = [{"operand": 1, "index": at(row), "value": 4}]
+    buffers = [
+        {"name": "words", "dtype": "i32", "len": 512, "role": "input"},
+        {"name": "sums", "dtype": "f32", "len": 8, "role": "output"},
+    ]
+    kernels = [{"name": "sum", "operands": [0, 1], "bodies": [body]}]
+    program = {"version": 2, "symbols": [], "scalars": 0, "buffers": buffers, "kernels": kernels}
+    assert _native.Program(json.dumps(program).encode()).plan([], "{}", "{}")[0]
