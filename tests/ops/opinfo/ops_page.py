@@ -35,12 +35,15 @@ after the call and its gradients match the CPU's. On the device its strides and 
 match too, and a bad input must raise the same class of error. There are these allowances:
 
 - Among equal elements, `topk`, `kthvalue` and `mode` may name another index than the CPU does.
+  Their gradients follow the index, so they are not compared in half types, where ties are common.
 - A half result also passes if it matches the CPU's float32 answer, because some of the CPU's
   kernels round their partial sums. For `grid_sample` the error is measured against the largest
   value.
 - Where a CPU kernel takes no notice of an argument's strides, its answer for a dense one counts.
 - On the device, `lstsq`, `unique` and 3-D convolutions may have other strides, the statistics of
   norms of halves are float32, and every index that is out of range raises `IndexError`.
+- The gradient of a complex `renorm` is not compared, since the CPU's is NaN. Nor is the chunked
+  `linear_cross_entropy` of halves on the device, which PyTorch sums in float32 only on the CPU.
 
 An op counts as untested if the CPU refuses all its samples in that mode, as most do for a number in
 a tensor's place. Compiled, so does one whose result is random or uninitialised, or on which
