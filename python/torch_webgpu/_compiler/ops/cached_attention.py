@@ -9,12 +9,13 @@ import functools
 import torch
 
 from ..ir import index, scalar
-from ..ir.high_ir import Tensor
-from ..ir.index import Index, Indices
+from ..ir.high_ir import Tensor, View
+from ..ir.index import Index
 from ..ir.scalar import Apply, Scalar, apply
 from . import affine
-from .common import broadcast
-from .flash import Flash, Mask
+from .attention import Heads, forward
+from .common import broadcast, replaced
+from .flash import Mask
 from .registry import Meta, lowers
 
 _library = torch.library.Library("torch_webgpu", "FRAGMENT")
@@ -34,29 +35,23 @@ def cached_attention(
     out: Meta, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float
 ) -> Tensor:
     repeats = _repeats(key, value)
-    groups = key.shape[1] // repeats
-    sharers = query.shape[1] // groups
-
-    def place(batch: Indices, row: Indices) -> Indices:
-        return batch[0], batch[1] * sharers + row[0], row[1]
-
-    def cached(tensor: Tensor, batch: Indices, *rest: Index) -> Scalar:
-        return tensor[(batch[0], batch[1] * repeats, *rest)]
-
-    rows, depth, keys = (sharers, query.shape[2]), query.shape[3:], key.shape[2:3]
-    score = (
-        lambda batch, row, k: query[(*place(batch, row), *k)],
-        lambda batch, at, k: cached(key, batch, *at, *k),
-    )
-    means, _ = Flash(
-        [(query.shape[0], groups), rows, value.shape[3:], depth, keys],
-        [score],
-        lambda batch, row, at, score: score * scale,
-        lambda batch, row, at: _declared(broadcast(mask, (*place(batch, row), *at)), *at),
-        lambda batch, column, at: cached(value, batch, *at, *column),
-        query.dtype,
+    key, value = (_distinct_heads(each, repeats) for each in (key, value))
+    heads = Heads(query, key)
+    means, _ = forward(
+        heads,
+        query,
+        key,
+        value,
+        lambda _, score: score * scale,
+        lambda at: _declared(broadcast(mask, at), at[3]),
     ).under_softmax(query.shape[:3], 0.0)
-    return out.of(lambda at: means((at[0], at[1] // sharers), (at[1] % sharers, at[2]), at[3:]))
+    return heads.for_queries(out, means)
+
+
+def _distinct_heads(tensor: Tensor, repeats: int) -> Tensor:
+    shape = replaced(tensor.shape, 1, tensor.shape[1] // repeats)
+    at = index.axes(shape)
+    return View(shape, tensor.dtype, tensor[replaced(at, 1, at[1] * repeats)])
 
 
 def _repeats(*tensors: Tensor) -> int:
