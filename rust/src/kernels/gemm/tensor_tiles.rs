@@ -1,7 +1,7 @@
 //! The tiles for tensor cores, and their cost.
 //!
-//! Loading the operands takes longer than multiplying them. The constants are fitted to
-//! `benches/sweep.py linear convolution` on an NVIDIA H100.
+//! Loading the operands takes longer than multiplying them. The constants are a rough fit to
+//! products and convolutions on an NVIDIA H100, which `benches/sweep.py linear convolution` can check.
 
 use super::candidates::{by_cycles, workgroups};
 use super::{Gemm, contractions};
