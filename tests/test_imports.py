@@ -41,7 +41,8 @@ PYTHON = {
     "_profiling": "_native _runtime",
     "_explanation": "_torch _profiling",
     "": "_explanation _export _generation _integrations _runtime compiler",
-    "__main__": "_runtime",
+    "_commands": "_export _native _runtime _torch packed",
+    "__main__": "",
 }
 #: The rooms right below each. It may also use all that lie below those.
 RUST = {
@@ -112,7 +113,7 @@ def test_python_imports_follow_the_rooms():
         if room in ("", "_compiler"):
             assert parts[-1] == "__init__" and len(parts) <= 1 + bool(room), f"{file} has no room"
         # The command line is a user of the public names.
-        allowed = {room, *PYTHON[room].split(), *([""] if room == "__main__" else [])}
+        allowed = {room, *PYTHON[room].split(), *([""] if room == "_commands" else [])}
         for path in python_imports(file.read_text("utf-8"), parts[:-1]):
             if python_room(path) not in allowed:
                 wrong.append(f"{file.relative_to(PACKAGE)} imports {'.'.join(path)}")

@@ -1,36 +1,34 @@
-"""`python -m torch_webgpu` lists the adapters, and tests the one in use."""
+"""`python -m torch_webgpu [COMMAND]`. Only the command that runs is imported."""
 
+import argparse
+import importlib
 import sys
-from importlib.metadata import version
 
-import torch
-
-from . import adapters, stats, webgpu_backend
-from ._runtime.device import open_device
-
-
-def _layer(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return (x @ weight).tanh().softmax(-1)
+#: Each name is a module of `_commands`.
+COMMANDS = {
+    "check": "list the adapters, and test the one in use (the default)",
+}
 
 
-def main() -> int:
-    print(f"torch-webgpu {version('torch-webgpu')}, torch {torch.__version__}")
-    try:
-        for number, adapter in enumerate(adapters()):
-            details = ", ".join([adapter["backend"], adapter["device_type"], adapter["driver"]])
-            print(f"{number}: {adapter['name']} ({details})" + "  <- in use" * adapter["selected"])
-        open_device()
-    except (RuntimeError, ValueError) as error:
-        print(error, file=sys.stderr)
-        return 1
-
-    x, weight = torch.randn(64, 96), torch.randn(96, 80) / 10
-    got = torch.compile(_layer, backend=webgpu_backend, fullgraph=True)(x, weight)
-    error_size = float((got - _layer(x, weight)).abs().max())
-    passed = error_size < 1e-5 and stats()["dispatches"] > 0
-    print(f"self-test {'passed' if passed else 'FAILED'}: off from PyTorch by {error_size:.1e}")
-    return int(not passed)
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m torch_webgpu",
+        usage="%(prog)s [-h] [COMMAND] ...",
+        epilog="commands:\n" + "\n".join(f"  {name:8}{job}" for name, job in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "command",
+        nargs="?",
+        default="check",
+        choices=COMMANDS,
+        metavar="COMMAND",
+        help="one of those below, each of which has a --help of its own",
+    )
+    name = parser.parse_args(arguments[:1]).command
+    command = importlib.import_module(f"torch_webgpu._commands.{name}")
+    return int(command.main(arguments[1:], f"{parser.prog} {name}"))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))
