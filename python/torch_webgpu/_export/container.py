@@ -4,6 +4,7 @@ The `safetensors` library cannot do this: its writer sorts tensors by dtype, whi
 documents behind the weights, and a browser needs them first.
 """
 
+import itertools
 import json
 import zlib
 from collections.abc import Collection, Mapping
@@ -12,13 +13,19 @@ from pathlib import Path
 import torch
 
 from .._torch.dtypes import DTYPE_NAMES
+from . import shards
 from .atomic_write import replacing
 
 VERSION = 2
 
 
-def write(path: Path, documents: Mapping[str, bytes], tensors: Mapping[str, torch.Tensor]) -> None:
-    """`path` gets the whole new file, or keeps what it had.
+def write(
+    path: Path,
+    documents: Mapping[str, bytes],
+    tensors: Mapping[str, torch.Tensor],
+    shard_bytes: int | None = None,
+) -> None:
+    """`path` gets the whole new file, or the index of its shards, or keeps what it had.
 
     The documents come first, so that a browser compiles shaders while the weights arrive.
     """
@@ -30,11 +37,14 @@ def write(path: Path, documents: Mapping[str, bytes], tensors: Mapping[str, torc
     # Wider elements first, which leaves each tensor aligned.
     contents |= sorted(tensors.items(), key=lambda item: -item[1].element_size())
     header = _header(contents)
+    start = memoryview(len(header).to_bytes(8, "little") + header)
+    blocks = itertools.chain([start], map(bytes_of, contents.values()))
     try:
-        with replacing(path) as file:
-            file.write(len(header).to_bytes(8, "little") + header)
-            for tensor in contents.values():
-                file.write(bytes_of(tensor))
+        if shard_bytes is None:
+            with replacing(path) as file:
+                file.writelines(blocks)
+        else:
+            shards.write(path, blocks, shard_bytes)
     except OSError as error:
         cause = f"{path} cannot be written: {error.strerror or error}"
         fix = "pass the path of a file that you may write, in a folder with room"

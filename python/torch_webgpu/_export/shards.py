@@ -1,0 +1,87 @@
+"""Writes a file's bytes as shards that static hosts accept, with an index that lists them.
+
+A shard is named after its contents. So no cache can serve a stale one, and the old model stays
+whole until the new index takes the place of its own.
+"""
+
+import contextlib
+import hashlib
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from .atomic_write import replacing
+
+FORMAT, VERSION = "torch-webgpu-shards", 1
+#: Below the 20 MB that the strictest of the common hosts allows.
+SHARD_BYTES = 16 << 20
+_LEAST_BYTES = 1024
+_DIGITS = 16
+#: An old file that is larger than this is no index.
+_LONGEST_INDEX = 1 << 24
+
+
+def check_size(shard_bytes: object) -> None:
+    if not isinstance(shard_bytes, int) or shard_bytes < _LEAST_BYTES:
+        raise ValueError(
+            f"shard_bytes is {shard_bytes!r}. Fix: pass an int of at least {_LEAST_BYTES}, "
+            "or None for a single file."
+        )
+
+
+def write(index: Path, blocks: Iterable[bytes | memoryview], shard_bytes: int) -> None:
+    """`index` lists the whole new file, or keeps what it had. The shards that it drops go."""
+    check_size(shard_bytes)
+    stem = re.sub(r"[^A-Za-z0-9_-]", "_", index.stem)[:64]
+    stale, created, listed = _shards_of(index, stem), [], []
+    try:
+        for contents in _cut(blocks, shard_bytes):
+            digest = hashlib.sha256(contents).hexdigest()
+            path = index.with_name(f"{stem}-{digest[:_DIGITS]}.bin")
+            if not path.exists():
+                created.append(path)
+            with replacing(path) as file:
+                file.write(contents)
+            stale.discard(path.name)
+            sums = {"sha256": digest, "crc32": zlib.crc32(contents)}
+            listed.append({"file": path.name, "bytes": len(contents), **sums})
+        with replacing(index) as file:
+            document = {"format": FORMAT, "version": VERSION, "shards": listed}
+            file.write(json.dumps(document, indent=1).encode())
+    except BaseException:
+        _remove(created)
+        raise
+    _remove(map(index.with_name, stale))
+
+
+def _cut(blocks: Iterable[bytes | memoryview], size: int) -> Iterator[bytearray]:
+    shard = bytearray()
+    for block in map(memoryview, blocks):
+        while block:
+            room = size - len(shard)
+            shard += block[:room]
+            block = block[room:]
+            if len(shard) == size:
+                yield shard
+                shard = bytearray()
+    if shard:
+        yield shard
+
+
+def _shards_of(index: Path, stem: str) -> set[str]:
+    """Those that an earlier export to this path wrote."""
+    try:
+        if not index.is_file() or index.stat().st_size > _LONGEST_INDEX:
+            return set()
+        names = [shard["file"] for shard in json.loads(index.read_bytes())["shards"]]
+        return {name for name in names if re.fullmatch(rf"{stem}-[0-9a-f]{{{_DIGITS}}}\.bin", name)}
+    except (OSError, ValueError, LookupError, TypeError):
+        return set()
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()
