@@ -4,15 +4,22 @@
 
 use std::process::ExitCode;
 
-use torch_webgpu::export::{Error, Input, Model};
+use torch_webgpu::export::{EntryPoint, Error, Input, Model};
 use torch_webgpu::ir::DType;
 use torch_webgpu::runtime::{Runtime, Settings};
 
 fn run(path: &str) -> Result<(), Error> {
     let mut runtime = Runtime::open(&Settings::from_environment()?)?;
     let model = Model::load(&mut runtime, path)?;
+    for entry_point in model.entry_points() {
+        println!("entry point {}", entry_point.name());
+        show(&mut runtime, entry_point)?;
+    }
+    Ok(())
+}
 
-    let manifest = model.manifest();
+fn show(runtime: &mut Runtime, entry_point: EntryPoint) -> Result<(), Error> {
+    let manifest = entry_point.manifest();
     let mut tensors = Vec::new();
     for port in &manifest.inputs {
         let shape = manifest.smallest_shape(port);
@@ -24,7 +31,7 @@ fn run(path: &str) -> Result<(), Error> {
         .map(|(port, shape, bytes)| Input { name: &port.name, dtype: port.dtype, shape, bytes })
         .collect();
 
-    for output in model.run(&mut runtime, &inputs)? {
+    for output in entry_point.run(runtime, &inputs)? {
         print!("output {}: {} {:?}", output.name, output.dtype.name(), output.shape);
         if output.dtype == DType::F32 {
             let words = output.bytes.as_chunks().0.iter().take(6);

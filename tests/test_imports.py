@@ -36,12 +36,14 @@ PYTHON = {
     "compiler.ops": "_torch _compiler.ops _compiler.ir",
     "_device": f"{_ABOVE_THE_COMPILER} compiler",
     "_export": f"{_ABOVE_THE_COMPILER} compiler",
+    "_export.tasks": f"{_ABOVE_THE_COMPILER} _export _generation",
+    "_export.api": "_export _export.tasks _packed",
     "_integrations": "_torch _packed _device",
     "_generation": f"{_ABOVE_THE_COMPILER} compiler",
     "_profiling": "_native _runtime",
     "_explanation": "_torch _profiling",
-    "": "_explanation _export _generation _integrations _runtime compiler",
-    "_commands": "_export _native _runtime _torch packed",
+    "": "_explanation _export _export.api _generation _integrations _runtime compiler",
+    "_commands": "_export _export.tasks _native _packed _runtime _torch packed",
     "__main__": "",
 }
 #: The rooms right below each. It may also use all that lie below those.

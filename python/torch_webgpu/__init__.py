@@ -9,7 +9,7 @@ from ._runtime.device import adapters, stats
 if TYPE_CHECKING:
     from . import compiler
     from ._explanation import explain
-    from ._export.exporting import export
+    from ._export.api import export
     from ._generation import generate
     from ._integrations import enable_device
     from ._runtime.weights import invalidate
@@ -19,7 +19,7 @@ else:
     _HOMES = {
         "enable_device": "._integrations",
         "explain": "._explanation",
-        "export": "._export.exporting",
+        "export": "._export.api",
         "generate": "._generation",
         "invalidate": "._runtime.weights",
         "webgpu_backend": ".compiler.webgpu_compiler",

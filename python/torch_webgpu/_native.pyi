@@ -111,20 +111,20 @@ class Readback:
 class Model:
     def __new__(cls, path: str) -> Model: ...
     @property
-    def manifest(self) -> bytes: ...
-    @property
-    def depends_on_order(self) -> bool: ...
+    def entry_points(self) -> list[tuple[str, bytes, bool]]: ...
     def output_shapes(
-        self, inputs: Sequence[tuple[str, str, Sequence[int], int, int]]
+        self, name: str, inputs: Sequence[tuple[str, str, Sequence[int], int, int]]
     ) -> list[list[int]]: ...
     def run(
         self,
+        name: str,
         inputs: Sequence[tuple[str, str, Sequence[int], int, int]],
         outputs: Sequence[tuple[int, int]],
         seed: int,
     ) -> None: ...
     def run_on_device(
         self,
+        name: str,
         inputs: Sequence[tuple[str, str, Sequence[int], int, int]],
         outputs: Sequence[tuple[int, int]],
         seed: int,

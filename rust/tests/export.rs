@@ -5,7 +5,7 @@ use std::io::Cursor;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value as Json, json};
-use torch_webgpu::export::{Archive, Error, Input, Manifest, Model};
+use torch_webgpu::export::{Archive, Entry, Error, Input, Manifest, Model};
 use torch_webgpu::ir::{DType, Dim, Node, Size};
 use torch_webgpu::runtime::{Runtime, Settings};
 
@@ -16,7 +16,7 @@ const GOLDEN: &[u8] = include_bytes!("../../tests/compat/v1/golden.safetensors")
 /// All of loading that needs no GPU.
 fn read(file: &[u8]) -> Result<Archive<Cursor<&[u8]>>, Error> {
     let mut archive = Archive::open(Cursor::new(file))?;
-    for number in 0..archive.manifest.stored.len() {
+    for number in 0..archive.contents.len() {
         archive.stream_stored(number, |_, _| Ok(()))?;
     }
     Ok(archive)
@@ -111,7 +111,7 @@ proptest! {
         edits in prop::collection::vec((any::<Index>(), replacement()), 1..3),
         len in 0..10u64,
     ) {
-        let Archive { manifest_text, program, .. } = read(GOLDEN).unwrap();
+        let Entry { manifest_text, program, .. } = read(GOLDEN).unwrap().entries.remove(0);
         let mut json: Json = serde_json::from_slice(&manifest_text).unwrap();
         (json["parameters"], json["results"]) = (json!([]), json!([]));
         for (place, value) in edits {

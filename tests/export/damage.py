@@ -96,7 +96,7 @@ DAMAGES = {
     "newer": (
         with_header(lambda header: header.update(__metadata__=_NEWER, unheard_of=1)),
         "version",
-        "format version 3, and this .* reads versions 1 to 2",
+        "format version 4, and this .* reads versions 1 to [23]",
     ),
     "huge header": (lambda file: b"\xff" * 8 + file[8:], "corrupted", "header claims"),
     "broken header": (lambda file: file[:9] + b"]" + file[10:], "corrupted", "header is not JSON"),
@@ -114,7 +114,7 @@ DAMAGES = {
     "no inputs": (with_document("manifest", lambda m: m.pop("inputs")), "corrupted", "malformed"),
     "lost buffer": (with_document("manifest", lambda m: m["stored"].pop()), "corrupted", "buffer"),
 }
-_NEWER = {"format": "torch-webgpu", "version": "3"}
+_NEWER = {"format": "torch-webgpu", "version": "4"}
 
 #: Calls that the transformer must refuse: the shape of each input by name, and the cause.
 BAD_SHAPES = {

@@ -30,6 +30,7 @@ from .frontend.standalone import (
     ExportedGraph,
     Interface,
     StandaloneImporter,
+    StoredTensor,
     TracedScalar,
     decompose_exported,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "Limits",
     "Options",
     "Standalone",
+    "StoredTensor",
     "Symbols",
     "TracedScalar",
     "attention",

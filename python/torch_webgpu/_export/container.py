@@ -16,7 +16,9 @@ from .._torch.dtypes import DTYPE_NAMES
 from . import shards
 from .atomic_write import replacing
 
-VERSION = 2
+VERSION = 3
+#: The document that lists them. A file without it has the version before, for older players.
+ENTRY_POINTS = "entry_points"
 
 
 def write(
@@ -62,7 +64,7 @@ def _header(contents: Mapping[str, torch.Tensor]) -> bytes:
     checksums = {name: zlib.crc32(bytes_of(tensor)) for name, tensor in contents.items()}
     metadata = {
         "format": "torch-webgpu",
-        "version": str(VERSION),
+        "version": str(VERSION if f"__webgpu__.{ENTRY_POINTS}" in contents else 2),
         "checksums": json.dumps(checksums, separators=(",", ":")),
     }
     header: dict[str, object] = {"__metadata__": metadata}

@@ -73,7 +73,8 @@ class CpuCheck:
             for name in self.kept:
                 exported.put(self.model, name, held[name].clone())
             torch.default_generator.manual_seed(0)
-            results = run([x.clone(memory_format=torch.contiguous_format) for x in inputs])
+            with state.Aliases(held, state.registered(self.model)):
+                results = run([x.clone(memory_format=torch.contiguous_format) for x in inputs])
             held = state.registered(self.model)
             found = trees.tensors(trees.describe(results, "output"), results)
             return [*(tensor for _, tensor in found), *(held[name] for name in self.kept)]

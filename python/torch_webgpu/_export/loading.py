@@ -34,7 +34,35 @@ class LoadedModel:
 
     def __init__(self, native: _native.Model) -> None:
         self._native = native
-        manifest = json.loads(native.manifest)
+        #: Each is called like a model, and all share the weights and the states.
+        self.entry_points = {each[0]: EntryPoint(native, *each) for each in native.entry_points}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        first, *others = self.entry_points
+        if others and "forward" not in self.entry_points:
+            raise TypeError(
+                f"The file has the entry points {list(self.entry_points)}. "
+                f"Fix: call one of them, as in model[{first!r}](...)."
+            )
+        return self["forward" if others else first](*args, **kwargs)
+
+    def __getitem__(self, name: str) -> "EntryPoint":
+        if name not in self.entry_points:
+            names = list(self.entry_points)
+            raise KeyError(f"The file has no entry point named {name!r}. Fix: use one of {names}.")
+        return self.entry_points[name]
+
+    def reset(self) -> None:
+        """Gives every mutated buffer, such as a KV cache, the contents it was exported with."""
+        self._native.reset()
+
+
+class EntryPoint:
+    def __init__(
+        self, native: _native.Model, name: str, text: bytes, depends_on_order: bool
+    ) -> None:
+        self._native, self._name, self._depends_on_order = native, name, depends_on_order
+        manifest = json.loads(text)
         self._outputs = [(port["name"], _DTYPES[port["dtype"]]) for port in manifest["outputs"]]
         self._complex_inputs, self._complex_outputs = (
             {port["name"] for port in manifest[side] if port.get("complex")}
@@ -54,7 +82,7 @@ class LoadedModel:
             ) from error
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.are_deterministic_algorithms_enabled() and self._native.depends_on_order:
+        if torch.are_deterministic_algorithms_enabled() and self._depends_on_order:
             _alert_not_deterministic()
         given = self._binder.tensors(args, kwargs)
         on_device = any(map(is_on_device, given.values()))
@@ -64,7 +92,7 @@ class LoadedModel:
         inputs = [
             (n, DTYPE_NAMES[t.dtype], t.shape, t.data_ptr(), t.nbytes) for n, t in tensors.items()
         ]
-        shapes = self._native.output_shapes(inputs)
+        shapes = self._native.output_shapes(self._name, inputs)
         outputs = {
             name: torch.empty(shape, dtype=dtype, device=DEVICE_TYPE)
             if on_device
@@ -73,14 +101,11 @@ class LoadedModel:
         }
         targets = [(tensor.data_ptr(), tensor.nbytes) for tensor in outputs.values()]
         seed = int(seeds.draw(on_device)) % 2**64 if self._is_random else 0
-        (self._native.run_on_device if on_device else self._native.run)(inputs, targets, seed)
+        run = self._native.run_on_device if on_device else self._native.run
+        run(self._name, inputs, targets, seed)
         for name in self._complex_outputs:
             outputs[name] = torch.view_as_complex(outputs[name])
         return trees.build(self._results, outputs)
-
-    def reset(self) -> None:
-        """Gives every mutated buffer, such as a KV cache, the contents it was exported with."""
-        self._native.reset()
 
 
 def _alert_not_deterministic() -> None:
@@ -91,7 +116,7 @@ def _alert_not_deterministic() -> None:
     )
     if not torch.is_deterministic_algorithms_warn_only_enabled():
         raise RuntimeError(message)
-    warnings.warn(message, stacklevel=3)
+    warnings.warn(message, stacklevel=4)
 
 
 def _pairs(name: str, tensor: torch.Tensor) -> torch.Tensor:

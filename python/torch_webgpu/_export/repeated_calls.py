@@ -5,6 +5,7 @@ Two calls agree if they compute the same expressions. No kernel runs.
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -71,6 +72,10 @@ class _Calls(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.kept = model, kept
+        # As a closure, which `torch.export` does not search for tensors.
+        self.aliases = functools.partial(
+            state.Aliases, dict(model.named_buffers(remove_duplicate=False))
+        )
         self.first, self.second, self.has_prelude = first, second, has_prelude
 
     def forward(self, inputs: Sequence[Tensor], others: Sequence[Tensor]) -> list[Tensor]:
@@ -97,7 +102,8 @@ class _Calls(torch.nn.Module):
     ) -> _Outcome:
         for name, tensor in states.items():
             exported.put(self.model, name, tensor.clone())
-        results = self.model(*call[0], **call[1])
+        with self.aliases(state.registered(self.model)):
+            results = self.model(*call[0], **call[1])
         tree, end = trees.describe(results, "output"), Snapshot(self.model)
         tensors = [tensor for _, tensor in trees.tensors(tree, results)]
         left = {path: end.leaves.get(path) for path in sorted(start.differences(end))}

@@ -43,10 +43,11 @@ def fit(
         doubted = {**examples, **{symbol: 1 for symbol in ones if symbol not in trusted}}
         values = {**examples, **dict.fromkeys(ones, 1)}
         nodes = traced.program.graph.nodes
+        check = traced.cpu_check
         return (
             takes_same_branches(doubted)
             and all(_has_traced_shape(node, values, ones) for node in nodes)
-            and (takes_same_branches(values) or traced.cpu_check.agrees(input_shapes(values)))
+            and (takes_same_branches(values) or bool(check and check.agrees(input_shapes(values))))
         )
 
     found = [symbol for symbol in candidates if holds([symbol])]

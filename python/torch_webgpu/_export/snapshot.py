@@ -29,7 +29,7 @@ Branches = Iterable[tuple[str, Any]]
 class Snapshot:
     """It follows attributes, containers, and the globals and closures that `forward` may name."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: object) -> None:
         #: By path: each tensor itself, and for all else something to compare.
         self.leaves: dict[str, Any] = {}
         #: The paths of iterators, whose progress cannot always be seen.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -50,6 +50,41 @@ class PlainWrites(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
+class Aliases(TorchFunctionMode):
+    """Follows a buffer that the model also holds elsewhere, as transformers' caches do.
+
+    A trace puts stand-ins only in the places where buffers are registered.
+    """
+
+    def __init__(self, originals: Mapping[str, Tensor], stand_ins: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self._originals, self._stand_ins = originals, stand_ins
+        self._names = {
+            id(tensor): name
+            for name, tensor in originals.items()
+            if stand_ins.get(name, tensor) is not tensor
+        }
+        #: The names of those that were reached in that way.
+        self.used: set[str] = set()
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = {name: self.followed(value) for name, value in (kwargs or {}).items()}
+        result = function(*map(self.followed, args), **kwargs)
+        # `alias += x` assigns this result, and must leave the alias as it was.
+        is_update = args and getattr(function, "__name__", "").endswith("_")
+        return args[0] if is_update and result is self.followed(args[0]) else result
+
+    def followed(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self.followed, value))
+        if (name := self._names.get(id(value))) is None:
+            return value
+        self.used.add(name)
+        return self._stand_ins[name]
+
+
 @contextlib.contextmanager
 def watched(model: torch.nn.Module) -> Iterator[list[str]]:
     """For one trace of `model`, which it leaves as it was.
@@ -57,22 +92,29 @@ def watched(model: torch.nn.Module) -> Iterator[list[str]]:
     The list gets the paths of what the call changed, or may have, and the trace does not hold.
     """
     changes: list[str] = []
-    calls: list[tuple[Snapshot, dict[str, Tensor]] | None] = []
+    calls: list[tuple[Snapshot, dict[str, Tensor], Aliases] | None] = []
+    originals = dict(model.named_buffers(remove_duplicate=False))
     inside = contextlib.ExitStack()
 
     def enter(*_: Any) -> None:
         if calls:
             calls.append(None)
             return
-        calls.append((Snapshot(model), registered(model)))
+        held = registered(model)
+        calls.append((Snapshot(model), held, aliases := Aliases(originals, held)))
         inside.enter_context(exported.unnoticed_assignments())
         inside.enter_context(PlainWrites())
+        inside.enter_context(aliases)
 
     def leave(*_: Any) -> None:
         if (outermost := calls.pop()) is None:
             return
-        before, held = outermost
+        before, held, aliases = outermost
         inside.close()
+        after = registered(model)
+        for name in aliases.used:
+            if after.get(name) is not held[name]:
+                raise lost_state(f"assigns to {name}, and still holds the old tensor elsewhere")
         _write_back(model, held)
         changes.extend(before.differences(Snapshot(model)) or before.opaque)
         before.restore()

@@ -16,9 +16,10 @@ from .._torch import exported
 from .._torch.exported import user_inputs
 from .._torch.private import storage_identity
 from .._torch.seeds import may_draw
-from . import repeated_calls, signatures, state, trees
+from . import refusals, repeated_calls, signatures, state, trees
 from .bitsandbytes import with_traceable_layers
 from .cpu_check import CpuCheck
+from .stored import overlapping_states
 
 _UNLIKELY_SEED = 0x7E57_AB1E_5EED
 
@@ -34,16 +35,18 @@ class Trace:
     input_names: list[str]
     #: The conditions on sizes under which the model's own code went the way that it did.
     branches: list[sympy.Basic]
-    cpu_check: CpuCheck
+    #: A program that came already traced has none.
+    cpu_check: CpuCheck | None = None
     #: Whether the model set the random seed.
-    is_reseeded: bool
+    is_reseeded: bool = False
+    dynamic_shapes: Any = None
+    #: The paths of what a call changes in the model, though its own next call does not notice.
+    changes: Sequence[str] = ()
+    #: What a wrapper has put before the names of the model's tensors.
+    prefix: str = ""
 
 
 def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(
-            f"The model is a {type(model).__name__}. Fix: wrap it in a torch.nn.Module."
-        )
     if not isinstance(args, torch.Tensor | tuple | list | Mapping):
         raise TypeError(
             f"args is a {type(args).__name__}. Fix: pass a tuple of arguments, or a dict by name."
@@ -55,10 +58,7 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
         named = signatures.by_name(signature.bind(*positional, **keywords))
     except TypeError as error:
         raise TypeError(f"args does not fit the model: {error}. Fix: pass {signature}.") from None
-    parameters = trees.describe(named, "args", is_root=True)
-    names = [name for name, _ in trees.tensors(parameters, named)]
-    if len(set(names)) < len(names):
-        raise ValueError("Two of the model's inputs get one name. Fix: use keys with no dot.")
+    parameters, names = describe_inputs(named)
     examples = [tensor for _, tensor in trees.tensors(parameters, named)]
     # PyTorch would take a tensor that is passed twice for one input, and trace a view's strides.
     inputs = [x.detach().clone(memory_format=torch.contiguous_format) for x in examples]
@@ -75,10 +75,14 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
 
     with torch.no_grad(), torch.random.fork_rng(devices=[]), with_traceable_layers():
         torch.default_generator.manual_seed(_UNLIKELY_SEED)
-        with state.watched(model) as changes, exported.branches_on_sizes() as branches:
+        with (
+            refusals.explained(),
+            state.watched(model) as changes,
+            exported.branches_on_sizes() as branches,
+        ):
             whole = exported.export(model, *arguments(inputs), dynamic_shapes=dynamic_shapes)
         is_reseeded = torch.initial_seed() != _UNLIKELY_SEED
-        program = _decomposed(whole)
+        program = decomposed(whole)
         targets = {spec.target for spec in program.graph_signature.output_specs}
         kept = [name for name in state.registered(model) if name in targets]
         _check_states_are_apart(whole, kept)
@@ -90,7 +94,26 @@ def trace(model: torch.nn.Module, args: Any, dynamic_shapes: Any) -> Trace:
         ) and not repeated_calls.means_the_same(model, inputs, arguments, reordered, kept)
     cpu_check = CpuCheck(model, whole, inputs, arguments, kept)
     binding = signatures.describe(signature, is_ordered, _needs_distinct(cpu_check, examples))
-    return Trace(program, parameters, binding, names, branches, cpu_check, is_reseeded)
+    return Trace(
+        program,
+        parameters,
+        binding,
+        names,
+        branches,
+        cpu_check,
+        is_reseeded,
+        dynamic_shapes,
+        changes,
+    )
+
+
+def describe_inputs(named: Mapping[str, Any]) -> tuple[trees.Tree, list[str]]:
+    """How the arguments nest, and the name of each tensor among them."""
+    parameters = trees.describe(named, "args", is_root=True)
+    names = [name for name, _ in trees.tensors(parameters, named)]
+    if len(set(names)) < len(names):
+        raise ValueError("Two of the model's inputs get one name. Fix: use keys with no dot.")
+    return parameters, names
 
 
 def _needs_distinct(cpu_check: CpuCheck, examples: Sequence[torch.Tensor]) -> bool:
@@ -110,7 +133,7 @@ def _needs_distinct(cpu_check: CpuCheck, examples: Sequence[torch.Tensor]) -> bo
     )
 
 
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
+def decomposed(program: ExportedProgram) -> ExportedProgram:
     if any(str(node.target).startswith("aten.set_.") for node in program.graph.nodes):
         raise state.lost_state("calls set_ on a tensor")
     examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
@@ -124,8 +147,8 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     except (AssertionError, RuntimeError) as error:
         if "is mutated in the forward" not in str(error):
             # PyTorch fails with a bare assertion where an updated buffer overlaps another tensor.
-            _check_states_are_apart(program, program.graph_signature.buffers)
-            raise
+            _check_states_are_apart(program, program.graph_signature.buffers, only_read=False)
+            raise refusals.untraceable(error) from error
         what = "writes to a tensor that is neither a buffer nor a parameter"
         raise state.lost_state(what) from error
 
@@ -154,17 +177,20 @@ def _with_items(like: Any, items: Iterable[Any]) -> Any:
     return list(items) if isinstance(like, list) else tuple(items)
 
 
-def _check_states_are_apart(program: ExportedProgram, written: Collection[str]) -> None:
+def _check_states_are_apart(
+    program: ExportedProgram, written: Collection[str], only_read: bool = True
+) -> None:
     """Each has memory of its own in a file, so no other tensor would see a write to it."""
     found = {**program.state_dict, **program.constants}
     nodes = program.graph.find_nodes(op="placeholder")
     owners: dict[int, str] = {}
     for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
         name = spec.target or ""
-        if node.users and isinstance(tensor := found.get(name), torch.Tensor) and tensor.numel():
+        if (
+            (node.users or not only_read)
+            and isinstance(tensor := found.get(name), torch.Tensor)
+            and tensor.numel()
+        ):
             first = owners.setdefault(storage_identity(tensor), name)
             if first != name and (first in written or name in written):
-                raise NotImplementedError(
-                    f"The model updates {name} or {first}, which shares its memory with the other. "
-                    "Fix: register a clone of each."
-                )
+                raise overlapping_states(name, first)

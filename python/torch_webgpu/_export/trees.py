@@ -46,9 +46,22 @@ def describe(value: Any, name: str, is_root: bool = False) -> Tree:
     if isinstance(value, tuple | list):
         items = [[key, describe(item, f"{name}.{key}")] for key, item in enumerate(value)]
         return {"list" if isinstance(value, list) else "tuple": items}
-    raise TypeError(
-        f"{name} is a {type(value).__name__}, which a file cannot hold without its code. "
+    if any(kind.__name__ == "Cache" for kind in type(value).__mro__):
+        raise cache_in_the_call(f"{name} is a {type(value).__name__}")
+    raise not_tensors(name, type(value).__name__)
+
+
+def not_tensors(name: str, kind: str) -> TypeError:
+    return TypeError(
+        f"{name} is a {kind}, which a file cannot hold without its code. "
         "Fix: wrap the model so that it takes and returns tensors, in tuples, lists or dicts."
+    )
+
+
+def cache_in_the_call(what: str) -> TypeError:
+    return TypeError(
+        f"{what}, and a file takes and returns only tensors. Fix: to keep the KV cache inside the "
+        "file, call export(model, path) with no example. To go without one, pass use_cache=False."
     )
 
 

@@ -121,26 +121,8 @@ class Forward:
         # As an element of a range, the size is known to the autotuner and needs no upload.
         start = torch.arange(capacity, device=step.room.device)[capacity - count] - step.room
         cache = traced_cache(model.config, tensors, start, count)
-        is_one, layers = isinstance(count, int) and count == 1, list(cache.layers)
-        _choose_experts(model.config, is_one and len(step.tokens) <= FEW_TOKENS)
-        takes = inspect.signature(model.forward).parameters
-        optional = {
-            "position_ids": step.positions,
-            "logits_to_keep": 1 if is_one else step.last,
-            "attention_mask": step.mask if step.mask.dim() == 2 else None,
-        }
-        arguments = {name: value for name, value in optional.items() if name in takes}
-        arguments["cache" if "cache" in takes else "past_key_values"] = cache
-        with SkippingHiddenKeys():
-            logits = model(
-                input_ids=step.tokens, use_cache=True, return_dict=True, **arguments
-            ).logits
-        if not (is_one or "logits_to_keep" in takes):
-            logits = logits[:, step.last]
-        logits = logits[:, 0].clone(memory_format=torch.contiguous_format)
-
-        if cache.layers != layers:
-            raise NotImplementedError("it changes the layers of its cache")
+        mask = step.mask if step.mask.dim() == 2 else None
+        logits = last_logits(model, cache, step.tokens, step.positions, step.last, mask)
         written = [each for layer in cache.layers for each in (layer.keys, layer.values)]
         if (slabs := list(map(slab_of, written))) != self.slabs:
             self.slabs = slabs
@@ -150,7 +132,38 @@ class Forward:
             raise NotImplementedError("it does not use its cache")
         for old, new in changed:
             old.copy_(new)
-        return logits  # type: ignore[no-any-return]
+        return logits
+
+
+def last_logits(
+    model: Any,
+    cache: Any,
+    tokens: torch.Tensor,
+    positions: torch.Tensor,
+    last: torch.Tensor,
+    mask: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Runs a replica of a model on a traced cache. The arguments are as in `Step`."""
+    count = tokens.shape[1]
+    is_one, layers = isinstance(count, int) and count == 1, list(cache.layers)
+    _choose_experts(model.config, is_one and len(tokens) <= FEW_TOKENS)
+    takes = inspect.signature(model.forward).parameters
+    optional = {
+        "position_ids": positions,
+        "logits_to_keep": 1 if is_one else last,
+        "attention_mask": mask,
+    }
+    arguments = {name: value for name, value in optional.items() if name in takes}
+    arguments["cache" if "cache" in takes else "past_key_values"] = cache
+    with SkippingHiddenKeys():
+        logits = model(input_ids=tokens, use_cache=True, return_dict=True, **arguments).logits
+    if not (is_one or "logits_to_keep" in takes):
+        logits = logits[:, last]
+    logits = logits[:, 0].clone(memory_format=torch.contiguous_format)
+
+    if cache.layers != layers:
+        raise NotImplementedError("it changes the layers of its cache")
+    return logits  # type: ignore[no-any-return]
 
 
 def _choose_experts(config: Any, has_few_tokens: bool) -> None:

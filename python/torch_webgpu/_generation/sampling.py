@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -133,9 +133,7 @@ def _advance(recipe: Recipe, logits: Tensor, *state: Tensor) -> list[Tensor]:
     penalty, *filters = numbers.unbind()
     scores = logits.float()
     if "penalty" in recipe.stages:
-        scores = torch.where(
-            seen, torch.where(scores < 0, scores * penalty, scores / penalty), scores
-        )
+        scores = penalized(scores, seen, penalty)
     if recipe.has_bans:
         scores = scores.masked_fill(banned, -math.inf)
     if recipe.draws:
@@ -152,6 +150,10 @@ def _advance(recipe: Recipe, logits: Tensor, *state: Tensor) -> list[Tensor]:
     return [reported]
 
 
+def penalized(scores: Tensor, seen: Tensor, penalty: Tensor) -> Tensor:
+    return torch.where(seen, torch.where(scores < 0, scores * penalty, scores / penalty), scores)
+
+
 def _draw(
     recipe: Recipe, scores: Tensor, temperature: Tensor, top_p: Tensor, min_p: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -163,16 +165,21 @@ def _draw(
         scores = scores.masked_fill(scores < scores[:, recipe.top_k - 1, None], -math.inf)
     elif "top_p" in recipe.stages:
         scores, ranked = scores.sort(descending=True)
-    scores = scores / temperature
+    return draw_ranked(recipe.stages, scores / temperature, ranked, top_p, min_p)
 
-    if recipe.stages & {"top_p", "min_p"}:
+
+def draw_ranked(
+    stages: Collection[str], scores: Tensor, ranked: Tensor | None, top_p: Tensor, min_p: Tensor
+) -> tuple[Tensor, Tensor]:
+    """As `_draw`. With `ranked`, the scores are those of these tokens, and descend."""
+    if "top_p" in stages or "min_p" in stages:
         best = scores.amax(-1, keepdim=True) if ranked is None else scores[:, :1]
         odds = (scores - best).exp()
-        if "top_p" in recipe.stages:
+        if "top_p" in stages:
             sums = odds.cumsum(-1)
             before = torch.nn.functional.pad(sums[:, :-1], (1, 0), value=-1.0)
             scores = scores.masked_fill(before >= top_p * sums[:, -1:], -math.inf)
-        if "min_p" in recipe.stages:
+        if "min_p" in stages:
             scores = scores.masked_fill(odds < min_p, -math.inf)
 
     # The Gumbel-max trick. A wait of zero would let any token win.

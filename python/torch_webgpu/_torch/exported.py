@@ -12,16 +12,21 @@ import sympy
 import torch
 from torch._dynamo.exc import UserError
 from torch._export.utils import _collect_all_valid_cia_ops, _get_decomp_for_cia
-from torch._subclasses.fake_tensor import is_fake
-from torch.export import ExportedProgram
+from torch._subclasses.fake_tensor import DataDependentOutputException, is_fake
+from torch.export import ExportedProgram, exported_program
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
 from torch.nn.modules.module import _global_buffer_registration_hooks
 from torch.utils._pytree import tree_unflatten
 from torch.utils._sympy.functions import Max, Min
 
 from .private import _shape_env, symbolic_integers
+
+#: What a trace raises where the model's code depends on the values in a tensor.
+NEEDS_VALUES = (GuardOnDataDependentSymNode, DataDependentOutputException)
+#: What it raises where `dynamic_shapes` does not fit the model.
+BAD_SHAPES = UserError
 
 
 def export(model: torch.nn.Module, *call: Any, dynamic_shapes: Any) -> ExportedProgram:
@@ -59,6 +64,19 @@ def composite_rules() -> dict[Any, Callable[..., Any]]:
     return {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops()}
 
 
+def example_call(program: ExportedProgram) -> tuple[list[str] | None, tuple[Any, ...], Any]:
+    """The names of the arguments if it has them, and the positional and keyword ones as traced."""
+    nodes = program.graph.find_nodes(op="placeholder")
+    leaves = [
+        getattr(spec.arg, "value", node.meta.get("val"))
+        for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True)
+        if spec.kind is InputKind.USER_INPUT
+    ]
+    signature = program.module_call_graph[0].signature
+    positional, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
+    return signature and signature.forward_arg_names, positional, keywords
+
+
 def user_inputs(program: ExportedProgram) -> list[Node]:
     nodes = program.graph.find_nodes(op="placeholder")
     return [
@@ -81,6 +99,41 @@ def drop_metadata_checks(module: torch.fx.GraphModule) -> None:
     check = torch.ops.aten._assert_tensor_metadata.default
     for node in module.graph.find_nodes(op="call_function", target=check):
         module.graph.erase_node(node)
+
+
+def with_converting_copies() -> contextlib.AbstractContextManager[Any]:
+    """`run_decompositions` drops the last copy into a buffer, also if that casts or broadcasts."""
+    copy_op = torch.ops.aten.copy.default
+
+    def converts(node: Node) -> bool:
+        new, given = node.meta["val"], node.all_input_nodes[-1].meta["val"]
+        return new.dtype != getattr(given, "dtype", None) or not are_known_equal(
+            new.shape, given.shape
+        )
+
+    def sparing(drop: Callable[..., Any], module: torch.fx.GraphModule, *rest: Any) -> Any:
+        spared = list(filter(converts, module.graph.find_nodes(op="call_function", target=copy_op)))
+        for node in spared:
+            node.target = torch.ops.aten.copy
+        result = drop(module, *rest)
+        for node in spared:
+            node.target = copy_op
+        module.recompile()
+        return result
+
+    # Its spelling has changed.
+    passes = {n: f for n, f in vars(exported_program).items() if n.endswith("ssary_copy_op_pass")}
+    patched: dict[str, Any] = {name: functools.partial(sparing, f) for name, f in passes.items()}
+    return mock.patch.multiple(exported_program, **patched) if passes else contextlib.nullcontext()
+
+
+def drop_derived_ranges(program: ExportedProgram) -> None:
+    """`torch.export.load` lists a size such as 2n as a symbol, which fails any later trace."""
+    examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    for size in (size for example in examples for size in symbolic_integers(example)):
+        ranges = _shape_env(size).var_to_range
+        for derived in [each for each in ranges if not each.is_Symbol]:
+            del ranges[derived]
 
 
 def nest_results(program: ExportedProgram, leaves: Sequence[Any]) -> Any:

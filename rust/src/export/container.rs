@@ -47,6 +47,10 @@ impl<R: Read + Seek> Container<R> {
         Ok(Self { reader, tensors, checksums, data_start, block })
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.tensors.info(name).is_some()
+    }
+
     /// Whether a tensor has this dtype and this many bytes.
     pub fn holds(&self, name: &str, dtype: DType, bytes: u64) -> Result<bool, Error> {
         Ok((self.info(name)?.dtype, self.span(name)?.1) == (stored_as(dtype), bytes))

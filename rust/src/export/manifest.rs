@@ -53,6 +53,8 @@ pub enum Extent {
 pub struct Stored {
     pub buffer: usize,
     pub tensor: Option<String>,
+    /// The name by which entry points share a state. It is an input of one that only reads it.
+    pub state: Option<String>,
 }
 
 /// An input's name, dtype and shape.
@@ -102,12 +104,13 @@ impl Manifest {
         for output in &self.outputs {
             claim(output.buffer.unwrap_or(usize::MAX), &[Role::Output], Some(output.dtype))?;
         }
-        for Stored { buffer, tensor } in &self.stored {
-            claim(
-                *buffer,
-                &[Role::State, Role::Weight][..1 + usize::from(tensor.is_some())],
-                None,
-            )?;
+        for Stored { buffer, tensor, state } in &self.stored {
+            let roles: &[Role] = match (state, tensor) {
+                (Some(_), _) => &[Role::State, Role::Input],
+                (None, Some(_)) => &[Role::State, Role::Weight],
+                (None, None) => &[Role::State],
+            };
+            claim(*buffer, roles, None)?;
         }
         let is_whole = program.arguments().all(|(id, _)| is_claimed[id]);
         ensure(is_whole, || "its manifest leaves out a buffer".to_owned())

@@ -11,14 +11,14 @@ mod manifest;
 mod model;
 mod scalar;
 
-pub use archive::Archive;
+pub use archive::{Archive, Contents, Entry};
 pub use manifest::{Description, Extent, Manifest, Port};
 #[cfg(feature = "runtime")]
-pub use model::{Input, Model, Output};
+pub use model::{EntryPoint, Input, Model, Output};
 pub use scalar::Scalar;
 
-/// The format version that Python writes. This build reads every earlier one too.
-pub const VERSION: u64 = 2;
+/// The latest format version. This build reads every earlier one too.
+pub const VERSION: u64 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

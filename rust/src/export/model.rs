@@ -1,4 +1,4 @@
-//! A loaded model: its weights and states on the GPU, and its program planned for that adapter.
+//! A loaded model: its weights and states on the GPU, and its programs planned for that adapter.
 
 mod journal;
 #[cfg(feature = "python")]
@@ -10,8 +10,8 @@ use std::io::{Read, Seek};
 use std::path::Path;
 use std::sync::Mutex;
 
-use super::{Archive, Description, Error, Manifest, Scalar, resize};
-use crate::ir::{DType, Role};
+use super::{Archive, Contents, Description, Error, Manifest, Scalar, resize};
+use crate::ir::DType;
 use crate::runtime::{self, Argument, Call, Executable, Leases, Patience, Runtime, Storage, lock};
 use journal::Journal;
 
@@ -34,14 +34,28 @@ pub struct Output {
 
 /// It belongs to the [`Runtime`] that loaded it.
 pub struct Model {
-    manifest: Manifest,
-    executable: Executable,
-    /// One for each of the manifest's stored buffers.
+    programs: Vec<Program>,
+    /// One for each of the archive's contents.
     storages: Vec<Storage>,
     /// The first contents of each state, by its place among those. Empty stands for zeros.
     states: Vec<(usize, Vec<u8>)>,
     /// It has one if a run that changes a state can fault.
     journal: Option<Mutex<Journal>>,
+}
+
+struct Program {
+    name: String,
+    manifest: Manifest,
+    executable: Executable,
+    /// The storage of each of the manifest's stored buffers.
+    places: Vec<usize>,
+}
+
+/// One of a model's programs. All of them share its weights and states.
+#[derive(Clone, Copy)]
+pub struct EntryPoint<'m> {
+    model: &'m Model,
+    number: usize,
 }
 
 impl Model {
@@ -54,14 +68,18 @@ impl Model {
         runtime: &mut Runtime,
         mut archive: Archive<impl Read + Seek>,
     ) -> Result<Self, Error> {
-        let mut executable = Executable::decode(&archive.low_ir)?;
-        executable.is_isolated = true;
+        let mut programs = Vec::new();
+        for entry in std::mem::take(&mut archive.entries) {
+            let mut executable = Executable::decode(&entry.low_ir)?;
+            executable.is_isolated = true;
+            let (name, manifest, places) = (entry.name, entry.manifest, entry.places);
+            programs.push(Program { name, manifest, executable, places });
+        }
         runtime.rule_out_faults()?;
         let (mut storages, mut states) = (Vec::new(), Vec::new());
-        for number in 0..archive.manifest.stored.len() {
-            let buffer = archive.manifest.stored[number].buffer;
-            let is_state = archive.program.buffers[buffer].role == Role::State;
-            let (storage, mut first) = (runtime.zeros(archive.stored_bytes(number))?, Vec::new());
+        for number in 0..archive.contents.len() {
+            let Contents { bytes, is_state, .. } = archive.contents[number];
+            let (storage, mut first) = (runtime.zeros(bytes)?, Vec::new());
             archive.stream_stored(number, |at, block| {
                 if is_state {
                     first.extend_from_slice(block);
@@ -72,18 +90,35 @@ impl Model {
             states.extend(is_state.then_some((number, first)));
         }
         let written = states.iter().map(|(number, _)| &storages[*number]);
-        let needs_journal = !states.is_empty() && executable.can_fault();
+        let needs_journal =
+            !states.is_empty() && programs.iter().any(|each| each.executable.can_fault());
         let journal =
             needs_journal.then(|| Journal::new(runtime, written)).transpose()?.map(Mutex::new);
-        Ok(Self { manifest: archive.manifest, executable, storages, states, journal })
+        Ok(Self { programs, storages, states, journal })
     }
 
+    /// In the file's order. There is at least one.
+    pub fn entry_points(&self) -> impl Iterator<Item = EntryPoint<'_>> {
+        (0..self.programs.len()).map(|number| EntryPoint { model: self, number })
+    }
+
+    pub fn entry_point(&self, name: &str) -> Result<EntryPoint<'_>, Error> {
+        self.entry_points().find(|each| each.name() == name).ok_or_else(|| {
+            let names: Vec<_> = self.entry_points().map(EntryPoint::name).collect();
+            let problem = format!("The model has no entry point named {name:?}.");
+            Error::Input(problem, format!("use one of {names:?}"))
+        })
+    }
+
+    /// The manifest of the first entry point.
     pub fn manifest(&self) -> &Manifest {
-        &self.manifest
+        &self.programs[0].manifest
     }
 
-    pub fn executable(&self) -> &Executable {
-        &self.executable
+    /// Runs the only entry point, or else the one named `forward`.
+    pub fn run(&self, runtime: &mut Runtime, inputs: &[Input]) -> Result<Vec<Output>, Error> {
+        let name = if let [only] = &self.programs[..] { only.name.as_str() } else { "forward" };
+        self.entry_point(name)?.run(runtime, inputs)
     }
 
     /// Gives every state, such as a KV cache, the contents that it was exported with.
@@ -98,16 +133,34 @@ impl Model {
         }
         Ok(())
     }
+}
 
-    pub fn run(&self, runtime: &mut Runtime, inputs: &[Input]) -> Result<Vec<Output>, Error> {
+impl<'m> EntryPoint<'m> {
+    fn program(self) -> &'m Program {
+        &self.model.programs[self.number]
+    }
+
+    pub fn name(self) -> &'m str {
+        &self.program().name
+    }
+
+    pub fn manifest(self) -> &'m Manifest {
+        &self.program().manifest
+    }
+
+    pub fn executable(self) -> &'m Executable {
+        &self.program().executable
+    }
+
+    pub fn run(self, runtime: &mut Runtime, inputs: &[Input]) -> Result<Vec<Output>, Error> {
         let mut outputs = self.new_outputs(inputs)?;
         self.run_into(runtime, inputs, targets(&mut outputs), RandomState::new().hash_one(0))?;
         Ok(outputs)
     }
 
-    fn new_outputs(&self, inputs: &[Input]) -> Result<Vec<Output>, Error> {
+    fn new_outputs(self, inputs: &[Input]) -> Result<Vec<Output>, Error> {
         let mut outputs = Vec::new();
-        for (port, shape) in self.manifest.outputs.iter().zip(self.output_shapes(inputs)?) {
+        for (port, shape) in self.manifest().outputs.iter().zip(self.output_shapes(inputs)?) {
             let mut bytes = Vec::new();
             resize(&mut bytes, elements(&shape) * port.dtype.bytes())?;
             outputs.push(Output { name: port.name.clone(), dtype: port.dtype, shape, bytes });
@@ -115,14 +168,14 @@ impl Model {
         Ok(outputs)
     }
 
-    pub fn output_shapes(&self, inputs: &[Input]) -> Result<Vec<Vec<u64>>, Error> {
-        self.manifest.output_shapes(&self.executable.program, &self.bind(inputs)?)
+    pub fn output_shapes(self, inputs: &[Input]) -> Result<Vec<Vec<u64>>, Error> {
+        self.manifest().output_shapes(&self.executable().program, &self.bind(inputs)?)
     }
 
     /// As [`Self::run`], into the caller's memory. `seed` sets the model's random numbers.
     /// A run that faults leaves the states as they were.
     pub fn run_into(
-        &self,
+        self,
         runtime: &mut Runtime,
         inputs: &[Input],
         outputs: Vec<&mut [u8]>,
@@ -136,47 +189,56 @@ impl Model {
 
     /// The first half of [`Self::run_into`], which queues the run.
     pub(crate) fn start<'a>(
-        &'a self,
+        self,
         runtime: &mut Runtime,
         inputs: &[Input<'a>],
         outputs: Vec<Argument<'a>>,
         seed: u64,
-    ) -> Result<Started<'a>, Error> {
+    ) -> Result<Started<'a>, Error>
+    where
+        'm: 'a,
+    {
         let symbols = self.bind(inputs)?;
-        let mut journal = self.journal.as_ref().map(lock);
+        let mut journal = self.model.journal.as_ref().map(lock);
         if let Some(journal) = &mut journal {
             runtime.rule_out_faults()?;
-            let states: Vec<_> = self.states.iter().map(|(at, _)| &self.storages[*at]).collect();
-            journal.begin(runtime, &states, |runtime, inputs, seed| {
-                let mut unused = self.new_outputs(inputs)?;
+            let states: Vec<_> =
+                self.model.states.iter().map(|(at, _)| &self.model.storages[*at]).collect();
+            journal.begin(runtime, &states, |runtime, number, inputs, seed| {
+                let entry = Self { number, ..self };
+                let mut unused = entry.new_outputs(inputs)?;
                 let outputs = targets(&mut unused).into_iter().map(Argument::Write).collect();
-                self.launch(runtime, &self.bind(inputs)?, named(inputs), outputs, seed).map(drop)
+                entry.launch(runtime, &entry.bind(inputs)?, named(inputs), outputs, seed).map(drop)
             })?;
         }
         let started = self.launch(runtime, &symbols, named(inputs), outputs, seed)?;
-        journal.iter_mut().for_each(|journal| journal.record(inputs, seed));
+        journal.iter_mut().for_each(|journal| journal.record(self.number, inputs, seed));
         Ok(started)
     }
 
     fn launch<'a>(
-        &'a self,
+        self,
         runtime: &mut Runtime,
         symbols: &[i64],
         mut inputs: Vec<(&str, Argument<'a>)>,
         outputs: Vec<Argument<'a>>,
         seed: u64,
-    ) -> Result<Started<'a>, Error> {
-        if !self.states.is_empty() {
+    ) -> Result<Started<'a>, Error>
+    where
+        'm: 'a,
+    {
+        if !self.model.states.is_empty() {
             runtime.rule_out_faults()?;
         }
-        let manifest = &self.manifest;
+        let manifest = self.manifest();
         let mut arguments: Vec<(Option<usize>, Argument)> = Vec::new();
         for port in &manifest.inputs {
             let given = inputs.iter().position(|(name, _)| *name == port.name);
             arguments.extend(given.map(|position| (port.buffer, inputs.swap_remove(position).1)));
         }
         arguments.extend(manifest.outputs.iter().map(|port| port.buffer).zip(outputs));
-        for (stored, storage) in manifest.stored.iter().zip(&self.storages) {
+        for (stored, place) in manifest.stored.iter().zip(&self.program().places) {
+            let storage = &self.model.storages[*place];
             arguments.push((Some(stored.buffer), Argument::Resident(storage, 0)));
         }
         arguments.retain(|(buffer, _)| buffer.is_some());
@@ -189,13 +251,13 @@ impl Model {
         };
         let scalars: Vec<u64> = (0..).zip(&manifest.scalars).map(bits).collect();
         let call = Call { symbols, scalars: &scalars, arguments };
-        Ok(Started { leases: runtime.start(&self.executable, &call)?, arguments: call.arguments })
+        Ok(Started { leases: runtime.start(self.executable(), &call)?, arguments: call.arguments })
     }
 
-    fn bind(&self, inputs: &[Input]) -> Result<Vec<i64>, Error> {
+    fn bind(self, inputs: &[Input]) -> Result<Vec<i64>, Error> {
         let described: Vec<Description> =
             inputs.iter().map(|input| (input.name, input.dtype, input.shape)).collect();
-        let symbols = self.manifest.bind(&described)?;
+        let symbols = self.manifest().bind(&described)?;
         for Input { name, dtype, shape, bytes } in inputs {
             let (found, wanted) = (bytes.len(), elements(shape).saturating_mul(dtype.bytes()));
             if found as u64 != wanted {

@@ -10,7 +10,7 @@ use super::device::storage_at;
 use super::program::start;
 use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, with_runtime};
-use crate::export::{self, Archive, Description, Error, Input, Manifest, browser};
+use crate::export::{self, Archive, Description, Entry, Error, Input, Manifest, browser};
 use crate::ir::{DType, Program};
 use crate::runtime::{self, Argument, Settings};
 use crate::target::Target;
@@ -21,12 +21,9 @@ type Given = (String, String, Vec<u64>, usize, usize);
 #[pyclass(frozen, module = "torch_webgpu._native")]
 pub struct Model {
     model: Owned<export::Model>,
-    /// The manifest's JSON.
+    /// Each one's name, its manifest's JSON, and whether the order of threads may show in a result.
     #[pyo3(get)]
-    manifest: Vec<u8>,
-    /// Whether the order of threads may show in a result.
-    #[pyo3(get)]
-    depends_on_order: bool,
+    entry_points: Vec<(String, Vec<u8>, bool)>,
 }
 
 #[pymethods]
@@ -36,14 +33,17 @@ impl Model {
         // A bad file is reported as such, even where there is no adapter.
         let open = || Archive::open(File::open(&path)?);
         let archive = raised(errors::guarded(py, || Ok(open()))?)?;
-        let manifest = archive.manifest_text.clone();
-        let depends_on_order = archive.program.depends_on_order();
+        let describe = |each: &Entry| {
+            (each.name.clone(), each.manifest_text.clone(), each.program.depends_on_order())
+        };
+        let entry_points = archive.entries.iter().map(describe).collect();
         let model = with_runtime(py, |runtime| split(export::Model::new(runtime, archive)))?;
-        Ok(Self { model: raised(model)?.into(), manifest, depends_on_order })
+        Ok(Self { model: raised(model)?.into(), entry_points })
     }
 
-    fn output_shapes(&self, inputs: Vec<Given>) -> PyResult<Vec<Vec<u64>>> {
-        let (manifest, program) = (self.model.manifest(), &self.model.executable().program);
+    fn output_shapes(&self, name: &str, inputs: Vec<Given>) -> PyResult<Vec<Vec<u64>>> {
+        let entry = raised(self.model.entry_point(name))?;
+        let (manifest, program) = (entry.manifest(), &entry.executable().program);
         let described = inputs.iter().map(describe).collect::<PyResult<Vec<_>>>()?;
         raised(manifest.bind(&described).and_then(|sizes| manifest.output_shapes(program, &sizes)))
     }
@@ -51,16 +51,18 @@ impl Model {
     fn run(
         &self,
         py: Python,
+        name: &str,
         inputs: Vec<Given>,
         outputs: Vec<(usize, usize)>,
         seed: u64,
     ) -> PyResult<()> {
         let inputs = borrowed(&inputs)?;
-        self.model.executable().set_deterministic(is_deterministic(py)?);
+        let entry = raised(self.model.entry_point(name))?;
+        entry.executable().set_deterministic(is_deterministic(py)?);
         // SAFETY: the caller keeps each output alive, and they are fresh, so none overlaps.
         let target = |(at, len)| unsafe { std::slice::from_raw_parts_mut(start(at, len), len) };
         let outputs = outputs.into_iter().map(target).map(Argument::Write).collect();
-        let started = with_runtime(py, |gpu| split(self.model.start(gpu, &inputs, outputs, seed)));
+        let started = with_runtime(py, |gpu| split(entry.start(gpu, &inputs, outputs, seed)));
         let mut started = raised(started?)?;
         waiting(py, |runtime, patience| started.finish(runtime, patience))
     }
@@ -69,6 +71,7 @@ impl Model {
     fn run_on_device(
         &self,
         py: Python,
+        name: &str,
         inputs: Vec<Given>,
         outputs: Vec<(usize, usize)>,
         seed: u64,
@@ -81,10 +84,9 @@ impl Model {
         let inputs: Vec<_> =
             described.into_iter().zip(sources.iter().map(Option::as_deref)).collect();
         let outputs: Vec<_> = targets.iter().map(Option::as_deref).collect();
-        self.model.executable().set_deterministic(is_deterministic(py)?);
-        raised(with_runtime(py, |gpu| {
-            split(self.model.run_resident(gpu, &inputs, &outputs, seed))
-        })?)
+        let entry = raised(self.model.entry_point(name))?;
+        entry.executable().set_deterministic(is_deterministic(py)?);
+        raised(with_runtime(py, |gpu| split(entry.run_resident(gpu, &inputs, &outputs, seed)))?)
     }
 
     fn reset(&self, py: Python) -> PyResult<()> {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ def decompose_exported(program: ExportedProgram) -> ExportedProgram:
     program.graph_module.recompile()
     rules = exported.composite_rules() | decompositions() | fft_lengths.guards(may_fix=False)
     rules[torch.ops.aten.one_hot.default] = one_hot
-    with without_tokens():
+    with without_tokens(), exported.with_converting_copies():
         program = program.run_decompositions(rules)
 
     written = {spec.target for spec in program.graph_signature.output_specs}
@@ -85,6 +85,8 @@ class ExportedGraph:
     inputs: Mapping[Node, str]
     #: The tensors to return.
     outputs: Sequence[Node]
+    #: The identities of the storages that this program or another of its file updates.
+    states: Collection[int]
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,10 @@ class StoredTensor:
     name: str
     buffer: int
     contents: torch.Tensor
-    #: Whether the program updates it.
+    #: Whether any program of the file updates it.
     is_state: bool
+    #: Equal for the same memory read in the same way. Its first item is the storage's identity.
+    place: tuple[Hashable, ...]
 
 
 @dataclass(frozen=True)
@@ -120,8 +124,8 @@ class StandaloneImporter(Importer):
         program = graph.program
         super().__init__(program.graph_module, (), (), verbose)
         self._graph, self.symbols, self._names = graph, graph.symbols, dict(graph.inputs)
-        #: The contents of each source that is not an input.
-        self._stored: dict[Source, torch.Tensor] = {}
+        #: The contents and the place of each source that is not an input.
+        self._stored: dict[Source, tuple[torch.Tensor, tuple[Hashable, ...]]] = {}
         self._contents: dict[Node, torch.Tensor] = {}
         self._by_place: dict[object, Source] = {}
         for node, (name, tensor) in _contents_of(program).items():
@@ -158,14 +162,15 @@ class StandaloneImporter(Importer):
     ) -> Interface:
         """For the program that takes these, in this order."""
         numbers: dict[Any, int] = {source: number for number, source in enumerate(sources)}
-        states = {update.target for update in self._updates()}
         traced = {value: node.meta["val"] for node, value in self.host.items()}
         results = (self.values[node] for node in self._graph.outputs)
         return Interface(
             {n: numbers.get(buffers.buffer_behind(self.values[n])) for n in self._graph.inputs},
             [
-                StoredTensor(source.name, numbers[source], tensor, source in states)
-                for source, tensor in self._stored.items()
+                StoredTensor(
+                    source.name, numbers[source], tensor, place[0] in self._graph.states, place
+                )
+                for source, (tensor, place) in self._stored.items()
                 if source in numbers
             ],
             [Meta(tensor.shape, tensor.dtype) for tensor in results],
@@ -216,7 +221,9 @@ class StandaloneImporter(Importer):
         place = (private.storage_identity(tensor), tensor.storage_offset(), tensor.stride())
         key = (*place, shape, Reading.of(tensor))
         if key not in self._by_place:
-            source = buffers.buffer_of(Source(shape, example.dtype, name, Role.WEIGHT, strides))
+            # What is computed from weights alone is computed only once.
+            role = Role.INPUT if place[0] in self._graph.states else Role.WEIGHT
+            source = buffers.buffer_of(Source(shape, example.dtype, name, role, strides))
             if tensor.is_complex():
                 tensor = torch.view_as_real(tensor.detach().resolve_conj())
             if isinstance(source, Bits):
@@ -224,7 +231,7 @@ class StandaloneImporter(Importer):
             if quantized.is_packed(node):
                 source = quantized.PackedInt4.of(name, tensor.shape)
                 tensor = packed_int4.packed(tensor.cpu()).view(torch.int32)
-            self._by_place[key], self._stored[source] = source, tensor
+            self._by_place[key], self._stored[source] = source, (tensor, key)
         source = self._by_place[key]
         if isinstance(source, quantized.PackedInt4):
             return source.unpacked()

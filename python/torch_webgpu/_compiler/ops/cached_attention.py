@@ -5,6 +5,7 @@ show. So a causal mask or a sliding window becomes the kernel's own range of key
 """
 
 import functools
+from typing import Any
 
 import torch
 
@@ -28,6 +29,16 @@ CACHED_ATTENTION = torch.ops.torch_webgpu.cached_attention.default
 @torch.library.register_fake(CACHED_ATTENTION, lib=_library)
 def _traced(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: object) -> object:
     return query.new_empty((*query.shape[:3], value.shape[3]))
+
+
+def _on_cpu(*arguments: Any) -> torch.Tensor:
+    """For `export`, which runs a model to check its trace."""
+    *tensors, scale = arguments
+    attend = torch.nn.functional.scaled_dot_product_attention
+    return attend(*tensors, scale=scale, enable_gqa=True).contiguous()
+
+
+_library.impl(CACHED_ATTENTION, _on_cpu, "CPU")
 
 
 @lowers(CACHED_ATTENTION)

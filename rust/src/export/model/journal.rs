@@ -13,6 +13,7 @@ const MOST_RUNS: usize = 32;
 const CHEAP_BYTES: u64 = 1 << 20;
 
 struct Run {
+    entry_point: usize,
     /// The name, dtype, shape and bytes of each.
     inputs: Vec<(String, DType, Vec<u64>, Vec<u8>)>,
     seed: u64,
@@ -47,7 +48,7 @@ impl Journal {
         &mut self,
         runtime: &mut Runtime,
         states: &[&Storage],
-        repeat: impl Fn(&mut Runtime, &[Input], u64) -> Result<(), Error>,
+        repeat: impl Fn(&mut Runtime, usize, &[Input], u64) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let pairs = || states.iter().zip(&self.copies);
         for state in states {
@@ -55,7 +56,7 @@ impl Journal {
         }
         if self.is_undoing {
             pairs().try_for_each(|(state, copy)| runtime.copy(copy, state))?;
-            for Run { inputs, seed } in &self.earlier {
+            for Run { entry_point, inputs, seed } in &self.earlier {
                 let inputs = inputs.iter();
                 let inputs = inputs.map(|(name, dtype, shape, bytes)| Input {
                     name,
@@ -63,7 +64,7 @@ impl Journal {
                     shape,
                     bytes,
                 });
-                repeat(runtime, &inputs.collect::<Vec<_>>(), *seed)?;
+                repeat(runtime, *entry_point, &inputs.collect::<Vec<_>>(), *seed)?;
             }
             (self.last, self.is_undoing) = (None, false);
         }
@@ -78,13 +79,17 @@ impl Journal {
     }
 
     /// Notes the run that was queued after [`Journal::begin`].
-    pub fn record(&mut self, inputs: &[Input], seed: u64) {
+    pub fn record(&mut self, entry_point: usize, inputs: &[Input], seed: u64) {
         let state_bytes: u64 = self.copies.iter().map(Storage::bytes).sum();
         let input_bytes: u64 = inputs.iter().map(|input| input.bytes.len() as u64).sum();
         let is_worth_it = state_bytes > CHEAP_BYTES.max(input_bytes * MOST_RUNS as u64);
         let keep = |each: &Input| {
             (each.name.to_owned(), each.dtype, each.shape.to_vec(), each.bytes.to_vec())
         };
-        self.last = is_worth_it.then(|| Run { inputs: inputs.iter().map(keep).collect(), seed });
+        self.last = is_worth_it.then(|| Run {
+            entry_point,
+            inputs: inputs.iter().map(keep).collect(),
+            seed,
+        });
     }
 }

@@ -1,27 +1,27 @@
 //! Runs a model on inputs and outputs that stay on the GPU.
 
-use super::{Description, Error, Input, Model, elements, resize};
+use super::{Description, EntryPoint, Error, Input, elements, resize};
 use crate::runtime::{Argument, Patience, Runtime, Storage};
 
-impl Model {
-    /// As [`Model::run_into`]. Each tensor starts its storage, and an empty one has none.
+impl EntryPoint<'_> {
+    /// As [`EntryPoint::run_into`]. Each tensor starts its storage, and an empty one has none.
     /// Only a model with a journal waits.
     pub(crate) fn run_resident(
-        &self,
+        self,
         runtime: &mut Runtime,
         inputs: &[(Description, Option<&Storage>)],
         outputs: &[Option<&Storage>],
         seed: u64,
     ) -> Result<(), Error> {
         let described: Vec<_> = inputs.iter().map(|(description, _)| *description).collect();
-        let symbols = self.manifest.bind(&described)?;
+        let symbols = self.manifest().bind(&described)?;
         // They come from the common pool, and the program may leave parts of them unwritten.
         outputs.iter().flatten().try_for_each(|storage| runtime.clear(storage))?;
         let target = |storage: &Option<_>| {
             storage.map_or(Argument::Write(&mut []), |storage| Argument::Resident(storage, 0))
         };
         let outputs = outputs.iter().map(target).collect();
-        if self.journal.is_none() {
+        if self.model.journal.is_none() {
             let inputs = inputs.iter().map(|((name, ..), storage)| {
                 (*name, storage.map_or(Argument::Read(&[]), |each| Argument::Resident(each, 0)))
             });

@@ -1,12 +1,10 @@
-"""Writes a model as one file: its Low IR, the plan for browsers, and its weights."""
+"""From the trace of one entry point to its Low IR, its manifest, and the plan for browsers."""
 
 from __future__ import annotations
 
 import json
-import os
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import sympy
@@ -22,33 +20,23 @@ from .._compiler.ir.low_ir import Json
 from .._torch import exported, private
 from .._torch.dtypes import DTYPE_NAMES, ENCODED
 from ..compiler.lowering import is_debugging
-from . import container, trees
+from . import trees
 from .shapes import Shapes, declarations, exact, unsupported
-from .tracing import trace
+from .stored import Stored
+from .tracing import Trace
 
 
-def export(
-    model: torch.nn.Module,
-    args: Any,
-    path: str | os.PathLike[str],
-    dynamic_shapes: Any = None,
-) -> None:
-    """Writes `model` to one file, which `load`, the Rust crate and a browser can run.
-
-    `args` is an example call: a tuple of arguments, or a dict of them by name. `dynamic_shapes` is
-    as for `torch.export.export`. Buffers that the model mutates keep their state between runs.
-    """
-    target = Path(path)
-    traced = trace(model, args, dynamic_shapes)
+def documents_of(traced: Trace, stored: Stored) -> dict[str, bytes]:
+    """It adds the entry point's weights and states to `stored`."""
     program = traced.program
     names = dict(zip(exported.user_inputs(program), traced.input_names, strict=True))
     shapes = Shapes(
         traced,
         {name: node.meta["val"] for node, name in names.items()},
-        dict(declarations(traced.parameters, dynamic_shapes)),
+        dict(declarations(traced.parameters, traced.dynamic_shapes)),
     )
     results, outputs = _results(program)
-    graph = api.ExportedGraph(program, shapes.symbols, names, list(outputs.values()))
+    graph = api.ExportedGraph(program, shapes.symbols, names, list(outputs.values()), stored.states)
     # At the baseline's limits, so that the one Low IR serves every GPU.
     compiled = api.compile(graph, api.BASELINE, api.Options(verbose=is_debugging()))
     interface = compiled.interface
@@ -56,15 +44,6 @@ def export(
     symbols = shapes.number_as(compiled.symbols)
     low_ir = json.loads(compiled.low_ir) | {"symbols": [symbol["name"] for symbol in symbols]}
     written = [number for number, each in enumerate(low_ir["buffers"]) if each["role"] == "output"]
-    weights: dict[str, torch.Tensor] = {}
-    stored = []
-    for each in interface.stored:
-        label = None
-        # An empty cache takes no room in the file.
-        if not (each.is_state and _is_zeros(each.contents)):
-            label = container.free_name(each.name, weights)
-            weights[label] = each.contents
-        stored.append({"buffer": each.buffer, "tensor": label})
     scalars = [_scalar(each, shapes) for each in interface.scalars]
     if traced.is_reseeded and "seed" in scalars:
         raise NotImplementedError(
@@ -82,13 +61,13 @@ def export(
             _port(name, output, shapes.size, buffer)
             for name, output, buffer in zip(outputs, interface.outputs, written, strict=True)
         ],
-        "stored": stored,
+        "stored": [stored.item(each, traced.prefix) for each in interface.stored],
         "scalars": scalars,
         "parameters": traced.parameters,
         "signature": traced.signature,
         "results": results,
     }
-    documents = {"manifest": _encoded(manifest), "low_ir": _encoded(low_ir)}
+    documents = {"manifest": encoded(manifest), "low_ir": encoded(low_ir)}
     documents["plan"], is_complete = _native.browser_plan(
         documents["low_ir"], documents["manifest"]
     )
@@ -96,9 +75,9 @@ def export(
         warnings.warn(
             "At its largest dynamic sizes this model's tensors are too large for a browser, which "
             "will refuse those. Fix: give each Dim a smaller max.",
-            stacklevel=2,
+            stacklevel=5,
         )
-    container.write(target, documents, weights)
+    return documents
 
 
 def _results(program: ExportedProgram) -> tuple[trees.Tree, dict[str, Node]]:
@@ -119,10 +98,6 @@ def _results(program: ExportedProgram) -> tuple[trees.Tree, dict[str, Node]]:
     if len(found) < len(values):
         raise ValueError("Two of the model's outputs get one name. Fix: use keys with no dot.")
     return tree, found
-
-
-def _is_zeros(tensor: torch.Tensor) -> bool:
-    return not (tensor.any() or tensor.signbit().any())
 
 
 def _port(name: str, tensor: Any, describe: Any, buffer: int | None) -> Json:
@@ -162,5 +137,5 @@ def _scalar(scalar: api.TracedScalar, shapes: Shapes) -> Json:
     return {"number": [dtype, exact(shapes.size(found))]}
 
 
-def _encoded(document: Json) -> bytes:
+def encoded(document: Json) -> bytes:
     return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()

@@ -1,0 +1,125 @@
+"""Embeddings of texts, pooled as the model's files for sentence-transformers say."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from torch.export import Dim
+from transformers.utils import cached_file
+
+from ..loading import LoadedModel
+from ..writing import EntryPoint
+from .task import BATCH, SAMPLE_TEXT, Task, context_of
+
+USUAL_CONTEXT = 512
+#: From the states, batch × tokens × width, and the mask, batch × tokens × 1.
+_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "cls": lambda states, _: states[:, 0],
+    "max": lambda states, mask: states.masked_fill(mask == 0, -1e9).amax(1),
+    "mean": lambda states, mask: (states * mask).sum(1) / mask.sum(1).clamp(min=1),
+    "lasttoken": lambda states, mask: (states * mask * (mask.cumsum(1) == mask.sum(1, True))).sum(
+        1
+    ),
+}
+
+
+class Embedder(torch.nn.Module):
+    def __init__(self, model: Any, pooling: str, is_normalized: bool) -> None:
+        super().__init__()
+        self.model, self.pooling, self.is_normalized = model, pooling, is_normalized
+
+    def embed(self, input_ids: Tensor, attention_mask: Tensor) -> dict[str, Tensor]:
+        takes = inspect.signature(self.model.forward).parameters
+        options = {"use_cache": False} if "use_cache" in takes else {}
+        states = self.model(
+            input_ids=input_ids.long(), attention_mask=attention_mask.long(), **options
+        )
+        pooled = _POOLINGS[self.pooling](states[0].float(), attention_mask[..., None])
+        return {
+            "embeddings": torch.nn.functional.normalize(pooled) if self.is_normalized else pooled
+        }
+
+
+class Embeddings(Task):
+    name, loader, answers = "embeddings", transformers.AutoModel, "embeddings"
+
+    def __init__(self, source: str, model: Any, context: int | None) -> None:
+        if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+            raise NotImplementedError(
+                f"A {type(model).__name__} does not map tokens alone to states. "
+                "Fix: use a text encoder, or call torch_webgpu.export on a wrapper of your own."
+            )
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+        self._pooling = _pooling_of(source)
+        self._embedder = Embedder(model, *self._pooling)
+        own = (read_json(source, "sentence_bert_config.json") or {}).get("max_seq_length")
+        usual = own or min(USUAL_CONTEXT, self.tokenizer.model_max_length)
+        self._context = context_of(model.config, context, usual)
+        self._pad = self.tokenizer.pad_token_id or 0
+        # The second text is padded.
+        tokens = torch.tensor(self.tokenizer(SAMPLE_TEXT).input_ids[: self._context])
+        mask = torch.arange(len(tokens)) < torch.tensor([[len(tokens)], [len(tokens) // 2]])
+        self._sample = (torch.where(mask, tokens, self._pad).int(), mask.int())
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        sizes = {0: Dim("batch", min=1, max=BATCH), 1: Dim("tokens", min=2, max=self._context)}
+        return {"embed": EntryPoint(self._embedder.embed, self._sample, (sizes, sizes))}
+
+    def config(self) -> dict[str, Any]:
+        return {
+            "batch": BATCH,
+            "context": self._context,
+            "dimensions": self.reference(self._embedder.model).shape[1],
+            "pad_token": self._pad,
+            "normalized": self._embedder.is_normalized,
+        }
+
+    def answer(self, file: LoadedModel) -> Tensor:
+        embeddings: Tensor = file["embed"](*self._sample)["embeddings"]
+        return embeddings
+
+    def reference(self, model: Any) -> Tensor:
+        """Each text alone, with no padding."""
+        embed, texts = Embedder(model, *self._pooling).embed, zip(*self._sample, strict=True)
+        alone = (embed(ids[None, mask > 0], mask[None, mask > 0]) for ids, mask in texts)
+        return torch.cat([each["embeddings"] for each in alone])
+
+
+def read_json(source: str, name: str) -> Any:
+    """None if the model has no such file."""
+    path = cached_file(
+        source,
+        name,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_gated_repo=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    return path and json.loads(Path(path).read_bytes())
+
+
+def _pooling_of(source: str) -> tuple[str, bool]:
+    """Its name, and whether the result is normalized."""
+    if not (modules := read_json(source, "modules.json")):
+        return "mean", True
+    paths = {each["type"].rpartition(".")[2]: each["path"] for each in modules}
+    settings = "Pooling" in paths and read_json(source, f"{paths['Pooling']}/config.json")
+    modes = (settings or {}).get("pooling_mode") or [
+        name.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
+        for name, is_on in (settings or {}).items()
+        if name.startswith("pooling_mode_") and is_on
+    ]
+    mode = modes if isinstance(modes, str) else " and ".join(modes)
+    if (others := paths.keys() - {"Transformer", "Pooling", "Normalize"}) or mode not in _POOLINGS:
+        what = f"a module {min(others)}" if others else f"the pooling {mode!r}"
+        raise NotImplementedError(
+            f"The model has {what}, and a site only pools by one of {list(_POOLINGS)} and "
+            "normalizes. Fix: call torch_webgpu.export on a wrapper that includes that step."
+        )
+    return mode, "Normalize" in paths

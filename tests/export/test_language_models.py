@@ -1,0 +1,126 @@
+"""A causal LM exports with its cache and its sampling, and gives the CPU's tokens."""
+
+import copy
+
+import pytest
+import torch
+import transformers as hf
+
+import torch_webgpu
+from support.decoders import tiny_decoder
+from torch_webgpu._packed.quantizing import quantized
+
+PROMPT = [5, 9, 33, 7, 21, 3, 60]
+KINDS = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi", "phi3", "mixtral", "gpt2"]
+
+
+def prefill(file, tokens, start=0):
+    file["prefill"](torch.tensor(tokens, dtype=torch.int32), torch.tensor(start, dtype=torch.int32))
+
+
+def greedy_tokens(file, count, penalty=1.0):
+    tokens = []
+    for _ in range(count):
+        tokens += file["greedy"](torch.tensor(penalty))["token"].tolist()
+        file["decode"]()
+    return tokens
+
+
+def cpu_tokens(model, prompt, count, **settings):
+    ids = torch.tensor([prompt])
+    settings |= {"max_new_tokens": count, "do_sample": False, "eos_token_id": -1}
+    mask = torch.ones_like(ids)
+    return model.generate(ids, attention_mask=mask, **settings)[0, len(prompt) :].tolist()
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    torch.manual_seed(0)
+    model, path = tiny_decoder("llama", 1, vocab_size=200), tmp_path_factory.mktemp("lm") / "model"
+    torch_webgpu.export(model, path, context=24)
+    return model, torch_webgpu.load(path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "quantize"),
+    [*((kind, None) for kind in KINDS), ("llama", "int4"), ("mixtral", "int4"), ("gpt2", "int8")],
+)
+def test_an_architecture_gives_the_cpus_greedy_tokens(kind, quantize, path):
+    model = tiny_decoder(kind, 2, intermediate_size=64)
+    before = copy.deepcopy(model)
+    torch_webgpu.export(model, path, context=32, quantize=quantize)
+    assert str(model) == str(before) and vars(model.config) == vars(before.config)
+
+    file = torch_webgpu.load(path)
+    for start, end in (0, 4), (4, 5), (5, 7):
+        prefill(file, PROMPT[start:end], start)
+    expected = cpu_tokens(quantized(model, quantize), PROMPT, 12)
+    assert greedy_tokens(file, 12) == expected and len(set(expected)) > 2
+
+
+def test_a_new_prompt_overwrites_the_old_and_only_its_own_tokens_are_penalized(llama):
+    model, file = llama
+    prefill(file, PROMPT)
+    plain = greedy_tokens(file, 14)
+    assert plain == cpu_tokens(model, PROMPT, 14)
+
+    prefill(file, PROMPT[3:], 3)
+    penalized = greedy_tokens(file, 14, penalty=0.4)
+    assert penalized == cpu_tokens(model, PROMPT, 14, repetition_penalty=0.4) != plain
+
+    with pytest.raises(IndexError):
+        prefill(file, PROMPT, 18)
+    prefill(file, PROMPT[-1:], 6)
+    assert greedy_tokens(file, 3) == plain[:3]
+
+
+def sample(file, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
+    numbers = [temperature, top_k, top_p, min_p, 1.0]
+    kinds = [torch.int32 if type(each) is int else torch.float32 for each in numbers]
+    settings = (torch.tensor(each, dtype=kind) for each, kind in zip(numbers, kinds, strict=True))
+    return file["sample"](*settings)["token"].item()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings", [{"top_k": 5, "temperature": 2.0}, {"top_p": 0.4}, {"min_p": 0.3}, {"top_k": 1}]
+)
+def test_sampling_follows_transformers_distribution(llama, settings):
+    model, file = llama
+    with torch.no_grad():
+        logits = model(torch.tensor([PROMPT])).logits[:, -1]
+    warpers = [
+        hf.TemperatureLogitsWarper(settings.get("temperature", 1.0)),
+        hf.TopKLogitsWarper(settings.get("top_k", 128)),
+        hf.TopPLogitsWarper(settings.get("top_p", 1.0)),
+        hf.MinPLogitsWarper(settings.get("min_p", 0.0)),
+    ]
+    odds = hf.LogitsProcessorList(warpers)(None, logits).softmax(-1)[0]
+
+    prefill(file, PROMPT)
+    draws = 400
+    counts = torch.tensor([sample(file, **settings) for _ in range(draws)]).bincount(minlength=200)
+    deviation = (draws * odds * (1 - odds)).sqrt()
+    assert ((counts - draws * odds).abs() <= 5 * deviation).all()
+    assert sample(file, temperature=0.0) == -1
+
+
+def test_refusals_name_a_fix(path):
+    model, ids = tiny_decoder("llama", 1, max_position_embeddings=16), torch.tensor([PROMPT])
+    cache = hf.StaticCache(model.config, max_cache_len=8)
+    sizes = {"vocab_size": 8, "num_layers": 1}
+    t5 = hf.T5ForConditionalGeneration(hf.T5Config(d_model=8, d_ff=8, d_kv=2, **sizes)).eval()
+    mamba = hf.MambaForCausalLM(hf.MambaConfig(hidden_size=8, num_hidden_layers=1)).eval()
+    for arguments, options, kind, cause in [
+        ((model, (ids,)), {}, TypeError, "DynamicCache.*Fix:.*no example"),
+        ((model, {"input_ids": ids, "cache": cache}), {}, TypeError, "StaticCache.*no example"),
+        ((model,), {"context": 17}, ValueError, "17. Fix:.*4 to 16"),
+        ((model,), {"quantize": "int3"}, ValueError, "int3.*Fix:.*int4"),
+        ((copy.deepcopy(model).train(),), {}, ValueError, "training mode. Fix:"),
+        ((t5,), {}, NotImplementedError, "has an encoder.*Fix:"),
+        ((mamba,), {}, NotImplementedError, "cache.*Fix:"),
+    ]:
+        with pytest.raises(kind, match=cause):
+            torch_webgpu.export(*arguments, path, **options)
+    assert not path.exists()
