@@ -7,11 +7,15 @@ use std::process::{Command, Stdio};
 use spirv::{MemoryAccess, MemorySemantics, Op};
 use torch_webgpu::ir::Program;
 use torch_webgpu::plan::{Config, Plan};
-use torch_webgpu::shader::spirv::compile;
+use torch_webgpu::shader::spirv::NEWEST;
 use torch_webgpu::shader::{Features, Shader, probes};
 use torch_webgpu::target::{FragmentLayout, FragmentLayouts, Target, TensorCores};
 
 use crate::support;
+
+fn compile(shader: &Shader, checked: bool) -> Result<Vec<u32>, String> {
+    torch_webgpu::shader::spirv::compile(shader, NEWEST, checked)
+}
 
 /// A shader that uses all that the passes touch, and then runs `more`.
 fn shader(more: &str, bfloat16: bool) -> Shader {

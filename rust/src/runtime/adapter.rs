@@ -221,6 +221,9 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
     // These two change no shader, so the baseline may have them too.
     let mut features =
         adapter.features() & (optional | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE);
+    if adapter.get_info().backend == wgpu::Backend::Vulkan && !settings.injects("no-spirv") {
+        features |= Features::PASSTHROUGH_SHADERS;
+    }
     let tensor_cores = tensor_cores(adapter).filter(|_| !settings.baseline);
     let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
     if tensor_cores.is_some() {

@@ -176,22 +176,41 @@ impl Pipeline {
 
 impl Gpu {
     pub fn takes_spirv(&self) -> bool {
-        self.device.features().contains(wgpu::Features::PASSTHROUGH_SHADERS)
+        self.spirv_version().is_some()
+    }
+
+    /// The newest that the driver reads, if it may be handed SPIR-V. Storage buffers need 1.3.
+    fn spirv_version(&self) -> Option<spirv::Version> {
+        #[cfg(any(windows, target_os = "linux"))]
+        if self.device.features().contains(wgpu::Features::PASSTHROUGH_SHADERS) {
+            // SAFETY: the handles are alive, and are only queried.
+            let vulkan = unsafe {
+                let device = self.device.as_hal::<wgpu::hal::api::Vulkan>()?;
+                let (instance, physical) = (device.shared_instance(), device.raw_physical_device());
+                let properties = instance.raw_instance().get_physical_device_properties(physical);
+                properties.api_version.min(instance.instance_api_version())
+            };
+            return match vulkan {
+                ash::vk::API_VERSION_1_3.. => Some(spirv::NEWEST),
+                ash::vk::API_VERSION_1_2.. => Some((1, 5)),
+                ash::vk::API_VERSION_1_1.. => Some((1, 3)),
+                _ => None,
+            };
+        }
+        None
     }
 }
 
-/// Every shader for tensor cores goes this way where it can, since all need the repairs.
+/// Every shader goes this way where it can, since the SPIR-V that wgpu would write needs repairs.
 fn as_spirv(gpu: &Gpu, shader: &Shader, checked: bool) -> Result<Option<Vec<u32>>, Error> {
-    if !(shader.features.tensor_cores && gpu.takes_spirv()) {
-        return Ok(None);
-    }
+    let Some(version) = gpu.spirv_version() else { return Ok(None) };
     // wgpu checks this only for WGSL, and a driver that is asked for more may lose the device.
     let (needed, limit) = (shader.workgroup_bytes, gpu.target.workgroup_bytes);
     if needed > limit {
         let cause = format!("a shader needs {needed} bytes of workgroup memory, out of {limit}.");
         return Err(Error::device(cause));
     }
-    spirv::compile(shader, checked).map(Some).map_err(Error::device)
+    spirv::compile(shader, version, checked).map(Some).map_err(Error::device)
 }
 
 fn module_of_wgsl(device: &wgpu::Device, wgsl: &str, checked: bool) -> wgpu::ShaderModule {

@@ -10,7 +10,7 @@ pub struct Translation {
     pub hlsl: String,
 }
 
-/// Validates a shader with naga, and writes it for Metal and for Direct3D 12.
+/// Validates a shader with naga, and writes it for Metal and for Direct3D 12, with no checks added.
 pub fn translate(Shader { wgsl, features, .. }: &Shader) -> Result<Translation, String> {
     let module = naga::front::wgsl::parse_str(wgsl).map_err(|error| error.emit_to_string(wgsl))?;
     let info = Validator::new(ValidationFlags::all(), Capabilities::all())
@@ -23,13 +23,21 @@ pub fn translate(Shader { wgsl, features, .. }: &Shader) -> Result<Translation, 
         let options = msl::Options {
             lang_version: (3, 0),
             fake_missing_bindings: true,
+            zero_initialize_workgroup_memory: false,
+            force_loop_bounding: false,
             ..Default::default()
         };
         let written = msl::write_string(&module, &info, &options, &msl::PipelineOptions::default());
         translation.msl = written.map_err(|error| format!("MSL: {error}"))?.0;
     }
     if features.are_standard() {
-        let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
+        let options = hlsl::Options {
+            shader_model: hlsl::ShaderModel::V6_0,
+            zero_initialize_workgroup_memory: false,
+            restrict_indexing: false,
+            force_loop_bounding: false,
+            ..Default::default()
+        };
         hlsl::Writer::new(&mut translation.hlsl, &options, &hlsl::PipelineOptions::default())
             .write(&module, &info, None)
             .map_err(|error| format!("HLSL: {error}"))?;

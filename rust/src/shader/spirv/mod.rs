@@ -1,4 +1,4 @@
-//! Compiles WGSL to SPIR-V with naga, and rewrites that to do what WGSL cannot say.
+//! Compiles WGSL to SPIR-V with naga, mends that, and rewrites it to do what WGSL cannot say.
 //!
 //! The driver gets the result unchecked, so a pass refuses a module that it would leave invalid.
 
@@ -16,20 +16,29 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use super::Shader;
 use module::Module;
 
+/// The major and minor version of SPIR-V.
+pub type Version = (u8, u8);
 /// What Vulkan 1.3 reads.
-const VERSION: (u8, u8) = (1, 6);
+pub const NEWEST: Version = (1, 6);
 
 /// With `checked`, it clamps indices, bounds loops and zeroes workgroup memory, as wgpu would.
-pub fn compile(Shader { wgsl, features, .. }: &Shader, checked: bool) -> Result<Vec<u32>, String> {
+pub fn compile(
+    Shader { wgsl, features, .. }: &Shader,
+    version: Version,
+    checked: bool,
+) -> Result<Vec<u32>, String> {
     if features.float16 && features.bfloat16 {
         return Err("a shader cannot use both float16 and bfloat16".to_owned());
     }
-    let mut module = Module::parse(&translate(wgsl, checked)?)?;
+    let mut module = Module::parse(&translate(wgsl, version, checked)?)?;
     if features.fragment_elements {
         fragment_elements::inline_stubs(&mut module)?;
     }
     fragment_view::redirect(&mut module)?;
-    no_contraction::decorate(&mut module);
+    // Other shaders keep the guard of their WGSL, which rests on no driver's heeding a decoration.
+    if features.tensor_cores {
+        no_contraction::decorate(&mut module);
+    }
     if features.bfloat16 {
         bfloat16::retype(&mut module)?;
     }
@@ -38,7 +47,7 @@ pub fn compile(Shader { wgsl, features, .. }: &Shader, checked: bool) -> Result<
     Ok(module.assemble())
 }
 
-fn translate(wgsl: &str, checked: bool) -> Result<Vec<u32>, String> {
+fn translate(wgsl: &str, version: Version, checked: bool) -> Result<Vec<u32>, String> {
     let mut module =
         naga::front::wgsl::parse_str(wgsl).map_err(|error| error.emit_to_string(wgsl))?;
     repairs::separate_workgroup_types(&mut module);
@@ -53,9 +62,10 @@ fn translate(wgsl: &str, checked: bool) -> Result<Vec<u32>, String> {
         (BoundsCheckPolicy::Unchecked, spv::ZeroInitializeWorkgroupMemoryMode::None)
     };
     let options = spv::Options {
-        lang_version: VERSION,
+        lang_version: version,
         // The stubs are found by their names.
         flags: spv::WriterFlags::DEBUG,
+        capabilities: Some(capabilities(version).collect()),
         bounds_check_policies: BoundsCheckPolicies {
             index: policy,
             buffer: policy,
@@ -68,4 +78,23 @@ fn translate(wgsl: &str, checked: bool) -> Result<Vec<u32>, String> {
         ..Default::default()
     };
     spv::write_vec(&module, &info, &options, None).map_err(|error| error.to_string())
+}
+
+/// naga needs most of these only for what a target has. Given the others, it would also use them
+/// unasked, so only those that every driver of the version has are here.
+fn capabilities(version: Version) -> impl Iterator<Item = spv::Capability> {
+    use spv::Capability::{self, *};
+    let numbers = [Capability::Shader, Int16, Int64, Float16, Float64, AtomicFloat32AddEXT];
+    let subgroups = [
+        GroupNonUniform,
+        GroupNonUniformVote,
+        GroupNonUniformArithmetic,
+        GroupNonUniformBallot,
+        GroupNonUniformShuffle,
+        GroupNonUniformShuffleRelative,
+    ];
+    let fragments = [CooperativeMatrixKHR, VulkanMemoryModel];
+    let dots =
+        [DotProduct, DotProductInput4x8BitPacked].into_iter().filter(move |_| version >= NEWEST);
+    numbers.into_iter().chain(subgroups).chain(fragments).chain(dots)
 }

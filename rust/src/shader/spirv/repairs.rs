@@ -20,7 +20,8 @@ pub fn separate_workgroup_types(module: &mut naga::Module) {
 
 /// Only the types in buffers may have an explicit layout (VUID-StandaloneSpirv-None-10684).
 pub fn remove_private_strides(module: &mut Module) {
-    let classes = [StorageClass::Uniform as Word, StorageClass::StorageBuffer as Word];
+    let classes = [StorageClass::Uniform, StorageClass::StorageBuffer, StorageClass::PushConstant]
+        .map(|class| class as Word);
     let mut in_buffers = HashSet::new();
     // A type is declared after its parts.
     for Instruction { op, operands } in module.instructions.iter().rev() {
