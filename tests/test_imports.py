@@ -43,7 +43,7 @@ PYTHON = {
     "_profiling": "_native _runtime",
     "_explanation": "_torch _profiling",
     "": "_explanation _export _export.api _generation _integrations _runtime compiler",
-    "_commands": "_export _export.tasks _native _packed _runtime _torch packed",
+    "_commands": "_export _export.tasks _native _profiling _packed _runtime _torch packed",
     "__main__": "",
 }
 #: The rooms right below each. It may also use all that lie below those.

@@ -7,6 +7,7 @@ import sys
 #: Each name is a module of `_commands`.
 COMMANDS = {
     "check": "list the adapters, and test the one in use (the default)",
+    "report": "check and time the GPU in use, and print Markdown for a bug report",
 }
 
 

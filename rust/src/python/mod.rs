@@ -5,6 +5,7 @@ mod device;
 mod digest;
 mod dlpack;
 mod errors;
+mod inspection;
 mod model;
 mod program;
 mod session;
@@ -130,6 +131,8 @@ mod _native {
     use super::digest::digest;
     #[pymodule_export]
     use super::errors::DeviceLost;
+    #[pymodule_export]
+    use super::inspection::{describe_target, measure_peaks};
     #[pymodule_export]
     use super::model::{Model, browser_plan};
     #[pymodule_export]

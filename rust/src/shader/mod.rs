@@ -6,6 +6,7 @@
 
 mod builder;
 mod memory;
+pub mod peaks;
 mod prelude;
 pub mod probes;
 #[cfg(feature = "runtime")]

@@ -1,0 +1,82 @@
+"""Runs the GPU's work in another process, so that a driver that crashes or hangs is a finding."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+#: Far more than one step needs, even where a shader takes ten seconds to compile.
+LONGEST_STEP = 300.0
+
+
+class WorkerError(Exception):
+    """A step raised, crashed or hung."""
+
+
+class Worker:
+    def __init__(self, environment: Mapping[str, str], patience: float = LONGEST_STEP) -> None:
+        self._environment, self._patience = dict(environment), patience
+        self._running: tuple[Any, Any] | None = None
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def __call__(self, step: Callable[..., _T], *arguments: object) -> _T:
+        process, pipe = self._running = self._running or self._start()
+        try:
+            pipe.send((step, arguments))
+            if not pipe.poll(self._patience):
+                self._stop()
+                raise WorkerError(f"no answer in {self._patience:g} s")
+            result: _T
+            result, error = pipe.recv()
+        except (EOFError, OSError):
+            process.join(5)
+            self._stop()
+            raise WorkerError(f"the process died with exit code {process.exitcode}") from None
+        if error:
+            raise WorkerError(error)
+        return result
+
+    def _start(self) -> tuple[Any, Any]:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._environment), daemon=True)
+        process.start()
+        theirs.close()
+        return process, ours
+
+    def _stop(self) -> None:
+        if self._running:
+            (process, pipe), self._running = self._running, None
+            # It leaves when the pipe closes, unless it is stuck in a step.
+            pipe.close()
+            process.join(min(self._patience, 3))
+            process.kill()
+            process.join(3)
+
+
+def _serve(pipe: Any, environment: Mapping[str, str]) -> None:
+    os.environ.update(environment)
+    # The parent handles Ctrl-C, and its standard output is the report alone.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)
+    warnings.simplefilter("ignore")
+    while True:
+        try:
+            step, arguments = pipe.recv()
+        except EOFError:
+            return
+        try:
+            pipe.send((step(*arguments), None))
+        except Exception as error:
+            pipe.send((None, f"{type(error).__name__}: {error}"))
