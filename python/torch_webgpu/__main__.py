@@ -8,6 +8,7 @@ import sys
 COMMANDS = {
     "check": "list the adapters, and test the one in use (the default)",
     "report": "check and time the GPU in use, and print Markdown for a bug report",
+    "export": "write a static site that runs a model in the browser",
 }
 
 

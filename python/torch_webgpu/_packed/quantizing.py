@@ -12,11 +12,11 @@ from .formats import FORMATS, Format
 from .models import is_packable, pack_parameters
 from .words import PIECE, packed
 
-KINDS = {"int8": "Q8_0", "int4": "Q4_0"}
+#: The format of most matrices, and that of a language model's output layer, whose errors reach the
+#: logits with nothing to average them.
+KINDS = {"int8": ("Q8_0", "Q8_0"), "int4": ("Q4_0", "Q5_0")}
 #: A matrix with fewer rows, such as the router of experts, saves little and may decide much.
 LEAST_ROWS = 32
-#: With four bits it may pay to clip a block's largest weight, or to leave the last code unused.
-_STRETCHES = (1.0, 0.875, 0.9375, 1.0625, 1.125)
 _CONV1D = ("transformers.pytorch_utils", "Conv1D")
 
 
@@ -26,35 +26,46 @@ def quantized(model: Any, kind: str | None) -> Any:
         return model
     if not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(f"quantize is {kind!r}. Fix: pass one of {list(KINDS)}, or None.")
-    copy, format = replica(model, lambda value: value), FORMATS[KINDS[kind]]
+    copy = replica(model, lambda value: value)
+    usual, finer = (FORMATS[name] for name in KINDS[kind])
     _untranspose(copy)
+    tables = (each for each in copy.modules() if isinstance(each, nn.Embedding))
+    vocabulary = max((each.num_embeddings for each in tables), default=0)
+    matrices = _matrices(copy, vocabulary, usual.block)
+    outputs = {
+        _place(each.weight)
+        for each in copy.modules()
+        if type(each) is nn.Linear and each.out_features == vocabulary
+    }
     words: dict[object, nn.Parameter] = {}
     chosen = {}
-    for name, weight in _matrices(copy, format).items():
+    for name, weight in matrices.items():
+        format = finer if (place := _place(weight)) in outputs else usual
         if weight.is_meta or not weight.isfinite().all():
-            raise ValueError(
-                f"{name} holds no finite numbers. Fix: load the model's weights first."
-            )
-        # Tied weights stay tied.
-        place = (weight.data_ptr(), weight.shape, weight.stride())
+            raise ValueError(f"{name} is not all finite numbers. Fix: load valid weights first.")
         if place not in words:
             words[place] = nn.Parameter(words_of(weight, format), requires_grad=False)
         chosen[name] = (format.name, words[place])
     if not chosen:
         raise ValueError(
             f"The model has no plain linear layer or embedding with at least {LEAST_ROWS} rows of "
-            f"a multiple of {format.block} floats. Fix: export it without quantizing."
+            f"a multiple of {usual.block} floats. Fix: export it without quantizing."
         )
     pack_parameters(copy, chosen)
     return copy
 
 
-def _matrices(model: nn.Module, format: Format) -> dict[str, Tensor]:
+def _place(weight: Tensor) -> object:
+    """Equal for tied weights, which stay tied."""
+    is_plain = type(weight) in (Tensor, nn.Parameter)
+    return (weight.data_ptr(), weight.shape, weight.stride()) if is_plain else id(weight)
+
+
+def _matrices(model: nn.Module, vocabulary: int, block: int) -> dict[str, Tensor]:
     """Of the embeddings only the largest, which leaves out those of positions."""
     found = {}
-    tables = [each.num_embeddings for each in model.modules() if isinstance(each, nn.Embedding)]
-    for path, module in model.named_modules(remove_duplicate=False):
-        if isinstance(module, nn.Embedding) and module.num_embeddings < max(tables):
+    for path, module in _slots(model).items():
+        if isinstance(module, nn.Embedding) and module.num_embeddings < vocabulary:
             continue
         for name, weight in module.named_parameters(path, recurse=False):
             if (
@@ -62,15 +73,25 @@ def _matrices(model: nn.Module, format: Format) -> dict[str, Tensor]:
                 and weight.is_floating_point()
                 and is_packable(model, name)
                 and weight.shape[-2] >= LEAST_ROWS
-                and weight.shape[-1] % format.block == 0
+                and weight.shape[-1] % block == 0
             ):
                 found[name] = weight.detach()
     return found
 
 
+def _slots(model: nn.Module) -> dict[str, nn.Module]:
+    """Each place that holds a module, by one of its paths."""
+    found = {}
+    for path, module in model.named_modules(remove_duplicate=False):
+        parent, _, name = path.rpartition(".")
+        if path:
+            found[id(model.get_submodule(parent)), name] = path, module
+    return dict(found.values())
+
+
 def _untranspose(model: nn.Module) -> None:
     """transformers' `Conv1D` is a linear layer with its weight the other way round."""
-    for name, module in list(model.named_modules()):
+    for name, module in _slots(model).items():
         if (type(module).__module__, type(module).__name__) == _CONV1D:
             weight: Any = module.weight
             linear = nn.Linear(*weight.shape, device="meta")
@@ -92,22 +113,15 @@ def words_of(weight: Tensor, format: Format) -> Tensor:
 
 
 def _rounded(blocks: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    """The codes, and the float16 scale of each block that leaves the least squared error."""
+    """The codes, and each block's float16 scale, which is fitted to them by least squares."""
     most = 2 ** (bits - 1)
 
     def codes_for(scales: Tensor) -> Tensor:
         return (blocks / scales).nan_to_num_(0, 0, 0).round_().clamp_(-most, most - 1)
 
     # There is one more negative code than positive ones, and the largest weight gets it.
-    first = blocks.gather(-1, blocks.abs().argmax(-1, keepdim=True)) / -most
-    best, gain = first, torch.zeros_like(first)
-    for stretch in _STRETCHES if bits <= 4 else _STRETCHES[:1]:
-        codes = codes_for(first / stretch)
-        products = (codes * blocks).sum(-1, keepdim=True)
-        fitted = products / codes.square_().sum(-1, keepdim=True).clamp_(min=1)
-        best = torch.where(fitted * products > gain, fitted, best)
-        gain = torch.maximum(gain, fitted * products)
-    scales = best.half()
+    codes = codes_for(blocks.gather(-1, blocks.abs().argmax(-1, keepdim=True)) / -most)
+    scales = ((codes * blocks).sum(-1, True) / codes.square().sum(-1, True).clamp(min=1)).half()
     if not scales.isfinite().all():
         raise ValueError("A weight is too large for a float16 scale. Fix: do not quantize.")
     return codes_for(scales.float()), scales

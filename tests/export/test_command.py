@@ -1,0 +1,150 @@
+"""`python -m torch_webgpu export` writes a site for each task, or says why it cannot."""
+
+import json
+
+import pytest
+import torch
+import transformers as hf
+
+import torch_webgpu
+from support.helpers import assert_close
+from support.saved_models import BUILDERS, saved_model
+from torch_webgpu.__main__ import main
+from torch_webgpu._commands import export
+from torch_webgpu._export.tasks import embeddings, images, site
+
+
+def run(*arguments):
+    return main(["export", *map(str, arguments)])
+
+
+def opened(folder):
+    config = json.loads((folder / "model/config.json").read_bytes())
+    return config, torch_webgpu.load(folder / "model" / config["model"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [["--quantize", "int4"], ["--quantize", "int8", "--dtype", "float16"]], ids="-".join
+)
+@pytest.mark.parametrize("task", BUILDERS)
+def test_each_task_is_found_and_passes_its_check(task, options, tmp_path, capsys):
+    saved_model(task, tmp_path / "tiny")
+
+    assert run(tmp_path / "tiny", tmp_path / "site", *options) == 0
+
+    config, _ = opened(tmp_path / "site")
+    assert (config["task"], config["name"], config["quantize"]) == (task, "tiny", options[1])
+    assert (tmp_path / "site/index.html").exists()
+    assert (tmp_path / "site/model/tokenizer.json").exists() == (task != "image-classification")
+    assert config.get("chat") is (True if task == "text-generation" else None)
+    printed = capsys.readouterr().out
+    assert all(each in printed for each in ("Tracing", "differ from PyTorch's by", " MB"))
+
+
+@pytest.mark.slow
+def test_speech_gives_the_tokens_of_generate(tmp_path):
+    model = saved_model("speech-to-text", tmp_path / "tiny")
+    assert run(tmp_path / "tiny", tmp_path / "site") == 0
+    config, file = opened(tmp_path / "site")
+    assert config["prompt"] == [1, None, 5, 6] and config["languages"] == {"en": 3, "de": 4}
+
+    extractor = hf.AutoFeatureExtractor.from_pretrained(tmp_path / "tiny")
+    for sound in torch.randn(16000) / 9, torch.arange(16000.0).square().div(4e4).sin():
+        file["encode"](sound)
+        file["prefill"](torch.tensor([1, 4, 5, 6]).int(), torch.tensor(0).int())
+        tokens = []
+        for _ in range(8):
+            tokens += file["greedy"](torch.tensor(1.0))["token"].tolist()
+            file["decode"]()
+        features = extractor(sound.numpy(), sampling_rate=16000, return_tensors="pt").input_features
+        assert tokens == model.generate(features, language="de", max_new_tokens=8)[0].tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["mean_tokens", "cls_token", "max_tokens", "lasttoken"])
+def test_embeddings_are_those_of_sentence_transformers(mode, tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    model, texts = saved_model("embeddings", tmp_path / "tiny"), ["a cat", "the longer of the two"]
+    pooling = {"word_embedding_dimension": 32, "pooling_mode_mean_tokens": False}
+    pooling[f"pooling_mode_{mode}"] = True
+    (tmp_path / "tiny/1_Pooling/config.json").write_text(json.dumps(pooling))
+    task = embeddings.Embeddings(str(tmp_path / "tiny"), model, None)
+
+    batch = task.tokenizer(texts, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        found = task.entry_points()["embed"].source(batch.input_ids, batch.attention_mask)
+
+    theirs = library.SentenceTransformer(str(tmp_path / "tiny"), device="cpu")
+    assert_close(found["embeddings"], theirs.encode(texts, convert_to_tensor=True), terms=1024)
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize(
+    ("kind", "settings", "resize"),
+    [
+        ("ViT", {"size": {"height": 16, "width": 16}}, {"height": 16, "width": 16}),
+        ("ConvNext", {"size": {"shortest_edge": 16}, "crop_pct": 0.8}, {"shortest_edge": 20}),
+        # It also swaps red and blue.
+        ("MobileViT", {"size": {"shortest_edge": 18}, "crop_size": 16}, {"shortest_edge": 18}),
+    ],
+)
+def test_pixels_are_prepared_as_the_processor_does(kind, settings, resize, tmp_path):
+    model = saved_model("image-classification", tmp_path / "tiny")
+    getattr(hf, f"{kind}ImageProcessor")(**settings).save_pretrained(tmp_path / "tiny")
+    task = images.ImageClassification(str(tmp_path / "tiny"), model, None)
+    classify, (example,), _ = task.entry_points()["classify"]
+
+    config = task.config()
+    assert (config["resize"], config["height"], config["width"]) == (resize, 16, 16)
+    with torch.no_grad():
+        assert_close(classify(example[:1])["probabilities"], task.reference(model), terms=1024)
+
+
+@pytest.mark.slow
+def test_a_second_export_keeps_edits_and_a_wrong_result_fails(tmp_path, capsys, monkeypatch):
+    source, folder = tmp_path / "tiny", tmp_path / "site"
+    saved_model("image-classification", source)
+    assert run(source, folder, "--no-check") == 0
+    (folder / "index.html").write_text("mine")
+    old = set(folder.glob("model/*.bin"))
+
+    monkeypatch.setattr(images.ImageClassification, "reference", lambda *_: torch.eye(6)[:1])
+    assert run(source, folder, "--quantize", "int8") == 1
+
+    printed = capsys.readouterr()
+    assert "index.html has been edited" in printed.out and "FAILED" in printed.err
+    assert (folder / "index.html").read_text() == "mine"
+    assert old and not old & set(folder.glob("model/*.bin"))
+
+
+@pytest.mark.no_gpu
+def test_refusals_name_a_fix_and_write_nothing(tmp_path, capsys):
+    text, fresh = tmp_path / "text", tmp_path / "site"
+    saved_model("embeddings", text)
+    for name in "empty", "dense", "answers":
+        (tmp_path / name).mkdir()
+    hf.BertConfig(architectures=["BertForQuestionAnswering"]).save_pretrained(tmp_path / "answers")
+    modules = json.loads((text / "modules.json").read_bytes())
+    saved_model("embeddings", tmp_path / "dense/model")
+    dense = [*modules, {"path": "3", "type": "models.Dense"}]
+    (tmp_path / "dense/model/modules.json").write_text(json.dumps(dense))
+
+    for arguments, cause in [
+        ((tmp_path / "empty", fresh), "cannot be loaded"),
+        ((tmp_path / "absent", fresh), "cannot be loaded"),
+        ((tmp_path / "answers", fresh), "none of a site's tasks"),
+        ((tmp_path / "answers", fresh, "--task", "embeddings"), "has its weights"),
+        ((text, fresh, "--task", "image-classification"), "cannot be loaded for image"),
+        ((text, fresh, "--task", "text-generation"), "would be random"),
+        ((text, fresh, "--context", "129"), "from 4 to 128"),
+        ((tmp_path / "dense/model", fresh), "a module Dense"),
+        ((text, text), "not an exported site"),
+        ((text, tmp_path / "dense"), "not an exported site"),
+        ((text, text / "config.json"), "is a file"),
+    ]:
+        assert run(*arguments) == 1
+        message = capsys.readouterr().err
+        assert cause in message and "Fix:" in message, message
+    assert not fresh.exists()
+    assert list(site.TASKS) == list(export._TASKS)
