@@ -129,3 +129,50 @@ BAD_SHAPES = {
     "empty": ({"ids": (0, 5), "padding": (0, 5)}, "batch = 0 is outside the exported range 1 to 4"),
     "unequal": ({"ids": (2, 5), "padding": (2, 6)}, '"padding" .* where tokens is already 5'),
 }
+
+
+def _swap(path, other):
+    first, second = path.read_bytes(), other.read_bytes()
+    path.write_bytes(second)
+    other.write_bytes(first)
+
+
+def _rewritten(change):
+    return lambda path, _: path.write_bytes(change(path.read_bytes()))
+
+
+#: As DAMAGES, for the path of a shard and that of the next one.
+SHARD_DAMAGES = {
+    "cut": (_rewritten(lambda shard: shard[:-1]), "truncated", r"is truncated: it has \d+ bytes"),
+    "swapped": (_swap, "corrupted", "is not the one that its index lists"),
+    "longer": (_rewritten(lambda shard: shard + b" "), "corrupted", "is not the one"),
+    "missing": (lambda path, _: path.unlink(), "fetch", "cannot be (read|fetched)"),
+}
+
+
+def _index(**fields):
+    return lambda index: json.dumps(index | fields)
+
+
+def _listing(change):
+    return lambda index: json.dumps(index | {"shards": change(index["shards"])})
+
+
+#: Likewise from the index to its new text.
+INDEX_DAMAGES = {
+    "cut": (lambda index: json.dumps(index)[:-9], "corrupted", "index is malformed"),
+    "other JSON": (_index(format=None), "foreign", "no index of shards"),
+    "newer": (_index(version=2), "version", "version 2 of the index"),
+    "empty": (_index(shards=[]), "corrupted", "index is malformed"),
+    "elsewhere": (
+        _listing(lambda shards: [shards[0] | {"file": "../a.bin"}]),
+        "corrupted",
+        "its own folder",
+    ),
+    "last one left out": (_listing(lambda shards: shards[:-1]), "truncated", "is truncated"),
+    "out of order": (
+        _listing(lambda shards: [*shards[:2], shards[3], shards[2], *shards[4:]]),
+        "corrupted",
+        "checksum",
+    ),
+}

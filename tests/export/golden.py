@@ -3,10 +3,13 @@
 It was written by `torch_webgpu.export(Golden(), EXAMPLE, PATH, SIZES)`. Do not write it again.
 """
 
+import json
 from pathlib import Path
 
 import torch
 from torch.export import Dim
+
+from torch_webgpu._export import shards
 
 PATH = Path(__file__).parents[1] / "compat/v1/golden.safetensors"
 EXAMPLE, SIZES = (torch.tensor([0, 1, 2]),), ({0: Dim("n", max=8)},)
@@ -33,3 +36,11 @@ class Golden(torch.nn.Module):
 def expected():
     model = Golden()
     return [model(**call) for call in CALLS]
+
+
+def in_shards(folder, file=None):
+    """The path of its index, and those of some eight shards."""
+    folder.mkdir(exist_ok=True)
+    file = file or PATH.read_bytes()
+    shards.write(index := folder / "model.json", [file], PATH.stat().st_size // 8 + 1)
+    return index, [folder / each["file"] for each in json.loads(index.read_text())["shards"]]

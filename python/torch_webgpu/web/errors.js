@@ -14,6 +14,20 @@ export function corrupted(why) {
   return new ModelError("corrupted", `The model file is corrupted: ${why}`, fix);
 }
 
+export function foreign(why) {
+  const fix = "pass a file that torch_webgpu.export wrote";
+  return new ModelError("foreign", `This is not a torch-webgpu model file: ${why}`, fix);
+}
+
+// A document that lacks a field fails wherever that is first read.
+export function trusting(read) {
+  try {
+    return read();
+  } catch (error) {
+    throw error instanceof ModelError ? error : corrupted(`it is malformed (${error.message})`);
+  }
+}
+
 export function ensure(holds, why) {
   if (!holds) throw corrupted(why);
 }

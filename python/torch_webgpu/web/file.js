@@ -1,11 +1,11 @@
-// Reads the safetensors container from a stream, front to back, holding one block at a time.
+// Reads the safetensors container from a source, front to back, holding one block at a time.
 // The player ships as plain files with no dependency, so it uses no library for that.
 
 import { crc32 } from "./crc32.js";
 import { DTYPES, isCount, product } from "./dtypes.js";
-import { ModelError, corrupted, ensure } from "./errors.js";
+import { ModelError, corrupted, ensure, foreign } from "./errors.js";
 
-const VERSIONS = ["1", "2"];
+const VERSIONS = ["1", "2", "3"];
 // The most that safetensors allows.
 const LONGEST_HEADER = 100_000_000;
 const BLOCK_BYTES = 4 << 20;
@@ -13,35 +13,27 @@ const BLOCK_BYTES = 4 << 20;
 export class ModelFile {
   // Each tensor by name, in the order of the file.
   entries = new Map();
-  #reader;
-  #options;
+  #source;
+  #signal;
   #chunk = new Uint8Array();
   #block = new Uint8Array(BLOCK_BYTES);
   #received = 0;
   #position = 0;
   #total = null;
 
-  static async open(source, options) {
-    const [stream, length] = await streamOf(source, options.signal);
-    const file = new ModelFile(stream, options);
-    try {
-      await file.#readHeader(length);
-    } catch (error) {
-      file.cancel();
-      throw error;
-    }
+  static async open(source, signal) {
+    const file = new ModelFile(source, signal);
+    await file.#readHeader(source.length);
     return file;
   }
 
-  constructor(stream, options) {
-    this.#reader = stream.getReader();
-    this.#options = options;
-    // A stream that the caller fetched knows nothing of the signal, and may have stalled.
-    options.signal?.addEventListener("abort", () => this.cancel(), { once: true });
+  constructor(source, signal) {
+    this.#source = source;
+    this.#signal = signal;
   }
 
-  cancel() {
-    this.#reader.cancel().catch(() => {});
+  has(document) {
+    return this.entries.has(`__webgpu__.${document}`);
   }
 
   async document(name) {
@@ -76,7 +68,7 @@ export class ModelFile {
   async #readHeader(length) {
     const start = await this.#take(9);
     if (start[8] !== "{".charCodeAt(0)) throw foreign("it does not start as a safetensors file does");
-    const size = new DataView(start.buffer).getBigUint64(0, true);
+    const size = new DataView(start.buffer, start.byteOffset).getBigUint64(0, true);
     ensure(size >= 2 && size <= LONGEST_HEADER, `its header claims ${size} bytes`);
     const dataStart = 8 + Number(size);
     if (length !== null && length < dataStart) throw truncated(length, dataStart);
@@ -102,60 +94,35 @@ export class ModelFile {
   }
 
   async #take(count) {
+    let taken = this.#block.subarray(0, count);
     for (let filled = 0; filled < count;) {
       if (!(await this.#fill())) throw truncated(this.#received, this.#total ?? this.#position + count);
       const part = this.#chunk.subarray(0, count - filled);
-      this.#block.set(part, filled);
+      if (part.length === count) taken = part;
+      else taken.set(part, filled);
       this.#chunk = this.#chunk.subarray(part.length);
       filled += part.length;
     }
     this.#position += count;
-    return this.#block.subarray(0, count);
+    return taken;
   }
 
   // Whether there are more bytes.
   async #fill() {
-    const { signal } = this.#options;
-    signal?.throwIfAborted();
+    this.#signal?.throwIfAborted();
     while (this.#chunk.length === 0) {
-      const { done, value } = await this.#reader.read().catch((error) => {
-        signal?.throwIfAborted();
-        const cause = `The model file is truncated: its download broke off after ${this.#received} bytes`;
-        throw new ModelError("truncated", `${cause} (${error.message})`, "download it again");
-      });
-      signal?.throwIfAborted();
-      if (done) return false;
-      this.#chunk = value;
-      this.#received += value.length;
+      const chunk = await this.#source.read().finally(() => this.#signal?.throwIfAborted());
+      if (chunk === null) return false;
+      this.#chunk = chunk;
+      this.#received += chunk.length;
       this.#report();
     }
     return true;
   }
 
   #report() {
-    if (this.#total === null) return;
-    this.#options.onProgress?.({ loaded: Math.min(this.#received, this.#total), total: this.#total });
+    if (this.#total !== null) this.#source.report?.(Math.min(this.#received, this.#total), this.#total);
   }
-}
-
-// The source's bytes, and how many there are if that is certain.
-async function streamOf(source, signal) {
-  if (source instanceof ArrayBuffer || ArrayBuffer.isView(source)) source = new Blob([source]);
-  if (source instanceof Blob) return [source.stream(), source.size];
-  const failed = (why) => {
-    const cause = `The model file ${source?.url ?? source} cannot be fetched: ${why}`;
-    return new ModelError("fetch", cause, "check its URL, and that its server allows this page");
-  };
-  const response = source instanceof Response ? source : await fetch(source, { signal }).catch((error) => {
-    signal?.throwIfAborted();
-    throw failed(error.message);
-  });
-  if (!response.ok) throw failed(`the server answered ${response.status}`);
-  if (response.bodyUsed) throw failed("the response has been read already");
-  // A compressed response gives its length on the wire, and another origin may hide that it is one.
-  const isPlain = response.type === "basic" && !response.headers.has("content-encoding");
-  const length = isPlain ? response.headers.get("content-length") : null;
-  return [response.body ?? new Blob().stream(), length === null ? null : Number(length)];
 }
 
 function parse(text, what) {
@@ -186,11 +153,6 @@ function entryOf(name, listed, checksum, dataStart) {
   ensure(bytes === span[1] - span[0], `tensor "${name}" has a shape that does not match its size`);
   ensure(isCount(checksum), `tensor "${name}" has no checksum`);
   return { dtype: key, bytes, start: dataStart + span[0], checksum, isRead: false };
-}
-
-function foreign(why) {
-  const fix = "pass a file that torch_webgpu.export wrote";
-  return new ModelError("foreign", `This is not a torch-webgpu model file: ${why}`, fix);
 }
 
 function truncated(found, needed) {

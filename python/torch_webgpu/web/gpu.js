@@ -1,43 +1,49 @@
-// The device: opening it, its buffers, and turning its errors into exceptions.
+// One model's use of a device: opening it, its buffers, and turning its errors into exceptions.
 
 import { ModelError, gpuFailure, gpuLost } from "./errors.js";
 
 const OPTIONAL_FEATURES = ["shader-f16", "subgroups"];
+// A browser tells no count of cores. These vendors' GPUs are mostly integrated ones, or software.
+const SMALL_VENDORS = /^(apple|intel|arm|qualcomm|samsung|img-tec|google|mesa|microsoft)$/;
+// Firefox looks for finished work only every 100 ms, and at each submit.
+const NEEDS_POLLING = /Firefox\//.test(globalThis.navigator?.userAgent);
+const ERROR_FILTERS = ["out-of-memory", "validation", "internal"];
+
+// Models share one device, so that a tensor on the GPU can pass between them.
+let shared = null;
+const losses = new WeakMap();
 
 export class Gpu {
-  #isOwned;
   #buffers = new Set();
   #failure = null;
+  #loss;
+  #checks = Promise.resolve();
+  #waits = 0;
+  #poll;
 
-  static async open(given, baseline) {
-    if (given) return new Gpu(given, false, baseline);
-    const unsupported = (why, fix) => new ModelError("no-webgpu", `This browser has no WebGPU${why}`, fix);
-    const upgrade = "use a current Chrome, Edge, Firefox or Safari, with hardware acceleration on";
-    if (!globalThis.navigator?.gpu) {
-      throw globalThis.isSecureContext === false
-        ? unsupported(" on an insecure page", "serve the page over HTTPS or from localhost")
-        : unsupported("", upgrade);
+  static async open({ device, baseline = false, gpuSize }) {
+    if (![undefined, "small", "large"].includes(gpuSize)) {
+      throw new ModelError("input", `gpuSize is ${String(gpuSize)}`, 'pass "small" or "large", or leave it out');
     }
-    const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
-    if (!adapter) throw unsupported(" adapter", upgrade);
-    const requiredFeatures = OPTIONAL_FEATURES.filter((name) => !baseline && adapter.features.has(name));
-    const device = await adapter.requestDevice({ requiredFeatures }).catch(({ message }) => {
-      throw gpuFailure(message);
-    });
-    return new Gpu(device, true, baseline);
+    return new Gpu(device ?? await sharedDevice(), baseline, gpuSize);
   }
 
-  constructor(device, isOwned, baseline) {
+  constructor(device, baseline, size) {
     this.device = device;
-    this.#isOwned = isOwned;
     const has = (name) => !baseline && device.features.has(name);
+    const { subgroupMinSize, vendor, isFallbackAdapter } = device.adapterInfo ?? {};
     this.hasF16 = has("shader-f16");
     // Kernels number their threads by subgroup, which takes a built-in that came later.
     const hasSubgroups = has("subgroups") && navigator.gpu.wgslLanguageFeatures?.has("subgroup_id");
-    this.subgroupSize = hasSubgroups ? device.adapterInfo?.subgroupMinSize ?? 4 : 0;
-    device.lost.then(({ message }) => {
-      this.#failure ??= gpuLost(message);
-    });
+    this.subgroupSize = hasSubgroups ? subgroupMinSize ?? 4 : 0;
+    this.size = size ?? (isFallbackAdapter || SMALL_VENDORS.test(vendor) ? "small" : "large");
+    // One for each device: a handler on a promise that never settles would keep this object alive.
+    if (!losses.has(device)) {
+      const loss = { promise: device.lost.then(({ message, reason }) => loss.error = gpuLost(message || reason)) };
+      losses.set(device, loss);
+    }
+    this.#loss = losses.get(device);
+    this.lost = this.#loss.promise;
   }
 
   // Whole vectors, since a shader may read the last element as part of one.
@@ -52,39 +58,70 @@ export class Gpu {
     buffer.destroy();
   }
 
-  // WebGPU reports errors on the side, and would otherwise hand back zeros.
-  async guarded(work) {
-    if (this.#failure) throw this.#failure;
-    const filters = ["out-of-memory", "validation", "internal"];
-    const release = await exclusive(this.device);
-    filters.forEach((filter) => this.device.pushErrorScope(filter));
-    const [outcome] = await Promise.allSettled([(async () => work())()]);
-    const popped = filters.map(() => this.device.popErrorScope().catch(() => null));
-    release();
-    const error = (await Promise.all(popped)).findLast(Boolean);
-    // A failed allocation leaves invalid buffers behind, so the model cannot go on.
-    if (error) this.#failure ??= failure(error);
-    if (this.#failure) throw this.#failure;
-    if (outcome.status === "fulfilled") return outcome.value;
-    throw outcome.reason;
+  // WebGPU reports errors on the side, and would otherwise hand back zeros. `checked` throws them.
+  // Error scopes are one stack for a device, so `work` must not wait.
+  guarded(work) {
+    this.#check();
+    ERROR_FILTERS.forEach((filter) => this.device.pushErrorScope(filter));
+    try {
+      return work();
+    } finally {
+      const popped = ERROR_FILTERS.map(() => this.device.popErrorScope().catch(() => null));
+      this.#checks = this.#checks.then(async () => {
+        const error = (await Promise.all(popped)).findLast(Boolean);
+        // A failed allocation leaves invalid buffers behind, so the model cannot go on.
+        if (error) this.#failure ??= failure(error);
+      });
+    }
+  }
+
+  // Waits for a promise of the device, and for the errors of the work so far.
+  async checked(promise) {
+    if (NEEDS_POLLING && this.#waits++ === 0) this.#poll = setInterval(() => this.device.queue.submit([]), 1);
+    const [outcome] = await Promise.allSettled([promise, this.#checks]);
+    if (NEEDS_POLLING && --this.#waits === 0) clearInterval(this.#poll);
+    this.#check();
+    if (outcome.status === "rejected") throw gpuLost(outcome.reason.message);
+  }
+
+  idle() {
+    return this.checked(this.device.queue.onSubmittedWorkDone());
+  }
+
+  #check() {
+    const error = this.#failure ?? this.#loss.error;
+    if (error) throw error;
   }
 
   close() {
     this.#failure = new ModelError("disposed", "The model was disposed of", "load it again");
     this.#buffers.forEach((buffer) => this.free(buffer));
-    if (this.#isOwned) this.device.destroy();
   }
 }
 
-// Error scopes are one stack for a device, so models that share one take turns.
-const turns = new WeakMap();
+function sharedDevice() {
+  const forget = () => { shared = null; };
+  if (!shared) {
+    shared = openDevice();
+    shared.then((device) => device.lost).then(forget, forget);
+  }
+  return shared;
+}
 
-async function exclusive(device) {
-  const before = turns.get(device);
-  let release;
-  turns.set(device, new Promise((resolve) => { release = resolve; }));
-  await before;
-  return release;
+async function openDevice() {
+  const unsupported = (why, fix) => new ModelError("no-webgpu", `This browser has no WebGPU${why}`, fix);
+  const upgrade = "use a current Chrome, Edge, Firefox or Safari, with hardware acceleration on";
+  if (!globalThis.navigator?.gpu) {
+    throw globalThis.isSecureContext === false
+      ? unsupported(" on an insecure page", "serve the page over HTTPS or from localhost")
+      : unsupported("", upgrade);
+  }
+  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+  if (!adapter) throw unsupported(" adapter", upgrade);
+  const requiredFeatures = OPTIONAL_FEATURES.filter((name) => adapter.features.has(name));
+  return adapter.requestDevice({ requiredFeatures }).catch(({ message }) => {
+    throw gpuFailure(message);
+  });
 }
 
 function failure(error) {

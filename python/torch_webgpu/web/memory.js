@@ -1,5 +1,13 @@
 // GPU memory. A buffer that is larger than a binding is held as pages, as the plan expects.
 
+import { DTYPES, MOST_ELEMENTS, isCount } from "./dtypes.js";
+import { ensure } from "./errors.js";
+
+export function checkedBytes(bytes, dtype) {
+  ensure(isCount(bytes) && bytes <= MOST_ELEMENTS * DTYPES.get(dtype).bytes, `a buffer claims ${bytes} bytes`);
+  return bytes;
+}
+
 export class Storage {
   #gpu;
   #pageBytes;
@@ -25,6 +33,15 @@ export class Storage {
       const size = Math.min(bytes - done, this.#pageBytes - at);
       yield { buffer: this.page(number), at, done, size };
       done += size;
+    }
+  }
+
+  // Copies its first bytes. The two may have pages of different sizes.
+  copyTo(encoder, target, bytes) {
+    for (const from of this.parts(0, inWords(bytes))) {
+      for (const to of target.parts(from.done, from.size)) {
+        encoder.copyBufferToBuffer(from.buffer, from.at + to.done, to.buffer, to.at, to.size);
+      }
     }
   }
 

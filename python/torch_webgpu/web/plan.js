@@ -15,14 +15,16 @@ const BINDING_TYPES = {
 
 export class Plan {
   #gpu;
-  #pipelines = new Map();
+  #pipelines;
 
-  constructor(gpu, document, bufferCount) {
+  // `pipelines` has them by their WGSL, for all the entry points of a model.
+  constructor(gpu, document, bufferCount, pipelines) {
     const { page_bytes: pageBytes, formulas, buffers, kernels, ranges, variants, shaders } = document;
     // Version 1 has another name for it.
     const preprocessing = document.preprocessing ?? document.setup;
     Object.assign(this, { pageBytes, formulas, buffers, kernels, preprocessing, ranges, variants, shaders });
     this.#gpu = gpu;
+    this.#pipelines = pipelines;
     const isIn = (list) => (number) => isCount(number) && number < list.length;
     const areFormulas = (numbers) => numbers.every(isIn(formulas));
     const isPage = (kernel, variant) => ([kind, number, page]) => {
@@ -38,14 +40,14 @@ export class Plan {
           && (cost ?? 0) >= 0 && ((firstRow ?? null) === null || isIn(parameters)(firstRow));
       });
     };
-    const isPlayable = ({ schedules }) => schedules.at(-1).subgroup_size === 0
+    const isPlayable = (schedules) => schedules.at(-1).subgroup_size === 0
       && schedules.every((each) => each.variants.length === kernels.length && each.variants.every(fits));
     ensure(
       Number.isInteger(Math.log2(pageBytes)) && pageBytes >= 256 && pageBytes <= LARGEST_PAGE
         && buffers.length === bufferCount && areFormulas(buffers) && isIn([...kernels, null])(preprocessing)
         && kernels.every((operands) => operands.every(isIn(buffers)))
         && shaders.every(({ bindings }) => bindings.every((kind) => kind in BINDING_TYPES))
-        && ranges.length > 0 && ranges.every(isPlayable),
+        && ranges.length > 0 && ranges.every((range) => isPlayable(this.#schedules(range))),
       "its plan is malformed",
     );
   }
@@ -68,13 +70,18 @@ export class Plan {
   async compile(variants) {
     const numbers = new Set(variants.flatMap(({ dispatches }) => dispatches.map(({ shader }) => shader)));
     return new Map(await Promise.all([...numbers].map(async (number) => {
-      if (!this.#pipelines.has(number)) this.#pipelines.set(number, this.#pipeline(this.shaders[number]));
-      return [number, await this.#pipelines.get(number)];
+      const shader = this.shaders[number];
+      if (!this.#pipelines.has(shader.wgsl)) this.#pipelines.set(shader.wgsl, this.#pipeline(shader));
+      return [number, await this.#pipelines.get(shader.wgsl)];
     })));
   }
 
-  #schedule({ schedules }) {
-    return schedules.find((each) => each.subgroup_size <= this.#gpu.subgroupSize);
+  #schedules({ schedules, small_schedules: forSmall }) {
+    return (this.#gpu.size === "small" && forSmall) || schedules;
+  }
+
+  #schedule(range) {
+    return this.#schedules(range).find((each) => each.subgroup_size <= this.#gpu.subgroupSize);
   }
 
   async #pipeline({ wgsl, wgsl_f16: withF16, bindings }) {

@@ -1,283 +1,229 @@
-// Plays a plan: keeps the weights and states on the GPU, and encodes the dispatches of each run.
+// Plays a model file: holds what its entry points share, and submits their runs in the order of the calls.
 
-import { DTYPES, MOST_ELEMENTS, isCount, product } from "./dtypes.js";
-import { ModelError, badInput, ensure, gpuLost } from "./errors.js";
-import { tableOf } from "./formulas.js";
-import { Pool, Storage, inWords } from "./memory.js";
-import { Plan } from "./plan.js";
-import { States } from "./states.js";
+import { Downloads } from "./downloads.js";
+import { DTYPES, product } from "./dtypes.js";
+import { ModelError, badInput, ensure, trusting } from "./errors.js";
+import { ModelFile } from "./file.js";
+import { Gpu } from "./gpu.js";
+import { Pool, Storage } from "./memory.js";
+import { Pacer } from "./pacing.js";
+import { Program } from "./program.js";
+import { openSource } from "./source.js";
+import { Stored } from "./stored.js";
+import { GpuTensor, internals } from "./tensor.js";
 
-const UNIFORM_ALIGNMENT = 256;
 const SCALAR_BYTES = 8 * 1024;
-// How many sets of sizes keep their bind groups.
-const KEPT_SIZES = 32;
-// How much may wait in the queue's own memory during a load.
-const QUEUED_BYTES = 32 << 20;
-// The estimated operations in one submit. A GPU's watchdog ends one that takes a few seconds.
-const SUBMIT_COST = 2 ** 35;
-// For a file that gives no costs.
-const DISPATCH_COST = SUBMIT_COST / 64;
-const MOST_ROWS = 2 ** 17;
 const [INDEX_FAULT, DIVISION_FAULT] = [1, 2];
 
 export class Player {
-  #gpu;
-  #signature;
-  #plan;
-  #pool;
-  #buffers;
-  #scalars;
-  #faults;
-  // The weights, the states and what the preprocessing kernels leave, by buffer.
-  #resident = new Map();
+  programs = new Map();
+  pipelines = new Map();
+  #pools = new Map();
+  #downloads;
   #states;
-  #prepared = new Map();
-  #staging = [];
-  #hasPreprocessed = false;
+  #last = Promise.resolve();
 
-  // Checks every size that a load allocates, and allocates none.
-  constructor(gpu, signature, lowIr, plan, entries) {
-    this.#gpu = gpu;
-    this.#signature = signature;
-    this.#buffers = lowIr.buffers;
-    this.#plan = new Plan(gpu, plan, lowIr.buffers.length);
-    this.#pool = new Pool(gpu, this.#plan.pageBytes);
-    const values = tableOf(this.#plan.formulas, this.#leastSizes());
-    const keep = (id) => this.#resident.set(id, this.#storage(this.#bytesOf(id, values)));
-    const storedBytes = signature.stored.reduce((all, { buffer }) => all + this.#bytesOf(buffer, values), 0);
-    this.#states = new States(gpu, this.#plan.pageBytes, storedBytes);
-    for (const { buffer, tensor } of signature.stored) {
-      const [{ role, dtype }, entry] = [this.#buffers[buffer], entries.get(tensor)];
-      const bytes = this.#bytesOf(buffer, values);
-      const fits = tensor === null ? role === "state" : entry?.dtype === dtype && entry.bytes === bytes;
-      ensure(fits, `tensor "${tensor}" does not fit its buffer`);
-      keep(buffer);
-      if (role === "state") this.#states.add(buffer, this.#resident.get(buffer), tensor !== null);
+  // `expected` lists the runs to compile for while the weights arrive, as [entry point, size].
+  static async load(given, options, expected) {
+    const player = new Player(await Gpu.open(options));
+    let source;
+    try {
+      source = await openSource(given, options);
+      const file = await ModelFile.open(source, options.signal);
+      await player.#readPrograms(file);
+      for (const [name, size] of expected ?? [...player.programs.keys()].map((each) => [each, 0])) {
+        // A failure shows in the run that needs the shader.
+        player.programs.get(name)?.warmUp(size).catch(() => {});
+      }
+      await player.#upload(file);
+      player.download = { bytes: source.downloaded, isStored: source.isStored };
+      return player;
+    } catch (error) {
+      player.gpu.close();
+      throw error;
+    } finally {
+      source?.cancel();
     }
-    const later = new Set(this.#plan.kernels.slice(this.#plan.preprocessing).flat());
-    const early = this.#plan.kernels.slice(0, this.#plan.preprocessing).flat();
-    early.filter((id) => later.has(id) && !this.#resident.has(id)).forEach(keep);
   }
 
-  features() {
-    return this.#plan.features();
+  constructor(gpu) {
+    this.gpu = gpu;
+    this.pacer = new Pacer(gpu);
+    // Its bits stay set until a download has fetched them.
+    this.faults = new Storage(gpu, 4, 4);
+    this.#downloads = new Downloads(gpu);
   }
 
-  async warmUp() {
-    await this.#plan.compile(this.#plan.variantsFor(this.#leastSizes()));
+  // What the model and each task tell about themselves.
+  describe() {
+    const features = [...new Set([...this.programs.values()].flatMap((program) => program.features()))];
+    return { features, gpuSize: this.gpu.size, download: this.download, lost: this.gpu.lost };
   }
 
-  // It holds the device only between reads, so that other models on it run during a download.
-  async upload(file) {
-    this.#faults = this.#storage(4);
-    const stored = this.#signature.stored.filter(({ tensor }) => tensor !== null);
-    const buffers = new Map(stored.map(({ buffer, tensor }) => [tensor, buffer]));
-    ensure(buffers.size === stored.length, "two buffers share a tensor");
-    let queued = 0;
-    for (const name of file.unread()) {
-      const id = buffers.get(name);
-      await file.read(name, async (block, offset) => {
-        await this.#gpu.guarded(() => (this.#states.first(id) ?? this.#resident.get(id))?.write(block, offset));
-        queued += block.length;
-        if (queued < QUEUED_BYTES) return;
-        queued = 0;
-        await this.#gpu.device.queue.onSubmittedWorkDone();
-      });
+  pool(pageBytes) {
+    if (!this.#pools.has(pageBytes)) this.#pools.set(pageBytes, new Pool(this.gpu, pageBytes));
+    return this.#pools.get(pageBytes);
+  }
+
+  // A run that leaves small states as they were if it faults. The next starts when it has ended.
+  async run(name, inputs, { onGpu = false } = {}) {
+    const call = this.#bind(name, inputs, onGpu);
+    const releases = [];
+    try {
+      for (const { tensor } of call.inputs) if (tensor) releases.push(internals.hold(tensor, this.gpu.device));
+      return await this.#inTurn(async () => (await this.#submit(call, { saves: true }))());
+    } finally {
+      releases.forEach((release) => release());
     }
-    await file.finish();
-    await this.#gpu.guarded(() => {
-      this.#scalars = this.#gpu.buffer(SCALAR_BYTES, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST);
-      this.reset();
+  }
+
+  // Submits runs, each as [entry point, inputs], and waits for none. It gives {outputs}, a promise of
+  // those of the last run. After a fault the model needs a reset.
+  async queue(...runs) {
+    const calls = runs.map(([name, inputs = {}]) => this.#bind(name, inputs, false));
+    return this.#inTurn(async () => {
+      for (const call of calls.slice(0, -1)) await this.#submit(call, { reports: false });
+      const outputs = (await this.#submit(calls.at(-1), {}))();
+      outputs.catch(() => {});
+      return { outputs };
     });
   }
 
-  reset() {
-    this.#states.reset();
+  async reset() {
+    return this.#inTurn(async () => {
+      await this.gpu.idle();
+      this.#states.reset();
+      await this.gpu.checked();
+    });
   }
 
-  async run({ symbols, scalars, inputs, outputs }) {
-    const { device } = this.#gpu;
-    this.#states.check();
-    const { steps, storages, bytes } = await this.#preparedFor(symbols);
-    for (const { buffer, bytes: contents } of inputs.filter(({ buffer }) => buffer !== null)) {
-      ensure(contents.length === bytes[buffer], "an input does not fit its buffer");
-      storages.get(buffer).write(contents);
+  // Runs share memory and states, so they go one at a time.
+  #inTurn(work) {
+    const result = this.#last.then(work);
+    this.#last = result.catch(() => {});
+    return result;
+  }
+
+  async #readPrograms(file) {
+    const isListed = file.has("entry_points");
+    const names = isListed ? await file.document("entry_points") : ["forward"];
+    const areNames = Array.isArray(names) && names.every((name) => typeof name === "string");
+    ensure(areNames && names.length > 0, "its list of entry points is malformed");
+    this.stored = new Stored(this.gpu, file.entries);
+    for (const name of names) {
+      const documents = [];
+      for (const kind of ["manifest", "low_ir", "plan"]) {
+        documents.push(await file.document(isListed ? `${kind}.${name}` : kind));
+      }
+      this.programs.set(name, trusting(() => new Program(this, ...documents)));
     }
+  }
+
+  async #upload(file) {
+    this.#states = await this.stored.upload(file);
+    const { UNIFORM, COPY_DST } = GPUBufferUsage;
+    this.scalars = this.gpu.guarded(() => this.gpu.buffer(SCALAR_BYTES, UNIFORM | COPY_DST));
+  }
+
+  #bind(name, inputs, onGpu) {
+    const program = this.programs.get(name);
+    if (!program) {
+      const fix = `call run() on one of entryPoints, which are ${JSON.stringify([...this.programs.keys()])}`;
+      throw badInput(`The model has no entry point named "${name}"`, fix);
+    }
+    const call = trusting(() => program.signature.bind(inputs));
+    const names = call.outputs.map((output) => output.name);
+    const kept = onGpu === true ? names : onGpu || [];
+    if (!Array.isArray(kept) || !kept.every((each) => names.includes(each))) {
+      throw badInput(`onGpu is ${JSON.stringify(onGpu)}`, `pass true, or a list of some of ${JSON.stringify(names)}`);
+    }
+    return { ...call, program, outputs: call.outputs.map((each) => ({ ...each, staysOnGpu: kept.includes(each.name) })) };
+  }
+
+  // Returns a function that waits for the outputs, unless it leaves the report of faults to the next run.
+  async #submit(call, { saves = false, reports = true }) {
+    const [{ gpu, pacer }, { program }] = [this, call];
+    this.#states.check();
+    const prepared = await program.preparedFor(call.symbols);
+    const steps = program.hasPreprocessed ? prepared.afterPreprocessing : prepared.steps;
+    let [start, isSaved, fetchOutputs] = [0, false, null];
+    do {
+      const { end, cost } = pacer.next(steps, start);
+      gpu.guarded(() => {
+        const encoder = gpu.device.createCommandEncoder();
+        if (start === 0) {
+          this.#writeInputs(encoder, call, prepared);
+          isSaved = saves && prepared.canFault && this.#states.save(encoder, program.states);
+        }
+        dispatch(encoder, steps, start, end);
+        if (end === steps.length && reports) fetchOutputs = this.#stageOutputs(encoder, call, prepared, saves);
+        gpu.device.queue.submit([encoder.finish()]);
+      });
+      start = end;
+      if (end < steps.length) await pacer.pace(cost);
+    } while (start < steps.length);
+    program.hasPreprocessed = true;
+    return () => fetchOutputs((fault) => {
+      this.programs.forEach((each) => { each.hasPreprocessed = false; });
+      if (isSaved) this.#states.rollBack(program.states);
+      else if (!saves || program.states.length > 0) this.#states.spoil(fault);
+    });
+  }
+
+  #writeInputs(encoder, { inputs, outputs, scalars }, { storages, bytes }) {
     for (const { buffer, dtype, shape } of outputs) {
       ensure(product(shape) * DTYPES.get(dtype).bytes === bytes[buffer], "an output does not fit its buffer");
     }
-    device.queue.writeBuffer(this.#scalars, 0, scalars);
-
-    const wanted = outputs.map(({ buffer }) => [storages.get(buffer), bytes[buffer]]);
-    const first = device.createCommandEncoder();
-    first.clearBuffer(this.#faults.page(0));
-    if (steps.some(({ canFault }) => canFault)) this.#states.save(first);
-    const due = steps.filter(({ isPreprocessing }) => !(isPreprocessing && this.#hasPreprocessed));
-    const last = this.#dispatch(first, due);
-    const [faults, ...contents] = await this.#finish(last, [[this.#faults, 4], ...wanted]);
-    const fault = faultOf(faults[0]);
-    if (fault) {
-      this.#states.rollBack(fault);
-      throw fault;
+    for (const { buffer, bytes: contents, tensor, size } of inputs.filter((input) => input.buffer !== null)) {
+      ensure(size === bytes[buffer], "an input does not fit its buffer");
+      if (tensor) internals.storageOf(tensor).copyTo(encoder, storages.get(buffer), size);
+      else storages.get(buffer).write(contents);
     }
-    this.#hasPreprocessed = true;
-    return Object.fromEntries(outputs.map(({ name, dtype, shape }, number) => {
-      const type = DTYPES.get(dtype);
-      return [name, { data: new type.array(contents[number].buffer), shape, dtype: type.name }];
-    }));
+    if (scalars.length > 0) this.gpu.device.queue.writeBuffer(this.scalars, 0, scalars);
   }
 
-  // Submits the steps in batches of bounded cost, but for the last, whose encoder it returns.
-  #dispatch(first, steps) {
-    const { device } = this.#gpu;
-    let [encoder, pass, spent] = [first, first.beginComputePass(), 0];
-    for (const { pipeline, group, grid, cost } of steps) {
-      if (spent > 0 && spent + cost > SUBMIT_COST) {
-        pass.end();
-        device.queue.submit([encoder.finish()]);
-        encoder = device.createCommandEncoder();
-        [pass, spent] = [encoder.beginComputePass(), 0];
+  #stageOutputs(encoder, { outputs }, { storages, bytes, canFault }, isAlone) {
+    const results = new Map();
+    for (const { name, dtype, shape, buffer } of outputs.filter(({ staysOnGpu }) => staysOnGpu)) {
+      results.set(name, new GpuTensor(this.gpu.device, dtype, shape));
+      storages.get(buffer).copyTo(encoder, internals.storageOf(results.get(name)), bytes[buffer]);
+    }
+    const [kept, fetched] = [[...results.values()], outputs.filter(({ staysOnGpu }) => !staysOnGpu)];
+    const wanted = fetched.map(({ buffer }) => [storages.get(buffer), bytes[buffer]]);
+    // With nothing to fetch, the host need not wait for the GPU.
+    const faultBytes = canFault || !isAlone || kept.length === 0 ? 4 : 0;
+    const collect = this.#downloads.stage(encoder, [[this.faults, faultBytes], ...wanted]);
+    encoder.clearBuffer(this.faults.page(0));
+    return async (onFault) => {
+      try {
+        const [faults, ...contents] = await collect();
+        const fault = faultOf(faults[0]);
+        if (fault) {
+          onFault(fault);
+          throw fault;
+        }
+        fetched.forEach(({ name, dtype, shape }, number) => {
+          const type = DTYPES.get(dtype);
+          results.set(name, { data: new type.array(contents[number].buffer), shape, dtype: type.name });
+        });
+      } catch (error) {
+        kept.forEach((tensor) => tensor.dispose());
+        throw error;
       }
-      pass.setPipeline(pipeline);
-      pass.setBindGroup(0, group);
-      pass.dispatchWorkgroups(...grid);
-      spent += cost;
-    }
-    pass.end();
-    return encoder;
-  }
-
-  // Submits the work, and downloads so many bytes of each storage.
-  async #finish(encoder, wanted) {
-    const { MAP_READ, COPY_DST } = GPUBufferUsage;
-    const results = wanted.map(([, bytes]) => new Uint8Array(bytes));
-    const parts = wanted.flatMap(([storage, bytes], number) => {
-      return [...storage.parts(0, bytes)].map((part) => ({ ...part, result: results[number] }));
-    });
-    parts.forEach(({ buffer, size }, slot) => {
-      if (!(this.#staging[slot]?.size >= size)) {
-        if (this.#staging[slot]) this.#gpu.free(this.#staging[slot]);
-        this.#staging[slot] = this.#gpu.buffer(size, MAP_READ | COPY_DST);
-      }
-      encoder.copyBufferToBuffer(buffer, 0, this.#staging[slot], 0, inWords(size));
-    });
-    this.#gpu.device.queue.submit([encoder.finish()]);
-    await Promise.all(parts.map(async ({ result, done, size }, slot) => {
-      const staging = this.#staging[slot];
-      await staging.mapAsync(GPUMapMode.READ, 0, inWords(size)).catch((error) => {
-        throw gpuLost(error.message);
-      });
-      result.set(new Uint8Array(staging.getMappedRange(0, inWords(size)), 0, size), done);
-      staging.unmap();
-    }));
-    return results;
-  }
-
-  async #preparedFor(symbols) {
-    const key = symbols.join();
-    const prepared = this.#prepared.get(key) ?? await this.#prepare(symbols);
-    // A map keeps its order, so the first is the one that was used longest ago.
-    this.#prepared.delete(key);
-    this.#prepared.set(key, prepared);
-    if (this.#prepared.size > KEPT_SIZES) {
-      const [[oldestKey, oldest]] = this.#prepared;
-      this.#gpu.free(oldest.parameters);
-      this.#prepared.delete(oldestKey);
-    }
-    return prepared;
-  }
-
-  async #prepare(symbols) {
-    const variants = this.#plan.variantsFor(symbols);
-    if (!variants) {
-      const [sizes, most] = [symbols, this.#plan.ranges.at(-1).most].map((v) => this.#signature.sizesAsText(v));
-      throw badInput(`${sizes} is outside the exported range for browsers, which ends at ${most}`, "use smaller inputs");
-    }
-    const pipelines = await this.#plan.compile(variants);
-    const values = tableOf(this.#plan.formulas, symbols);
-    const bytes = this.#buffers.map((_, id) => this.#bytesOf(id, values));
-    const { storages, dispatches } = this.#place(variants, values, bytes);
-    const launched = dispatches.flatMap((dispatch) => burstsOf(dispatch, values));
-
-    const { device } = this.#gpu;
-    const sizeOf = ({ parameters }) => Math.ceil(4 * parameters.length / UNIFORM_ALIGNMENT) * UNIFORM_ALIGNMENT;
-    const words = new Uint32Array(launched.reduce((all, each) => all + sizeOf(each) / 4, 0));
-    const parameters = this.#gpu.buffer(words.byteLength, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST);
-    let offset = 0;
-    const steps = launched.map((dispatch) => {
-      const { pipeline, layout, bindings } = pipelines.get(dispatch.shader);
-      words.set(dispatch.parameters, offset / 4);
-      const own = {
-        parameters: { buffer: parameters, offset, size: sizeOf(dispatch) },
-        scalars: { buffer: this.#scalars },
-        faults: { buffer: this.#faults.page(0) },
-      };
-      offset += sizeOf(dispatch);
-      const pages = [...dispatch.pages];
-      const entries = bindings.map((kind, binding) => {
-        return { binding, resource: own[kind] ?? { buffer: pages.shift() } };
-      });
-      const group = device.createBindGroup({ layout, entries });
-      return { ...dispatch, pipeline, group, canFault: bindings.includes("faults") };
-    });
-    device.queue.writeBuffer(parameters, 0, words);
-    return { steps, storages, bytes, parameters };
-  }
-
-  // Gives every buffer its memory. Temporaries that are never alive together share theirs.
-  #place(variants, values, bytes) {
-    const [pool, { kernels, preprocessing }] = [this.#pool, this.#plan];
-    const storages = new Map(this.#resident);
-    const storageOf = (id) => storages.get(id) ?? storages.set(id, pool.take(bytes[id])).get(id);
-    pool.releaseAll();
-    this.#buffers.forEach(({ role }, id) => role === "temporary" || storageOf(id));
-    const lastUse = new Map(kernels.flatMap((operands, kernel) => operands.map((id) => [id, kernel])));
-    const dispatches = variants.flatMap((variant, kernel) => {
-      const slots = {
-        operand: kernels[kernel].map(storageOf),
-        scratch: variant.scratch.map((formula) => pool.take(checkedBytes(values[formula], 8))),
-      };
-      const isOver = (id) => lastUse.get(id) === kernel && this.#buffers[id].role === "temporary";
-      [...slots.scratch, ...kernels[kernel].filter(isOver).map(storageOf)].forEach((each) => pool.release(each));
-      return variant.dispatches.map((dispatch) => ({
-        ...dispatch,
-        pages: dispatch.pages.map(([kind, number, page]) => slots[kind][number].page(page)),
-        isPreprocessing: kernel < preprocessing,
-      }));
-    });
-    return { storages, dispatches };
-  }
-
-  #leastSizes() {
-    return this.#signature.symbols.map(({ min }) => min);
-  }
-
-  #bytesOf(id, values) {
-    return checkedBytes(values[this.#plan.buffers[id]], DTYPES.get(this.#buffers[id].dtype).bytes);
-  }
-
-  #storage(bytes) {
-    return new Storage(this.#gpu, bytes, this.#plan.pageBytes);
+      return Object.fromEntries(outputs.map(({ name }) => [name, results.get(name)]));
+    };
   }
 }
 
-function checkedBytes(bytes, perElement) {
-  ensure(isCount(bytes) && bytes <= MOST_ELEMENTS * perElement, `a buffer claims ${bytes} bytes`);
-  return bytes;
-}
-
-// A dispatch at one run's sizes: nothing if its grid is empty, and a long or ordered one a row at a time.
-function burstsOf(dispatch, values) {
-  const [parameters, [width, height]] = [dispatch.parameters, dispatch.grid].map((all) => all.map((n) => values[n]));
-  if (!(width > 0 && height > 0)) return [];
-  const cost = dispatch.cost === undefined ? DISPATCH_COST : dispatch.cost * width * height;
-  if ((dispatch.first_row ?? null) === null || (cost <= SUBMIT_COST && !dispatch.ordered)) {
-    return [{ ...dispatch, parameters, grid: [width, height], cost }];
+function dispatch(encoder, steps, start, end) {
+  const pass = encoder.beginComputePass();
+  for (let at = start; at < end; at++) {
+    const { pipeline, group, width, height } = steps[at];
+    pass.setPipeline(pipeline);
+    pass.setBindGroup(0, group);
+    pass.dispatchWorkgroups(width, height);
   }
-  ensure(height <= MOST_ROWS, "a grid of its plan is too large");
-  return Array.from({ length: height }, (_, row) => {
-    return { ...dispatch, parameters: parameters.with(dispatch.first_row, row), grid: [width, 1], cost: cost / height };
-  });
+  pass.end();
 }
 
 function faultOf(bits) {

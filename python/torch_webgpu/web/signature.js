@@ -3,6 +3,7 @@
 import { DTYPES, MOST_ELEMENTS, isCount, product } from "./dtypes.js";
 import { badInput, ensure } from "./errors.js";
 import { scalarsOf, sizeOf } from "./formulas.js";
+import { GpuTensor } from "./tensor.js";
 
 export class Signature {
   constructor(manifest, lowIr) {
@@ -31,7 +32,7 @@ export class Signature {
     };
   }
 
-  // The run's symbols, scalars, a copy of each input's bytes, and the shape of each output.
+  // The run's symbols, scalars, each input as a copy of its bytes or a GpuTensor, and the shape of each output.
   bind(given) {
     const names = this.inputs.map(({ name }) => name);
     const fix = `pass an object with each of ${JSON.stringify(names)}`;
@@ -44,10 +45,16 @@ export class Signature {
     const inputs = this.inputs.map((port) => {
       const tensor = Object.hasOwn(given, port.name) ? given[port.name] : null;
       if (tensor === null || tensor === undefined) throw badInput(`Input "${port.name}" is missing`, fix);
+      if (tensor instanceof GpuTensor) {
+        const { dtype, shape } = tensor;
+        if (dtype !== DTYPES.get(port.dtype).name) throw mistyped(port, dtype);
+        this.#bindShape(port, shape, product(shape), symbols);
+        return { buffer: port.buffer, tensor, size: product(shape) * DTYPES.get(port.dtype).bytes };
+      }
       const isBare = ArrayBuffer.isView(tensor) || Array.isArray(tensor);
       const data = elementsOf(port, isBare ? { data: tensor } : tensor);
-      this.#bindShape(port, (isBare ? null : tensor.shape) ?? impliedShape(port, data), data, symbols);
-      return { buffer: port.buffer, bytes: new Uint8Array(data.buffer) };
+      this.#bindShape(port, (isBare ? null : tensor.shape) ?? impliedShape(port, data), data.length, symbols);
+      return { buffer: port.buffer, bytes: new Uint8Array(data.buffer), size: data.byteLength };
     });
     const broken = this.conditions.find(({ margin }) => !(sizeOf(margin, symbols) >= 0));
     if (broken) {
@@ -75,7 +82,7 @@ export class Signature {
     });
   }
 
-  #bindShape(port, shape, data, symbols) {
+  #bindShape(port, shape, count, symbols) {
     const misshapen = (detail = "") => badInput(
       `Input "${port.name}" has shape [${[shape].flat().join(", ")}], and the model takes [${this.#shape(port).join(", ")}]${detail}`,
       "pass that shape, or export the model with other dynamic_shapes",
@@ -99,9 +106,9 @@ export class Signature {
         throw misshapen(` where ${name} is already ${symbols[extent.symbol]}`);
       }
     });
-    if (data.length !== product(shape)) {
+    if (count !== product(shape)) {
       throw badInput(
-        `Input "${port.name}" has ${data.length} elements, and shape [${shape.join(", ")}] has ${product(shape)}`,
+        `Input "${port.name}" has ${count} elements, and shape [${shape.join(", ")}] has ${product(shape)}`,
         "pass all its elements, in row-major order",
       );
     }
@@ -118,21 +125,25 @@ function impliedShape(port, data) {
   return port.shape.map((extent) => (typeof extent === "number" ? extent : rest));
 }
 
-// A copy, since the run may have to wait its turn while the caller fills the array again.
-function elementsOf(port, { data, dtype }) {
+function mistyped(port, found) {
   const { name, array } = DTYPES.get(port.dtype);
-  const mistyped = (found) => badInput(
+  return badInput(
     `Input "${port.name}" has dtype ${found}, and the model takes ${name}`,
     `pass its elements in a ${array.name}`,
   );
-  if (dtype !== undefined && dtype !== name) throw mistyped(dtype);
+}
+
+// A copy, since the run may have to wait its turn while the caller fills the array again.
+function elementsOf(port, { data, dtype }) {
+  const { name, array } = DTYPES.get(port.dtype);
+  if (dtype !== undefined && dtype !== name) throw mistyped(port, dtype);
   if (data instanceof array || (port.dtype === "f16" && data instanceof Uint16Array)) {
     return port.dtype === "bool" ? data.map(Boolean) : data.slice();
   }
   // A Uint16Array holds the bits of floats, which plain numbers are not.
   if (!Array.isArray(data) || array === Uint16Array) {
     const known = [...DTYPES.values()].findLast((each) => data instanceof each.array);
-    throw mistyped(known?.name ?? data?.constructor?.name ?? typeof data);
+    throw mistyped(port, known?.name ?? data?.constructor?.name ?? typeof data);
   }
   const elements = new array(data.length);
   for (const [at, value] of data.entries()) {

@@ -1,7 +1,6 @@
 // The buffers that a model updates from run to run. A run that fails must not change them unseen.
 
 import { ModelError } from "./errors.js";
-import { Storage, inWords } from "./memory.js";
 
 // States are copied before each run if they are this small, or this small a share of the model.
 const SAVED_BYTES = 1 << 20;
@@ -9,31 +8,19 @@ const SAVED_SHARE = 1 / 64;
 
 export class States {
   #gpu;
-  #pageBytes;
+  // Each is {live, first, saved}: its storage, its first contents unless they are zeros, and those before a run.
+  #all;
   #mostSaved;
-  // By buffer: its storage, its first contents unless they are zeros, and those before the last run.
-  #all = new Map();
-  #bytes = 0;
   #damage = null;
 
-  constructor(gpu, pageBytes, modelBytes) {
+  constructor(gpu, all, modelBytes) {
     this.#gpu = gpu;
-    this.#pageBytes = pageBytes;
+    this.#all = all;
     this.#mostSaved = Math.max(SAVED_BYTES, SAVED_SHARE * modelBytes);
   }
 
-  add(id, live, hasContents) {
-    const like = () => new Storage(this.#gpu, live.bytes, this.#pageBytes);
-    this.#all.set(id, { live, first: hasContents ? like() : null, saved: like() });
-    this.#bytes += live.bytes;
-  }
-
-  first(id) {
-    return this.#all.get(id)?.first;
-  }
-
   reset() {
-    this.#restore("first");
+    this.#restore(this.#all, "first");
     this.#damage = null;
   }
 
@@ -41,31 +28,30 @@ export class States {
     if (this.#damage) throw this.#damage;
   }
 
-  save(encoder) {
-    if (this.#bytes > this.#mostSaved) return;
-    for (const { live, saved } of this.#all.values()) this.#copy(encoder, live, saved);
+  // Whether they are small enough, and so were saved.
+  save(encoder, states) {
+    if (states.reduce((all, { live }) => all + live.bytes, 0) > this.#mostSaved) return false;
+    for (const { live, saved } of states) live.copyTo(encoder, saved, live.bytes);
+    return true;
   }
 
-  rollBack(fault) {
-    if (this.#bytes <= this.#mostSaved) {
-      this.#restore("saved");
-      return;
-    }
+  rollBack(states) {
+    this.#restore(states, "saved");
+  }
+
+  spoil(fault) {
     const cause = `An earlier run failed (${fault.code}) after it may have changed the model's state`;
     this.#damage = new ModelError("state", cause, "call reset()");
   }
 
-  #restore(which) {
-    const encoder = this.#gpu.device.createCommandEncoder();
-    for (const state of this.#all.values()) this.#copy(encoder, state[which], state.live);
-    this.#gpu.device.queue.submit([encoder.finish()]);
-  }
-
-  // No source stands for zeros.
-  #copy(encoder, source, target) {
-    for (const { buffer, done, size } of target.parts(0, inWords(target.bytes))) {
-      if (source) encoder.copyBufferToBuffer(source.page(done / this.#pageBytes), 0, buffer, 0, size);
-      else encoder.clearBuffer(buffer);
-    }
+  #restore(states, which) {
+    this.#gpu.guarded(() => {
+      const encoder = this.#gpu.device.createCommandEncoder();
+      for (const { live, [which]: source } of states) {
+        if (source) source.copyTo(encoder, live, live.bytes);
+        else for (const { buffer } of live.parts(0, live.bytes)) encoder.clearBuffer(buffer);
+      }
+      this.#gpu.device.queue.submit([encoder.finish()]);
+    });
   }
 }

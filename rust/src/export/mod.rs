@@ -10,12 +10,14 @@ mod manifest;
 #[cfg(feature = "runtime")]
 mod model;
 mod scalar;
+mod shards;
 
 pub use archive::{Archive, Contents, Entry};
 pub use manifest::{Description, Extent, Manifest, Port};
 #[cfg(feature = "runtime")]
 pub use model::{EntryPoint, Input, Model, Output};
 pub use scalar::Scalar;
+pub use shards::ModelFile;
 
 /// The latest format version. This build reads every earlier one too.
 pub const VERSION: u64 = 3;
@@ -41,6 +43,11 @@ pub enum Error {
     Truncated { found: u64, needed: u64 },
     #[error("The model file is corrupted: {0}. Fix: download it again, or export it again.")]
     Corrupted(String),
+    #[error(
+        "The model's shard {0} {1}. \
+         Fix: copy or download it again, into the folder of the index that lists it."
+    )]
+    Shard(String, String),
     #[error("{0} Fix: {1}.")]
     Input(String, String),
     #[error("{0} bytes do not fit in host memory. Fix: use a smaller batch or model.")]

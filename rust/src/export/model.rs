@@ -4,13 +4,12 @@ mod journal;
 #[cfg(feature = "python")]
 mod resident;
 
-use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Seek};
 use std::path::Path;
 use std::sync::Mutex;
 
-use super::{Archive, Contents, Description, Error, Manifest, Scalar, resize};
+use super::{Archive, Contents, Description, Error, Manifest, ModelFile, Scalar, resize};
 use crate::ir::DType;
 use crate::runtime::{self, Argument, Call, Executable, Leases, Patience, Runtime, Storage, lock};
 use journal::Journal;
@@ -60,7 +59,7 @@ pub struct EntryPoint<'m> {
 
 impl Model {
     pub fn load(runtime: &mut Runtime, path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::new(runtime, Archive::open(File::open(path)?)?)
+        Self::new(runtime, Archive::open(ModelFile::open(path.as_ref())?)?)
     }
 
     /// Uploads the weights block by block, so the host never holds a whole one.

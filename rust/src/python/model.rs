@@ -1,6 +1,5 @@
 //! Exported models, as Python sees them. Host memory arrives as it does for a program.
 
-use std::fs::File;
 use std::path::PathBuf;
 
 use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyValueError};
@@ -10,7 +9,9 @@ use super::device::storage_at;
 use super::program::start;
 use super::session::{Owned, is_deterministic, waiting};
 use super::{errors, with_runtime};
-use crate::export::{self, Archive, Description, Entry, Error, Input, Manifest, browser};
+use crate::export::{
+    self, Archive, Description, Entry, Error, Input, Manifest, ModelFile, browser,
+};
 use crate::ir::{DType, Program};
 use crate::runtime::{self, Argument, Settings};
 use crate::target::Target;
@@ -31,7 +32,7 @@ impl Model {
     #[new]
     fn new(py: Python, path: PathBuf) -> PyResult<Self> {
         // A bad file is reported as such, even where there is no adapter.
-        let open = || Archive::open(File::open(&path)?);
+        let open = || Archive::open(ModelFile::open(&path)?);
         let archive = raised(errors::guarded(py, || Ok(open()))?)?;
         let describe = |each: &Entry| {
             (each.name.clone(), each.manifest_text.clone(), each.program.depends_on_order())

@@ -10,6 +10,9 @@ use crate::plan::{Dispatch, KernelPlan, Plan};
 use crate::problem::Slot;
 use crate::shader::Binding;
 
+/// The plan for each least subgroup size, fastest first.
+type Plans = [(Option<u32>, Plan)];
+
 /// A list in which equal items appear once.
 #[derive(Default)]
 struct Table {
@@ -44,12 +47,16 @@ impl<'a> Document<'a> {
         Self { program, page_bytes, formulas, known, shaders, variants, ranges }
     }
 
-    /// `plans` are those for each least subgroup size, fastest first.
-    pub fn add_range<'b>(
-        &mut self,
-        most: Vec<i64>,
-        plans: impl Iterator<Item = (Option<u32>, &'b Plan)>,
-    ) {
+    pub fn add_range(&mut self, most: Vec<i64>, for_large: &Plans, for_small: &Plans) {
+        let mut range = json!({"most": most, "schedules": self.schedules(for_large)});
+        let small = self.schedules(for_small);
+        if small != range["schedules"] {
+            range["small_schedules"] = small;
+        }
+        self.ranges.push(range);
+    }
+
+    fn schedules(&mut self, plans: &Plans) -> Json {
         let mut schedules: Vec<(u32, Vec<usize>)> = Vec::new();
         for (subgroup_size, plan) in plans {
             let mut seen = HashMap::new();
@@ -61,8 +68,7 @@ impl<'a> Document<'a> {
             schedules.push((subgroup_size.unwrap_or(0), kernels));
         }
         let schedule = |(size, variants)| json!({"subgroup_size": size, "variants": variants});
-        let schedules: Vec<Json> = schedules.into_iter().map(schedule).collect();
-        self.ranges.push(json!({"most": most, "schedules": schedules}));
+        schedules.into_iter().map(schedule).collect()
     }
 
     fn variant(&mut self, kernel: &KernelPlan) -> usize {
@@ -73,7 +79,7 @@ impl<'a> Document<'a> {
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Json {
         let wgsl = dialect::for_browsers(&dispatch.shader.wgsl, dispatch.shader.features)
-            .expect("a browser's target hold none of wgpu's extensions");
+            .expect("a browser's target has none of wgpu's extensions");
         let binding = |binding: &Binding| match binding {
             Binding::Parameters => "parameters",
             Binding::Scalars => "scalars",
@@ -93,7 +99,7 @@ impl<'a> Document<'a> {
         let (parameters, grid) = (&dispatch.parameter_dims, &dispatch.grid_dims);
         let workgroups = dispatch.grid.iter().map(|len| u64::from(*len)).product::<u64>();
         json!({
-            "cost": dispatch.work.cost().div_ceil(workgroups.max(1)).next_power_of_two(),
+            "cost": dispatch.work.worst_cost().div_ceil(workgroups.max(1)).next_power_of_two(),
             "first_row": dispatch.first_row,
             "ordered": dispatch.is_ordered,
             "shader": self.shaders.add(shader),

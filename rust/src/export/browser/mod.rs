@@ -1,7 +1,7 @@
 //! The plan that a browser plays: WGSL, with parameters, grids and sizes as formulas.
 //!
-//! The program is planned for a few ranges of its sizes and a few sets of features. Each kernel
-//! keeps the variants that differ, and equal shaders, formulas and kernels are written once.
+//! The program is planned for a few ranges of its sizes, sets of features and sizes of GPU. Each
+//! kernel keeps the variants that differ, and equal shaders, formulas and kernels appear once.
 
 mod dialect;
 mod document;
@@ -17,6 +17,8 @@ use document::Document;
 
 /// The smallest subgroup of each variant, fastest first: that of most GPUs, and WebGPU's least.
 const SUBGROUP_SIZES: [Option<u32>; 3] = [Some(32), Some(4), None];
+/// The threads that keep an integrated GPU busy. It gains nothing from work that is split finer.
+const SMALL_GPU_THREADS: i64 = 1 << 13;
 
 pub struct BrowserPlan {
     pub json: Vec<u8>,
@@ -27,14 +29,16 @@ pub struct BrowserPlan {
 pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<BrowserPlan, Error> {
     let _formulas = FormulaScope::open();
     let mut document = Document::new(program, page_bytes);
-    let plan_all = |dims: &[Dim]| {
+    let large = Target { page_bytes, wants_f16_variants: true, ..Target::BASELINE };
+    let small = Target { busy_threads: SMALL_GPU_THREADS, ..large.clone() };
+    let plan_for = |gpu: &Target, dims: &[Dim]| {
         let plan = |subgroup_size| {
-            let target =
-                Target { subgroup_size, page_bytes, wants_f16_variants: true, ..Target::BASELINE };
-            Plan::over(program, dims, &target, &Config::default())
+            let target = Target { subgroup_size, ..gpu.clone() };
+            Ok((subgroup_size, Plan::over(program, dims, &target, &Config::default())?))
         };
-        SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, _>>()
+        SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, Error>>()
     };
+    let plan_all = |dims: &[Dim]| Ok((plan_for(&large, dims)?, plan_for(&small, dims)?));
     let (symbols, mut is_complete) = (&manifest.symbols, true);
     let mut ladder = ranges::ladder(symbols).into_iter().peekable();
     while let Some(wanted) = ladder.next() {
@@ -45,7 +49,7 @@ pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<B
         };
         let reaches = |id: usize| symbols[id].max.is_none() || wanted[id] == Some(most[id]);
         is_complete &= (0..symbols.len()).all(reaches);
-        document.add_range(most, SUBGROUP_SIZES.into_iter().zip(&plans));
+        document.add_range(most, &plans.0, &plans.1);
     }
     // Wide ranges, so that each length is a formula.
     let symbols: Vec<Dim> =

@@ -1,0 +1,48 @@
+// Fetching, and reading a stream without making garbage of all its bytes.
+
+import { ModelError } from "./errors.js";
+
+const CHUNK_BYTES = 1 << 20;
+
+export function unfetchable(what, why) {
+  return new ModelError("fetch", `${what} cannot be fetched: ${why}`, "check its URL, and that its server allows this page");
+}
+
+// The server is asked even if the browser has a copy, so that a changed model is noticed.
+export async function fetchCurrent(source, what, signal) {
+  const failed = (why) => unfetchable(`${what} ${source?.url ?? source}`, why);
+  const response = source instanceof Response ? source
+    : await fetch(source, { signal, cache: "no-cache" }).catch((error) => {
+      signal?.throwIfAborted();
+      throw failed(error.message);
+    });
+  if (!response.ok) throw failed(`the server answered ${response.status}`);
+  if (response.bodyUsed) throw failed("the response has been read already");
+  return response;
+}
+
+export class Chunks {
+  #reader;
+  #memory = null;
+
+  constructor(stream) {
+    stream ??= new Blob().stream();
+    try {
+      this.#reader = stream.getReader({ mode: "byob" });
+      this.#memory = new ArrayBuffer(CHUNK_BYTES);
+    } catch {
+      this.#reader = stream.getReader();
+    }
+  }
+
+  // The next bytes, which last until the next call, or null at the end.
+  async read() {
+    const { done, value } = await (this.#memory ? this.#reader.read(new Uint8Array(this.#memory)) : this.#reader.read());
+    this.#memory &&= value?.buffer;
+    return done ? null : value;
+  }
+
+  cancel() {
+    this.#reader.cancel().catch(() => {});
+  }
+}
