@@ -2,6 +2,7 @@
 
 import functools
 
+import golden
 import pytest
 import torch
 from small_models import CASES
@@ -24,3 +25,10 @@ def exported(site):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.safetensors"
+
+
+@pytest.fixture
+def with_golden(chromium, site):
+    (site / "golden").write_bytes(golden.PATH.read_bytes())
+    chromium.load("golden")
+    return chromium

@@ -1,7 +1,6 @@
 """The player in headless Chromium gives eager's results, and names the cause of what is wrong."""
 
 import random
-import re
 
 import golden
 import pytest
@@ -11,21 +10,9 @@ from outcomes import assert_matches
 from small_models import CASES, integers, of_function
 from torch.export import Dim
 
-from support.chromium import encode
+from support.chromium import assert_failure, encode
 from support.helpers import whole
 from support.manual import code_blocks
-
-
-def assert_failure(failure, code, cause):
-    assert (failure.get("name"), failure.get("code")) == ("ModelError", code), failure
-    assert re.search(f"(?s){cause}.*Fix: ", failure["message"]), failure
-
-
-@pytest.fixture
-def with_golden(chromium, site):
-    (site / "golden").write_bytes(golden.PATH.read_bytes())
-    chromium.load("golden")
-    return chromium
 
 
 @pytest.mark.parametrize(
@@ -310,7 +297,7 @@ def test_a_costly_run_takes_several_submits(chromium, exported, site):
         for variant in plan["variants"]:
             for dispatch in variant["dispatches"]:
                 assert dispatch["cost"] > 0
-                dispatch["cost"] = 2**40
+                dispatch["cost"] = 2**41
 
     case, path = exported("cnn")
     (site / "costly").write_bytes(with_document("plan", inflate)(path.read_bytes()))
@@ -333,7 +320,7 @@ def test_a_costly_dispatch_runs_a_row_of_its_grid_at_a_time(chromium, site):
         long = [each for each in dispatches if each["first_row"] is not None]
         assert long
         for dispatch in long:
-            dispatch["cost"] = 2**40
+            dispatch["cost"] = 2**41
 
     def function(x):
         return (x[:, None] - x).abs().sum(1)

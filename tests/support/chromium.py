@@ -2,14 +2,13 @@
 
 import base64
 import contextlib
-import functools
-import http.server
-import importlib.resources
+import re
 import shutil
-import threading
 
 import pytest
 import torch
+
+from .static_host import serving
 
 # Tensors cross as base64, which keeps every bit.
 _HELPERS = """async () => {
@@ -26,11 +25,6 @@ _HELPERS = """async () => {
 }"""  # noqa: E501
 
 
-class _Quiet(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
 class Chromium(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
@@ -38,15 +32,8 @@ class Chromium(contextlib.ExitStack):
         program = shutil.which("chromium") or shutil.which("chromium-browser")
         if program is None:
             pytest.skip("Chromium is missing; `make test-browser` installs it")
-        shutil.copytree(
-            importlib.resources.files("torch_webgpu") / "web", folder / "web", dirs_exist_ok=True
-        )
-        (folder / "blank.html").write_text("<!doctype html>")
-        handler = functools.partial(_Quiet, directory=folder)
-        server = self.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.callback(server.shutdown)
-        self.url = f"http://127.0.0.1:{server.server_port}"
+        self.host = self.enter_context(serving(folder))
+        self.url = self.host.url
         launch = self.enter_context(playwright.sync_playwright()).chromium.launch
         self.browser = launch(executable_path=program, args=["--enable-unsafe-webgpu"])
         self.callback(self.browser.close)
@@ -69,6 +56,11 @@ class Chromium(contextlib.ExitStack):
     def run(self, inputs):
         script = "async (inputs) => encode(await model.run(decode(inputs)))"
         return {name: _decode(**t) for name, t in self.evaluate(script, encode(inputs)).items()}
+
+
+def assert_failure(failure, code, cause):
+    assert (failure.get("name"), failure.get("code")) == ("ModelError", code), failure
+    assert re.search(f"(?s){cause}.*Fix: ", failure["message"]), failure
 
 
 def encode(tensors):

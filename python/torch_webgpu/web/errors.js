@@ -3,8 +3,9 @@
 export class ModelError extends Error {
   name = "ModelError";
 
+  // Without a fix, the cause is the whole message.
   constructor(code, cause, fix) {
-    super(`${cause}. Fix: ${fix}.`);
+    super(fix === undefined ? cause : `${cause}. Fix: ${fix}.`);
     this.code = code;
   }
 }
@@ -43,4 +44,8 @@ export function gpuFailure(why) {
 
 export function gpuLost(why) {
   return new ModelError("gpu", `The GPU was lost (${why})`, "load the model again");
+}
+
+export function modelDisposed() {
+  return new ModelError("disposed", "The model was disposed of", "load it again");
 }

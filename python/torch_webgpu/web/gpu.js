@@ -1,6 +1,6 @@
 // One model's use of a device: opening it, its buffers, and turning its errors into exceptions.
 
-import { ModelError, gpuFailure, gpuLost } from "./errors.js";
+import { ModelError, gpuFailure, gpuLost, modelDisposed } from "./errors.js";
 
 const OPTIONAL_FEATURES = ["shader-f16", "subgroups"];
 // A browser tells no count of cores. These vendors' GPUs are mostly integrated ones, or software.
@@ -9,14 +9,15 @@ const SMALL_VENDORS = /^(apple|intel|arm|qualcomm|samsung|img-tec|google|mesa|mi
 const NEEDS_POLLING = /Firefox\//.test(globalThis.navigator?.userAgent);
 const ERROR_FILTERS = ["out-of-memory", "validation", "internal"];
 
-// Models share one device, so that a tensor on the GPU can pass between them.
+// Models share one device, so that a tensor on the GPU can pass between them. It goes with the last of them.
 let shared = null;
-const losses = new WeakMap();
+// By device: {users, lost, error}, and for the shared one `forget`, after which a load opens another.
+const records = new WeakMap();
 
 export class Gpu {
   #buffers = new Set();
   #failure = null;
-  #loss;
+  #record;
   #checks = Promise.resolve();
   #waits = 0;
   #poll;
@@ -25,7 +26,12 @@ export class Gpu {
     if (![undefined, "small", "large"].includes(gpuSize)) {
       throw new ModelError("input", `gpuSize is ${String(gpuSize)}`, 'pass "small" or "large", or leave it out');
     }
-    return new Gpu(device ?? await sharedDevice(), baseline, gpuSize);
+    while (!device) {
+      const opening = shared ??= openShared();
+      device = await opening;
+      if (opening !== shared) device = null;
+    }
+    return new Gpu(device, baseline, gpuSize);
   }
 
   constructor(device, baseline, size) {
@@ -37,13 +43,13 @@ export class Gpu {
     const hasSubgroups = has("subgroups") && navigator.gpu.wgslLanguageFeatures?.has("subgroup_id");
     this.subgroupSize = hasSubgroups ? subgroupMinSize ?? 4 : 0;
     this.size = size ?? (isFallbackAdapter || SMALL_VENDORS.test(vendor) ? "small" : "large");
-    // One for each device: a handler on a promise that never settles would keep this object alive.
-    if (!losses.has(device)) {
-      const loss = { promise: device.lost.then(({ message, reason }) => loss.error = gpuLost(message || reason)) };
-      losses.set(device, loss);
-    }
-    this.#loss = losses.get(device);
-    this.lost = this.#loss.promise;
+    this.#record = recordOf(device);
+    this.#record.users++;
+  }
+
+  // A promise of the error, which stays pending if the model is disposed of first.
+  lost() {
+    return this.#record.lost.then((error) => (this.#failure?.code === "disposed" ? new Promise(() => {}) : error));
   }
 
   // Whole vectors, since a shader may read the last element as part of one.
@@ -89,23 +95,42 @@ export class Gpu {
   }
 
   #check() {
-    const error = this.#failure ?? this.#loss.error;
+    const error = this.#failure ?? this.#record.error;
     if (error) throw error;
   }
 
   close() {
-    this.#failure = new ModelError("disposed", "The model was disposed of", "load it again");
+    if (this.#failure?.code === "disposed") return;
+    this.#failure = modelDisposed();
     this.#buffers.forEach((buffer) => this.free(buffer));
+    if (--this.#record.users > 0 || !this.#record.forget) return;
+    this.#record.forget();
+    this.device.destroy();
   }
 }
 
-function sharedDevice() {
-  const forget = () => { shared = null; };
-  if (!shared) {
-    shared = openDevice();
-    shared.then((device) => device.lost).then(forget, forget);
+function recordOf(device) {
+  if (!records.has(device)) {
+    const record = { users: 0, forget: null };
+    record.lost = device.lost.then(({ message, reason }) => {
+      record.forget?.();
+      return record.error = gpuLost(message || reason);
+    });
+    records.set(device, record);
   }
-  return shared;
+  return records.get(device);
+}
+
+function openShared() {
+  const forget = () => {
+    if (shared === opening) shared = null;
+  };
+  const opening = openDevice().then((device) => {
+    recordOf(device).forget = forget;
+    return device;
+  });
+  opening.catch(forget);
+  return opening;
 }
 
 async function openDevice() {

@@ -57,7 +57,7 @@ export class Player {
   // What the model and each task tell about themselves.
   describe() {
     const features = [...new Set([...this.programs.values()].flatMap((program) => program.features()))];
-    return { features, gpuSize: this.gpu.size, download: this.download, lost: this.gpu.lost };
+    return { features, gpuSize: this.gpu.size, download: this.download, lost: this.gpu.lost() };
   }
 
   pool(pageBytes) {

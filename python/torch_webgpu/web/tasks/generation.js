@@ -1,0 +1,125 @@
+// The decode loop, over the entry points that docs/reference/site.md describes.
+
+import { ModelError, badInput } from "../errors.js";
+
+// How many steps are queued behind the one that the host waits for, so that the GPU never idles.
+const AHEAD = 2;
+
+// Each setting of sampling: its input, its value that has no effect, and the values that it may take.
+const SETTINGS = {
+  temperature: ["temperature", 1, (value) => value >= 0, "a number that is not negative"],
+  topK: ["top_k", 0, (value) => Number.isInteger(value) && value >= 0 && value < 2 ** 31, "a count"],
+  topP: ["top_p", 1, (value) => value >= 0 && value <= 1, "a number from 0 to 1"],
+  minP: ["min_p", 0, (value) => value >= 0 && value <= 1, "a number from 0 to 1"],
+  repetitionPenalty: ["repetition_penalty", 1, (value) => value > 0, "a positive number"],
+};
+
+export class Decoder {
+  #player;
+  #config;
+  // The tokens that the cache certainly holds.
+  #cached = [];
+  #owner = null;
+  #needsReset = false;
+
+  constructor(player, config) {
+    this.#player = player;
+    this.#config = config;
+  }
+
+  // The cache holds one sequence, so this ends whichever had it. It returns a function that throws
+  // once the caller must stop too.
+  async claim(signal) {
+    const owner = this.#owner = {};
+    const check = () => {
+      signal?.throwIfAborted();
+      if (this.#owner === owner) return;
+      throw new ModelError("state", "A later generation took over the model", "finish one before you start the next");
+    };
+    if (this.#needsReset) {
+      [this.#needsReset, this.#cached] = [false, []];
+      await this.#player.reset();
+    }
+    check();
+    return check;
+  }
+
+  // For when what the cache was computed from changes.
+  forget() {
+    this.#cached = [];
+  }
+
+  // Reads the tokens, but for a start that the cache has already.
+  async prefill(tokens, check) {
+    const { context, chunk } = this.#config;
+    if (tokens.length === 0) throw badInput("The prompt is empty", "pass at least one token");
+    if (tokens.length >= context) {
+      const cause = `The prompt has ${tokens.length} tokens, and the model has room for ${context} with its answer`;
+      throw new ModelError("context", cause, "shorten it, or export the model with a longer context");
+    }
+    let start = 0;
+    while (start < tokens.length - 1 && tokens[start] === this.#cached[start]) start++;
+    for (; start < tokens.length; start += chunk) {
+      this.#cached = tokens.slice(0, start);
+      await this.outputs(await this.#player.queue(["prefill", { tokens: tokens.slice(start, start + chunk), start: [start] }]));
+      check();
+    }
+    this.#cached = [...tokens];
+  }
+
+  async outputs(queued) {
+    return queued.outputs.catch((error) => {
+      this.#needsReset = true;
+      throw error;
+    });
+  }
+
+  // Yields the tokens that follow the prompt, and returns why they ended.
+  async* generate(prompt, options, check) {
+    const { maxTokens = Infinity, stopTokens = this.#config.stop_tokens } = options;
+    if (!(maxTokens >= 0 && Math.floor(maxTokens) === maxTokens)) throw badInput(`maxTokens is ${maxTokens}`, "pass a count");
+    if (!(Array.isArray(stopTokens) && stopTokens.every(Number.isInteger))) {
+      throw badInput(`stopTokens is ${stopTokens}`, "pass an array of ids");
+    }
+    const choose = this.#choice(options);
+    await this.prefill(prompt, check);
+    const [most, steps] = [Math.min(maxTokens, this.#config.context - prompt.length), []];
+    for (let [count, last] = [0, null]; count < most; count++) {
+      // The first token is shown before the shaders of the next step have to be ready.
+      while (steps.length <= Math.min(count, AHEAD) && count + steps.length < most) {
+        check();
+        steps.push(await this.#player.queue(...(count + steps.length > 0 ? [["decode"]] : []), choose));
+      }
+      const { token: { data: [token] } } = await this.outputs(steps.shift());
+      check();
+      if (last !== null) this.#cached.push(last);
+      if (token < 0) throw badInput("The model gave no token a probability", "use other settings, or export it in another precision");
+      if (stopTokens.includes(token)) return "stop";
+      yield last = token;
+    }
+    return most === maxTokens ? "length" : "context";
+  }
+
+  // The run that chooses a token.
+  #choice(options) {
+    const { sampling } = this.#config;
+    const inputs = {};
+    for (const [name, [input, neutral, isValid, wanted]] of Object.entries(SETTINGS)) {
+      const value = options[name] ?? sampling[input] ?? neutral;
+      if (!(Number.isFinite(value) && isValid(value))) throw badInput(`${name} is ${String(value)}`, `pass ${wanted}`);
+      inputs[input] = [value];
+    }
+    const isAsked = ["temperature", "topK", "topP", "minP"].some((name) => options[name] !== undefined);
+    const isGreedy = inputs.temperature[0] === 0 || !(isAsked || sampling.do_sample);
+    return isGreedy ? ["greedy", { repetition_penalty: inputs.repetition_penalty }] : ["sample", inputs];
+  }
+}
+
+// Gives each token with its text. The last piece has no token, and tells why there are no more.
+export async function* withText(tokens, stream) {
+  for (;;) {
+    const { done, value } = await tokens.next();
+    yield done ? { token: null, text: stream.end(), end: value } : { token: value, text: stream.add(value) };
+    if (done) return;
+  }
+}
