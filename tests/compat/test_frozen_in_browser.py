@@ -1,8 +1,12 @@
 """The player runs frozen model files, with the shaders that they hold."""
 
 import shutil
+from pathlib import Path
 
 from frozen import assert_old_answers, each_frozen
+from ledger import assert_keeps_books
+
+from support.chromium import assert_failure
 
 
 @each_frozen(".safetensors")
@@ -11,3 +15,21 @@ def test_a_model_file(path, site, chromium):
     shutil.copy(path, site / name)
     chromium.load(name)
     assert_old_answers(path, chromium.run)
+
+
+def test_entry_points_share_their_weights_and_states(site, chromium):
+    class InBrowser:
+        def __getitem__(self, name):
+            def run(*items):
+                outputs = chromium.run(dict(zip(["items"], items, strict=False)), name)
+                return outputs.get("output", outputs)
+
+            return run
+
+        def reset(self):
+            chromium.evaluate("model.reset()")
+
+    shutil.copy(Path(__file__).parent / "v3/ledger.safetensors", site / "ledger")
+    chromium.load("ledger")
+    assert_keeps_books(InBrowser())
+    assert_failure(chromium.evaluate("failure(model.run({}))"), "input", "no entry point")

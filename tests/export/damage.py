@@ -96,7 +96,7 @@ DAMAGES = {
     "newer": (
         with_header(lambda header: header.update(__metadata__=_NEWER, unheard_of=1)),
         "version",
-        "format version 4, and this .* reads versions 1 to [23]",
+        "format version 4, and this .* reads versions 1 to 3",
     ),
     "huge header": (lambda file: b"\xff" * 8 + file[8:], "corrupted", "header claims"),
     "broken header": (lambda file: file[:9] + b"]" + file[10:], "corrupted", "header is not JSON"),

@@ -147,17 +147,13 @@ def test_a_damaged_copy_in_storage_is_downloaded_again(model):
 
 
 def test_full_storage_keeps_what_fits(model):
-    session = model.chromium.page.context.new_cdp_session(model.chromium.page)
-    model.chromium.evaluate("player.clearStorage()")
-    origin = {"origin": model.chromium.url}
-    used = model.chromium.evaluate("navigator.storage.estimate().then(({usage}) => usage)")
-    session.send("Storage.overrideQuotaForOrigin", origin | {"quotaSize": used + model.bytes // 2})
-    try:
+    with model.chromium.new_profile():
+        page = model.chromium.page
+        quota = {"origin": model.chromium.url, "quotaSize": model.bytes // 2}
+        page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", quota)
         model.visit()
-    finally:
-        session.send("Storage.overrideQuotaForOrigin", origin)
-    assert not model.download["isStored"] and model.stored() < len(model.paths)
-    model.check()
+        assert not model.download["isStored"] and 0 < model.stored() < len(model.paths)
+        model.check()
 
 
 def test_a_page_that_is_denied_storage_still_loads(model):

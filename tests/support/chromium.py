@@ -37,9 +37,23 @@ class Chromium(contextlib.ExitStack):
         launch = self.enter_context(playwright.sync_playwright()).chromium.launch
         self.browser = launch(executable_path=program, args=["--enable-unsafe-webgpu"])
         self.callback(self.browser.close)
+        self._open_page()
+
+    def _open_page(self):
         self.page = self.browser.new_page()
         self.page.goto(f"{self.url}/blank.html")
         self.page.evaluate(_HELPERS)
+
+    @contextlib.contextmanager
+    def new_profile(self):
+        """Meanwhile `page` is one that shares no storage with the usual one."""
+        usual = self.page
+        self._open_page()
+        try:
+            yield
+        finally:
+            self.page.close()
+            self.page = usual
 
     def evaluate(self, script, argument=None):
         return self.page.evaluate(script, argument)
@@ -53,9 +67,11 @@ class Chromium(contextlib.ExitStack):
         }"""
         return self.evaluate(script, [f"/{name}", options])
 
-    def run(self, inputs):
-        script = "async (inputs) => encode(await model.run(decode(inputs)))"
-        return {name: _decode(**t) for name, t in self.evaluate(script, encode(inputs)).items()}
+    def run(self, inputs, entry_point=None):
+        script = """async ([inputs, name]) =>
+          encode(await (name ? model.entryPoints[name] : model).run(decode(inputs)))"""
+        outputs = self.evaluate(script, [encode(inputs), entry_point])
+        return {name: _decode(**tensor) for name, tensor in outputs.items()}
 
 
 def assert_failure(failure, code, cause):

@@ -80,7 +80,7 @@ export class Player {
   // Submits runs, each as [entry point, inputs], and waits for none. It gives {outputs}, a promise of
   // those of the last run. After a fault the model needs a reset.
   async queue(...runs) {
-    const calls = runs.map(([name, inputs = {}]) => this.#bind(name, inputs, false));
+    const calls = runs.map(([name, inputs]) => this.#bind(name, inputs, false));
     return this.#inTurn(async () => {
       for (const call of calls.slice(0, -1)) await this.#submit(call, { reports: false });
       const outputs = (await this.#submit(calls.at(-1), {}))();

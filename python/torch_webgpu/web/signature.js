@@ -36,6 +36,7 @@ export class Signature {
   bind(given) {
     const names = this.inputs.map(({ name }) => name);
     const fix = `pass an object with each of ${JSON.stringify(names)}`;
+    if (names.length === 0) given ??= {};
     if (typeof given !== "object" || given === null || ArrayBuffer.isView(given)) {
       throw badInput("The inputs have no names", fix);
     }

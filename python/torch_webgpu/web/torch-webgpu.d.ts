@@ -19,45 +19,84 @@ export interface Tensor {
 
 type InputElements = Elements | readonly (number | bigint | boolean)[];
 
+/** An output that stayed on the GPU. It outlives its model, and any model on its device takes it. */
+export class GpuTensor {
+  private constructor();
+  readonly shape: readonly number[];
+  readonly dtype: DType;
+  /** Its GPUBuffer, or null if it takes more than 128 MiB, and so several. */
+  readonly buffer: object | null;
+  read(): Promise<Tensor>;
+  /** Frees its memory, once the runs and reads that were asked for have ended. */
+  dispose(): void;
+}
+
 /** The shape may be left out if at most one dimension is dynamic. */
-export type Input = InputElements | { data: InputElements; shape?: readonly number[]; dtype?: DType };
+export type Input = InputElements | GpuTensor | { data: InputElements; shape?: readonly number[]; dtype?: DType };
 
 export interface LoadOptions {
   /** Called as the file arrives, with its bytes so far and in all. */
   onProgress?: (progress: { loaded: number; total: number }) => void;
   /** Cancels the download. */
   signal?: AbortSignal;
-  /** A GPUDevice to share. Without one the model opens its own. */
+  /** False keeps shards out of the browser's storage. */
+  storage?: boolean;
+  /** A GPUDevice to use. Without one, all models share one that the player opens. */
   device?: object;
   /** Uses no optional feature of WebGPU. */
   baseline?: boolean;
+  /** Which plan to play, in place of a guess from the GPU's vendor. */
+  gpuSize?: "small" | "large";
 }
 
-export interface Model {
+export interface Loaded {
+  /** The optional features that the model uses in this browser. */
+  readonly features: readonly ("shader-f16" | "subgroups")[];
+  readonly gpuSize: "small" | "large";
+  /** The bytes that came from the server, and whether the browser's storage now has every shard. */
+  readonly download: { readonly bytes: number; readonly isStored: boolean };
+  /** Resolves if the device is lost. The model must then be loaded again. */
+  readonly lost: Promise<ModelError>;
+  /** Frees the model's GPU memory. */
+  dispose(): void;
+}
+
+export interface EntryPoint {
   /** A dynamic dimension is text, such as "tokens" or "2*tokens+1". */
   readonly inputs: readonly { name: string; dtype: DType; shape: readonly (number | string)[] }[];
   readonly outputs: readonly { name: string; dtype: DType }[];
   /** The range of each dynamic size. */
   readonly sizes: readonly { name: string; min: number; max: number | null }[];
-  /** The optional features that the model uses in this browser. */
-  readonly features: readonly ("shader-f16" | "subgroups")[];
   /** Runs happen in the order of the calls. The results belong to the caller. */
-  run(inputs: Record<string, Input>): Promise<Record<string, Tensor>>;
+  run(inputs?: Record<string, Input>, options?: { onGpu?: false }): Promise<Record<string, Tensor>>;
+  /** Leaves all outputs on the GPU. */
+  run(inputs: Record<string, Input>, options: { onGpu: true }): Promise<Record<string, GpuTensor>>;
+  /** Leaves those with these names on the GPU. */
+  run(inputs: Record<string, Input>, options: { onGpu: readonly string[] }): Promise<Record<string, Tensor | GpuTensor>>;
+}
+
+/** As an entry point, it is its only one, or else the one named "forward". */
+export interface Model extends Loaded, EntryPoint {
+  readonly entryPoints: Readonly<Record<string, EntryPoint>>;
+  /** Its GPUDevice. One that the player opened is destroyed with its last model and tensor. */
+  readonly device: object;
   /** Gives every mutated buffer, such as a KV cache, the contents that it was exported with. */
   reset(): Promise<void>;
-  /** Frees the model's GPU memory. */
-  dispose(): void;
 }
 
 export class ModelError extends Error {
   private constructor();
   readonly code:
     | "no-webgpu" | "fetch" | "foreign" | "version" | "truncated" | "corrupted"
-    | "input" | "index" | "division" | "state" | "gpu" | "disposed";
+    | "input" | "index" | "division" | "state" | "gpu" | "disposed"
+    | "context" | "unsupported" | "worker";
 }
 
-/** Streams a file from `torch_webgpu.export` to the GPU. */
+/** Streams a file from `torch_webgpu.export`, or the shards that an index lists, to the GPU. */
 export function load(
   source: string | URL | Response | Blob | ArrayBuffer | ArrayBufferView,
   options?: LoadOptions,
 ): Promise<Model>;
+
+/** Removes the shards of the index at this URL from the browser's storage, or those of all models. */
+export function clearStorage(url?: string | URL): Promise<void>;

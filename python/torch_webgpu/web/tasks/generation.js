@@ -21,6 +21,7 @@ export class Decoder {
   #cached = [];
   #owner = null;
   #needsReset = false;
+  #settled = null;
 
   constructor(player, config) {
     this.#player = player;
@@ -36,6 +37,8 @@ export class Decoder {
       if (this.#owner === owner) return;
       throw new ModelError("state", "A later generation took over the model", "finish one before you start the next");
     };
+    // Steps that ran ahead of the last generation may yet fail.
+    await this.#settled;
     if (this.#needsReset) {
       [this.#needsReset, this.#cached] = [false, []];
       await this.#player.reset();
@@ -57,21 +60,25 @@ export class Decoder {
       const cause = `The prompt has ${tokens.length} tokens, and the model has room for ${context} with its answer`;
       throw new ModelError("context", cause, "shorten it, or export the model with a longer context");
     }
+    check();
     let start = 0;
     while (start < tokens.length - 1 && tokens[start] === this.#cached[start]) start++;
     for (; start < tokens.length; start += chunk) {
       this.#cached = tokens.slice(0, start);
-      await this.outputs(await this.#player.queue(["prefill", { tokens: tokens.slice(start, start + chunk), start: [start] }]));
+      await this.run("prefill", { tokens: tokens.slice(start, start + chunk), start: [start] });
       check();
     }
     this.#cached = [...tokens];
   }
 
-  async outputs(queued) {
-    return queued.outputs.catch((error) => {
-      this.#needsReset = true;
-      throw error;
-    });
+  async run(name, inputs) {
+    return (await this.#queue([name, inputs])).outputs;
+  }
+
+  #queue(...runs) {
+    const queued = this.#player.queue(...runs);
+    this.#settled = queued.then(({ outputs }) => outputs.catch(() => { this.#needsReset = true; }), () => {});
+    return queued;
   }
 
   // Yields the tokens that follow the prompt, and returns why they ended.
@@ -88,9 +95,9 @@ export class Decoder {
       // The first token is shown before the shaders of the next step have to be ready.
       while (steps.length <= Math.min(count, AHEAD) && count + steps.length < most) {
         check();
-        steps.push(await this.#player.queue(...(count + steps.length > 0 ? [["decode"]] : []), choose));
+        steps.push(await this.#queue(...(count + steps.length > 0 ? [["decode"]] : []), choose));
       }
-      const { token: { data: [token] } } = await this.outputs(steps.shift());
+      const { token: { data: [token] } } = await steps.shift().outputs;
       check();
       if (last !== null) this.#cached.push(last);
       if (token < 0) throw badInput("The model gave no token a probability", "use other settings, or export it in another precision");

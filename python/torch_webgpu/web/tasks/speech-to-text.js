@@ -15,7 +15,7 @@ export function methods(player, config, tokenizer) {
 
   async function detectLanguage(check) {
     await decoder.prefill(config.prompt.slice(0, config.prompt.indexOf(null)), check);
-    const { logits: { data } } = await decoder.outputs(await player.queue(["logits"]));
+    const { logits: { data } } = await decoder.run("logits");
     check();
     const scoreOf = (code) => data[config.languages[code]];
     return Object.keys(config.languages).reduce((best, code) => (scoreOf(code) > scoreOf(best) ? code : best));
@@ -38,7 +38,7 @@ export function methods(player, config, tokenizer) {
         padded.set(samples.subarray(start, end));
         check();
         decoder.forget();
-        await decoder.outputs(await player.queue(["encode", { samples: padded }]));
+        await decoder.run("encode", { samples: padded });
         check();
         if (needsLanguage) language ??= await detectLanguage(check);
         const prompt = config.prompt.map((token) => token ?? config.languages[language]);
