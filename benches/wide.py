@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from comparison.peers import OURS, OURS_EAGER, PREVIOUS, PREVIOUS_FOLDER
+from comparison.peers import BASELINE, OURS, OURS_EAGER, PORTABLE, PREVIOUS, PREVIOUS_FOLDER
 from comparison.process import PeerProcess
 from comparison.results import Failure, Measurement, Results
 from comparison.worker import relative_error
@@ -28,7 +28,8 @@ from survey.rows import KERNEL_GROUPS, MEAN_TARGETS, MODEL_GROUPS, Row, all_rows
 from survey.worker import Survey
 
 #: Each peer's share of the processes, by how long it takes to compile.
-SHARES = {OURS: 7, PREVIOUS: 7, OURS_EAGER: 5, "cuda": 4, "cpu": 4, "inductor": 10}
+SHARES = {OURS_EAGER: 5, "cuda": 4, "cpu": 4, "inductor": 10}
+SHARES |= dict.fromkeys([OURS, PORTABLE, BASELINE, PREVIOUS], 7)
 #: A deep model's roundings grow, so an error may also be this many times the first peer's own.
 ERROR_RATIO = 3
 
@@ -37,7 +38,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("words", nargs="*", help="kernels, models, a group, or a part of some rows' names")
-    add("--peers", nargs="+", choices=["cuda", "cpu", "inductor"], default=["cuda", "inductor"])
+    peers = ["cuda", "inductor", PORTABLE, BASELINE]
+    add("--peers", nargs="+", choices=[*peers, "cpu"], default=peers)
     add("--no-eager", action="store_true", help="leave out the models on our eager device")
     add("--previous", metavar="FOLDER", help="also run the torch-webgpu that is installed there")
     add("--jobs", type=int, default=os.cpu_count(), help="processes that compile at once")
@@ -47,7 +49,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
     add("--timeout", type=float, default=300, help="seconds to compile one row")
     add("--deadline", type=float, default=1800, help="seconds after which no compile is begun")
     args = parser.parse_args()
-    if args.peers[0] == "inductor":
+    if args.peers[0] not in ("cuda", "cpu"):
         parser.error("the first peer gives the reference, so it must be cuda or cpu")
     for path in filter(None, (args.json, args.profile)):
         if not path.parent.is_dir():

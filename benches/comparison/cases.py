@@ -202,6 +202,7 @@ def inference_cases(small: bool) -> list[Case]:
     families = [
         ("bert", models.build_bert, length, (length,)),
         ("resnet50", models.build_resnet, side, (3, side, side)),
+        ("vit", models.build_vit, side, (3, side, side)),
     ]
     cases = []
     for family, build, size, sample in families:

@@ -67,6 +67,14 @@ def resnet(small: bool) -> torch.nn.Module:
     return timm.create_model("resnet50", zero_init_last=False, **(shrunk if small else {})).eval()
 
 
+@cache
+def vit(small: bool) -> torch.nn.Module:
+    import timm
+
+    shrunk = {"img_size": 32, "embed_dim": 48, "depth": 1, "num_classes": 10}
+    return timm.create_model("vit_base_patch16_224", **(shrunk if small else {})).eval()
+
+
 def build_bert(batch: int, length: int, small: bool) -> Workload:
     return bert(small), (tokens(batch, length, small),)
 
@@ -80,6 +88,10 @@ def build_deep_bert(layers: int, length: int, small: bool) -> Workload:
 
 def build_resnet(batch: int, side: int, small: bool) -> Workload:
     return resnet(small), (torch.randn(batch, 3, side, side),)
+
+
+def build_vit(batch: int, side: int, small: bool) -> Workload:
+    return vit(small), (torch.randn(batch, 3, side, side),)
 
 
 def build_qwen(length: int, small: bool) -> Workload:

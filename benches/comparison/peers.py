@@ -25,6 +25,8 @@ from .timing import cuda_seconds, sample, wall_seconds
 from .trials import TRIALS, Prepared, by_the_clock, moved
 
 OURS, OURS_EAGER, PREVIOUS = "webgpu", "webgpu-eager", "previous"
+#: Ours on what GPUs of every vendor have, each named as its value of `TORCH_WEBGPU_LIMITS`.
+PORTABLE, BASELINE = "portable", "baseline"
 #: The variable through which that peer's process learns where it is installed.
 PREVIOUS_FOLDER = "_TORCH_WEBGPU_PREVIOUS"
 
@@ -219,6 +221,22 @@ class WebGpuEager(WebGpu):
         return function
 
 
+class Portable(WebGpu):
+    """Ours in plain WGSL, with no tensor cores."""
+
+    limits = PORTABLE
+
+    def __init__(self) -> None:
+        os.environ["TORCH_WEBGPU_LIMITS"] = self.limits
+        super().__init__()
+
+
+class Baseline(Portable):
+    """Ours within the limits that every WebGPU implementation has."""
+
+    limits = BASELINE
+
+
 class Previous(WebGpu):
     """Another build of torch-webgpu, to see that nothing got slower."""
 
@@ -343,6 +361,8 @@ class OnnxRuntime(Peer):
         for module in model.modules():
             if hasattr(module, "set_attn_implementation"):
                 module.set_attn_implementation("eager")
+            if hasattr(module, "fused_attn"):  # timm's switch
+                module.fused_attn = False
         # Or else it quietly gives the CPU whatever the provider turns down.
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
 
@@ -374,6 +394,8 @@ class OnnxRuntimeAsExported(OnnxRuntime):
 PEERS: dict[str, type[Peer]] = {
     OURS: WebGpu,
     OURS_EAGER: WebGpuEager,
+    PORTABLE: Portable,
+    BASELINE: Baseline,
     PREVIOUS: Previous,
     "cpu": Cpu,
     "cuda": Cuda,

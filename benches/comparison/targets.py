@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .cases import Case, Kind, shape_cases
-from .peers import OURS
+from .peers import OURS, PORTABLE
 from .results import Measurement, Results
 
 
@@ -16,6 +16,8 @@ class Target:
     peer: str
     ratio: float
     ceiling: str | None = None
+    #: Which of our own peers must reach it.
+    ours: str = OURS
 
 
 def against_onnx_runtime(ratio: float) -> list[Target]:
@@ -48,6 +50,10 @@ TARGETS = {
     "first-call": [Target("inductor", 2)],
     **{f"eager-{op}": [Target("cuda", 1 / 4)] for op in ("add", "softmax", "linear")},
 }
+for model in "bert", "resnet50", "vit":
+    for batch, ratio in (1, 3), (16, 2):
+        portable = Target("onnxruntime", ratio, ours=PORTABLE)
+        TARGETS.setdefault(f"{model}-b{batch}-host", []).append(portable)
 #: For the geometric mean over the group "shapes".
 SHAPES_TARGET = Target("cuda", 0.8)
 #: Our peak memory in inference, over CUDA eager's.
@@ -58,7 +64,8 @@ def rivals(case: Case) -> set[str]:
     """The peers that the targets compare a case with."""
     if case.group == "scaling":
         return set()
-    return {target.peer for target in TARGETS.get(case.name, [])} or {"cuda"}
+    targets = TARGETS.get(case.name, [])
+    return {peer for target in targets for peer in (target.peer, target.ours)} or {"cuda"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,8 @@ def judge_speed(case: Case, cases: dict[str, Case], results: Results, target: Ta
     rival = cases[target.ceiling or case.name]
     basis = f"{target.ceiling} bandwidth" if target.ceiling else "speed"
     wording = f"{target.ratio:g} × {target.peer} {basis}"
-    ours, theirs = results[case.name].get(OURS), results[rival.name].get(target.peer)
+    wording += f", {target.ours}" * (target.ours != OURS)
+    ours, theirs = results[case.name].get(target.ours), results[rival.name].get(target.peer)
     if not (isinstance(ours, Measurement) and isinstance(theirs, Measurement)):
         return Verdict(case.name, wording, "-", None)
     ratio = theirs.seconds / ours.seconds

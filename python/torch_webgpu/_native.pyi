@@ -149,6 +149,9 @@ class Program:
     def plan(
         self, symbols: Sequence[int], target: str | None = None, config: str = "{}"
     ) -> tuple[list[tuple[str, str, int]], list[list[str]]]: ...
+    def translate(
+        self, symbols: Sequence[int], target: str
+    ) -> list[tuple[str, bytes, str, str]]: ...
     def profile(
         self,
         symbols: Sequence[int],

@@ -3,13 +3,9 @@
 use proptest::prelude::*;
 use torch_webgpu::target::{FragmentLayout, TensorCores};
 
-const CORES: TensorCores = TensorCores {
-    fragment: 16,
-    subgroup: 32,
-    bfloat16: false,
-    rounds_bfloat16: false,
-    layouts: None,
-};
+fn cores(subgroup: u32) -> TensorCores {
+    TensorCores::new([16; 3], [subgroup; 2]).unwrap()
+}
 
 /// The holders of a fragment in which bit `n` of a position is bit `order[n]` of its holder.
 fn holders(order: &[u32]) -> Vec<u32> {
@@ -27,7 +23,7 @@ proptest! {
     #[test]
     fn a_linear_layout_places_every_element(order in orders()) {
         let holders = holders(&order);
-        let layout = FragmentLayout::fit(&holders, CORES).unwrap();
+        let layout = FragmentLayout::fit(&holders, cores(32)).unwrap();
         for (at, holder) in (0..).zip(holders) {
             prop_assert_eq!(layout.position(holder / 8, holder % 8), [at / 16, at % 16]);
         }
@@ -39,15 +35,15 @@ proptest! {
         let mut held_twice = swapped.clone();
         swapped.swap(at, other);
         held_twice[at] = held_twice[other];
-        prop_assert_eq!(FragmentLayout::fit(&swapped, CORES), None);
-        prop_assert_eq!(FragmentLayout::fit(&held_twice, CORES), None);
+        prop_assert_eq!(FragmentLayout::fit(&swapped, cores(32)), None);
+        prop_assert_eq!(FragmentLayout::fit(&held_twice, cores(32)), None);
     }
 }
 
 #[test]
 fn swizzled_layouts_and_narrow_subgroups_are_refused() {
     let swizzled: Vec<u32> = (0..256).map(|at| at ^ (at / 16)).collect();
-    assert_eq!(FragmentLayout::fit(&swizzled, CORES), None);
+    assert_eq!(FragmentLayout::fit(&swizzled, cores(32)), None);
     let in_order: Vec<u32> = (0..256).collect();
-    assert_eq!(FragmentLayout::fit(&in_order, TensorCores { subgroup: 8, ..CORES }), None);
+    assert_eq!(FragmentLayout::fit(&in_order, cores(8)), None);
 }

@@ -129,13 +129,8 @@ fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
     };
     let programs = [support::linear(300, 200, 136), support::causal_attention(2, 200, 64)];
     for layouts in [Some(FragmentLayouts { accumulator: layout, a: layout }), None] {
-        let cores = TensorCores {
-            fragment: 16,
-            subgroup: 32,
-            bfloat16: true,
-            rounds_bfloat16: true,
-            layouts,
-        };
+        let plain = TensorCores::new([16; 3], [32; 2]).unwrap();
+        let cores = TensorCores { bfloat16: true, rounds_bfloat16: true, layouts, ..plain };
         assert_valid(&compile(&probes::fragment_layouts(cores, true), false).unwrap());
         let target = Target {
             workgroup_bytes: 48 << 10,

@@ -1,7 +1,7 @@
-"""The shaders of a few graphs on four kinds of GPU, so that a change shows what it does to them.
+"""The shaders of a few graphs on several kinds of GPU, so that a change shows what it does to them.
 
 A snapshot has each dispatch's schedule with a digest of its WGSL, since the texts are long. To see
-how one differs, save both with `plan` below. `EXPECTTEST_ACCEPT=1 pytest tests/shaders` rewrites
+how one differs, save both with `dump.py`. `EXPECTTEST_ACCEPT=1 pytest tests/shaders` rewrites
 the files.
 """
 
@@ -13,32 +13,8 @@ import expecttest
 import pytest
 
 from support.graphs import NAMES, program
+from support.targets import TARGETS
 from torch_webgpu import _native
-
-DESKTOP = {
-    "page_bytes": 1 << 31,
-    "bindings": 32,
-    "workgroup_bytes": 48 << 10,
-    "subgroup_size": 32,
-    "walks_uniforms": False,
-    **dict.fromkeys(["component_stores", "float_atomics", "unpacks_halves", "packs_halves"], True),
-    **dict.fromkeys(["keeps_special_values", "divides_f32"], True),
-}
-#: NVIDIA's: the row and column that each bit of a lane's and of an element's number adds.
-LAYOUT = {
-    "lanes": [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0], [0, 0]],
-    "elements": [[0, 1], [0, 8], [8, 0], [0, 0]],
-}
-CORES = {"fragment": 16, "subgroup": 32, "bfloat16": True, "rounds_bfloat16": True}
-TARGETS = {
-    "baseline": {},
-    "subgroups": DESKTOP,
-    "opaque_fragments": {**DESKTOP, "tensor_cores": {**CORES, "layouts": None}},
-    "tensor_cores": {
-        **DESKTOP,
-        "tensor_cores": {**CORES, "layouts": {"accumulator": LAYOUT, "a": LAYOUT}},
-    },
-}
 
 
 def plan(name, target, config="{}"):

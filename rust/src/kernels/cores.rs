@@ -7,15 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::{THREADS, are_powers_of_two};
 use crate::ir::{Contraction, Precision};
 use crate::problem::WIDTH;
-use crate::shader::Scalar;
+use crate::shader::{Scalar, Ty};
 use crate::target::{Target, TensorCores};
 use crate::tile::{Arithmetic, Fma, Fragments, Mma, Staging};
 
-/// Threads that keep one of the GPU's multiprocessors busy.
-pub const MULTIPROCESSOR_THREADS: i64 = 512;
-
 pub fn multiprocessors(target: &Target) -> i64 {
-    (target.busy_threads / MULTIPROCESSOR_THREADS).max(1)
+    (target.busy_threads / Target::MULTIPROCESSOR_THREADS).max(1)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,21 +24,45 @@ pub enum Cores {
     Tensor { subgroups: [u32; 2] },
 }
 
-/// The tensor cores, their input type and the parts of an operand, if they may multiply all of `contractions`.
-pub fn tensor_cores(
-    mut contractions: impl Iterator<Item = Contraction>,
-    target: &Target,
-) -> Option<(TensorCores, Scalar, u32)> {
-    let (cores, precision) = (target.tensor_cores?, contractions.next()?.precision);
-    let (input, parts) = match precision {
-        Precision::F16 => (Scalar::F16, 1),
-        Precision::Bf16 if cores.bfloat16 => (Scalar::Bf16, 1),
-        Precision::Tf32 if cores.bfloat16 => (Scalar::Bf16, 2),
-        _ => return None,
-    };
-    // Threads with single elements of a fragment would write components of one shared vector.
-    let cores = TensorCores { layouts: cores.layouts.filter(|_| target.component_stores), ..cores };
-    contractions.all(|each| each.precision == precision).then_some((cores, input, parts))
+/// How tensor cores take a problem's operands.
+#[derive(Clone, Copy)]
+pub struct TensorFormat {
+    pub cores: TensorCores,
+    /// What the operands are rounded to.
+    pub input: Scalar,
+    /// An operand is the sum of so many of those.
+    pub parts: u32,
+}
+
+impl TensorFormat {
+    /// The one in which the target's tensor cores may multiply all of `contractions`, if any.
+    pub fn of(
+        mut contractions: impl Iterator<Item = Contraction>,
+        target: &Target,
+    ) -> Option<Self> {
+        let (cores, precision) = (target.tensor_cores?, contractions.next()?.precision);
+        let (input, parts) = match precision {
+            Precision::F16 => (Scalar::F16, 1),
+            Precision::Bf16 if cores.bfloat16 => (Scalar::Bf16, 1),
+            Precision::Tf32 if cores.bfloat16 => (Scalar::Bf16, 2),
+            _ if cores.float32 => (Scalar::F32, 1),
+            _ => return None,
+        };
+        // Threads with single elements of a fragment would write components of one shared vector.
+        let layouts = cores.layouts.filter(|_| target.component_stores);
+        let cores = TensorCores { layouts, ..cores };
+        contractions.all(|each| each.precision == precision).then_some(Self { cores, input, parts })
+    }
+
+    /// How many 16-bit numbers an operand's element is as large as.
+    pub fn halves(self) -> u32 {
+        self.parts * Ty::Scalar(self.input).bytes() / 2
+    }
+
+    /// Opaque fragments pass through shared memory, which can cost more than they gain.
+    pub fn may_lose_to_fma(self) -> bool {
+        self.cores.layouts.is_none()
+    }
 }
 
 impl Cores {
@@ -51,7 +72,7 @@ impl Cores {
         shape: [u32; 2],
         step: u32,
         staging: Staging,
-        tensor: Option<(TensorCores, Scalar, u32)>,
+        tensor: Option<TensorFormat>,
     ) -> Option<Mma> {
         let divides = |grid: [u32; 2], unit: u32, copies: u32| {
             are_powers_of_two(&[grid[0], grid[1], copies], THREADS)
@@ -73,8 +94,8 @@ impl Cores {
                 })
             }
             Self::Tensor { subgroups } => {
-                let (cores, input, parts) = tensor
-                    .filter(|(cores, ..)| divides(subgroups, cores.fragment, cores.subgroup))?;
+                let TensorFormat { cores, input, parts } =
+                    tensor.filter(|it| divides(subgroups, it.cores.fragment, it.cores.subgroup))?;
                 Arithmetic::TensorCores(Fragments { cores, input, parts, subgroups })
             }
             Self::Fma { .. } => return None,

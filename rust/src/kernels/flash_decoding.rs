@@ -48,7 +48,7 @@ impl Schedule for FlashDecoding {
         let Some(forward) = forward else { return Vec::new() };
         let [batches, rows, columns, keys] =
             [BATCH, ROW, COLUMN, KEY].map(|axis| problem.axes[axis].len);
-        let has_fast_tiles = tensor(&forward, target).is_some_and(|it| it.0.layouts.is_some());
+        let has_fast_tiles = tensor(&forward, target).is_some_and(|it| !it.may_lose_to_fma());
         let most_queries = if has_fast_tiles { FEW_BESIDE_TENSOR_CORES } else { FEW_QUERIES };
         let fits_a_tile = keys.is_fixed() && keys.value <= 64;
         if !rows.is_fixed() || rows.value > most_queries || fits_a_tile {

@@ -15,6 +15,7 @@ use super::{errors, tensors, with_runtime};
 use crate::ir::Role;
 use crate::plan::{Config, Dispatch, Plan};
 use crate::runtime::{self, Argument, Call, Effort, Executable};
+use crate::shader;
 
 #[pyclass(frozen, module = "torch_webgpu._native")]
 pub struct Storage(Owned<Arc<runtime::Storage>>);
@@ -58,6 +59,8 @@ pub fn start(address: usize, nbytes: usize) -> *mut u8 {
 type ProfileRow = (String, String, f64, String, u64, u64);
 /// Each dispatch's schedule, WGSL and bytes of shared memory, and then each kernel's candidates.
 type Planned = (Vec<(String, String, u32)>, Vec<Vec<String>>);
+/// A shader as WGSL, SPIR-V, MSL and HLSL. A text is empty if that platform never gets the shader.
+type Translated = (String, Vec<u8>, String, String);
 
 fn invalid(error: impl std::fmt::Display) -> PyErr {
     PyValueError::new_err(error.to_string())
@@ -126,6 +129,20 @@ impl Program {
         let as_json = |config: &Config| serde_json::to_string(config).unwrap_or_default();
         let candidates = plan.kernels.iter().map(|it| it.candidates.iter().map(as_json).collect());
         Ok((plan.dispatches().map(row).collect(), candidates.collect()))
+    }
+
+    /// Plans it for a `target`, as `plan` does, and writes each dispatch for the platforms' compilers.
+    fn translate(&self, symbols: Vec<i64>, target: &str) -> PyResult<Vec<Translated>> {
+        let target = serde_json::from_str(target).map_err(invalid)?;
+        let plan =
+            Plan::new(&self.0.program, &symbols, &target, &Config::default()).map_err(invalid)?;
+        let translated = |Dispatch { shader, .. }: &Dispatch| {
+            let shader::Translation { msl, hlsl } = shader::translate(shader).map_err(invalid)?;
+            let words =
+                shader::spirv::compile(shader, shader::spirv::NEWEST, false).map_err(invalid)?;
+            Ok((shader.wgsl.clone(), bytemuck::cast_slice(&words).to_vec(), msl, hlsl))
+        };
+        plan.dispatches().map(translated).collect()
     }
 
     /// Like `run`, and returns a row for each dispatch.

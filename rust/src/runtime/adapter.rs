@@ -1,5 +1,6 @@
 //! Finds the adapters, picks one, and opens it with the limits and features that kernels use.
 
+mod claims;
 #[cfg(any(windows, target_os = "linux"))]
 mod vulkan;
 
@@ -9,10 +10,8 @@ use wgpu::{Backends, DeviceType, Features, InstanceFlags};
 
 use super::error::without_panics;
 use super::{Error, Gpu, Settings, probes};
-use crate::target::{Target, TensorCores};
+use crate::target::TensorCores;
 
-/// Pages stay below 2 GiB, where drivers' own address arithmetic ends.
-const LARGEST_PAGE: u64 = 1 << 30;
 /// More bindings fuse little more, and cost the host time in every dispatch.
 pub(super) const MOST_BINDINGS: u32 = 30;
 /// Linux has one of these if there is a GPU at all: Mesa's, NVIDIA's or WSL's.
@@ -151,33 +150,6 @@ fn select(found: &[wgpu::Adapter], settings: &Settings) -> Result<usize, Error> 
     AdapterSummary::choose(&summaries, settings)
 }
 
-const TENSOR_CORE_FEATURES: Features =
-    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
-
-/// The schedules load fragments from arrays of vectors, which only SPIR-V allows.
-fn tensor_cores(adapter: &wgpu::Adapter) -> Option<TensorCores> {
-    use wgpu::CooperativeScalarType::{F16, F32};
-    let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
-    let has = |size: &u32| {
-        shapes.iter().any(|s| {
-            ([s.m_size, s.n_size, s.k_size], s.ab_type, s.cr_type) == ([*size; 3], F16, F32)
-        })
-    };
-    let fragment = [16, 8].into_iter().find(has)?;
-    let subgroup = info.subgroup_min_size;
-    let suits = adapter.features().contains(TENSOR_CORE_FEATURES)
-        && info.backend == wgpu::Backend::Vulkan
-        && subgroup == info.subgroup_max_size
-        && 4 * subgroup <= fragment * fragment;
-    suits.then_some(TensorCores {
-        fragment,
-        subgroup,
-        bfloat16: false,
-        rounds_bfloat16: false,
-        layouts: None,
-    })
-}
-
 pub(super) fn open(settings: &Settings) -> Result<Gpu, Error> {
     let found = enumerate(settings);
     open_on(&found[select(&found, settings)?], settings)
@@ -198,8 +170,7 @@ fn request_device(
     tensor_cores: Option<TensorCores>,
 ) -> Result<Opened, Error> {
     #[cfg(any(windows, target_os = "linux"))]
-    if let Some(opened) = tensor_cores.and_then(|it| vulkan::open(adapter, descriptor, it.fragment))
-    {
+    if let Some(opened) = tensor_cores.and_then(|it| vulkan::open(adapter, descriptor, it.shape)) {
         return Ok(opened);
     }
     let (device, queue) =
@@ -208,15 +179,12 @@ fn request_device(
 }
 
 fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
-    let float64 = Features::SHADER_F64 | Features::SHADER_INT64;
-    // Detecting overruns takes one more binding, for the faults.
-    let spare = u32::from(settings.detects_overruns);
     let (limits, optional) = if settings.baseline {
         let mut limits = wgpu::Limits::defaults();
-        limits.max_storage_buffers_per_shader_stage += spare;
+        limits.max_storage_buffers_per_shader_stage += claims::spare_bindings(settings);
         (limits.or_worse_values_from(&adapter.limits()), Features::empty())
     } else {
-        (adapter.limits(), Features::SUBGROUP | Features::SHADER_FLOAT32_ATOMIC | float64)
+        (adapter.limits(), claims::OPTIONAL_FEATURES)
     };
     // These two change no shader, so the baseline may have them too.
     let mut features =
@@ -224,10 +192,10 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
     if adapter.get_info().backend == wgpu::Backend::Vulkan && !settings.injects("no-spirv") {
         features |= Features::PASSTHROUGH_SHADERS;
     }
-    let tensor_cores = tensor_cores(adapter).filter(|_| !settings.baseline);
+    let tensor_cores = claims::tensor_cores(adapter, settings);
     let mut experimental_features = wgpu::ExperimentalFeatures::disabled();
     if tensor_cores.is_some() {
-        features |= TENSOR_CORE_FEATURES;
+        features |= claims::TENSOR_CORE_FEATURES;
         // SAFETY: the feature's only use is for tensor cores, whose fragments are loaded and stored
         // in bounds.
         experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
@@ -235,37 +203,18 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
     let descriptor = wgpu::DeviceDescriptor {
         required_features: features,
         experimental_features,
-        required_limits: limits.clone(),
+        required_limits: limits,
         ..Default::default()
     };
     let extended = tensor_cores.filter(|_| !settings.injects("no-spirv"));
     let Opened { device, queue, bfloat16 } = request_device(adapter, &descriptor, extended)?;
 
-    let info = adapter.get_info();
-    let page = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(LARGEST_PAGE);
-    let target = Target {
-        page_bytes: 1 << settings.page_bytes.map_or(page, |bytes| bytes.clamp(256, page)).ilog2(),
-        // Metal counts the two uniform buffers and a table of sizes against the same limit.
-        bindings: (limits.max_storage_buffers_per_shader_stage - spare).min(MOST_BINDINGS - 3)
-            as usize,
-        workgroup_bytes: limits.max_compute_workgroup_storage_size,
-        subgroup_size: features
-            .contains(Features::SUBGROUP)
-            .then_some(info.subgroup_min_size)
-            .filter(|size| size.is_power_of_two()),
-        component_stores: !settings.baseline && info.backend == wgpu::Backend::Vulkan,
-        float_atomics: features.contains(Features::SHADER_FLOAT32_ATOMIC),
-        // Only Vulkan rounds and takes roots in float64.
-        float64: features.contains(float64) && info.backend == wgpu::Backend::Vulkan,
-        inlines_uniforms: info.device_type == wgpu::DeviceType::Cpu,
-        walks_uniforms: info.backend == wgpu::Backend::Gl,
-        tensor_cores: tensor_cores.map(|cores| TensorCores { bfloat16, ..cores }),
-        detects_overruns: settings.detects_overruns,
-        defect: settings.defect(),
-        ..Target::BASELINE
-    };
+    let target = claims::target(&adapter.get_info(), &descriptor, settings);
     let mut gpu = Gpu::new(device, queue, target, AdapterSummary::of(adapter, true));
     gpu.is_interrupted = settings.is_interrupted;
-    gpu.target = probes::proven(&gpu, settings)?;
+    gpu.target.tensor_cores = tensor_cores
+        .filter(|cores| cores.is_square() || gpu.takes_spirv())
+        .map(|cores| TensorCores { bfloat16, ..cores });
+    gpu.target = probes::proven(&gpu, settings, claims::multiprocessors(adapter))?;
     Ok(gpu)
 }

@@ -29,6 +29,7 @@ mod recent;
 mod replay;
 mod settings;
 mod stats;
+mod stopwatch;
 mod submitter;
 mod transfer;
 mod tuner;

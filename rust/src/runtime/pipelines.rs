@@ -143,6 +143,7 @@ impl Pipeline {
             let detail = details.into_iter().next().map(|detail| detail.message);
             return Err(Error::device(detail.unwrap_or_else(|| error.to_string())));
         }
+        check_subgroups(gpu, shader, &pipeline)?;
         let unsaved = cache.filter(|_| saved.is_none()).and_then(|cache| cache.get_data());
         if let Some((disk, data)) = disk.zip(unsaved) {
             disk.write(&file, &data);
@@ -211,6 +212,20 @@ fn as_spirv(gpu: &Gpu, shader: &Shader, checked: bool) -> Result<Option<Vec<u32>
         return Err(Error::device(cause));
     }
     spirv::compile(shader, version, checked).map(Some).map_err(Error::device)
+}
+
+/// Metal picks a size for each pipeline, and is alone in saying which.
+fn check_subgroups(gpu: &Gpu, shader: &Shader, made: &wgpu::ComputePipeline) -> Result<(), Error> {
+    let cores = gpu.target.tensor_cores.filter(|_| shader.features.tensor_cores);
+    let planned =
+        gpu.target.subgroup_size.unwrap_or(1)..=cores.map_or(u32::MAX, |cores| cores.subgroup);
+    match made.get_subgroup_size() {
+        Some(size) if shader.features.subgroups && !planned.contains(&size) => {
+            let cause = format!("a shader got subgroups of {size}, which it was not written for.");
+            Err(Error::device(cause))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn module_of_wgsl(device: &wgpu::Device, wgsl: &str, checked: bool) -> wgpu::ShaderModule {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Error;
-use crate::target::Defect;
+use crate::target::{Defect, Target};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -15,6 +15,8 @@ pub struct Settings {
     pub local_rank: usize,
     /// Keeps to what every WebGPU implementation offers.
     pub baseline: bool,
+    /// Keeps to plain WGSL, which has no tensor cores.
+    pub portable: bool,
     /// `None` tunes on a real GPU only.
     pub autotune: Option<bool>,
     pub cache_folder: Option<PathBuf>,
@@ -34,17 +36,21 @@ pub struct Settings {
     pub tuning_time: Option<Duration>,
     /// The faults of other platforms that tests have this one show.
     pub injected: Vec<String>,
+    /// Another GPU, whose schedules tests have this one run.
+    pub imitated: Option<Target>,
 }
 
 impl Settings {
     pub fn from_environment() -> Result<Self, Error> {
-        let limits = [["baseline"].as_slice(), &["adapter"]];
+        let (variable, valid) =
+            ("TORCH_WEBGPU_LIMITS", "\"baseline\", \"portable\" or \"adapter\"");
+        let limits = [["baseline"].as_slice(), &["portable", "adapter"]];
         let switch = [["1", "true", "yes", "on"].as_slice(), &["0", "false", "no", "off"]];
         Ok(Self {
             adapter: read("TORCH_WEBGPU_ADAPTER"),
             local_rank: read("LOCAL_RANK").and_then(|value| value.parse().ok()).unwrap_or(0),
-            baseline: choice("TORCH_WEBGPU_LIMITS", limits, "\"baseline\" or \"adapter\"")?
-                .unwrap_or(false),
+            baseline: choice(variable, limits, valid)?.unwrap_or(false),
+            portable: read(variable).is_some_and(|value| value == "portable"),
             autotune: choice("TORCH_WEBGPU_AUTOTUNE", switch, "1 or 0")?,
             cache_folder: cache_folder(),
             memory_limit: bytes("TORCH_WEBGPU_MEMORY_LIMIT")?,
@@ -54,6 +60,7 @@ impl Settings {
             detects_overruns: read("_TORCH_WEBGPU_DETECT_OVERRUNS").is_some(),
             tuning_time: None,
             page_bytes: read("_TORCH_WEBGPU_PAGE_BYTES").and_then(|value| value.parse().ok()),
+            imitated: target("_TORCH_WEBGPU_IMITATE")?,
             injected: read("_TORCH_WEBGPU_INJECT")
                 .map_or(Vec::new(), |names| names.split(',').map(str::to_owned).collect()),
         })
@@ -84,6 +91,12 @@ fn choice(
         }
         value => Ok(value.map(|value| yes.contains(&value.as_str()))),
     }
+}
+
+fn target(name: &'static str) -> Result<Option<Target>, Error> {
+    let Some(value) = read(name) else { return Ok(None) };
+    let valid = "a target as JSON";
+    serde_json::from_str(&value).map_err(|_| Error::Setting { name, value, valid })
 }
 
 fn bytes(name: &'static str) -> Result<Option<u64>, Error> {

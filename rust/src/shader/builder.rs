@@ -293,6 +293,8 @@ fn record_features(module: &mut Module, ty: Ty) {
     features.bfloat16 |= ty.scalar() == Scalar::Bf16;
     features.float64 |= ty.scalar() == Scalar::F64;
     features.float_atomics |= ty == Ty::Atomic(Scalar::F32);
-    features.tensor_cores |= matches!(ty, Ty::Fragment(..));
-    features.subgroups |= features.tensor_cores;
+    if let Ty::Fragment(_, shape, _) = ty {
+        (features.tensor_cores, features.subgroups) = (true, true);
+        features.oblong_fragments = (shape != [shape[0]; 3]).then_some(shape);
+    }
 }

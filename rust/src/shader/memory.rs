@@ -134,25 +134,31 @@ impl<'a> SharedArray<'a> {
         let is_row_major = is_row_major && defect != Some(Defect::WrongFragments);
         let pitch = if defect == Some(Defect::FragmentOverrun) { 10 * pitch } else { pitch };
         let (place, load) =
-            (self.fragment(ty, index, pitch), Builtin::LoadFragment { is_row_major });
+            (self.fragment(ty, index, pitch, is_row_major), Builtin::LoadFragment { is_row_major });
         builder.snapshot("fragment", place.builtin(load, &[builder.u32(pitch)], ty))
     }
 
     /// Stores a fragment by rows.
     pub fn store_fragment(self, fragment: Val<'a>, index: Val<'a>, pitch: u32) {
         let builder = index.builder;
-        let arguments =
-            [fragment, self.fragment(fragment.ty, index, pitch).address(), builder.u32(pitch)];
+        let arguments = [
+            fragment,
+            self.fragment(fragment.ty, index, pitch, true).address(),
+            builder.u32(pitch),
+        ];
         builder.evaluate(builder.builtin(Builtin::StoreFragment, &arguments, Ty::Opaque));
     }
 
-    fn fragment(self, ty: Ty, index: Val<'a>, pitch: u32) -> Place<'a> {
-        let Ty::Fragment(_, size, _) = ty else { unreachable!("only fragments have a pitch") };
+    fn fragment(self, ty: Ty, index: Val<'a>, pitch: u32, is_row_major: bool) -> Place<'a> {
+        let Ty::Fragment(_, shape, role) = ty else { unreachable!("only fragments have a pitch") };
+        let [rows, columns] = role.sides(shape);
+        let (lines, len) = if is_row_major { (rows, columns) } else { (columns, rows) };
+        index.builder.state().module.features.fragments_in_vectors |= self.element().width() > 1;
+        let items = (lines - 1) * pitch + len * ty.bytes() / self.element().bytes();
         if self.element() != Ty::WORDS {
-            return self.reaching(index, (size - 1) * pitch + size / self.element().width());
+            return self.reaching(index, items);
         }
-        let view = Self { array: index.builder.fragment_view(ty.scalar()), ..self };
-        view.reaching(index, (size - 1) * pitch + 2 * size / Ty::WORDS.bytes())
+        Self { array: index.builder.fragment_view(ty.scalar()), ..self }.reaching(index, items)
     }
 
     /// The place at `index`, for an access of so many items from there on.

@@ -70,6 +70,10 @@ pub struct Features {
     pub bfloat16: bool,
     /// WGSL cannot name a fragment's elements, so stubs stand for that until the module is SPIR-V.
     pub fragment_elements: bool,
+    /// The M, N and K of its products, if the squares in the WGSL only stand for those.
+    pub oblong_fragments: Option<[u32; 3]>,
+    /// Fragments lie in arrays of vectors, which Metal does not allow.
+    pub fragments_in_vectors: bool,
 }
 
 impl Features {

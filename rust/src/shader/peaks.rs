@@ -28,7 +28,7 @@ pub fn products(cores: TensorCores) -> (Shader, u64) {
     const SUMS: u32 = 4;
     /// For each thread, so that a workgroup does the same work at any subgroup size.
     const ROUNDS: u32 = 4;
-    let side = cores.fragment;
+    let side = cores.shape.into_iter().max().unwrap_or(cores.fragment);
     let (fragment, area) = (format!("coop_mat{side}x{side}"), side * side);
     let each = |line: &dyn Fn(u32) -> String| (0..SUMS).map(line).collect::<String>();
     let load = each(&|n| {
@@ -51,9 +51,15 @@ pub fn products(cores: TensorCores) -> (Shader, u64) {
             if group.y > 0u {{ {store} }}
         }}"
     );
-    let features =
-        Features { subgroups: true, tensor_cores: true, float16: true, ..Features::default() };
+    let features = Features {
+        subgroups: true,
+        tensor_cores: true,
+        float16: true,
+        oblong_fragments: (!cores.is_square()).then_some(cores.shape),
+        ..Features::default()
+    };
     let bindings = [false, true].map(|writable| Binding::Storage { writable }).to_vec();
-    let flops = u64::from(THREADS * ROUNDS * SUMS) * u64::from(2 * area * side);
+    let flops =
+        u64::from(THREADS * ROUNDS * SUMS) * u64::from(2 * cores.shape.iter().product::<u32>());
     (Shader { wgsl, bindings, features, ..Shader::default() }, flops)
 }

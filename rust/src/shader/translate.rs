@@ -16,10 +16,10 @@ pub fn translate(Shader { wgsl, features, .. }: &Shader) -> Result<Translation, 
     let info = Validator::new(ValidationFlags::all(), Capabilities::all())
         .validate(&module)
         .map_err(|error| error.emit_to_string(wgsl))?;
-    // Each platform gets only what its adapters would: float64 and tensor cores are for Vulkan
-    // alone, and Direct3D has no atomic floats.
+    // Each platform gets only what its adapters would: float64 is for Vulkan alone, and
+    // Direct3D has neither atomic floats nor tensor cores.
     let mut translation = Translation { msl: String::new(), hlsl: String::new() };
-    if !(features.float64 || features.tensor_cores) {
+    if !(features.float64 || features.fragments_in_vectors) {
         let options = msl::Options {
             lang_version: (3, 0),
             fake_missing_bindings: true,

@@ -23,13 +23,24 @@ pub enum Role {
     Accumulator,
 }
 
+impl Role {
+    /// Its rows and columns in a product of this shape.
+    pub fn sides(self, [m, n, k]: [u32; 3]) -> [u32; 2] {
+        match self {
+            Self::A => [m, k],
+            Self::B => [k, n],
+            Self::Accumulator => [m, n],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ty {
     Scalar(Scalar),
     Vector(Scalar, u32),
     Atomic(Scalar),
-    /// A square matrix of this size, which a whole subgroup holds.
-    Fragment(Scalar, u32, Role),
+    /// A matrix that a whole subgroup holds, in a product with this M, N and K.
+    Fragment(Scalar, [u32; 3], Role),
     /// No value that a kernel computes with: an array, a pointer, a struct, or nothing.
     Opaque,
 }
@@ -104,7 +115,9 @@ impl Display for Ty {
             Self::Scalar(of) => write!(f, "{of}"),
             Self::Vector(of, width) => write!(f, "vec{width}<{of}>"),
             Self::Atomic(of) => write!(f, "atomic<{of}>"),
-            Self::Fragment(of, size, role) => {
+            Self::Fragment(of, [m, n, k], role) => {
+                // A square stands for any other shape until the module is SPIR-V.
+                let size = m.max(n).max(k);
                 let role = ["A", "B", "C"][*role as usize];
                 write!(f, "coop_mat{size}x{size}<{of}, {role}>")
             }

@@ -42,6 +42,10 @@ pub struct Target {
     pub walks_uniforms: bool,
     /// About how many threads it takes to keep the adapter busy.
     pub busy_threads: i64,
+    /// The 32-bit registers that a thread of the smallest subgroup has before it spills.
+    pub registers: u32,
+    /// How many times slower its memory is, beside its arithmetic, than the cost models assume.
+    pub memory_slowness: u32,
     /// The [`Work::worst_cost`](crate::plan::Work::worst_cost) past which a dispatch runs in
     /// bursts. The GPU does that much well within the two seconds that a desktop's watchdog allows.
     pub longest_work: u64,
@@ -55,6 +59,9 @@ pub struct Target {
 }
 
 impl Target {
+    /// Threads that keep one of the GPU's multiprocessors busy.
+    pub const MULTIPROCESSOR_THREADS: i64 = 512;
+
     /// What every WebGPU implementation offers.
     pub const BASELINE: Self = Self {
         page_bytes: 128 << 20,
@@ -73,6 +80,8 @@ impl Target {
         inlines_uniforms: false,
         walks_uniforms: true,
         busy_threads: 1 << 16,
+        registers: 256,
+        memory_slowness: 1,
         longest_work: 1 << 38,
         wants_f16_variants: false,
         detects_overruns: false,

@@ -4,16 +4,29 @@ use serde::{Deserialize, Serialize};
 
 /// Cooperative matrices that multiply float16 and sum in float32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TensorCores {
-    /// The side of a square fragment.
+    /// The M, N and K of one multiplication.
+    pub shape: [u32; 3],
+    /// The side of a fragment, which is the square that tiles are counted in. It is one matrix of
+    /// that shape, or several.
     pub fragment: u32,
-    /// The threads in every subgroup.
+    /// The threads in the largest subgroup, which kernels are written for.
     pub subgroup: u32,
+    /// Those in the smallest. If the driver picks smaller subgroups, several repeat one's work.
+    pub least_subgroup: u32,
     /// They multiply bfloat16 too.
+    #[serde(default)]
     pub bfloat16: bool,
     /// The conversion to it rounds to nearest even, and keeps infinities and NaN.
     #[serde(default)]
     pub rounds_bfloat16: bool,
+    /// They multiply float32 too, with all of its bits.
+    #[serde(default)]
+    pub float32: bool,
+    /// Matrices load from arrays of scalars only. SPIR-V also allows vectors.
+    #[serde(default)]
+    pub needs_scalars: bool,
     /// Without these, a kernel reaches a fragment's elements only through workgroup memory.
     pub layouts: Option<FragmentLayouts>,
 }
@@ -37,6 +50,35 @@ pub struct FragmentLayout {
 }
 
 impl TensorCores {
+    /// The shapes that kernels can use, the best first.
+    pub const SHAPES: [[u32; 3]; 5] = [[16; 3], [8, 16, 16], [16, 8, 16], [8, 8, 16], [8; 3]];
+
+    /// With no extras, unless the subgroups are so large that a lane gets under four elements.
+    pub fn new(shape: [u32; 3], [least_subgroup, subgroup]: [u32; 2]) -> Option<Self> {
+        let holds = |side: &u32| shape.iter().all(|len| len <= side) && 4 * subgroup <= side * side;
+        Some(Self {
+            shape,
+            fragment: [8, 16].into_iter().find(holds).filter(|_| subgroup.is_power_of_two())?,
+            subgroup,
+            least_subgroup,
+            bfloat16: false,
+            rounds_bfloat16: false,
+            float32: false,
+            needs_scalars: false,
+            layouts: None,
+        })
+    }
+
+    /// WGSL has only square matrices.
+    pub fn is_square(&self) -> bool {
+        self.shape == [self.shape[0]; 3]
+    }
+
+    /// Whether every shader spreads a fragment over its lanes in the same way.
+    pub fn may_have_layouts(&self) -> bool {
+        self.shape == [self.fragment; 3] && self.least_subgroup == self.subgroup
+    }
+
     pub fn elements_per_lane(&self) -> u32 {
         self.fragment.pow(2) / self.subgroup
     }

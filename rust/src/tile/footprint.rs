@@ -1,8 +1,9 @@
-//! How much shared memory products take at most, so that a schedule can tell whether it fits.
+//! How much shared memory and how many registers products take, so that a schedule can tell whether it fits.
 
 use super::{Arithmetic, Mma, SharedTile};
 use crate::ir::Dim;
-use crate::shader::Scalar;
+use crate::shader::{Scalar, Ty};
+use crate::target::Target;
 
 /// Bytes of shared memory, within one step of a sweep.
 #[derive(Clone, Copy, Default)]
@@ -53,6 +54,32 @@ impl Mma {
             Arithmetic::Fma(fma) => fma.exchange_bytes(),
             Arithmetic::TensorCores(fragments) => fragments.spill_bytes(),
         }
+    }
+
+    /// The registers in which each thread holds its sums.
+    pub fn sum_registers(&self) -> u32 {
+        self.layout().offsets.iter().map(|each| each.len() as u32).product()
+    }
+
+    /// Those in which it holds the next step's A and B.
+    pub fn prefetch_registers(&self) -> u32 {
+        let bytes = match &self.arithmetic {
+            Arithmetic::Fma(_) => 4,
+            Arithmetic::TensorCores(it) => it.parts * Ty::Scalar(it.input).bytes(),
+        };
+        (self.shape[0] + self.shape[1]) * self.step * bytes / 4 / self.threads()
+    }
+
+    /// The most that those may take. The rest are for addresses, and the operands at hand.
+    pub fn spare_registers(&self, target: &Target) -> u32 {
+        let all = match &self.arithmetic {
+            Arithmetic::Fma(_) => target.registers,
+            // A subgroup's registers must hold its fragments, whichever size the driver picks.
+            Arithmetic::TensorCores(it) => {
+                target.registers * it.cores.least_subgroup / it.cores.subgroup
+            }
+        };
+        all / 4 * 3
     }
 
     fn with_b(&self, a_bytes: u32, k: Dim, count: u32) -> Footprint {

@@ -32,7 +32,7 @@ pub enum Operand<'a> {
     },
     Registers(Tile<'a>),
     Shared(SharedTile<'a>, Block<'a>),
-    /// The subgroup's own, for each fragment of K.
+    /// The subgroup's own matrices, for each of their steps along K.
     Fragments(Vec<Vec<Val<'a>>>),
 }
 

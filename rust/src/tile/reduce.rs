@@ -180,7 +180,7 @@ impl<'a> Workgroup<'a> {
     /// How many neighbouring threads can shuffle among themselves.
     fn shuffle_width(&self) -> u32 {
         let target = &self.b.target;
-        // An adapter with tensor cores has subgroups of one size, and is probed from two of them on.
+        // An adapter with tensor cores is probed from two of its largest subgroups on.
         let least = target.tensor_cores.map_or(LARGEST_SUBGROUP, |cores| 2 * cores.subgroup);
         target.subgroup_size.filter(|_| self.threads >= least).unwrap_or(1)
     }

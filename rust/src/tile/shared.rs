@@ -55,7 +55,15 @@ impl<'a> SharedTile<'a> {
             }
             if first.ty == Ty::WORDS {
                 for (half, words) in [(0, "xy"), (WIDTH, "zw")] {
-                    self.place(layout, at, half, true).set(first.swizzle(words).bitcast(item));
+                    let halves = first.swizzle(words).bitcast(Ty::Vector(item.scalar(), WIDTH));
+                    let items = if item == halves.ty {
+                        vec![halves]
+                    } else {
+                        halves.bind("halves").parts()
+                    };
+                    for (further, each) in (half..).zip(items) {
+                        self.place(layout, at, further, true).set(each);
+                    }
                 }
                 continue;
             }

@@ -129,6 +129,11 @@ impl<'a> Stage<'a> {
             }
         };
         // A fragment loads either way round, so the tile lies as its buffer does.
+        if input == Scalar::F32 {
+            let layout = Layout::coalesced(shape, fast, [WIDTH, shape[fast]], g.threads);
+            let shared = room(fast, fragments.staged_item(), copies);
+            return Self { value, shared, layout, format: Format::Floats };
+        }
         let packed =
             Unpacking::of(g, value, shape, axes[COLUMNS]).filter(|_| fast == COLUMNS && parts == 1);
         let run = packed.as_ref().map_or(PACKED, Unpacking::run_len);

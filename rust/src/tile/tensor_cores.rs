@@ -1,4 +1,4 @@
-//! Matrix multiplication of 16-bit floats on tensor cores, summed in float32.
+//! Matrix multiplication on tensor cores, summed in float32.
 //!
 //! ```text
 //!   ┌───────┬───────┐
@@ -8,7 +8,8 @@
 //! ```
 //!
 //! Where the driver's layout of a fragment is known, its elements are a tile like any other. Elsewhere
-//! fragments are opaque, and each is spilled to shared memory to be read.
+//! fragments are opaque, and each is spilled to shared memory to be read. An opaque fragment may be
+//! several of the hardware's matrices, and several smaller subgroups may each hold a copy of it.
 
 use super::stage::Stage;
 use super::{Block, COLUMNS, Layout, Mma, Operand, ROWS, SharedTile, Tile, Workgroup};
@@ -48,7 +49,12 @@ impl Fragments {
     }
 
     pub(super) fn shared_item(self) -> Ty {
-        Ty::Vector(self.input, WIDTH)
+        self.item(self.input)
+    }
+
+    /// That of a shared array which fragments of this type lie in.
+    fn item(self, of: Scalar) -> Ty {
+        Ty::of_width(of, if self.cores.needs_scalars { 1 } else { WIDTH })
     }
 
     /// That of an operand's tile. Like the layouts, words need the SPIR-V route.
@@ -59,7 +65,7 @@ impl Fragments {
     fn ty(self, role: Role) -> Ty {
         Ty::Fragment(
             if role == Role::Accumulator { Scalar::F32 } else { self.input },
-            self.size(),
+            self.cores.shape,
             role,
         )
     }
@@ -69,8 +75,18 @@ impl Fragments {
         [0, 1].map(|side| shape[side] / self.subgroups[side] / self.size())
     }
 
+    /// Likewise for the hardware's matrices.
+    fn matrices(self, shape: [u32; 2]) -> [u32; 2] {
+        [0, 1].map(|side| shape[side] / self.subgroups[side] / self.cores.shape[side])
+    }
+
+    /// The K of one of those.
+    fn depth(self) -> u32 {
+        self.cores.shape[2]
+    }
+
     pub(super) fn registers(self, shape: [u32; 2]) -> (Ty, usize) {
-        (self.ty(Role::Accumulator), self.block(shape).iter().product::<u32>() as usize)
+        (self.ty(Role::Accumulator), self.matrices(shape).iter().product::<u32>() as usize)
     }
 
     /// The layout of a whole tile, from that of one fragment in one subgroup.
@@ -115,7 +131,7 @@ impl Fragments {
         Layout::coalesced([self.size(); 2], 1, [WIDTH, self.size()], self.cores.subgroup)
     }
 
-    /// The subgroup's fragments of the A (side 0) or the B (side 1), at `k`.
+    /// The subgroup's matrices of the A (side 0) or the B (side 1), at `k`.
     fn load<'a>(self, shape: [u32; 2], side: usize, tile: SharedTile<'a>, k: u32) -> Vec<Val<'a>> {
         let (b, size) = (tile.first.builder, self.size());
         let whole = Layout::patch([size; 2]).replicated(self.cores.subgroup);
@@ -123,12 +139,12 @@ impl Fragments {
         let (ty, is_row_major) =
             (self.ty([Role::A, Role::B][side]), (tile.fast == 1) == (side == 0));
         let load = |number: u32| {
-            let at = [number * size, k];
+            let at = [number * self.cores.shape[side], k];
             let index =
                 corner.first + (at[1 - tile.fast] * tile.pitch + at[tile.fast] / tile.per_item);
             tile.array.load_fragment(ty, index, tile.pitch, is_row_major)
         };
-        (0..self.block(shape)[side]).map(load).collect()
+        (0..self.matrices(shape)[side]).map(load).collect()
     }
 
     pub(super) fn hold<'a>(
@@ -147,7 +163,7 @@ impl Fragments {
                 g.b.barrier();
                 held.extend(
                     (0..block[1].len)
-                        .step_by(self.size() as usize)
+                        .step_by(self.depth() as usize)
                         .map(|k| self.load(mma.shape, 0, tile, k)),
                 );
                 g.b.barrier();
@@ -163,10 +179,10 @@ impl Fragments {
         sums: &[Place<'a>],
     ) {
         let Operand::Shared(_, [_, k]) = operands[1] else { unreachable!("a B is always staged") };
-        for number in 0..k.len / self.size() {
+        for number in 0..k.len / self.depth() {
             let load = |side: usize, part: u32| match operands[side] {
                 Operand::Shared(tile, block) => {
-                    self.load(shape, side, tile.plane(*block, part), number * self.size())
+                    self.load(shape, side, tile.plane(*block, part), number * self.depth())
                 }
                 Operand::Fragments(held) => held[number as usize].clone(),
                 _ => unreachable!("its operands are staged, or are fragments"),
@@ -236,15 +252,14 @@ impl Fragments {
             return self.set_elements(known.accumulator, sums, tile);
         }
         self.with_spill(g, |spill, layout| {
-            for (sum, values) in sums.iter().zip(self.split(tile, layout)) {
+            let fragments = self.in_spill(tile.block, sums, spill);
+            for (matrices, values) in fragments.zip(self.split(tile, layout)) {
                 spill.write(&Tile { block: tile.block, layout: layout.clone(), values });
                 g.b.barrier();
-                sum.set(spill.array.load_fragment(
-                    self.ty(Role::Accumulator),
-                    spill.first,
-                    spill.pitch,
-                    true,
-                ));
+                for (sum, at) in matrices {
+                    let ty = self.ty(Role::Accumulator);
+                    sum.set(spill.array.load_fragment(ty, at, spill.pitch, true));
+                }
                 g.b.barrier();
             }
         });
@@ -282,15 +297,41 @@ impl Fragments {
     /// The accumulator `sums` as a tile, by way of shared memory.
     fn spill<'a>(self, g: &Workgroup<'a>, block: Block<'a>, sums: &[Place<'a>]) -> Tile<'a> {
         self.with_spill(g, |spill, layout| {
-            let elements = |sum: &Place<'a>| {
-                spill.array.store_fragment(sum.get(), spill.first, spill.pitch);
+            let elements = |matrices: Vec<(Place<'a>, Val<'a>)>| {
+                for (sum, at) in matrices {
+                    spill.array.store_fragment(sum.get(), at, spill.pitch);
+                }
                 g.b.barrier();
                 let values = spill.read(block, layout).values;
                 g.b.barrier();
                 values
             };
-            self.joined(block, self.spilled(), &sums.iter().map(elements).collect::<Vec<_>>())
+            let fragments: Vec<_> = self.in_spill(block, sums, spill).map(elements).collect();
+            self.joined(block, self.spilled(), &fragments)
         })
+    }
+
+    /// For each fragment of the accumulator `sums`: its matrices, each with its place in `spill`.
+    fn in_spill<'a>(
+        self,
+        block: Block<'a>,
+        sums: &[Place<'a>],
+        spill: SharedTile<'a>,
+    ) -> impl Iterator<Item = Vec<(Place<'a>, Val<'a>)>> {
+        let (shape, [m, n, _]) = (block.map(|range| range.len), self.cores.shape);
+        let (size, across) = (self.size(), self.matrices(shape)[1]);
+        let matrices = move |[top, left]: [usize; 2]| {
+            let within = Layout::patch([size; 2]).positions([m, n]);
+            let matrix = |at: [usize; 2]| {
+                let [row, column] = at.map(|offset| offset as u32);
+                let number = (top as u32 + row) / m * across + (left as u32 + column) / n;
+                (sums[number as usize], spill.first + (row * spill.pitch + column / spill.per_item))
+            };
+            within.map(matrix).collect()
+        };
+        Layout::patch(self.block(shape).map(|count| count * size))
+            .positions([size; 2])
+            .map(matrices)
     }
 
     /// Runs `body` with room for one fragment that is the subgroup's own, and the layout to read it in.
@@ -299,12 +340,13 @@ impl Fragments {
         g: &Workgroup<'a>,
         body: impl FnOnce(SharedTile<'a>, &Layout) -> T,
     ) -> T {
-        let (item, pitch) = (Ty::Vector(Scalar::F32, WIDTH), self.size() / WIDTH);
+        let item = self.item(Scalar::F32);
+        let pitch = self.size() / item.width();
         g.b.reusing_shared(|| {
             let array = g.b.shared(item, self.spill_bytes() / item.bytes());
             let first = (g.b.thread() / self.cores.subgroup * (self.size() * pitch)).bind("spill");
             body(
-                SharedTile { array, first, fast: 1, pitch, per_item: WIDTH },
+                SharedTile { array, first, fast: 1, pitch, per_item: item.width() },
                 &self.spilled().replicated(g.threads),
             )
         })

@@ -12,8 +12,13 @@ use crate::tile::Grid;
 pub const FEW_KEYS: i64 = 256;
 
 pub fn of(problem: &Problem, target: &Target, attention: &Attention) -> Vec<(Flash, i64)> {
-    let fast = tensor(attention, target).map(|(cores, ..)| on_tensor_cores(problem, cores));
-    let tiles = [fast.unwrap_or_default(), by_fma(problem, target, attention)].concat();
+    let (format, plain) = (tensor(attention, target), by_fma(problem, target, attention));
+    let mut tiles = format.map_or(Vec::new(), |it| on_tensor_cores(problem, it.cores));
+    if format.is_some_and(|it| it.may_lose_to_fma()) {
+        tiles.insert(3, plain[0]);
+    }
+    tiles.extend(plain);
+    tiles.sort_by_key(|flash| !flash.has_registers(problem, attention, target));
     let keys = problem.row_len().value;
     let splits = |flash: &Flash| {
         let is_whole = keys <= FEW_KEYS || problem.segments.is_some();

@@ -11,11 +11,10 @@ pub use algorithm::QueryBlock;
 pub use candidates::FEW_KEYS;
 
 use super::Schedule;
-use super::cores::{Cores, tensor_cores};
+use super::cores::{Cores, TensorFormat};
 use crate::ir::{Attention, DEPTH, Family};
 use crate::problem::Problem;
-use crate::shader::Scalar;
-use crate::target::{Target, TensorCores};
+use crate::target::Target;
 use crate::tile::{Grid, Launch, Mask, Mma, OnlineSoftmax, Staging, Workgroup};
 
 /// The queries' fragments and the outputs stay in registers, which bounds both.
@@ -56,6 +55,15 @@ impl Schedule for Flash {
 }
 
 impl Flash {
+    /// Whether its scores and outputs leave a thread enough registers.
+    fn has_registers(&self, problem: &Problem, attention: &Attention, target: &Target) -> bool {
+        self.products(problem, attention, target).is_some_and(|[qk, pv]| {
+            let sums = qk.sum_registers() * attention.scores.len() as u32
+                + pv.sum_registers() * attention.outputs.len() as u32;
+            sums <= qk.spare_registers(target)
+        })
+    }
+
     /// The products of the scores and of the outputs. A row's threads are the same in both.
     fn products(
         &self,
@@ -86,10 +94,10 @@ pub fn attention(problem: &Problem) -> Option<Attention> {
     (problem.family == Family::Attention).then(|| Attention::of(&problem.values))?
 }
 
-pub fn tensor(attention: &Attention, target: &Target) -> Option<(TensorCores, Scalar, u32)> {
+pub fn tensor(attention: &Attention, target: &Target) -> Option<TensorFormat> {
     let products = attention.scores.iter().chain(&attention.outputs).map(|(_, each)| *each);
-    // Queries and weights stay in fragments, which hold one part.
-    tensor_cores(products, target).filter(|(.., parts)| *parts == 1)
+    // Queries and weights stay in fragments, as one 16-bit number each.
+    TensorFormat::of(products, target).filter(|it| it.halves() == 1)
 }
 
 impl Display for Flash {

@@ -3,7 +3,7 @@
 //! Large tiles do more arithmetic for each load, but leave multiprocessors idle unless there are many
 //! of them. Split-K makes more, at the price of a dispatch that merges the parts.
 
-use super::{Gemm, fma_tiles, tensor_tiles};
+use super::{Gemm, fma_tiles, tensor, tensor_tiles};
 use crate::kernels::cores::multiprocessors;
 use crate::problem::Problem;
 use crate::target::Target;
@@ -20,7 +20,9 @@ pub fn of(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         return fma_tiles::ranked(problem, target);
     }
     // A gather can leave the tensor cores nothing to gain.
-    if tensor_tiles::gathers(problem) {
+    if tensor_tiles::gathers(problem)
+        || tensor(problem, target).is_some_and(|it| it.may_lose_to_fma())
+    {
         all.insert(all.len().min(4), fma_tiles::ranked(problem, target)[0]);
     }
     all
@@ -42,7 +44,8 @@ pub fn by_cycles(
     let most_splits = if problem.segments.is_some() || is_small { 1 } else { (k / 64).max(1) };
     let merge = |splits: i64| {
         let partials = outputs as f64 * splits as f64 / multiprocessors(target) as f64;
-        if splits > 1 { MERGE_CYCLES + PARTIAL_CYCLES * partials } else { 0.0 }
+        let each = PARTIAL_CYCLES * f64::from(target.memory_slowness);
+        if splits > 1 { MERGE_CYCLES + each * partials } else { 0.0 }
     };
     let mut timed = Vec::new();
     for (gemm, cycles) in models {

@@ -4,7 +4,7 @@
 
 use super::Gemm;
 use super::candidates::{by_cycles, workgroups};
-use crate::kernels::cores::{Cores, MULTIPROCESSOR_THREADS, multiprocessors};
+use crate::kernels::cores::{Cores, multiprocessors};
 use crate::kernels::{Schedule, ceil_div};
 use crate::problem::Problem;
 use crate::target::Target;
@@ -54,7 +54,8 @@ pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         Some((gemm, move |splits: i64| {
             let side_by_side =
                 ceil_div(workgroups(problem, &gemm) * splits, multiprocessors(target));
-            let rounds = ceil_div(side_by_side * i64::from(threads), MULTIPROCESSOR_THREADS) as f64;
+            let rounds =
+                ceil_div(side_by_side * i64::from(threads), Target::MULTIPROCESSOR_THREADS) as f64;
             let products = f64::from(gemm.tile[0] * gemm.tile[1] * gemm.step);
             // Waiting and arithmetic overlap, though not fully.
             let step = (side_by_side as f64 * products / (RATE * share))

@@ -16,7 +16,7 @@ use std::fmt::{Display, Formatter, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Schedule;
-use super::cores::{Cores, tensor_cores};
+use super::cores::{Cores, TensorFormat};
 use crate::ir::{COLUMN, Contraction, Family, K, ROW, Value, ValueId};
 use crate::problem::Problem;
 use crate::target::Target;
@@ -47,7 +47,9 @@ impl Schedule for Gemm {
         let (count, mma) = (contractions(problem)?.len() as u32, self.mma(problem, target)?);
         let stages = mma.staging_bytes(count) << u32::from(self.double_buffered);
         let fits = stages + mma.result_bytes() <= target.workgroup_bytes
-            && count * self.tile[0] * self.tile[1] <= MOST_SUMS * mma.threads();
+            && count * self.tile[0] * self.tile[1] <= MOST_SUMS * mma.threads()
+            && count * (mma.sum_registers() + mma.prefetch_registers())
+                <= mma.spare_registers(target);
         fits.then(|| Launch { threads: mma.threads(), grid: Grid::Swizzled(self.tile) })
     }
 
@@ -70,9 +72,12 @@ impl Schedule for Gemm {
 
 impl Gemm {
     fn mma(&self, problem: &Problem, target: &Target) -> Option<Mma> {
-        let tensor = tensor_cores(contractions(problem)?.into_iter().map(|(_, each)| each), target);
-        self.cores.mma(self.tile, self.step, Staging::Shared, tensor)
+        self.cores.mma(self.tile, self.step, Staging::Shared, tensor(problem, target))
     }
+}
+
+fn tensor(problem: &Problem, target: &Target) -> Option<TensorFormat> {
+    TensorFormat::of(contractions(problem)?.into_iter().map(|(_, each)| each), target)
 }
 
 /// Whether tiles can run it, and are not mostly empty.

@@ -4,9 +4,9 @@
 //! products and convolutions on an NVIDIA H100, which `benches/sweep.py linear convolution` can check.
 
 use super::candidates::{by_cycles, workgroups};
-use super::{Gemm, contractions};
+use super::{Gemm, contractions, tensor};
 use crate::ir::{COLUMN, K, ROW};
-use crate::kernels::cores::{Cores, multiprocessors, tensor_cores};
+use crate::kernels::cores::{Cores, TensorFormat, multiprocessors};
 use crate::kernels::{Schedule, ceil_div};
 use crate::problem::Problem;
 use crate::target::Target;
@@ -32,6 +32,8 @@ const TILES: [([u32; 2], u32); 12] = [
 const LOAD_CYCLES: f64 = 0.063;
 const PRODUCT_CYCLES: f64 = 0.0005;
 const RESULT_CYCLES: f64 = 0.17;
+/// Matrices that take float32 run on the usual arithmetic units, at 128 products a cycle.
+const SLOW_PRODUCT_CYCLES: f64 = 1.0 / 128.0;
 /// Those for the barriers of a step.
 const STEP_CYCLES: f64 = 200.0;
 /// An element that is loaded on its own costs this many of the others.
@@ -41,14 +43,12 @@ const GATHER: f64 = 4.0;
 const ALONE: f64 = 1.4;
 
 pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
-    let products = contractions(problem).unwrap_or_default();
-    let Some((cores, _, parts)) = tensor_cores(products.iter().map(|(_, each)| *each), target)
-    else {
+    let Some(format @ TensorFormat { cores, parts, .. }) = tensor(problem, target) else {
         return Vec::new();
     };
     let sized = TILES.into_iter().map(|(tile, step)| Gemm {
         tile: tile.map(|count| count * cores.fragment),
-        step: step * cores.fragment / parts,
+        step: step * cores.fragment / format.halves(),
         cores: Cores::Tensor { subgroups: [2, 2] },
         double_buffered: false,
     });
@@ -60,8 +60,9 @@ pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         let smallest = tiles.find(|gemm| gemm.tile == [2 * cores.fragment; 2]);
         return smallest.map(|gemm| (gemm, 1)).into_iter().collect();
     }
-    let load = LOAD_CYCLES * if gathers { GATHER } else { parts.into() };
-    let product = PRODUCT_CYCLES * f64::from(2 * parts - 1);
+    let load = LOAD_CYCLES * if gathers { GATHER } else { format.halves().into() };
+    let each = if cores.float32 { SLOW_PRODUCT_CYCLES } else { PRODUCT_CYCLES };
+    let product = each * f64::from(2 * parts - 1);
     let model = |gemm: Gemm| {
         let [rows, columns] = gemm.tile.map(f64::from);
         let cycles = move |splits: i64| {

@@ -1,4 +1,4 @@
-//! Opens a Vulkan device for its tensor cores, with what wgpu does not ask the driver for.
+//! What wgpu does not ask a Vulkan driver for: more for its tensor cores, and the size of its GPU.
 
 use std::ffi::{CStr, c_void};
 
@@ -39,11 +39,11 @@ impl Bfloat16Features {
     }
 }
 
-/// A device that also takes SPIR-V, and bfloat16 if it has fragments of this side for that.
+/// A device that also takes SPIR-V, and bfloat16 if it has matrices of this shape for that.
 pub fn open(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor,
-    fragment: u32,
+    shape: [u32; 3],
 ) -> Option<Opened> {
     // SAFETY: nothing here destroys the adapter.
     let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
@@ -55,7 +55,7 @@ pub fn open(
     let descriptor = wgpu::DeviceDescriptor { required_features: features, ..descriptor.clone() };
     // wgpu panics if the driver refuses a feature that it listed.
     let opened = without_panics(|| {
-        let (bfloat16, family) = (multiplies_bfloat16(&raw, fragment), compute_family(&raw));
+        let (bfloat16, family) = (multiplies_bfloat16(&raw, shape), compute_family(&raw));
         let mut enabled = Bfloat16Features::new(true);
         let enabled = &mut enabled;
         let extend: Box<hal::CreateDeviceCallback> = Box::new(move |arguments| {
@@ -82,7 +82,7 @@ pub fn open(
     opened.ok()
 }
 
-fn multiplies_bfloat16(adapter: &hal::Adapter, fragment: u32) -> bool {
+fn multiplies_bfloat16(adapter: &hal::Adapter, wanted: [u32; 3]) -> bool {
     if !adapter.physical_device_capabilities().supports_extension(BFLOAT16_EXTENSION) {
         return false;
     }
@@ -97,13 +97,36 @@ fn multiplies_bfloat16(adapter: &hal::Adapter, fragment: u32) -> bool {
         matrices.get_physical_device_cooperative_matrix_properties(device)
     };
     let suits = |shape: &vk::CooperativeMatrixPropertiesKHR| {
-        [shape.m_size, shape.n_size, shape.k_size] == [fragment; 3]
+        [shape.m_size, shape.n_size, shape.k_size] == wanted
             && [shape.a_type, shape.b_type] == [BFLOAT16; 2]
             && [shape.c_type, shape.result_type] == [vk::ComponentTypeKHR::FLOAT32; 2]
             && shape.scope == vk::ScopeKHR::SUBGROUP
     };
     [features.scalar_type, features.cooperative_matrix] == [vk::TRUE; 2]
         && shapes.is_ok_and(|shapes| shapes.iter().any(suits))
+}
+
+/// NVIDIA's streaming multiprocessors, or AMD's pairs of compute units.
+pub fn multiprocessors(adapter: &wgpu::Adapter) -> Option<u32> {
+    // SAFETY: nothing here destroys the adapter.
+    let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+    let known = raw.physical_device_capabilities();
+    let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+    let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+    let query = vk::PhysicalDeviceProperties2::default();
+    let mut query = if known.properties().api_version < vk::API_VERSION_1_1 {
+        return None;
+    } else if known.supports_extension(ash::nv::shader_sm_builtins::NAME) {
+        query.push_next(&mut nvidia)
+    } else if known.supports_extension(ash::amd::shader_core_properties2::NAME) {
+        query.push_next(&mut amd)
+    } else {
+        return None;
+    };
+    let instance = raw.shared_instance().raw_instance();
+    // SAFETY: the device is this instance's, and has the extension that is asked about.
+    unsafe { instance.get_physical_device_properties2(raw.raw_physical_device(), &mut query) };
+    Some(nvidia.shader_sm_count + amd.active_compute_unit_count / 2).filter(|count| *count > 0)
 }
 
 /// A queue family that computes and does not draw. On NVIDIA's, a multiprocessor has twice the

@@ -7,6 +7,7 @@ mod fragment_layouts;
 mod halves;
 mod programs;
 pub(super) mod self_test;
+mod size;
 mod special_values;
 mod speed;
 mod subgroups;
@@ -21,6 +22,8 @@ use tensor_cores::Extras;
 use trial::all_pass;
 
 const FILE: &str = "probes";
+/// Metal names no driver, but that changes only with the system's version.
+const MACOS_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,17 +38,28 @@ struct Findings {
 }
 
 /// The target that the adapter claims, less what it gets wrong, and with what it gets right.
-pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Target, Error> {
+/// `multiprocessors` is the driver's own count.
+pub(super) fn proven(
+    gpu: &Gpu,
+    settings: &Settings,
+    multiprocessors: Option<u32>,
+) -> Result<Target, Error> {
+    let system = cfg!(target_os = "macos").then(|| std::fs::read(MACOS_VERSION).ok()).flatten();
     let plain = plain(&gpu.target);
-    let owner = (&gpu.summary, &plain, gpu.takes_spirv(), &settings.injected);
+    let owner = (&gpu.summary, &system, &plain, gpu.takes_spirv(), &settings.injected);
     let disk = DiskCache::new(settings.cache_folder.as_deref(), owner);
-    let longest_work = speed::longest_work(gpu, settings, &disk)?;
-    let claimed = Target { longest_work, ..gpu.target.clone() };
+    let sized = size::sized(gpu, settings, &disk, multiprocessors)?;
+    let longest_work =
+        speed::longest_work(gpu, settings, &disk)? / u64::from(sized.memory_slowness);
+    let claimed = Target {
+        longest_work: settings.longest_work.map_or(longest_work, |forced| forced.max(4)),
+        ..sized
+    };
     if settings.baseline {
         return Ok(claimed);
     }
-    // Metal names no driver, so an update would go unnoticed. It keeps compiled shaders itself.
-    let disk = Some(disk).filter(|_| !gpu.summary.driver.is_empty());
+    // An update of a driver without a name would go unnoticed.
+    let disk = Some(disk).filter(|_| !gpu.summary.driver.is_empty() || system.is_some());
     let known = disk.as_ref().and_then(|disk| serde_json::from_slice(&disk.read(FILE)?).ok());
     if let Some(findings) = known {
         return Ok(Findings::applied_to(&findings, &claimed));
@@ -59,10 +73,10 @@ pub(super) fn proven(gpu: &Gpu, settings: &Settings) -> Result<Target, Error> {
 
 /// Whatever tests have changed, a probe is one plain dispatch.
 fn plain(target: &Target) -> Target {
-    let Target { page_bytes, longest_work, detects_overruns, .. } = Target::BASELINE;
+    let Target { page_bytes, longest_work, registers, detects_overruns, .. } = Target::BASELINE;
     // An injected overrun is ours, not the adapter's, and nothing would catch it here.
     let defect = target.defect.filter(|defect| !defect.is_overrun());
-    Target { page_bytes, longest_work, detects_overruns, defect, ..target.clone() }
+    Target { page_bytes, longest_work, registers, detects_overruns, defect, ..target.clone() }
 }
 
 impl Findings {
@@ -120,10 +134,10 @@ impl Findings {
     }
 
     fn applied_to(&self, claimed: &Target) -> Target {
-        let with_extras =
-            |(cores, Extras { bfloat16, rounds_bfloat16, layouts }): (TensorCores, Extras)| {
-                TensorCores { bfloat16, rounds_bfloat16, layouts, ..cores }
-            };
+        let with_extras = |(cores, extras): (TensorCores, Extras)| {
+            let Extras { bfloat16, rounds_bfloat16, float32, layouts } = extras;
+            TensorCores { bfloat16, rounds_bfloat16, float32, layouts, ..cores }
+        };
         Target {
             keeps_special_values: self.keeps_special_values,
             divides_f32: self.divides_f32,

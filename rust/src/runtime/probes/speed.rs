@@ -1,10 +1,10 @@
 //! Measures how much work the GPU may be given at once, before a desktop's watchdog resets it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::pipelines::Pipeline;
+use crate::runtime::stopwatch::{LONG_ENOUGH, Stopwatch};
 use crate::runtime::{DiskCache, Error, Gpu, Settings};
 use crate::shader::probes;
 use crate::target::Target;
@@ -14,8 +14,6 @@ use crate::target::Target;
 const SECONDS: f64 = 0.25;
 const LEAST_WORK: u64 = 1 << 28;
 const MOST_WORK: u64 = 1 << 40;
-/// A run of this length is mostly the GPU's time, and not that of the submit.
-const LONG_ENOUGH: Duration = Duration::from_millis(4);
 /// Another program may have had the GPU, so the best of this many processes counts.
 const PROCESSES: u32 = 3;
 const FILE: &str = "speed";
@@ -27,9 +25,6 @@ struct Record {
 }
 
 pub fn longest_work(gpu: &Gpu, settings: &Settings, disk: &DiskCache) -> Result<u64, Error> {
-    if let Some(forced) = settings.longest_work {
-        return Ok(forced.max(4));
-    }
     if settings.injects("slow-gpu") {
         return measure(gpu, 10 * LONG_ENOUGH);
     }
@@ -49,21 +44,11 @@ pub fn longest_work(gpu: &Gpu, settings: &Settings, disk: &DiskCache) -> Result<
 
 /// Times ever larger dispatches, each `delay` later than it ends. Returns a power of two.
 fn measure(gpu: &Gpu, delay: Duration) -> Result<u64, Error> {
-    let pipeline = Pipeline::new(gpu, &probes::speed(), None, false)?;
-    let bound = pipeline.bind(gpu, [&gpu.create_buffer(4, wgpu::BufferUsages::STORAGE)?]);
+    let stopwatch = Stopwatch::new(gpu, &probes::speed(), 4)?;
     let (mut groups, mut long_runs, mut work) = (32, 0, LEAST_WORK);
     // A first run may be long only because the GPU was asleep, so each long one is repeated.
     while long_runs < 2 && work < MOST_WORK && groups <= 1 << 15 {
-        let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        pipeline.dispatch(
-            &mut encoder.begin_compute_pass(&Default::default()),
-            &bound,
-            [groups, 1],
-        );
-        let (commands, started) = (encoder.finish(), Instant::now());
-        gpu.queue.submit([commands]);
-        gpu.wait(None)?;
-        let elapsed = started.elapsed() + delay;
+        let elapsed = stopwatch.time(groups, 1)? + delay;
         let rate = (u64::from(groups) * probes::SPEED_FLOPS) as f64 / elapsed.as_secs_f64();
         work = work.max((rate * SECONDS) as u64);
         (groups, long_runs) =

@@ -1,5 +1,5 @@
 //! Tries GEMM and flash attention on tensor cores against the host's arithmetic, and turns off
-//! what they get wrong: bfloat16, access to a fragment's elements, or the tensor cores themselves.
+//! what they get wrong: a dtype, access to a fragment's elements, or the tensor cores themselves.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,6 +15,7 @@ use crate::target::{FragmentLayouts, Target, TensorCores};
 pub struct Extras {
     pub bfloat16: bool,
     pub rounds_bfloat16: bool,
+    pub float32: bool,
     pub layouts: Option<FragmentLayouts>,
 }
 
@@ -37,7 +38,8 @@ const BF16: Dtype =
 /// `None` if the target has no tensor cores that work.
 pub fn proven(gpu: &Gpu, target: &Target, settings: &Settings) -> Result<Option<Extras>, Error> {
     let Some(claimed) = target.tensor_cores else { return Ok(None) };
-    let mut layouts = if gpu.takes_spirv() { fragment_layouts::find(gpu, claimed)? } else { None };
+    let has_layouts = gpu.takes_spirv() && claimed.may_have_layouts();
+    let mut layouts = if has_layouts { fragment_layouts::find(gpu, claimed)? } else { None };
     if let Some(layouts) = layouts.as_mut().filter(|_| settings.injects("wrong-layouts")) {
         layouts.accumulator.lanes.swap(0, 1);
     }
@@ -48,9 +50,12 @@ pub fn proven(gpu: &Gpu, target: &Target, settings: &Settings) -> Result<Option<
         let in_bf16 = if claimed.bfloat16 { trials(&target, &BF16)? } else { Vec::new() };
         let trusting = with(TensorCores { layouts, rounds_bfloat16: true, ..claimed });
         let rounding = Vec::from_iter(claimed.bfloat16.then(|| rounding(&trusting)).transpose()?);
-        if let [true, true, rounds] = all_pass(gpu, [trials(&target, &F16)?, in_bf16, rounding])? {
-            let bfloat16 = claimed.bfloat16;
-            return Ok(Some(Extras { bfloat16, rounds_bfloat16: bfloat16 && rounds, layouts }));
+        let in_f32 = Vec::from_iter(claimed.float32.then(|| float32(&target)).transpose()?);
+        let lists = [trials(&target, &F16)?, in_bf16, rounding, in_f32];
+        if let [true, true, rounds, is_exact] = all_pass(gpu, lists)? {
+            let (bfloat16, float32) = (claimed.bfloat16, claimed.float32 && is_exact);
+            let rounds_bfloat16 = bfloat16 && rounds;
+            return Ok(Some(Extras { bfloat16, rounds_bfloat16, float32, layouts }));
         }
     }
     // bfloat16 gains more than the layouts do, so it is given up last.
@@ -88,7 +93,34 @@ fn gemm(target: &Target, dtype: &Dtype) -> Result<Trial, Error> {
     let element =
         |at: usize| (0..depth).map(|k| a[k * side + at / side] * b[k * side + at % side]).sum();
     let expected: Vec<f32> = (0..side * side).map(element).collect();
-    Trial::of_program(&program, target, vec![a_bits, b_bits], move |got| agree(got, &expected, 0.0))
+    // Tensor cores need not round as IEEE does. An element out of place costs a quarter or more.
+    let within = (depth * depth) as f32 * f32::EPSILON;
+    let is_right = move |got: &[u8]| agree(got, &expected, within);
+    Trial::of_program(&program, target, vec![a_bits, b_bits], is_right)
+}
+
+/// `[x, 1] @ [1, y].T`, where 1 is the identity. That is `x + y.T`, unless an operand loses bits.
+fn float32(target: &Target) -> Result<Trial, Error> {
+    let (side, depth) = (32, 64);
+    let number = |place: usize| (scrambled(place) % (1 << 23)) as f32;
+    let [a, b] = [0, 1].map(|half| {
+        let element = |at: usize| match (at / depth, at % depth) {
+            (_, k) if k / side == half => number(at),
+            (row, k) => f32::from(k % side == row),
+        };
+        (0..side * depth).map(element).collect::<Vec<_>>()
+    });
+    let sum = |[row, column]: [usize; 2]| a[row * depth + column] + b[column * depth + side + row];
+    let expected: Vec<f32> = (0..side * side).map(|at| sum([at / side, at % side])).collect();
+    let along_k = |own| index(0, &[(depth, own), (1, 3)]);
+    let values = json!([{"load": [0, along_k(1)]}, {"load": [1, along_k(2)]}, contract("exact")]);
+    let buffers = [a.len(), b.len(), expected.len()].map(|len| ("f32", len));
+    let stored = [(2, index(0, &[(side, 1), (1, 2)]))];
+    let program = program(("gemm", &[1, side, side, depth]), &buffers, values, stored);
+    let is_right = move |got: &[u8]| agree(got, &expected, 0.0);
+    let trial = Trial::of_program(&program, target, vec![bytes(&a), bytes(&b)], is_right)?;
+    debug_assert!(trial.uses_tensor_cores(), "it would prove nothing");
+    Ok(trial)
 }
 
 /// Floats that an epilogue adds to a product of zeros, and rounds to bfloat16.

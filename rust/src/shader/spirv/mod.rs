@@ -7,6 +7,7 @@ mod fragment_elements;
 mod fragment_view;
 mod module;
 mod no_contraction;
+mod oblong_fragments;
 mod repairs;
 
 use naga::back::spv;
@@ -33,6 +34,9 @@ pub fn compile(
     let mut module = Module::parse(&translate(wgsl, version, checked)?)?;
     if features.fragment_elements {
         fragment_elements::inline_stubs(&mut module)?;
+    }
+    if let Some(shape) = features.oblong_fragments {
+        oblong_fragments::reshape(&mut module, shape)?;
     }
     fragment_view::redirect(&mut module)?;
     // Other shaders keep the guard of their WGSL, which rests on no driver's heeding a decoration.
