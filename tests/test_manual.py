@@ -56,7 +56,8 @@ def anchors(file):
 @pytest.mark.parametrize("page", [*PAGES, *GUIDES, "CHANGELOG.md"])
 def test_links_scripts_and_make_targets_exist(page):
     text = text_of(page)
-    for link, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+    # A quote before the bracket is code, as in `model["name"](x)`.
+    for link, anchor in re.findall(r'(?<!")\]\((?!https:)([^)#]*)#?([^)]*)\)', text):
         file = (ROOT / page).parent / link if link else ROOT / page
         assert file.exists(), link
         assert not anchor or anchor in anchors(file), f"{link}#{anchor}"
