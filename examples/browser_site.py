@@ -1,28 +1,12 @@
-"""What the browser examples share: build a page's folder once, then serve it."""
+"""What the browser examples share: export a site once, then serve it."""
 
 import argparse
 import contextlib
 import functools
 import http.server
-import importlib.resources
-import shutil
-from collections.abc import Callable
+import subprocess
+import sys
 from pathlib import Path
-
-PAGES = Path(__file__).parent / "browser"
-MODEL_FILE = "model.safetensors"
-
-
-def build(page: str, folder: Path, write_model: Callable[[Path], None]) -> None:
-    """Fills `folder` with static files that any web server can host."""
-    folder.mkdir(parents=True, exist_ok=True)
-    player = importlib.resources.files("torch_webgpu") / "web"
-    shutil.copytree(str(player), folder / "torch-webgpu", dirs_exist_ok=True)
-    for source in (PAGES / "shared", PAGES / page):
-        shutil.copytree(source, folder, dirs_exist_ok=True)
-    if not (folder / MODEL_FILE).exists():
-        print(f"Exporting the model to {folder / MODEL_FILE}", flush=True)
-        write_model(folder)
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
@@ -36,13 +20,16 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
             super().handle()
 
 
-def main(page: str, description: str, write_model: Callable[[Path], None]) -> None:
+def main(page: str, description: str, model: str, *options: str) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--folder", type=Path, default=Path("dist") / page, help="for the site")
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one")
     parser.add_argument("--no-serve", action="store_true", help="only build the folder")
     args = parser.parse_args()
-    build(page, args.folder, write_model)
+    if not (args.folder / "model" / "config.json").exists():
+        command = [sys.executable, "-m", "torch_webgpu", "export", model, args.folder, *options]
+        if status := subprocess.call(command):
+            sys.exit(status)
     if args.no_serve:
         return
     handler = functools.partial(_Handler, directory=args.folder)
