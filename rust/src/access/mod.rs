@@ -234,12 +234,9 @@ impl<'a> Evaluator<'a> {
 
     fn load(&self, operand: usize, index: &Index<Dim>, element: Element<'a, '_>) -> Val<'a> {
         let dtype = self.problem.operands[operand].dtype;
-        let (count, bits) = (Access::LoadPacked.elements(dtype), 8 * dtype.bytes() as u32);
-        if bits <= 32
-            && let Some((start, place)) = self.aligned_group((operand, index), element, count)
-        {
-            let words = self.access(operand, Access::LoadPacked, &[start]).bind("q");
-            let shifted = words.part(place * bits / 32) >> (place * bits % 32);
+        if let Some((words, place)) = self.group_load(operand, index, element) {
+            let bits = 8 * dtype.bytes() as u32;
+            let shifted = words.bind("q").part(place * bits / 32) >> (place * bits % 32);
             return scalar::decode(
                 dtype,
                 if bits < 32 { shifted & ((1 << bits) - 1) } else { shifted },

@@ -4,8 +4,8 @@
 //! share and a literal rest, even behind a division. Points whose shared parts are equal then use one
 //! load of 16 bytes and one scale, and find their bits at a shift that the shader knows.
 
-use super::{Element, Evaluator, Point};
-use crate::ir::{Dim, Index, Term, ValueId};
+use super::{Access, Element, Evaluator, Point};
+use crate::ir::{Dim, Index, Term, Value, ValueId};
 use crate::problem::is_in_bounds;
 use crate::shader::Val;
 
@@ -69,13 +69,38 @@ impl<'a> Evaluator<'a> {
         self.values(roots, &point).into_iter().map(|each| each[0]).collect()
     }
 
+    /// What load `id` reads at one point of that run, not yet bound: 16 bytes, or else its element.
+    pub fn load_in_run(&self, id: ValueId, first: &Point<'a>, run: Run) -> Val<'a> {
+        let Value::Load(operand, index) = &self.problem.values[id] else {
+            unreachable!("it is a load")
+        };
+        let point = Point { run: Some(run), vector: None, ..first.clone() };
+        let values = self.evaluate(&index.values(), &point).swap_remove(0);
+        let element = Element { point: &point, number: 0, values: &values };
+        let group = self.group_load(*operand, index, element);
+        group.map_or_else(|| self.load(*operand, index, element), |(words, _)| words)
+    }
+
+    /// The load of the 16 bytes round an element, and its place there, if the run may want them all.
+    pub(super) fn group_load(
+        &self,
+        operand: usize,
+        index: &Index<Dim>,
+        element: Element<'a, '_>,
+    ) -> Option<(Val<'a>, u32)> {
+        let dtype = Some(self.problem.operands[operand].dtype).filter(|it| it.bytes() <= 4)?;
+        let count = Access::LoadPacked.elements(dtype);
+        let (start, place) = self.aligned_group((operand, index), element, count)?;
+        Some((self.access(operand, Access::LoadPacked, &[start]), place))
+    }
+
     pub(super) fn index_in_run(&self, index: &Index<Dim>, element: Element<'a, '_>) -> Val<'a> {
         self.split(index, element).whole()
     }
 
     /// The start of the `count` aligned elements round the one that a load wants, and that one's
     /// place among them, if the place is known and the run may want the others too.
-    pub(super) fn aligned_group(
+    fn aligned_group(
         &self,
         (operand, index): (usize, &Index<Dim>),
         element: Element<'a, '_>,

@@ -88,7 +88,11 @@ pub fn encode(dtype: DType, value: Val) -> Val {
         DType::I16 => value.bitcast(Ty::U32) & 0xffff,
         DType::I32 | DType::F32 => value.bitcast(Ty::U32),
         DType::I64 => value,
-        DType::F16 if b.target.packs_halves => b.prelude("pack_f16", &[value]),
+        DType::F16 if b.target.packs_halves => {
+            // A compiler that saw this go into `unpack_f16` could drop the rounding.
+            let word = b.prelude("pack_f16_pair", &[Val::vector(&[value, b.f32(0.0)])]);
+            b.prelude("opaque", &[word])
+        }
         DType::F16 | DType::Bf16 | DType::F64 => {
             b.prelude(&format!("encode_{}", dtype.name()), &[value])
         }

@@ -16,6 +16,7 @@ mod reduce;
 mod rows;
 mod scan;
 mod sort;
+mod stationary_gemv;
 mod transpose;
 mod wide_gemv;
 
@@ -108,6 +109,7 @@ registry! {
     histogram::Histogram,
     fft::Fft,
     depthwise::Depthwise,
+    stationary_gemv::StationaryGemv,
     wide_gemv::WideGemv,
     gemv::Gemv,
     gemm::Gemm,

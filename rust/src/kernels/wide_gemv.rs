@@ -21,7 +21,7 @@ use crate::tile::{Grid, Launch, Patch, Runs, Workgroup};
 
 const MOST_ROWS: u32 = 8;
 /// The most products that a thread's loop spells out.
-const MOST_PRODUCTS: u32 = 2048;
+pub const MOST_PRODUCTS: u32 = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WideGemv {
@@ -102,23 +102,30 @@ fn has_few_rows(problem: &Problem) -> bool {
 }
 
 /// The B of each contraction.
-fn weights(problem: &Problem) -> Vec<ValueId> {
+pub fn weights(problem: &Problem) -> Vec<ValueId> {
     let b = |value: &Value<_>| if let Value::Contract(it) = value { Some(it.b) } else { None };
     problem.values.iter().filter_map(b).collect()
 }
 
-/// The length of a run, if it is a GEMM whose weights lie along K and gain from runs. 16-bit floats
-/// do so only with several rows, since a plain reduction keeps up with memory for one.
-fn run_len(problem: &Problem) -> Option<u32> {
+/// The length of a run, if it is a GEMM whose weights are packed or have 16 bits, and lie along K.
+pub fn packed_or_plain_run(problem: &Problem) -> Option<u32> {
     let weight = *weights(problem).first().filter(|_| problem.family == Family::Gemm)?;
     let Value::Load(operand, index) = &problem.values[weight] else {
         return problem.packed_run(weight, K);
     };
-    let gains = problem.operands[*operand].dtype.bytes() == 2
-        && rows(problem) > 1
-        && problem.is_large()
-        && problem.axes[COLUMN].len.value > MOST_ROWS.into();
-    Vector::of_width(PACKED, K, problem, [index].into_iter()).filter(|_| gains).map(|_| PACKED)
+    let is_half = problem.operands[*operand].dtype.bytes() == 2;
+    Vector::of_width(PACKED, K, problem, [index].into_iter()).filter(|_| is_half).map(|_| PACKED)
+}
+
+/// The same if it gains from runs. 16-bit floats do so only with several rows, since a plain
+/// reduction keeps up with memory for one.
+fn run_len(problem: &Problem) -> Option<u32> {
+    packed_or_plain_run(problem).filter(|_| {
+        !matches!(problem.values[weights(problem)[0]], Value::Load(..))
+            || rows(problem) > 1
+                && problem.is_large()
+                && problem.axes[COLUMN].len.value > MOST_ROWS.into()
+    })
 }
 
 fn is_in_words(problem: &Problem) -> bool {

@@ -45,10 +45,13 @@ fn open_adapter(py: Python) -> PyResult<Bound<PyDict>> {
     adapter_dict(py, with_runtime(py, |runtime| Ok(runtime.adapter().clone()))?)
 }
 
-/// The buffers that one kernel may use, and the bytes in one binding.
+/// The buffers that one kernel may use, the bytes in one binding, and whether it has subgroups.
 #[pyfunction]
-fn limits(py: Python) -> PyResult<(usize, u64)> {
-    with_runtime(py, |runtime| Ok((runtime.target().bindings, runtime.target().page_bytes)))
+fn limits(py: Python) -> PyResult<(usize, u64, bool)> {
+    with_runtime(py, |runtime| {
+        let target = runtime.target();
+        Ok((target.bindings, target.page_bytes, target.subgroup_size.is_some()))
+    })
 }
 
 #[pyfunction]

@@ -215,6 +215,11 @@ impl Builder {
         name
     }
 
+    /// Has `name` stand for `value` in the rest of this block, which then does not compute it.
+    pub fn alias(&self, value: Val, name: Val) {
+        self.state().blocks.last_mut().expect("a block is open").bound.insert(value.id, name.id);
+    }
+
     pub(super) fn snapshot(&self, hint: &'static str, value: Val) -> Val<'_> {
         let name = self.fresh(hint, value.ty);
         self.push(Statement::Let(name.id, value.id));

@@ -6,6 +6,7 @@
 //! the barriers and the shared memory, so a kernel names none of those.
 
 mod butterfly;
+mod column_sweep;
 mod epilogue;
 mod fma;
 mod footprint;
@@ -32,6 +33,7 @@ mod workgroup;
 
 use shared::SharedTile;
 
+pub use column_sweep::ColumnSweep;
 pub use fma::{Fma, Staging};
 pub use fourier::Transform;
 pub use layout::Layout;

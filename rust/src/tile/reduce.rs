@@ -5,6 +5,7 @@ use super::{Block, COLUMNS, Layout, ROWS, Tile, Workgroup};
 use crate::access::scalar;
 use crate::ir::{ReduceOp, Type, Value, ValueId};
 use crate::shader::{Builder, Builtin, Place, Scalar, Ty, Val};
+use crate::target::Target;
 
 /// The most shared memory that a reduction of one type takes.
 pub const EXCHANGE_BYTES: u32 = 4096;
@@ -154,7 +155,11 @@ impl<'a> Workgroup<'a> {
     /// The bits of a thread's number that move it along its row, as masks: those across which a
     /// value of this type can be shuffled, and the rest.
     pub(super) fn row_bits(&self, layout: &Layout, ty: Ty) -> (Vec<u32>, Vec<u32>) {
-        let shuffled = if ty.scalar() == Scalar::F64 { 1 } else { self.shuffle_width() };
+        let shuffled = if ty.scalar() == Scalar::F64 {
+            1
+        } else {
+            shuffle_width(&self.b.target, self.threads)
+        };
         layout.strides(COLUMNS).map(|(bit, _)| 1 << bit).partition(|mask| *mask < shuffled)
     }
 
@@ -177,14 +182,6 @@ impl<'a> Workgroup<'a> {
         })
     }
 
-    /// How many neighbouring threads can shuffle among themselves.
-    fn shuffle_width(&self) -> u32 {
-        let target = &self.b.target;
-        // An adapter with tensor cores is probed from two of its largest subgroups on.
-        let least = target.tensor_cores.map_or(LARGEST_SUBGROUP, |cores| 2 * cores.subgroup);
-        target.subgroup_size.filter(|_| self.threads >= least).unwrap_or(1)
-    }
-
     /// The least or the largest of all threads' `i32`, as a value that control flow may depend on.
     pub(super) fn uniform_extreme(&self, op: ReduceOp, value: Val<'a>) -> Val<'a> {
         let (b, function) =
@@ -203,4 +200,11 @@ impl<'a> Workgroup<'a> {
         self.b.when(condition, || cell.set(!stamp));
         cell.get_uniform().equals(!stamp)
     }
+}
+
+/// How many neighbours can shuffle among themselves, in a workgroup of so many threads.
+pub(super) fn shuffle_width(target: &Target, threads: u32) -> u32 {
+    // An adapter with tensor cores is probed from two of its largest subgroups on.
+    let least = target.tensor_cores.map_or(LARGEST_SUBGROUP, |cores| 2 * cores.subgroup);
+    target.subgroup_size.filter(|_| threads >= least).unwrap_or(1)
 }

@@ -3,6 +3,7 @@
 //! Nothing passes through shared memory until the threads of a patch add up their totals.
 
 use std::collections::BTreeSet;
+use std::iter;
 
 use super::{COLUMNS, Layout, ROWS, Reducer, Tile, Workgroup};
 use crate::access::{Point, Run};
@@ -164,9 +165,73 @@ impl<'a, 'g> Patch<'a, 'g> {
         g.b.when(layout.is_first_replica(g.b.thread()), || g.epilogue(layout, &self.results));
     }
 
+    /// For steps that cover K: the first point of each of this thread's runs, and whether it is real.
+    fn own_runs(&self) -> Vec<[Val<'a>; 2]> {
+        let (g, Runs { lanes, len, steps, .. }) = (self.g, self.runs);
+        let (k, lane) = (g.extent(K), (g.b.thread() % lanes * len).bind("lane"));
+        let all = k.range(k.begin, lanes * len * steps);
+        let clamp = |step| all.clamp((lane, (lanes - 1) * len), step * lanes * len, len);
+        (0..steps).map(clamp).collect()
+    }
+
+    /// The distinct loads of weights in those runs, not yet bound.
+    pub(super) fn weight_loads(&self, pass: &[ValueId]) -> Vec<Val<'a>> {
+        let (elements, mut loads) = (self.weights(pass), Vec::new());
+        for [start, _] in self.own_runs() {
+            for Element { id, column, number } in elements.iter().copied() {
+                let run = Run { axis: K, len: self.runs.len, number };
+                let load = self.g.load_in_run(id, &self.first([0, column], start), run);
+                // Columns past the end may share a load, and must still keep their places.
+                if !loads.contains(&(column, start, load)) {
+                    loads.push((column, start, load));
+                }
+            }
+        }
+        loads.into_iter().map(|(.., load)| load).collect()
+    }
+
+    /// Runs `passes`, which all columns share, and binds what the `products` take of their A in
+    /// those runs. Returns `g` with the results.
+    pub(super) fn prologue(
+        mut self,
+        g: &Workgroup<'a>,
+        passes: &[Vec<ValueId>],
+        products: &[ValueId],
+    ) -> Workgroup<'a> {
+        // All of the row is loaded before the first barrier.
+        self.own_runs().iter().for_each(|[start, _]| self.load_activations(products, *start));
+        passes.iter().for_each(|pass| self.reduce(pass));
+        for (id, [start, _]) in products.iter().flat_map(|id| iter::repeat(id).zip(self.own_runs()))
+        {
+            let (Term::Product { a, offset, .. }, _) = self.term(*id) else { continue };
+            let first = self.first([0, 0], start);
+            let row: Vec<_> = (0..self.runs.len).map(|n| self.value(a, &first, n)).collect();
+            if offset.is_some() {
+                row.into_iter().reduce(|sum, each| (sum + each).bind("sum"));
+            }
+        }
+        self.results.iter().fold(g.clone(), |g, (id, result)| g.given(*id, result.values[0]))
+    }
+
+    /// This thread's share of each reduction in `pass` over those runs, column by column.
+    pub(super) fn own_totals(&self, pass: &[ValueId]) -> Vec<Val<'a>> {
+        let (b, places) = (self.g.b, self.layout.positions([1, 1]));
+        let sums: Vec<_> =
+            places.flat_map(|at| pass.iter().map(move |id| self.start(*id, at))).collect();
+        for [start, is_real] in self.own_runs() {
+            b.when(is_real, || self.add_run(&sums, &Vec::new(), start, b.bool(true)));
+        }
+        sums.iter().map(|sum| sum.total.get()).collect()
+    }
+
     fn start(&self, id: ValueId, at: [usize; 2]) -> Sum<'a> {
+        let (b, (term, reducer)) = (self.g.b, self.term(id));
+        Sum { id, at, term, reducer, total: b.var("total", reducer.identity(b)) }
+    }
+
+    fn term(&self, id: ValueId) -> (Term, Reducer) {
         let (g, values) = (self.g, &self.g.problem.values);
-        let (term, reducer) = match values[id] {
+        match values[id] {
             Value::Reduce(op, of) => (Term::Plain(of), Reducer::Exact(op, g.types[id])),
             Value::Contract(it) => {
                 let (code, scale, offset) = match values[it.b] {
@@ -177,8 +242,7 @@ impl<'a, 'g> Patch<'a, 'g> {
                 (Term::Product { a: it.a, code, scale, offset }, sum)
             }
             _ => unreachable!("it is in a pass"),
-        };
-        Sum { id, at, term, reducer, total: g.b.var("total", reducer.identity(g.b)) }
+        }
     }
 
     /// What the reductions of `pass` need of the values for which `is_wanted` holds.

@@ -22,6 +22,7 @@ _CODE_SIZES = {
 class Limits:
     bindings: int
     binding_bytes: int
+    has_subgroups: bool = False
 
     def cost(self, tensors: Iterable[Tensor]) -> int:
         """Bindings for the tensors. One larger than a binding is read across a seam."""

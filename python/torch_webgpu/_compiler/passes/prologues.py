@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from ..ir import index, scalar, sizes
-from ..ir.high_ir import Gemm, Map, Reduce, Tensor
+from ..ir import index, packed, scalar, sizes
+from ..ir.high_ir import Gemm, Map, Reduce, Source, Tensor
 from ..ir.scalar import Read, Scalar
 from .inline import Step
 from .limits import Limits
@@ -20,6 +20,8 @@ MOST_PRODUCTS = 2**24
 LONGEST_ROW = 3072
 #: A workgroup takes this many columns, which must all belong to one row.
 COLUMNS_A_WORKGROUP = 8
+#: The lengths of a row that the stationary GEMV keeps in registers.
+STATIONARY_ROWS = range(2048, 8192 + 1, 32)
 #: A norm has a few statistics. Whatever lies further back is stored.
 MOST_STEPS = 8
 
@@ -37,7 +39,10 @@ def fuse_prologues(
     replaced: dict[Step, Step | None] = {}
     for tensor, step in private.items():
         gemvs = readers[tensor]
-        if not isinstance(tensor, Map) or not all(map(_is_small_gemv, gemvs)):
+        is_cheap = all(map(_is_small_gemv, gemvs)) or (
+            limits.has_subgroups and all(map(_keeps_its_row, gemvs))
+        )
+        if not (isinstance(tensor, Map) and is_cheap):
             continue
         norm = _norm_behind(step, private, readers)
         fused = [_with_prologue(replaced.get(each) or each, norm, limits) for each in gemvs]
@@ -56,6 +61,29 @@ def _is_small_gemv(step: Step) -> bool:
         and k <= LONGEST_ROW
         and (batch * rows == 1 or columns % COLUMNS_A_WORKGROUP == 0)
         and sizes.example(sizes.product(tensor.domain)) <= MOST_PRODUCTS
+    )
+
+
+def _keeps_its_row(step: Step) -> bool:
+    """Whether it gets the stationary GEMV, in which many columns share the norm."""
+    tensor = step.tensor
+    if not (isinstance(tensor, Gemm) and tensor.is_gemv and tensor.domain[:2] == (1, 1)):
+        return False
+    k, operands = tensor.domain[-1], step.expressions[0].arguments
+    if not (isinstance(k, int) and k in STATIONARY_ROWS and len(operands) == 2):
+        return False
+    precision = scalar.lossless_precision(*operands, otherwise=tensor.precision)
+    weight = packed.as_operand(operands[1], precision)
+    is_narrow = packed.is_packed(weight) or weight.exact.itemsize == 2
+    along = set(index.axes(tensor.domain)[-1].leaves())
+    return is_narrow and all(
+        isinstance(read.tensor, Source)
+        and all(
+            stride == 1 or along.isdisjoint(at.leaves())
+            for at, stride in zip(read.indices, read.tensor.strides, strict=True)
+        )
+        for read in scalar.walk([weight])
+        if isinstance(read, Read)
     )
 
 

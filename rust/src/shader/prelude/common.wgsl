@@ -77,9 +77,6 @@ fn encode_f16(x: f32) -> u32 {
 // These stand in where the adapter's built-ins proved exact.
 fn unpack_f16(bits: u32) -> f32 { return unpack2x16float(bits).x; }
 
-// A compiler that saw this go into `unpack_f16` could drop the rounding.
-fn pack_f16(x: f32) -> u32 { return opaque(pack2x16float(vec2(x, 0.0))); }
-
 fn pack_f16_pair(pair: vec2<f32>) -> u32 { return pack2x16float(pair); }
 
 fn unpack_f16_pair(word: u32) -> vec2<f32> { return unpack2x16float(opaque(word)); }

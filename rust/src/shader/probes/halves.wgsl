@@ -6,7 +6,7 @@ fn agree(a: f32, b: f32) -> bool {
 
 fn try_narrowing(bits: u32) {
     let x = bitcast<f32>(bits);
-    let packed = vec2(pack_f16(x), pack_f16_pair(vec2(1.0, x)) >> 16u);
+    let packed = vec2(opaque(pack_f16_pair(vec2(x, 0.0))), pack_f16_pair(vec2(1.0, x)) >> 16u);
     let wanted = decode_f16(encode_f16(x));
     if !agree(decode_f16(packed.x), wanted) | !agree(decode_f16(packed.y), wanted) { atomicOr(&inexact, 2u); }
 }

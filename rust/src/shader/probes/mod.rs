@@ -15,7 +15,6 @@ pub fn halves() -> Shader {
         "decode_f16",
         "encode_f16",
         "unpack_f16",
-        "pack_f16",
         "pack_f16_pair",
         "unpack_f16_pair",
         "is_nan_f32",
