@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from support.helpers import INF, NAN, compile_whole, each_dtype, mismatch, sample
 from support.schedules import candidates, check_each, run_with, some
+from torch_webgpu import _native
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -108,6 +109,49 @@ def test_decoding(queries, keys, width, split_k, dtype, request):
         some(schedules, request), compiled, args, against_float64(attention, args), split_k
     )
     assert any(name.startswith("flash decoding") for name in ran)
+
+
+def check_streaming(fn, args, sizes, split_k=None):
+    if not _native.limits()[2]:
+        pytest.skip("it needs subgroups")
+    schedule = {
+        "streaming_attention": dict(zip(["threads", "queries", "keys"], sizes, strict=True))
+    }
+    compiled = compile_whole(fn, dynamic=False)
+    result, ran = run_with(compiled, *args, schedule=schedule, split_k=split_k)
+    against_float64(fn, args)(result)
+    assert ran[0].startswith("streaming attention")
+
+
+@pytest.mark.sweep(1)
+@each_dtype(FLOATS)
+@pytest.mark.parametrize(
+    ("queries", "keys", "width", "sizes", "split_k"),
+    [
+        (1, 300, 64, (256, 1, 8), 1),
+        (3, 77, 24, (128, 4, 4), 3),
+        (2, 65, 8, (128, 2, 1), 1),
+        (1, 200, 96, (128, 2, 2), 2),
+    ],
+)
+@pytest.mark.parametrize("fn", [attention, causal])
+def test_streaming(fn, queries, keys, width, sizes, split_k, dtype):
+    mask = torch.rand(2, 2, queries, keys) < 0.7
+    mask[0, 0], mask[1, 1, :, :-1] = False, False
+    args = heads(queries, keys, width, dtype) + [mask] * (fn is attention)
+    check_streaming(fn, args, sizes, split_k)
+
+
+@pytest.mark.slow
+@each_dtype(FLOATS)
+def test_streaming_with_special_values(dtype):
+    args, mask = heads(6, 80, 16, dtype), sample(1, 1, 6, 80, dtype=dtype)
+    mask[..., 0, :] = mask[..., 1, :70] = -INF
+    mask[..., 3, :50] = torch.finfo(dtype).min
+    mask[..., 4, 60], mask[..., 5, 60] = NAN, INF
+    check_streaming(attention, [*args, mask], (128, 4, 4))
+    args[2][0, 0, -1, 3] = INF
+    check_streaming(attention, args, (128, 4, 4))
 
 
 def check_usual(fn, args, dynamic=False):

@@ -108,8 +108,12 @@ class Format:
         quads = 8 // extra
         low = row.shifted(planes.word("low", quad // 2), quad % 2 * 4)
         high = row.shifted(planes.word("high", quad // quads), quad % quads * extra - 4)
-        # This picks each bit from one of the two, which a GPU does in one instruction.
-        return row.unpack(self.code, high ^ ((high ^ low) & 0x0F0F0F0F), k % 4 * 8)
+        return row.unpack(self.code, _joined(low, high), k % 4 * 8)
+
+
+def _joined(low: Value, high: Value) -> Value:
+    """Each byte's low half from one word and its high half from the other, in one instruction."""
+    return high ^ ((high ^ low) & 0x0F0F0F0F)
 
 
 def field_bits(field: str) -> int:
@@ -128,11 +132,13 @@ def _scale_and_offset(planes: Planes, k: Value, code: Value) -> Parts:
 def _scaled_scales_and_offsets(planes: Planes, k: Value, code: Value) -> Parts:
     """A block has four words: two factors, the low four bits of its eight scales and of its eight
     offsets, and the high two bits of both."""
-    unpack, shift = planes.row.unpack, k // 32 % 8 * 4
+    row, shift = planes.row, k // 32 % 8 * 4
     factors, *lows, highs = (planes.word("scales", k // 256 * 4 + n) for n in range(4))
     scale, offset = (
-        unpack("f16", factors, 16 * n)
-        * (unpack("u4", low, shift) + unpack("u2", highs, shift + 2 * n) * 16)
+        row.unpack("f16", factors, 16 * n)
+        * row.unpack(
+            "u6", _joined(row.shifted(low, shift), row.shifted(highs, shift + 2 * n - 4)), 0
+        )
         for n, low in enumerate(lows)
     )
     return code, scale, offset

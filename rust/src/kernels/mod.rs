@@ -17,6 +17,7 @@ mod rows;
 mod scan;
 mod sort;
 mod stationary_gemv;
+mod streaming_attention;
 mod transpose;
 mod wide_gemv;
 
@@ -113,6 +114,7 @@ registry! {
     wide_gemv::WideGemv,
     gemv::Gemv,
     gemm::Gemm,
+    streaming_attention::StreamingAttention,
     flash_decoding::FlashDecoding,
     flash::Flash,
 }

@@ -20,9 +20,7 @@ pub struct OnlineSoftmax<'a, 'g> {
     output: &'g Accumulator<'a, 'g>,
     /// The logits' layout.
     layout: Layout,
-    /// The weights are rounded to 16 bits, so the built-in exponential is good enough. A NaN may then
-    /// get past the row max, but not past the row sum.
-    is_rounded: bool,
+    exponential: Exponential,
     row_max: Vec<Place<'a>>,
     /// What the weights so far are relative to, if that is not the row max.
     lazy_base: Option<Vec<Place<'a>>>,
@@ -37,7 +35,9 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
         Self {
             g,
             output,
-            is_rounded: matches!(scores.arithmetic, Arithmetic::TensorCores(_)),
+            exponential: Exponential {
+                is_rounded: matches!(scores.arithmetic, Arithmetic::TensorCores(_)),
+            },
             row_max: per_row("row_max"),
             lazy_base: output.is_opaque().then(|| per_row("base")),
             row_sum: Reduction::new(g, SUM, &layout),
@@ -60,11 +60,7 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
     /// The weights for the next logits. It brings the output to the same scale.
     pub fn update(&self, logits: &Tile<'a>) -> Tile<'a> {
         let (g, b) = (self.g, self.g.b);
-        let larger = if self.is_rounded {
-            Reducer::FastMax
-        } else {
-            Reducer::Exact(ReduceOp::Max, Type::F32)
-        };
+        let larger = self.exponential.larger();
         let (mut shifts, mut scales, mut any_moves) = (Vec::new(), Vec::new(), b.bool(false));
         for (row, step_max) in g.reduce(logits, larger).into_iter().enumerate() {
             let mut old = self.row_max[row].get();
@@ -78,10 +74,10 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
                     ((is_unset | moves).select(new, old).bind("max"), any_moves | moves);
                 bases[row].set(new);
             }
-            shifts.push(self.shift(new));
-            scales.push(self.weight(old, shifts[row]));
+            shifts.push(Exponential::shift(new));
+            scales.push(self.exponential.weight(old, shifts[row]));
         }
-        let weights = logits.map(|logit, row| self.weight(logit, shifts[row]));
+        let weights = logits.map(|logit, row| self.exponential.weight(logit, shifts[row]));
         for ((sum, row), scale) in self.row_sum.totals.iter().zip(weights.rows()).zip(&scales) {
             let added = SUM.tree(row);
             sum.update(|sum| sum * *scale + added);
@@ -102,28 +98,51 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
         let row_max = column(self.row_max.iter().map(|max| max.get()).collect());
         let (mut row_sum, mut output) = (column(self.row_sum.finish(g)), self.output.finish());
         if let Some(bases) = &self.lazy_base {
-            let to_max = row_max.map(|max, row| self.weight(bases[row].get(), self.shift(max)));
+            let to_max = row_max
+                .map(|max, row| self.exponential.weight(bases[row].get(), Exponential::shift(max)));
             row_sum = row_sum.map(|sum, row| sum * to_max.values[row]);
             output = output.map(|sum, row| sum * to_max.values[row]);
         }
         let rows = output.layout.of_rows();
         let [row_max, row_sum] = [row_max, row_sum].map(|tile| g.convert(tile, &rows));
-        let results = g.problem.values.iter().enumerate().filter_map(|(id, value)| match value {
-            Value::Softmax(_, Softmax::RowMax) => Some((id, row_max.clone())),
-            Value::Softmax(_, Softmax::RowSum) => Some((id, row_sum.clone())),
-            Value::Softmax(_, Softmax::Contract { .. }) => Some((id, output.clone())),
-            _ => None,
-        });
-        g.epilogue(&output.layout, &results.collect::<Vec<_>>());
+        g.store_softmax(row_max, row_sum, output);
+    }
+}
+
+impl<'a> Workgroup<'a> {
+    /// Runs the epilogue on the results of the problem's softmax.
+    pub(super) fn store_softmax(&self, row_max: Tile<'a>, row_sum: Tile<'a>, output: Tile<'a>) {
+        let results =
+            self.problem.values.iter().enumerate().filter_map(|(id, value)| match value {
+                Value::Softmax(_, Softmax::RowMax) => Some((id, row_max.clone())),
+                Value::Softmax(_, Softmax::RowSum) => Some((id, row_sum.clone())),
+                Value::Softmax(_, Softmax::Contract { .. }) => Some((id, output.clone())),
+                _ => None,
+            });
+        self.epilogue(&output.layout, &results.collect::<Vec<_>>());
+    }
+}
+
+/// How logits become weights.
+#[derive(Clone, Copy)]
+pub(super) struct Exponential {
+    /// The weights may be rounded to 16 bits, so the built-in exponential is good enough. A NaN may
+    /// then get past the row max, but not past the row sum.
+    pub is_rounded: bool,
+}
+
+impl Exponential {
+    pub fn larger(self) -> Reducer {
+        if self.is_rounded { Reducer::FastMax } else { Reducer::Exact(ReduceOp::Max, Type::F32) }
     }
 
     /// What to subtract from a row's logits. It is opaque, so that no driver regroups the subtraction.
-    fn shift(&self, base: Val<'a>) -> Val<'a> {
-        let b = self.g.b;
+    pub fn shift(base: Val) -> Val {
+        let b = base.builder;
         b.prelude("opaque_f32", &[b.prelude("softmax_shift", &[base])]).bind("shift")
     }
 
-    fn weight(&self, logit: Val<'a>, shift: Val<'a>) -> Val<'a> {
+    pub fn weight<'a>(self, logit: Val<'a>, shift: Val<'a>) -> Val<'a> {
         let exact = |op, arguments: &[Val<'a>]| scalar::apply(op, Type::F32, arguments);
         let weight = match self.is_rounded {
             true => (logit - shift).apply(Builtin::Exp, &[]),
