@@ -19,6 +19,8 @@ const MOST_PENDING: usize = 2047;
 pub(super) const FAULT_BYTES: u64 = ((MOST_PENDING + 1) * UNIFORM_ALIGNMENT) as u64;
 /// Where a dispatch that is only being timed reports. Nothing reads it.
 pub(super) const IGNORED_WORD: u32 = 0;
+/// Where recorded commands report, whichever call submits them. It lies past all the others.
+pub(super) const RECORDED_WORD: u32 = FAULT_BYTES as u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -98,6 +100,8 @@ struct Unreported {
 pub(super) struct Faults {
     /// What [`Binding::Faults`](crate::shader::Binding) binds one word of.
     pub buffer: wgpu::Buffer,
+    /// One word, since a buffer cannot be copied into itself.
+    relay: wgpu::Buffer,
     /// The checks since the last wait, in order.
     pending: Vec<Arc<Check>>,
     /// The last of those for each thread.
@@ -109,10 +113,10 @@ pub(super) struct Faults {
 
 impl Faults {
     pub fn new(gpu: &Gpu) -> Result<Self, Error> {
-        let buffer =
-            gpu.create_buffer(FAULT_BYTES, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
+        let copies = Usage::COPY_SRC | Usage::COPY_DST;
         Ok(Self {
-            buffer,
+            buffer: gpu.create_buffer(FAULT_BYTES + 4, Usage::STORAGE | copies)?,
+            relay: gpu.create_buffer(4, copies)?,
             pending: Vec::new(),
             latest: Vec::new(),
             unreported: Vec::new(),
@@ -138,6 +142,13 @@ impl Faults {
         self.latest.retain(|other| other.thread != thread);
         self.latest.push(Arc::clone(&check));
         check
+    }
+
+    /// Moves what recorded commands have reported to the word at `offset`.
+    pub fn move_recorded(&self, encoder: &mut wgpu::CommandEncoder, offset: u32) {
+        encoder.copy_buffer_to_buffer(&self.buffer, RECORDED_WORD.into(), &self.relay, 0, 4);
+        encoder.copy_buffer_to_buffer(&self.relay, 0, &self.buffer, offset.into(), 4);
+        encoder.clear_buffer(&self.buffer, RECORDED_WORD.into(), None);
     }
 
     /// The check that covers all that this thread has queued since the last wait.

@@ -6,6 +6,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::call::Storages;
+use super::faults::RECORDED_WORD;
 use super::gpu::lock;
 use super::queue::{RECORDED_SCALARS, Recording};
 use super::ready::Instance;
@@ -44,7 +45,7 @@ impl Runtime {
         let Storages { arguments, workspace, preprocessing } = steps.storages;
         let storages = arguments.iter().copied().chain(*workspace).chain(*preprocessing);
         let pages: Vec<_> = storages.flat_map(|storage| &storage.pages).collect();
-        let mut key = vec![steps.first as u64, steps.faults.into()];
+        let mut key = vec![steps.first as u64];
         key.extend(pages.iter().map(|page| page.id));
 
         let known = lock(&steps.instance.recordings.0).get(&key).cloned();
@@ -57,10 +58,14 @@ impl Runtime {
             self.encode(steps)?;
         } else {
             STATS.calls_replayed.add(1);
-        }
-        for recording in recordings {
-            self.queue.hold(pages.iter().copied());
-            self.queue.submit_recording(&recording, steps.scalars, steps.patience)?;
+            let outcome = recordings.iter().try_for_each(|recording| {
+                self.queue.hold(pages.iter().copied());
+                self.queue.submit_recording(recording, steps.scalars, steps.patience)
+            });
+            if steps.instance.ready.can_fault {
+                self.faults.move_recorded(self.queue.encoder(), steps.faults);
+            }
+            outcome?;
         }
 
         // The GPU must not wait for the recording.
@@ -73,7 +78,7 @@ impl Runtime {
                 let group = self.bind(steps.instance, number, steps.storages)?;
                 let (step, grid) =
                     (&steps.instance.ready.steps[number], steps.instance.grids[number]);
-                step.encode(&mut pass, &group, [RECORDED_SCALARS, steps.faults], grid);
+                step.encode(&mut pass, &group, [RECORDED_SCALARS, RECORDED_WORD], grid);
             }
             next.push(self.queue.record(pass, encoder, pages.iter().copied()));
         }
