@@ -12,6 +12,8 @@ import torch
 import transformers as hf
 
 import torch_webgpu
+from torch_webgpu._packed import int4
+from torch_webgpu._packed.formats import format_named
 from torch_webgpu._profiling import profile
 from torch_webgpu.packed import PackedEmbedding, PackedLinear
 
@@ -54,18 +56,24 @@ def _fill_with_packed_weights(model: Any, row: Row) -> None:
     for name, module in list(model.named_modules()):
         if isinstance(module, torch.nn.Linear | torch.nn.Embedding):
             (rows, columns), kind = module.weight.shape, kinds[f"{names.get_name(name)}.weight"]
-            words = _random_words(kind, columns).repeat(rows // DISTINCT_ROWS, 1)
             packed = PackedLinear if isinstance(module, torch.nn.Linear) else PackedEmbedding
-            model.set_submodule(name, packed(words, kind.name, columns, dtype=torch.float16))
+            format = row.format or kind.name
+            words = _random_words(format, columns).repeat(rows // DISTINCT_ROWS, 1)
+            model.set_submodule(name, packed(words, format, columns, dtype=torch.float16))
         elif hasattr(module, "weight"):
             module.weight = torch.nn.Parameter(torch.ones_like(module.weight, device="webgpu"))
     model.model.rotary_emb = type(model.model.rotary_emb)(model.config).to("webgpu")
 
 
 @functools.cache
-def _random_words(kind: gguf.GGMLQuantizationType, columns: int) -> torch.Tensor:
-    blocks = torch.from_numpy(files.random_bytes((DISTINCT_ROWS, columns), kind))
-    return PackedLinear.from_gguf(blocks, kind.name).words.data.to("webgpu")
+def _random_words(format: str, columns: int) -> torch.Tensor:
+    if format.startswith("int4"):
+        # This is what a weight of torchao's becomes on the device.
+        codes = torch.randint(-7, 8, (DISTINCT_ROWS, columns), dtype=torch.int8)
+        scales = torch.full((DISTINCT_ROWS, columns // format_named(format).block), 0.005).half()
+        return int4.words_of(codes, scales, torch.zeros_like(scales, dtype=torch.int8)).to("webgpu")
+    blocks = files.random_bytes((DISTINCT_ROWS, columns), gguf.GGMLQuantizationType[format])
+    return PackedLinear.from_gguf(torch.from_numpy(blocks), format).words.data.to("webgpu")
 
 
 class _Clock:

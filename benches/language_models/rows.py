@@ -30,6 +30,8 @@ class Row:
     context: int = 0
     prompt: int = 512
     new_tokens: int = 128
+    #: The format of our weights, if it is one that llama.cpp lacks.
+    format: str | None = None
 
 
 QWEN = Shape("qwen2", 24, 896, 4864, 14, 2, 151_936, is_tied=True)
@@ -41,6 +43,7 @@ ROWS = [
     Row("llama-8b-bf16", LLAMA, "BF16", {"decode": 1.2, "prefill": 1.5}),
     Row("llama-8b-q4_0", LLAMA, "Q4_0", {"decode": 1.3, "prefill": 1.1}),
     Row("llama-8b-q4_k_m", LLAMA, "Q4_K_M", {"decode": 1.3, "prefill": 1.1}),
+    Row("llama-8b-int4", LLAMA, "Q4_0", {"decode": 1.3, "prefill": 1.1}, format="int4-128-f16"),
     Row("llama-8b-q4_0-8k", LLAMA, "Q4_0", {"decode": 1.1}, context=8192),
     Row("olmoe-7b-bf16", OLMOE, "BF16", {"decode": 1.1, "prefill": 1.0}),
 ]
