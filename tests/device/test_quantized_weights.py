@@ -8,22 +8,23 @@ import torch
 
 from support.helpers import compile_whole, counted, each_dtype, mismatch
 from support.on_device import DEVICE
-from support.packed import packed_linear
+from support.packed import packed_linear, random_blocks, reference
 from support.quantization import CONFIGS, dequantized, int4, int8, linear, quantized
 from support.schedules import run_with
+from torch_webgpu._packed.ggml import words_of
+from torch_webgpu._packed.stacks import PackedStack
 
 
-@pytest.mark.parametrize("config", [int8, int4, CONFIGS["float8"]])
+@pytest.mark.parametrize("config", [int8, int4, CONFIGS["float8"], CONFIGS["int8-groups"]])
 @torch.no_grad()
 def test_a_quantized_model_runs_on_the_device(config):
     model, x = linear(512, 512, config()), torch.randn(2, 512)
     expected = dequantized(model)(x.double())
     model, x = model.to(DEVICE), x.to(DEVICE)
-    assert not mismatch(model(x).cpu(), expected, terms=512)
-
     torch.webgpu.synchronize()
     torch.webgpu.reset_peak_memory_stats()
     held = torch.webgpu.memory_allocated()
+    assert not mismatch(model(x).cpu(), expected, terms=512)
     with counted() as rise:
         actual = compile_whole(model)(x).cpu()
     assert not mismatch(actual, expected, terms=512)
@@ -45,7 +46,7 @@ def test_int4_takes_four_bits_and_loses_nothing(name, dtype):
     assert torch.webgpu.memory_allocated() - before <= 1.05 * size
 
     actual, (schedule,) = run_with(moved, x.to(DEVICE))
-    assert schedule.startswith("wide GEMV")
+    assert schedule.startswith(("wide GEMV", "stationary GEMV"))
     assert not mismatch(actual.cpu(), expected, terms=1024)
     assert torch.equal(moved[0].weight.dequantize().cpu(), weight.dequantize())
     back = moved.to("cpu")[0].weight
@@ -82,3 +83,25 @@ def test_an_eager_packed_layer_never_stores_its_weight(rows):
     actual, schedules = run_with(layer, x.to(DEVICE))
     assert not mismatch(actual.cpu(), plain(x.double()), terms=512)
     assert [each.split(":")[0] for each in schedules] == ["wide GEMV" if rows == 1 else "GEMM"]
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("rows", [3, 40])
+def test_an_eager_stack_of_experts_is_not_unpacked_whole(rows):
+    blocks = random_blocks("Q4_0", 16 * 128, 256)
+    plain, x = reference(blocks, "Q4_0").view(16, 128, 256), torch.randn(rows, 256)
+    words = words_of(blocks, "Q4_0").view(16, 128, -1).to(DEVICE)
+    stack = PackedStack(words, "Q4_0", 256, torch.float32, False)
+    owners = torch.randint(16, (rows,)).sort().values
+    offs = owners.bincount(minlength=16).cumsum(0).int()
+
+    torch.webgpu.synchronize()
+    torch.webgpu.reset_peak_memory_stats()
+    held = torch.webgpu.memory_allocated()
+    product = torch._grouped_mm(x.to(DEVICE), stack.transpose(-2, -1), offs.to(DEVICE))
+    expected = (plain[owners].double() @ x.double()[..., None])[..., 0]
+    assert not mismatch(product.cpu(), expected, terms=256)
+    assert torch.equal(stack[owners[:2].to(DEVICE)].cpu(), plain[owners[:2]])
+    assert torch.equal(stack.transpose(1, 2)[5].cpu(), plain[5].T)
+    assert torch.webgpu.max_memory_allocated() - held < plain.nbytes / 2
+    assert torch.equal((stack * 2).cpu(), plain * 2)

@@ -8,8 +8,11 @@ from collections.abc import Mapping
 import torch
 from torch import nn
 
+from .._torch.exported import is_traced
+from .._torch.layout import is_on_device
 from .formats import format_named
 from .layers import PackedEmbedding, PackedLayer, PackedLinear
+from .stacks import PackedStack
 
 
 def is_packable(model: nn.Module, name: str) -> bool:
@@ -65,5 +68,12 @@ def pack_parameters(
 @functools.cache
 def _unpacking(kind: type, attribute: str) -> type:
     """The same class, in which that attribute is unpacked wherever its own code reads it."""
-    read = property(lambda self: getattr(self, f"packed_{attribute}").weight)
+    read = property(lambda self: _stack(getattr(self, f"packed_{attribute}")))
     return type(kind.__name__, (kind,), {attribute: read})
+
+
+def _stack(layer: PackedLayer) -> torch.Tensor:
+    """A trace needs no stand-in, since the compiler moves the unpacking to where it is read."""
+    if torch.compiler.is_compiling() or is_traced(layer.words) or not is_on_device(layer.words):
+        return layer.weight
+    return PackedStack(layer.words, layer.format, layer.columns, layer.dtype, False)

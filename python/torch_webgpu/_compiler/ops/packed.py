@@ -10,7 +10,9 @@ from ..ir import index, scalar
 from ..ir.high_ir import Tensor
 from ..ir.index import Index, Indices
 from ..ir.scalar import Scalar
+from .grouped_matmul import grouped_mm
 from .registry import Meta, lowers
+from .views import permute
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,12 @@ def dequantize(out: Meta, words: Tensor, format: str, columns: int, dtype: torch
         return scalar.Dequantize(torch.float32, *parts)
 
     return out.of(element)
+
+
+@lowers(ops.packed_grouped_mm)
+def packed_grouped_mm(out: Meta, x: Tensor, words: Tensor, format: str, offs: Tensor) -> Tensor:
+    (experts, outputs, _), inputs = words.shape, x.shape[1]
+    assert isinstance(inputs, int), "only eager calls reach it"
+    stack = dequantize(Meta((experts, outputs, inputs), x.dtype), words, format, inputs, x.dtype)
+    turned = permute(Meta((experts, inputs, outputs), x.dtype), stack, [0, 2, 1])
+    return grouped_mm(out, x, turned, offs)

@@ -4,3 +4,4 @@ from ...._packed import ops
 from .registry import decomposes
 
 decomposes(ops.packed_linear)(ops.linear)
+decomposes(ops.scaled_linear)(ops.linear_of_codes)
