@@ -3,6 +3,7 @@
 The sizes cover one lane a column, several, and matrices too large for shared memory.
 """
 
+import functools
 import math
 
 import pytest
@@ -11,7 +12,7 @@ from torch import linalg
 
 import torch_webgpu
 from support.dtypes import skip_unless_computed
-from support.helpers import counted
+from support.helpers import compile_whole, counted
 from support.matrices import (
     assert_orthonormal,
     assert_product,
@@ -208,6 +209,52 @@ def test_complex_svd(size, dtype):
 @pytest.mark.parametrize("test", [test_lu, test_qr])
 def test_in_blocks(test, size):
     test(size, torch.float32)
+
+
+@pytest.mark.sweep(0)
+def test_cholesky_in_several_tiles():
+    test_cholesky(300, torch.float32)
+
+
+def many(a):
+    """Enough for the routines that work in registers, and no whole number of their workgroups."""
+    return a.repeat(-(-515 // len(a)), 1, 1)[:515]
+
+
+@each_size([(1, 1), (3, 3), (16, 16), (5, 9), (32, 7)], in_slice=(3, 3))
+def test_many_small_lu(size, dtype):
+    a = many(matrices(*size, dtype))
+    lu, pivots, info = on_gpu(linalg.lu_factor_ex, a)
+    p, lower, upper = torch.lu_unpack(lu, pivots)
+    assert lower.abs().max() <= 1
+    assert_product([p, lower, upper], a)
+    assert torch.equal(info[3:7], linalg.lu_factor_ex(a).info[3:7])
+
+
+@each_size([(1, 1), (5, 3), (16, 1), (32, 32)])
+def test_many_small_systems(size, dtype):
+    size, sides = size
+    a, b = torch.randn(515, size, size, dtype=dtype), torch.randn(515, size, sides, dtype=dtype)
+    a[1::2] *= torch.logspace(0, -6, size)
+    definite = a @ a.mT + torch.eye(size)
+
+    def solved(a, b, definite):
+        return linalg.solve(a, b), linalg.inv(a), linalg.solve(a[0], b), linalg.cholesky(definite)
+
+    # The device's sizes are dynamic, and those of a compiled call are fixed.
+    for run in (compile_whole(solved), functools.partial(on_gpu, solved)):
+        x, inverse, shared, lower = run(a, b, definite)
+        assert_solves(a, x, b)
+        assert_solves(a, inverse, torch.eye(size))
+        assert_solves(a[0], shared, b)
+        assert_product([lower, lower.mT], definite)
+
+
+@pytest.mark.sweep(0)
+def test_many_small_matrices_stay_in_registers():
+    kernels = torch_webgpu.explain(lambda a: linalg.inv(a), torch.randn(515, 3, 3)).kernels
+    routines = [each.schedule for each in kernels if "groups of" in each.schedule]
+    assert len(routines) == 2 and all(each.endswith("in registers") for each in routines)
 
 
 def test_more_matrices_than_a_grid_has_workgroups():

@@ -118,7 +118,7 @@ def test_the_program_does_not_grow_with_the_matrix():
         kernels = json.loads(compiled.low_ir)["kernels"]
         return sum(len(kernel["bodies"]) or 1 for kernel in kernels)
 
-    assert length(2048) == length(8)
+    assert length(2048) == length(40) > length(32) == length(8)
 
 
 def test_a_matrix_that_is_too_large_is_refused():

@@ -5,14 +5,20 @@
 //! A block of steps first finishes its own columns, and notes each of their elements over its pivot
 //! in the upper triangle. The later columns then take all those steps in one pass over memory.
 
-use super::panel::{substituted, subtract_product};
+use super::batched::{Batched, line};
+use super::panel::{Panel, substituted, subtract_product};
 use super::real::Real;
 use super::{Algorithm, BLOCK, Blocked, ColumnGroup};
 use crate::shader::{SharedArray, Val};
 
 pub const CHOLESKY: Algorithm = Algorithm {
     phases: &[eliminate],
-    blocked: Some(Blocked { phases: &[finish_panel, update_rest], holds_panel: false }),
+    blocked: Some(Blocked {
+        phases: &[finish_panel, update_rest],
+        holds_panel: false,
+        is_tiled: true,
+    }),
+    batched: Some(Batched { phases: &[in_registers], spare_rows: 0 }),
     ..Algorithm::PLAIN
 };
 
@@ -25,6 +31,27 @@ fn eliminate(group: &ColumnGroup) {
             group.own(i).update(|old| old - term);
         });
     });
+}
+
+fn in_registers(group: &ColumnGroup) {
+    let (b, zero, width) = (group.b, group.zero, group.block.width);
+    let pivot = line(group, zero.ty, 1)(b.u32(0));
+    let factors = line(group, zero.ty, (group.lanes + width) | 1);
+    let panel = Panel::load(group, width, group.rows);
+    panel.take_steps(|panel, k, _| {
+        let cells = &panel.rows[0].1;
+        let own = cells[0].get();
+        b.when(group.lane.equals(k), || pivot.set(own));
+        b.barrier();
+        factors(group.lane).set(own.over(pivot.get()));
+        b.barrier();
+        for (cell, offset) in cells.iter().zip(0..).skip(1) {
+            let (j, factor) = (k + offset, factors(k + offset).get());
+            let is_lower = j.at_most(group.lane) & j.below(width);
+            cell.update(|old| is_lower.select(old - own * factor, old));
+        }
+    });
+    panel.store(group.steps);
 }
 
 /// Eliminates within the block on the diagonal, in shared memory and by columns. The workgroup's
@@ -74,7 +101,7 @@ fn finish_panel(group: &ColumnGroup) {
 
 fn update_rest(group: &ColumnGroup) {
     let (b, start) = (group.b, group.block_start());
-    subtract_product(group, [group.column, group.rows]);
+    subtract_product(group, group.rows, true);
     b.when(group.first.equals(0), || {
         let block = diagonal_block(group, start);
         b.count([b.thread(), b.u32(BLOCK * BLOCK)], group.threads, |at| {

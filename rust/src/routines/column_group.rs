@@ -72,6 +72,8 @@ pub struct ColumnGroup<'a> {
     /// The column of the workgroup's first column group.
     pub(super) first: Val<'a>,
     pub(super) threads: u32,
+    /// How many workgroups share the matrix.
+    pub(super) workgroups: Val<'a>,
     /// In a workgroup that loops over the steps: the first one that it may leave out.
     pub(super) last_step: Option<Place<'a>>,
 }

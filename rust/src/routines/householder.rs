@@ -20,7 +20,8 @@ pub const fn qr<const PARTS: usize>() -> Algorithm {
     }
 }
 
-const BLOCKED: Blocked = Blocked { phases: &[factor_panel, reflect_by_panel], holds_panel: true };
+const BLOCKED: Blocked =
+    Blocked { phases: &[factor_panel, reflect_by_panel], holds_panel: true, is_tiled: false };
 
 /// The second operand holds the whole of each step's `v`, and then its τ.
 pub const fn reflections<const PARTS: usize>() -> Algorithm {

@@ -3,7 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::column_group::{Block, ColumnGroup, MOST_REDUCED, Matrix, Memory};
-use super::{Algorithm, BLOCK, Columns};
+use super::{Algorithm, BLOCK, Columns, batched};
 use crate::ir::{DType, Dim, RoutineName};
 use crate::shader::{Builder, Scalar, Ty, Val};
 use crate::target::Target;
@@ -23,6 +23,8 @@ const FLOAT64_COST: f64 = 4.0;
 const PANEL_BYTES: u32 = 512;
 /// With fewer steps, a panel's long code would take more time to compile than it saves.
 const LEAST_PANEL_STEPS: i64 = 192;
+/// Tiles need so many times fewer workgroups than columns do, and an idle one still takes time.
+const TILED_SAVING: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -43,6 +45,8 @@ pub struct Launch {
     /// If one dispatch runs all steps: the shared memory that holds the columns, in elements.
     staged: Option<u32>,
     block: Block,
+    /// Whether one phase takes all steps, and a workgroup several matrices.
+    is_batched: bool,
 }
 
 impl Launch {
@@ -58,7 +62,11 @@ impl Launch {
             lanes: 1,
             staged: None,
             block: Block::SINGLE,
+            is_batched: false,
         };
+        if launch.batch().is_some() {
+            return Some(launch);
+        }
         let (items, rows) = (launch.work_items().value as u64, shape.rows.value as u64);
         let (groups, lanes) = match algorithm.columns {
             Columns::All => (1, threads(rows / 2)),
@@ -79,6 +87,18 @@ impl Launch {
         (launch.iterations() <= MOST_ITERATIONS).then_some(launch)
     }
 
+    /// Goes over to the batched form, if there is one and it suits the matrices.
+    fn batch(&mut self) -> Option<()> {
+        let form = self.algorithm.batched?;
+        self.block = form.block(&self.shape, self.algorithm.columns)?;
+        (self.groups, self.lanes) = (batched::THREADS / self.block.height, self.block.height);
+        (self.algorithm.phases, self.is_batched) = (form.phases, true);
+        if self.algorithm.columns == Columns::Coupled {
+            self.algorithm.columns = Columns::All;
+        }
+        Some(())
+    }
+
     /// Goes over to the blocked phases, if there are any and two columns or more fit a panel.
     fn take_blocks(&mut self) {
         let Some(blocked) = self.algorithm.blocked else { return };
@@ -90,6 +110,10 @@ impl Launch {
             if blocked.holds_panel { fitting.min(BLOCK).min(self.threads()) } else { BLOCK };
         if width > 1 && (self.shape.steps.value >= LEAST_PANEL_STEPS || !blocked.holds_panel) {
             (self.algorithm.phases, self.block) = (blocked.phases, Block { width, height });
+            if blocked.is_tiled {
+                let saving = TILED_SAVING.min(self.lanes);
+                (self.groups, self.lanes) = (self.groups * saving, self.lanes / saving);
+            }
         }
     }
 
@@ -99,13 +123,16 @@ impl Launch {
 
     /// Those of one round.
     pub fn workgroups(&self) -> Dim {
-        self.shape.batch * self.workgroups_a_matrix()
+        match self.is_batched {
+            true => (self.shape.batch * self.work_items()).div_ceil(self.groups),
+            false => self.shape.batch * self.workgroups_a_matrix(),
+        }
     }
 
     /// How many dispatches must follow each other.
     pub fn rounds(&self) -> Dim {
         let phases = Dim::fixed(self.algorithm.phases.len() as i64);
-        if self.staged.is_some() {
+        if self.staged.is_some() || self.is_batched {
             Dim::ONE
         } else {
             self.shape.steps.div_ceil(self.block.width) * phases
@@ -174,17 +201,13 @@ impl Launch {
     pub fn emit<'a>(&self, b: &'a Builder, [round, workgroup]: [Val<'a>; 2], lens: &[Dim]) {
         let Shape { columns, rows, steps, dtype, .. } = self.shape;
         let ty = Ty::Scalar(if dtype == DType::F64 { Scalar::F64 } else { Scalar::F32 });
-        let workgroups = b.size(self.workgroups_a_matrix());
-        let (number, part) =
-            ((workgroup / workgroups).bind("matrix"), (workgroup % workgroups).bind("part"));
+        let ([number, first, column], is_live) = self.seat(b, workgroup);
         let matrix = |operand: usize, columns: Dim, rows: Dim| Matrix {
             memory: Memory::Storage(b.storage(format!("b{operand}"), ty, operand == 0)),
             start: (number * b.size(columns) * b.size(rows)).bind("start_of"),
             pitch: b.size(rows),
             len: b.size(lens[operand].max(Dim::ONE)),
         };
-        let first = (part * self.groups).bind("first");
-        let column = (first + b.thread() / self.lanes).bind("column");
         let phases = self.algorithm.phases;
         let group = ColumnGroup {
             b,
@@ -193,7 +216,7 @@ impl Launch {
             rows: b.size(rows),
             columns: b.size(columns),
             column,
-            is_live: column.below(b.size(self.work_items())).bind("live"),
+            is_live,
             lane: (b.thread() % self.lanes).bind("lane"),
             lanes: self.lanes,
             matrix: matrix(0, columns, rows),
@@ -202,6 +225,7 @@ impl Launch {
             steps: b.size(steps),
             block: self.block,
             threads: self.threads(),
+            workgroups: b.size(self.workgroups_a_matrix()),
             last_step: None,
         };
         if let Some(len) = self.staged {
@@ -210,6 +234,23 @@ impl Launch {
         for (number, phase) in phases.iter().enumerate() {
             b.when((round % phases.len() as u32).equals(number as u32), || phase(&group));
         }
+    }
+
+    /// A thread's matrix, its workgroup's first column and its own, and whether there is that one.
+    fn seat<'a>(&self, b: &'a Builder, workgroup: Val<'a>) -> ([Val<'a>; 3], Val<'a>) {
+        let (group, items) = (b.thread() / self.lanes, b.size(self.work_items()));
+        if self.is_batched {
+            let all = b.size(self.shape.batch * self.work_items());
+            let item = (workgroup * self.groups + group).bind("item");
+            let known = item.min(all - 1).bind("item");
+            let (number, column) = ((known / items).bind("matrix"), (known % items).bind("column"));
+            return ([number, b.u32(0), column], item.below(all).bind("live"));
+        }
+        let workgroups = b.size(self.workgroups_a_matrix());
+        let number = (workgroup / workgroups).bind("matrix");
+        let first = ((workgroup % workgroups).bind("part") * self.groups).bind("first");
+        let column = (first + group).bind("column");
+        ([number, first, column], column.below(items).bind("live"))
     }
 
     /// Copies the workgroup's columns to shared memory, runs every step, and copies them back.
@@ -258,6 +299,7 @@ impl Display for Launch {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let how = match self.staged {
             Some(_) => "in shared memory",
+            None if self.is_batched => "in registers",
             None if self.block.width > 1 => "in blocks",
             None => "a dispatch a phase",
         };

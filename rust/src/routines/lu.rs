@@ -2,21 +2,31 @@
 //!
 //! One more row lies below the matrix. It gets the row that each step swapped with its own.
 
+use super::batched::{Batched, line};
 use super::panel::{Panel, substituted, subtract_product};
 use super::real::Real;
 use super::{Algorithm, Blocked, ColumnGroup, Columns};
 use crate::ir::Dim;
-use crate::shader::{Place, Val};
+use crate::shader::{Place, Ty, Val};
 
 pub const PIVOTED: Algorithm = Algorithm {
     phases: &[|group| pivot(group, true), eliminate],
     passes: |_| 3.0,
-    blocked: Some(Blocked { phases: &[factor_panel, finish_rows, update_rest], holds_panel: true }),
+    blocked: Some(Blocked {
+        phases: &[factor_panel, finish_rows, update_rest],
+        holds_panel: true,
+        is_tiled: true,
+    }),
+    batched: Some(Batched { phases: &[in_registers], spare_rows: 1 }),
     ..Algorithm::PLAIN
 };
 
-pub const UNPIVOTED: Algorithm =
-    Algorithm { phases: &[|group| pivot(group, false), eliminate], blocked: None, ..PIVOTED };
+pub const UNPIVOTED: Algorithm = Algorithm {
+    phases: &[|group| pivot(group, false), eliminate],
+    blocked: None,
+    batched: None,
+    ..PIVOTED
+};
 
 /// The second operand names two rows for each step.
 pub const SWAP_ROWS: Algorithm = Algorithm {
@@ -75,6 +85,48 @@ fn eliminate(group: &ColumnGroup) {
             group.own(i).update(|old| old - term);
         });
     });
+}
+
+/// The rows stay in their lanes, and only swap their numbers.
+fn in_registers(group: &ColumnGroup) {
+    let (b, m, zero, width) = (group.b, group.rows_without(1), group.zero, group.block.width);
+    // The pivot's row passes through shared memory in vectors of 16 bytes.
+    let run = 16 / zero.ty.bytes();
+    let upper = line(group, Ty::of_width(zero.ty.scalar(), run), width.div_ceil(run) | 1);
+    let sizes = line(group, zero.ty, group.lanes);
+    let (mut panel, number) = (Panel::load(group, width, m), b.var("number", group.lane));
+    panel.take_steps(|panel, k, is_to_come| {
+        let (i, cells) = (number.get(), &panel.rows[0].1);
+        let (own, nothing) = (cells[0].get(), zero.constant(-1.0));
+        sizes(i).set((k.at_most(i) & i.below(m)).select(pivot_size(own), nothing));
+        b.barrier();
+        let (mut largest, mut p) = (nothing, k);
+        for row in (0..group.lanes).map(|row| b.u32(row)) {
+            let size = sizes(row).get();
+            let wins = largest.below(size).bind("wins");
+            (largest, p) = (wins.select(size, largest).bind("v"), wins.select(row, p).bind("n"));
+        }
+        let runs = || (0..width.div_ceil(run)).map(|at| (at * run, upper(b.u32(at))));
+        b.when(i.equals(p), || {
+            for (first, place) in runs() {
+                let parts = (first..first + run).map(|j| cells[j.min(width - 1) as usize].get());
+                place.set(Val::vector(&parts.collect::<Vec<_>>()));
+            }
+        });
+        group.once(|| group.at(m, k).set(group.as_real(p)));
+        number.set(i.equals(p).select(k, i.equals(k).select(p, i)));
+        b.barrier();
+        b.when(k.below(number.get()), || {
+            let row: Vec<_> = runs().flat_map(|(_, place)| place.get().parts()).collect();
+            let multiplier = own.over(row[0].vanishes().select(zero.constant(1.0), row[0]));
+            cells[0].set(multiplier);
+            for ((cell, x), counts) in cells.iter().zip(row).zip(is_to_come).skip(1) {
+                cell.update(|old| counts.select(old - multiplier * x, old));
+            }
+        });
+    });
+    panel.rows[0].0 = number.get();
+    panel.store(group.steps);
 }
 
 fn factor_panel(group: &ColumnGroup) {
@@ -142,7 +194,7 @@ fn finish_rows(group: &ColumnGroup) {
 }
 
 fn update_rest(group: &ColumnGroup) {
-    subtract_product(group, [group.block_start() + group.block.width, group.rows_without(1)]);
+    subtract_product(group, group.rows_without(1), false);
 }
 
 fn swap(one: Place, other: Place) {

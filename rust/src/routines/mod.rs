@@ -4,7 +4,10 @@
 //! one step for the [`ColumnGroup`] of threads that has one column. If the columns fit in shared
 //! memory, a workgroup loops over all steps with a barrier after each phase. Otherwise each phase of
 //! each step is a dispatch of its own, which spreads over the whole GPU and stays clear of its watchdog.
+//! The commonest algorithms also have a [`Blocked`] form for large matrices, and a [`Batched`] one
+//! for many small ones.
 
+mod batched;
 mod cholesky;
 mod column_group;
 mod complex_lu;
@@ -25,6 +28,7 @@ mod triangular;
 pub use launch::{Launch, Shape};
 
 use crate::ir::{Dim, RoutineName};
+use batched::Batched;
 use column_group::ColumnGroup;
 
 /// The most steps in a block.
@@ -36,6 +40,8 @@ struct Blocked {
     phases: &'static [fn(&ColumnGroup)],
     /// Whether a workgroup holds the block's columns in registers, which limits their number.
     holds_panel: bool,
+    /// Whether the later columns are updated in tiles, and not by their own column groups.
+    is_tiled: bool,
 }
 
 /// How the columns of a matrix are shared out.
@@ -63,6 +69,7 @@ struct Algorithm {
     /// Whether it may end early. If so, it calls [`ColumnGroup::go_on_until`].
     is_iterative: bool,
     blocked: Option<Blocked>,
+    batched: Option<Batched>,
 }
 
 impl Algorithm {
@@ -73,6 +80,7 @@ impl Algorithm {
         step_len: None,
         is_iterative: false,
         blocked: None,
+        batched: None,
     };
 
     fn named(name: RoutineName) -> Self {

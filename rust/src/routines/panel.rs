@@ -3,6 +3,8 @@
 use super::ColumnGroup;
 use crate::shader::{Place, Val};
 
+const TILE_COLUMNS: u32 = 16;
+
 /// The rows from a block's first step on, of some neighbouring columns. Each lane holds the rows
 /// that [`ColumnGroup::each_row`] would give it, and zeros past the last.
 pub struct Panel<'a> {
@@ -49,21 +51,27 @@ impl<'a> Panel<'a> {
         end: Val<'a>,
         step: impl Fn(&Self, Val<'a>, &[Val<'a>]),
     ) {
-        let (b, width, steps @ [start, stop]) = (group.b, group.block.width, group.block_steps());
+        let (b, [start, stop]) = (group.b, group.block_steps());
         let (lane, lanes, is_live) = (b.thread(), group.threads, b.bool(true));
         b.when(group.first.equals(0), || {
             let whole = ColumnGroup { column: start, is_live, lane, lanes, ..*group };
-            let panel = Self::load(&whole, width, end);
-            b.count(steps, 1, |k| {
-                let is_to_come = |offset| (k + offset).below(start + width).bind("to_come");
-                step(&panel, k, &(0..width).map(is_to_come).collect::<Vec<_>>());
-                for (_, cells) in &panel.rows {
-                    let values: Vec<_> = cells.iter().map(|cell| cell.get()).collect();
-                    let rotated = values.iter().cycle().skip(1);
-                    cells.iter().zip(rotated).for_each(|(cell, value)| cell.set(*value));
-                }
-            });
+            let panel = Self::load(&whole, group.block.width, end);
+            panel.take_steps(step);
             panel.store(stop - start);
+        });
+    }
+
+    /// The loop of [`Self::factor`].
+    pub fn take_steps(&self, step: impl Fn(&Self, Val<'a>, &[Val<'a>])) {
+        let (width, steps @ [start, _]) = (self.group.block.width, self.group.block_steps());
+        self.group.b.count(steps, 1, |k| {
+            let is_to_come = |offset| (k + offset).below(start + width).bind("to_come");
+            step(self, k, &(0..width).map(is_to_come).collect::<Vec<_>>());
+            for (_, cells) in &self.rows {
+                let values: Vec<_> = cells.iter().map(|cell| cell.get()).collect();
+                let rotated = values.iter().cycle().skip(1);
+                cells.iter().zip(rotated).for_each(|(cell, value)| cell.set(*value));
+            }
         });
     }
 
@@ -80,18 +88,55 @@ impl<'a> Panel<'a> {
     }
 }
 
-/// From `rows` of each column past the block, takes the block's columns times the column's own
-/// elements in the block's rows.
-pub fn subtract_product<'a>(group: &ColumnGroup<'a>, rows: [Val<'a>; 2]) {
+/// From the elements past the block and above the row `end`, takes the product of the block's columns
+/// and rows. With `is_lower`, it leaves the upper triangle alone.
+///
+/// A workgroup takes a tile of [`TILE_COLUMNS`], with a row for each thread. The block's rows lie in
+/// shared memory, and a thread holds its own row of the block's columns.
+pub fn subtract_product<'a>(group: &ColumnGroup<'a>, end: Val<'a>, is_lower: bool) {
+    let ColumnGroup { b, threads, workgroups, columns, .. } = *group;
     let (start, width) = (group.block_start(), group.block.width);
-    let is_past = (start + width).at_most(group.column) & rows[0].below(rows[1]);
-    group.b.when(group.is_live & is_past, || {
-        let factors: Vec<_> = (0..width).map(|k| group.own(start + k).get()).collect();
-        group.each_row(rows, |i| {
-            let terms = factors.iter().zip(0..).map(|(x, k)| group.at(i, start + k).get() * *x);
-            group.own(i).set(terms.fold(group.own(i).get(), |rest, term| rest - term));
-        });
+    let past = (start + width).bind("past");
+    let count = |end: Val<'a>, size: u32| ((end.max(past) - past + (size - 1)) / size).bind("n");
+    let (down, across) = (count(end, threads), count(columns, TILE_COLUMNS));
+    // The first workgroup may have other work, so it is the last to get a tile.
+    let own = ((group.first_thread() / threads + workgroups - 1) % workgroups).bind("tile");
+    let turns = ((down * across + workgroups - 1 - own) / workgroups).bind("turns");
+    b.count([b.u32(0), turns], 1, |turn| {
+        let tile = (own + turn * workgroups).bind("tile");
+        let top = (past + tile % down * threads).bind("top");
+        let left = (past + tile / down * TILE_COLUMNS).bind("left");
+        let is_needed = if is_lower { left.below(top + threads) } else { b.bool(true) };
+        b.when(is_needed, || b.reusing_shared(|| subtract_in(group, [top, left], end, is_lower)));
     });
+}
+
+fn subtract_in<'a>(
+    group: &ColumnGroup<'a>,
+    [top, left]: [Val<'a>; 2],
+    end: Val<'a>,
+    is_lower: bool,
+) {
+    let (b, start, width) = (group.b, group.block_start(), group.block.width);
+    let element = |i, j: Val<'a>| group.at(i, j.min(group.columns - 1)).get();
+    let factors = b.shared(group.zero.ty, width * TILE_COLUMNS);
+    b.count([b.thread(), b.u32(width * TILE_COLUMNS)], group.threads, |at| {
+        factors.at(at).set(element(start + at % width, left + at / width));
+    });
+    b.barrier();
+    let i = (top + b.thread()).bind("row");
+    b.when(i.below(end), || {
+        let row: Vec<_> = (0..width).map(|k| element(i, start + k)).collect();
+        let olds: Vec<_> = (0..TILE_COLUMNS).map(|offset| element(i, left + offset)).collect();
+        for (old, offset) in olds.into_iter().zip(0..) {
+            let factor = |k: u32| factors.at(b.u32(offset * width + k)).get();
+            let terms = row.iter().zip(0..).map(|(x, k)| *x * factor(k));
+            let (new, j) = (terms.fold(old, |rest, term| rest - term).bind("v"), left + offset);
+            let bound = if is_lower { group.columns.min(i + 1) } else { group.columns };
+            b.when(j.below(bound), || group.at(i, j).set(new));
+        }
+    });
+    b.barrier();
 }
 
 /// Solves a lower triangle with ones on its diagonal, from its elements and the right-hand side's.

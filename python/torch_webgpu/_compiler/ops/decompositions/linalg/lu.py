@@ -1,8 +1,11 @@
 """LU with partial pivoting, and the solvers, inverses and determinants that rest on it."""
 
+import math
+
 import torch
 from torch import Tensor
 
+from ....._torch.private import surely
 from ..registry import aten
 from .common import (
     as_reals,
@@ -21,6 +24,10 @@ from .common import (
     with_unit_diagonal,
 )
 from .triangular import substitute
+
+_SMALL = 32
+#: A routine's operand must lie in one binding, and every GPU's holds this much.
+_BINDING_BYTES = 128 << 20
 
 
 @decomposes_any(aten.linalg_lu_factor_ex.default)
@@ -77,24 +84,50 @@ def lu_solve(
     return _solve(lu, checked_pivots(pivots, lu.shape[-1]), b, left, adjoint)
 
 
+def _factor_and_solve(a: Tensor, b: Tensor, left: bool) -> tuple[Tensor, ...]:
+    """The solution, and what `lu_factor` gives.
+
+    Eliminating with `b` beside `a` also swaps its rows and substitutes forwards.
+    """
+    size, batch = a.shape[-1], a.shape[:-2]
+    if not (left and _fit_together(a, b)):
+        lu, pivots, info = lu_factor(a)
+        return _solve(lu, pivots, b, left), lu, pivots, info
+    both, pivots, info = lu_factor(torch.cat([a, b.expand(*batch, *b.shape[-2:])], -1))
+    lu = by_columns(both[..., :size])
+    return by_columns(substitute(lu, both[..., size:], upper=True)), lu, pivots, info
+
+
+def _fit_together(a: Tensor, b: Tensor) -> bool:
+    """Whether each matrix has a `b` to itself, and on any GPU the two fit in a workgroup."""
+    (*batch, size, _), sides = a.shape, b.shape[-1]
+    batches = zip(reversed(batch), reversed(b.shape[:-2]), strict=False)
+    length = math.prod(batch) * (size + 1) * (size + sides)
+    return (
+        b.dim() <= a.dim()
+        and all(surely(own == other) or surely(other == 1) for own, other in batches)
+        and all(surely(each <= _SMALL) for each in (size, sides))
+        and surely(length * a.itemsize <= _BINDING_BYTES)
+    )
+
+
 @decomposes_any(aten._linalg_solve_ex.default)
 def solve(
     a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> tuple[Tensor, ...]:
-    lu, pivots, info = lu_factor(a)
+    is_vector = is_vector_case(a, b)
+    x, lu, pivots, info = _factor_and_solve(a, b[..., None] if is_vector else b, left)
     if check_errors:
         check(info, "torch.linalg.solve_ex")
-    if is_vector_case(a, b):
-        return by_rows(_solve(lu, pivots, b[..., None], left)[..., 0]), lu, pivots, info
-    return _solve(lu, pivots, b, left), lu, pivots, info
+    return by_rows(x[..., 0]) if is_vector else x, lu, pivots, info
 
 
 @decomposes_any(aten.linalg_inv_ex.default)
 def inverse(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    lu, pivots, info = lu_factor(a)
+    x, _, _, info = _factor_and_solve(a, identity(a.shape[-1], a.shape[-1], a), left=True)
     if check_errors:
         check(info, "linalg.inv_ex")
-    return _solve(lu, pivots, identity(a.shape[-1], a.shape[-1], a), left=True), info
+    return x, info
 
 
 def _permutation(lu: Tensor, pivots: Tensor) -> Tensor:
