@@ -145,6 +145,10 @@ def fft(pairs: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(torch.fft.fft(torch.view_as_complex(pairs)))
 
 
+def rfft(x: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(torch.fft.rfft(x))
+
+
 def log_mel(audio: torch.Tensor, window: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
     """Whisper's features."""
     frames = torch.stft(audio, len(window), 160, window=window, return_complex=True)
@@ -178,6 +182,7 @@ def op_rows(small: bool) -> list[Row]:
         *rows("cumsum", cumsum, (1 << 26,)),
         *rows("layer-norm-backward", layer_norm, (32768, 1024), (1024,), (1024,)),
         *(row for n in (400, 4096, 65_536) for row in rows(f"fft-{n}", fft, (2**24 // n, n, 2))),
+        *(row for n in (400, 4096) for row in rows(f"rfft-{n}", rfft, (2**25 // n, n))),
         *kernel("ops", "log-mel", log_mel, [audio, (400,), (80, 201)], {F32: 1.5}),
     ]
 

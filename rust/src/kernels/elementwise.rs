@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Schedule, THREADS, are_powers_of_two};
 use crate::ir::Family;
-use crate::problem::Problem;
+use crate::problem::{Problem, Vector};
 use crate::target::Target;
 use crate::tile::{COLUMNS, Grid, Launch, Layout, Workgroup};
 
@@ -43,7 +43,9 @@ impl Schedule for Elementwise {
 
 impl Elementwise {
     fn layout(&self, problem: &Problem) -> Layout {
-        let width = problem.outer_axes().last().map_or(1, |axis| problem.vector_width(*axis));
+        let width = problem.outer_axes().last().map_or(1, |&axis| {
+            Vector::of_pairs(axis, problem).map_or(problem.vector_width(axis), |pair| pair.width)
+        });
         Layout::patch([1, width])
             .spread(COLUMNS, self.threads)
             .covering([1, width * self.threads * self.steps])

@@ -58,6 +58,23 @@ impl Vector {
         Self::of_width(WIDTH, axis, problem, indices)
     }
 
+    /// Two neighbours, where a map repeats loads for both that four would have to gather. Such are the
+    /// parts of complex results.
+    pub fn of_pairs(axis: usize, problem: &Problem) -> Option<Self> {
+        let indices = || problem.accesses().map(|(_, index)| index);
+        let are_words = problem.accesses().all(|(at, _)| problem.operands[at].dtype.bytes() == 4);
+        if problem.family != Family::Map || !are_words {
+            return None;
+        }
+        let pair = Self::of_width(2, axis, problem, indices())?;
+        let wide = Self::along(axis, WIDTH, problem);
+        let shared = indices().filter(|index| {
+            matches!(pair.pattern(index), Pattern::Same { .. })
+                && wide.pattern(index) == Pattern::Scattered
+        });
+        (shared.count() > 1).then_some(pair)
+    }
+
     pub fn of_width<'a>(
         width: u32,
         axis: usize,

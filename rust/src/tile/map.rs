@@ -183,9 +183,13 @@ impl<'a> Workgroup<'a> {
         layout: &Layout,
         indices: &[&Index<Dim>],
     ) -> Vectorized {
-        [1, 0].into_iter().filter(|side| layout.has_runs(*side, WIDTH)).find_map(|side| {
+        [1, 0].into_iter().filter(|side| layout.has_runs(*side, 2)).find_map(|side| {
             let axis = self.fastest_axis(block[side])?;
-            Some((side, Rc::new(Vector::useful(axis, self.problem, indices.iter().copied())?)))
+            let vector = match layout.has_runs(side, WIDTH) {
+                true => Vector::useful(axis, self.problem, indices.iter().copied()),
+                false => Vector::of_pairs(axis, self.problem),
+            };
+            Some((side, Rc::new(vector?)))
         })
     }
 

@@ -4,6 +4,8 @@ A convolution in a half type reads `Reordered` copies of its operands, which hav
 side by side. Going backwards, that wish passes through maps to the GEMMs that produce them, unless
 another reader objects. Going forwards, each tensor settles on a dimension, and a copy is dropped
 if its source already lies that way. Arguments and outputs keep their strides.
+
+A spectrogram needs the same choice, since `stft` gives a transposed view of its transforms.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..ir import index, sizes
-from ..ir.high_ir import Gemm, Map, Reduce, Reordered, Source, Tensor
+from ..ir.high_ir import Fourier, Gemm, Map, Reduce, Reordered, Source, Tensor
 from ..ir.scalar import Read
 from ..ir.sizes import Shape
 from .inline import Step, expand
@@ -24,7 +26,7 @@ MOST_INPUTS = 3
 
 @dataclass(frozen=True)
 class Orders:
-    """Empty for a graph that has no `Reordered` copy."""
+    """Empty for a graph that has no `Reordered` copy and no `Fourier`."""
 
     fastest: dict[Tensor, int] = field(default_factory=dict)
     #: Of the tensors that are computed with another dimension fastest than their last.
@@ -32,7 +34,7 @@ class Orders:
 
 
 def choose_orders(steps: list[Step], layouts: Layouts) -> tuple[list[Step], Orders]:
-    if not any(isinstance(step.tensor, Reordered) for step in steps):
+    if not any(isinstance(step.tensor, Reordered | Fourier) for step in steps):
         return steps, Orders()
     chooser = _Chooser(steps, layouts)
     for step in reversed(steps):
