@@ -1,6 +1,7 @@
 """Sparse tensors on the device, against the CPU."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -148,11 +149,21 @@ def test_an_embedding_trains(table, optimizer):
     check(trained, torch.tensor([[[4, 1], [4, 2]], [[0, 1], [2, 2]]]))
 
 
+LOOKUPS = {
+    "embedding": nn.functional.embedding,
+    "padding": functools.partial(nn.functional.embedding, padding_idx=1),
+    "only padding": lambda x, *args, **more: LOOKUPS["padding"](x * 0 + 1, *args, **more),
+    "bags": nn.functional.embedding_bag,
+    "padded bags": functools.partial(nn.functional.embedding_bag, mode="sum", padding_idx=1),
+}
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
 @pytest.mark.parametrize(("place", "uses"), [("cpu", 1), (DEVICE, 2)])
 @pytest.mark.sweep(0)
-def test_a_compiled_embedding_has_a_sparse_gradient(place, uses):
+def test_a_compiled_embedding_has_a_sparse_gradient(name, place, uses):
     def loss(weight, rows):
-        found = (nn.functional.embedding(x, weight, sparse=True) for x in rows[:uses])
+        found = (LOOKUPS[name](x, weight, sparse=True) for x in rows[:uses])
         return sum(each.square().sum() for each in found)
 
     def job(device):
@@ -160,7 +171,8 @@ def test_a_compiled_embedding_has_a_sparse_gradient(place, uses):
         leaf, ids = judging.duplicated((weight, rows), "cpu" if device == "cpu" else place)
         return judging.named("gradient", torch.autograd.grad(run(leaf, ids), leaf))
 
-    weight, rows = torch.randn(6, 3, requires_grad=True), torch.tensor([[4, 1, 4], [2, 1, 0]])
+    weight = torch.randn(6, 3, requires_grad=True)
+    rows = torch.tensor([[[4, 1], [4, 5]], [[1, 1], [2, 0]]])
     assert judging.against_cpu(job, TOLERANCE) == PASSED
 
 

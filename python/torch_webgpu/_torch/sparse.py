@@ -17,6 +17,26 @@ _CPU_KEYS = {SPARSE_KEY: DispatchKey.SparseCPU, COMPRESSED_KEY: DispatchKey.Spar
 indices_of: Callable[[torch.Tensor], torch.Tensor] = torch.ops.aten._indices.default
 values_of: Callable[[torch.Tensor], torch.Tensor] = torch.ops.aten._values.default
 
+_library = torch.library.Library("torch_webgpu", "FRAGMENT")
+_library.define("sparse_rows(Tensor ids, Tensor values, SymInt rows) -> Tensor")
+#: Wraps some rows of a matrix. A trace sees none of them, since it can add two sparse tensors only
+#: if it knows how many entries they have.
+SPARSE_ROWS = torch.ops.torch_webgpu.sparse_rows.default
+ASSEMBLE = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors.default
+
+
+def _sparse_rows(ids: torch.Tensor, values: torch.Tensor, rows: int) -> Any:
+    options = {"dtype": values.dtype, "layout": torch.sparse_coo, "device": values.device}
+    return ASSEMBLE(1, 1, [rows, values.shape[1]], ids[None], values, **options)
+
+
+def _traced_rows(ids: torch.Tensor, values: torch.Tensor, rows: int) -> Any:
+    return _sparse_rows(ids.new_empty(0), values.new_empty(0, values.shape[1]), rows)
+
+
+_library.impl("sparse_rows", _sparse_rows, "CompositeExplicitAutograd")
+torch.library.register_fake(SPARSE_ROWS, _traced_rows, lib=_library)
+
 
 def sparse_cpu_kernel(op: OpOverload, key: str) -> Callable[..., Any] | None:
     """If it has one. Safe for a device's tensors only if it touches no element."""

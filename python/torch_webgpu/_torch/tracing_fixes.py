@@ -14,9 +14,11 @@ from torch._library.fake_impl import FakeImplCtx
 from torch._subclasses import fake_impls
 
 from .layout import DEVICE_TYPE
+from .sparse import SPARSE_ROWS
 from .symbolic import clean_thread
 
 _MARGIN_LOSS = torch.ops.aten.multilabel_margin_loss_forward.default
+_SPARSE_GRADIENT = torch.ops.aten.embedding_sparse_backward.default
 _meta_kernels = torch.library.Library("aten", "IMPL", "Meta")
 
 
@@ -27,6 +29,8 @@ def apply() -> None:
     _fix_bicubic_volumes()
     _fix_small_results()
     _describe_distributions()
+    _SPARSE_GRADIENT.py_kernels[DispatchKey.CompositeImplicitAutograd] = _sparse_gradient
+    _SPARSE_GRADIENT._dispatch_cache.clear()
     if _margin_loss_is_wrong():
         _MARGIN_LOSS.py_kernels[DispatchKey.Autograd] = _margin_loss
         _MARGIN_LOSS._dispatch_cache.clear()
@@ -122,6 +126,21 @@ def _shaped_like(state: Any, first: Any) -> Any:
     if isinstance(state, Tensor):
         return state.reshape(first.shape)
     return tuple(map(_shaped_like, state, first))
+
+
+def _sparse_gradient(
+    grad: Tensor, ids: Tensor, rows: int, padding_idx: int, scales_by_frequency: bool
+) -> Any:
+    """An embedding's. PyTorch's own asks whether any index is not padding, which no trace knows."""
+    if scales_by_frequency:
+        raise RuntimeError(
+            "scale_grad_by_freq is not supported with sparse gradients. Fix: turn one of them off."
+        )
+    ids, values = ids.reshape(-1).long(), grad.reshape(ids.numel(), grad.shape[-1])
+    if padding_idx != -1:
+        kept = (ids != padding_idx).nonzero()[:, 0]
+        ids, values = ids.index_select(0, kept), values.index_select(0, kept)
+    return SPARSE_ROWS(ids, values, rows)
 
 
 def _margin_loss_is_wrong() -> bool:

@@ -17,6 +17,7 @@ from ..._torch.arguments import map_leaves, map_nodes
 from ..._torch.fallbacks import fetched
 from ..._torch.layout import is_on_device, lies_as
 from ..._torch.linalg_errors import CHECK_INFO
+from ..._torch.sparse import ASSEMBLE, SPARSE_ROWS
 from .errors import source_line
 
 aten = torch.ops.aten
@@ -33,7 +34,7 @@ READ = aten._local_scalar_dense.default
 
 def is_sparse_step(node: Node) -> bool:
     """Wrapping indices and values computes nothing, and the device has its own sparse ops."""
-    if node.target is aten._sparse_coo_tensor_with_dims_and_tensors.default:
+    if node.target in (ASSEMBLE, SPARSE_ROWS):
         return True
     examples = (each.meta.get("val") for each in node.all_input_nodes)
     return node.op == "call_function" and any(

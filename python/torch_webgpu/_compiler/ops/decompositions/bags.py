@@ -96,8 +96,6 @@ def embedding_bag_backward(
     per_sample_weights: Tensor | None,
     padding_idx: int = -1,
 ) -> Tensor:
-    if sparse:
-        return NotImplemented  # type: ignore[no-any-return]
     shares = widened(grad)
     table = shares.new_zeros(num_weights, grad.shape[1])
     if mode == Mode.MAX:
@@ -108,6 +106,10 @@ def embedding_bag_backward(
     shares = _of_own_bag(shares, bags)
     if per_sample_weights is not None:
         shares = shares * per_sample_weights[:, None]
+    if sparse:
+        rest = num_weights, padding_idx, scale_grad_by_freq
+        found: Tensor = aten.embedding_sparse_backward(shares.to(grad.dtype), indices, *rest)
+        return found
     if scale_grad_by_freq:
         counts = indices.new_zeros(num_weights).index_add(0, indices, torch.ones_like(indices))
         shares = shares / counts[indices][:, None]
