@@ -70,6 +70,8 @@ LAID_OUT = {
     "xlogy": lambda x, y: torch.xlogy(y, x.abs()),
     "power of a number": lambda x, y: 2**x,
     "index_fill": lambda x, y: x.index_fill(2, torch.tensor([-1, 1], device=x.device), 3),
+    "unique": lambda x, y: y.unique(dim=2),
+    "unique_consecutive": lambda x, y: y.unique_consecutive(dim=-1),
     "pixel_shuffle": lambda x, y: F.pixel_shuffle(x, 2),
     "channel_shuffle": lambda x, y: F.channel_shuffle(x, 2),
     "max_unpool2d": lambda x, y: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),

@@ -88,6 +88,24 @@ def unique(x: Tensor, is_sorted: bool = True, return_inverse: bool = False) -> A
     return aten._unique2(x, is_sorted, return_inverse)[:2]
 
 
+def _as_list_of_slices(op: OpOverload, place: int) -> Callable[..., Any]:
+    """The CPU's unique slices lie one after the other. `place` is that of `dim`."""
+    run = kernel(op)
+
+    def unique(*args: Any) -> Any:
+        found, *others = run(*args)
+        dim = args[place] if place < len(args) else None
+        if dim is not None and found.dim() > 1:
+            found = found.movedim(dim, 0).contiguous().movedim(0, dim)
+        return found, *others
+
+    return unique
+
+
+for _op, _place in {aten.unique_dim.default: 1, aten.unique_consecutive.default: 3}.items():
+    implements(_op)(_as_list_of_slices(_op, _place))
+
+
 @implements(aten.equal.default)
 def equal(x: Tensor, y: Tensor) -> bool:
     return x.size() == y.size() and bool((x == y).all())

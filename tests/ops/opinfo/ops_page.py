@@ -40,7 +40,7 @@ match too, and a bad input must raise the same class of error. There are these a
   kernels round their partial sums. For `grid_sample` the error is measured against the largest
   value.
 - Where a CPU kernel takes no notice of an argument's strides, its answer for a dense one counts.
-- On the device, `lstsq`, `unique` and 3-D convolutions may have other strides, the statistics of
+- On the device, `lstsq` and 3-D convolutions may have other strides, the statistics of
   norms of halves are float32, and every index that is out of range raises `IndexError`.
 - The gradient of a complex `renorm` is not compared, since the CPU's is NaN. Nor is the chunked
   `linear_cross_entropy` of halves on the device, which PyTorch sums in float32 only on the CPU.

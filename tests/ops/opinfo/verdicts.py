@@ -19,9 +19,9 @@ from support.sweeping import PASSED, Status, Verdict, summary, worst
 
 #: Which of several equal elements these name is not defined, so their indices are not compared.
 _FREE_TIES = {"topk", "kthvalue", "mode"}
-#: The CPU's strides come from its algorithm: a slice of LAPACK's workspace, a transposed list of
-#: rows, or a kernel without the channels-last form that its other convolutions have.
-_FREE_STRIDES = {"linalg.lstsq", "unique", "nn.functional.conv3d", "nn.functional.conv_transpose3d"}
+#: The CPU's strides come from its algorithm: a slice of LAPACK's workspace, or a kernel without
+#: the channels-last form that its other convolutions have.
+_FREE_STRIDES = {"linalg.lstsq", "nn.functional.conv3d", "nn.functional.conv_transpose3d"}
 #: Beside halves, a GPU keeps the statistics of these in float32.
 _WIDE_STATISTICS = re.compile("native_layer_norm|.*batch_norm.*")
 _HALVES = (torch.float16, torch.bfloat16)
