@@ -156,3 +156,37 @@ def test_a_score_mod_that_reduces_is_refused():
 
     with pytest.raises(Exception, match=r"reduces or scatters(.|\n)*Fix:"):
         compile_whole(lambda q: flex_attention(q, q, q, similar))(q)
+
+
+class Windowed(torch.nn.Module):
+    """Its `score_mod` reads a weight, and its mask is made for each length or only once."""
+
+    def __init__(self, blocks):
+        super().__init__()
+        self.slopes, self.blocks = torch.nn.Parameter(torch.randn(4) / 8), blocks
+
+    def biased(self, score, b, h, i, j):
+        return score + self.slopes[h] * (i - j)
+
+    def forward(self, q, k):
+        length = q.shape[2]
+        blocks = self.blocks or create_block_mask(causal, None, None, length, length, q.device)
+        return flex_attention(q, k, k, lambda *at: self.biased(*at), blocks, enable_gqa=True)
+
+
+@pytest.mark.parametrize("place", ["cpu", DEVICE])
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_it_is_exported(place, is_dynamic, tmp_path):
+    def inputs(length, device):
+        return tuple(torch.randn(2, heads, length, 8).to(device) for heads in (4, 2))
+
+    blocks = None if is_dynamic else create_block_mask(causal, None, None, 20, 20, place, 16)
+    model, path = Windowed(blocks).to(place), tmp_path / "model.webgpu"
+    shapes = [{2: torch.export.Dim("length", min=2, max=100)}] * 2 if is_dynamic else None
+    torch_webgpu.export(model, inputs(20, place), path, shapes)
+    length = 27 if is_dynamic else 20
+    q, k = inputs(length, "cpu")
+    mask = torch.ones(length, length).tril() > 0
+    expected = written_out(q.double(), k.double(), k.double(), model.cpu().biased, mask)[0]
+    assert not mismatch(torch_webgpu.load(path)(q, k), expected.detach(), terms=length * 8)

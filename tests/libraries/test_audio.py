@@ -1,5 +1,9 @@
 """Speech models from raw audio, with their Fourier transforms on the GPU."""
 
+import shutil
+import subprocess
+import wave
+
 import pytest
 import tiny
 import torch
@@ -24,6 +28,30 @@ def test_whisper_times_its_words():
     with on_gpu():
         tokens, times = transcript(DEVICE)
     assert (tokens, times) == transcript("cpu") and any(times[0])
+
+
+@pytest.mark.slow
+@pytest.mark.pretrained
+@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng speaks the words")
+def test_a_pretrained_whisper_times_spoken_words(tmp_path):
+    path = tmp_path / "speech.wav"
+    subprocess.run(["espeak-ng", "-s", "130", "-w", path, "Hello, how are you?"], check=True)
+    with wave.open(str(path)) as file:
+        rate, frames = file.getframerate(), bytearray(file.readframes(file.getnframes()))
+    sound = torch.frombuffer(frames, dtype=torch.int16) / 2**15
+    sound = torchaudio.functional.resample(sound, rate, 16000).numpy()
+
+    def words(device):
+        listen = transformers.pipeline(
+            "automatic-speech-recognition", "openai/whisper-tiny", device=device
+        )
+        options = {"language": "en", "num_beams": 1, "max_new_tokens": 12}
+        return listen(sound, return_timestamps="word", generate_kwargs=options)["chunks"]
+
+    expected = words("cpu")
+    assert len(expected) == 4
+    with on_gpu():
+        assert words(DEVICE) == expected
 
 
 @pytest.mark.parametrize(
