@@ -1,8 +1,7 @@
-"""The entry points of a model that writes token by token, with its cache and its sampling."""
+"""The entry points of a model that writes token by token, and its KV cache."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,16 +10,14 @@ from torch import Tensor
 from torch.export import Dim
 
 from ..._generation.cache import likely_slabs, slab_of, traced_cache
-from ..._generation.sampling import NO_TOKEN, draw_ranked, penalized
 from ..._generation.unsupported import Unsupported
 from ..loading import LoadedModel
 from ..snapshot import Snapshot
 from ..writing import EntryPoint
+from .sequence import TokenSequence
 
 #: The most tokens of one `prefill`, which bounds a browser's memory and its longest run.
 CHUNK = 256
-#: Sampling ranks so many tokens.
-MOST_TOP_K = 128
 #: transformers' own, for what a model leaves unset.
 _SAMPLING = {
     "do_sample": False, "temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0,
@@ -30,13 +27,6 @@ _SAMPLING = {
 
 class Decoder(torch.nn.Module):
     """One sequence in a model. A subclass says how to call that."""
-
-    #: The logits of the next token, and the token that was chosen from them.
-    scores: Tensor
-    token: Tensor
-    #: The tokens that have been read, and how many those are.
-    history: Tensor
-    length: Tensor
 
     def __init__(self, model: Any, context: int) -> None:
         super().__init__()
@@ -67,10 +57,7 @@ class Decoder(torch.nn.Module):
         self.cache = Tensors(
             [zeros.new_zeros(1, h, self.context, d, dtype=t) for h, d, t in map(slab_of, written)]
         )
-        self.register_buffer("scores", torch.zeros_like(logits))
-        self.register_buffer("token", zeros.new_zeros(1, dtype=torch.int32))
-        self.register_buffer("history", zeros.new_zeros(self.context, dtype=torch.int32))
-        self.register_buffer("length", zeros.clone())
+        self.sequence = TokenSequence(logits, self.context)
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         """From 1 × count to 1 × vocabulary."""
@@ -84,44 +71,17 @@ class Decoder(torch.nn.Module):
         self._read(tokens, start.long(), is_prompt=True)
 
     def decode(self) -> None:
-        self._read(self.token, self.length.clone(), is_prompt=False)
-
-    def greedy(self, repetition_penalty: Tensor) -> dict[str, Tensor]:
-        chosen = self._penalized(repetition_penalty).argmax(-1).int()
-        self.token.copy_(chosen)
-        return {"token": chosen}
-
-    def sample(
-        self,
-        temperature: Tensor,
-        top_k: Tensor,
-        top_p: Tensor,
-        min_p: Tensor,
-        repetition_penalty: Tensor,
-    ) -> dict[str, Tensor]:
-        count = min(MOST_TOP_K, len(self.scores))
-        scores, ranked = self._penalized(repetition_penalty).topk(count)
-        is_cut = (top_k > 0) & (torch.arange(count, device=scores.device) >= top_k)
-        scores = scores.masked_fill(is_cut, -math.inf) / temperature
-        chosen, is_valid = draw_ranked(("top_p", "min_p"), scores, ranked, top_p, min_p)
-        self.token.copy_(chosen[0])
-        return {"token": torch.where(is_valid & (temperature > 0), chosen, NO_TOKEN)[0].int()}
-
-    def logits(self) -> dict[str, Tensor]:
-        return {"logits": self.scores.clone()}
+        self._read(self.sequence.token, self.sequence.length.clone(), is_prompt=False)
 
     def entry_points(self) -> dict[str, EntryPoint]:
-        one = self.scores.new_ones(())
+        zeros = self.sequence.token.new_zeros
         # The compiler fits a program to the sizes that it is traced with.
-        prompt = (self.token.new_zeros(min(64, self.chunk)), self.token.new_zeros(()))
+        prompt = (zeros(min(64, self.chunk)), zeros(()))
         sizes = ({0: Dim("tokens", min=1, max=self.chunk)}, None)
-        settings = (one.clone(), one.int(), one.clone(), one * 0, one.clone())
         return {
             "prefill": EntryPoint(self.prefill, prompt, sizes),
             "decode": EntryPoint(self.decode, ()),
-            "greedy": EntryPoint(self.greedy, (one,)),
-            "sample": EntryPoint(self.sample, settings),
-            "logits": EntryPoint(self.logits, ()),
+            **self.sequence.entry_points(),
         }
 
     def config(self, tokenizer: Any) -> dict[str, Any]:
@@ -137,14 +97,12 @@ class Decoder(torch.nn.Module):
         }
 
     def _read(self, tokens: Tensor, start: Tensor, is_prompt: bool) -> None:
-        count, cache = tokens.shape[0], list(self.cache.buffers())
+        cache = list(self.cache.buffers())
         logits, written = self._run(tokens, start, cache)
         for old, new in zip(cache, written, strict=True):
             if old is not new:
                 old.copy_(new)
-        self.scores.copy_(self.allowed(logits, is_prompt))
-        self.history.index_copy_(0, torch.arange(count, device=start.device) + start, tokens)
-        self.length.copy_(start + count)
+        self.sequence.record(tokens, start, self.allowed(logits, is_prompt))
 
     def _run(
         self, tokens: Tensor, start: Tensor, tensors: Sequence[Tensor]
@@ -161,15 +119,6 @@ class Decoder(torch.nn.Module):
             config.restore()
         written = [each for layer in cache.layers for each in (layer.keys, layer.values)]
         return logits[0].float(), written
-
-    def _penalized(self, penalty: Tensor) -> Tensor:
-        """The logits as one row."""
-        size = len(self.scores)
-        is_read = torch.arange(self.context, device=penalty.device) < self.length
-        # What lies past the sequence's end marks a place past the vocabulary's.
-        places = torch.where(is_read, self.history.long(), size)
-        seen = self.history.new_zeros(size + 1).index_fill(0, places, 1)[:size] > 0
-        return penalized(self.scores, seen, penalty)[None]
 
 
 class Tensors(torch.nn.Module):

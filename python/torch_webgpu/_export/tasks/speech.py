@@ -37,7 +37,7 @@ class Transcriber(Decoder):
             self.heard = Tensors(list(map(torch.zeros_like, self._keys_and_values(hidden))))
         self.hidden_shape = tuple(hidden.shape)
         self.allocate()
-        settings, tokens = model.generation_config, torch.arange(len(self.scores))
+        settings, tokens = model.generation_config, torch.arange(len(self.sequence.scores))
         lists = (settings.suppress_tokens, settings.begin_suppress_tokens)
         rows = [torch.isin(tokens, torch.tensor(each or [], dtype=torch.int64)) for each in lists]
         self.register_buffer("suppressed", torch.stack([rows[0], rows[0] | rows[1]]))
