@@ -49,6 +49,20 @@ fn the_golden_file_runs_and_keeps_its_state() {
     }
 }
 
+#[test]
+fn entry_points_share_their_state() {
+    let file = include_bytes!("../../tests/compat/v3/ledger.safetensors");
+    let runtime = &mut Runtime::open(&Settings::from_environment().unwrap()).unwrap();
+    let model = Model::new(runtime, read(file).unwrap()).unwrap();
+    let item = Input { name: "items", dtype: DType::I64, shape: &[1], bytes: &1i64.to_le_bytes() };
+    model.entry_point("deliver").unwrap().run(runtime, &[item]).unwrap();
+    let outputs = model.entry_point("value").unwrap().run(runtime, &[]).unwrap();
+    assert_eq!(outputs[0].bytes, [4f32, 10.0, 50.0].map(f32::to_le_bytes).concat());
+
+    let message = model.run(runtime, &[]).unwrap_err().to_string();
+    assert!(message.contains(r#"Fix: use one of ["deliver", "value"]"#), "{message}");
+}
+
 fn size() -> impl Strategy<Value = Size> {
     let leaf = prop_oneof![(0..2usize).prop_map(Size::Symbol), (-5..9i64).prop_map(Size::Const)];
     leaf.prop_recursive(4, 16, 2, |part| {

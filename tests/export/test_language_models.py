@@ -59,6 +59,19 @@ def test_an_architecture_gives_the_cpus_greedy_tokens(kind, quantize, path):
     assert greedy_tokens(file, 12) == expected and len(set(expected)) > 2
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["dynamic", "longrope"])
+def test_rope_that_depends_on_the_length(kind, path):
+    rope = {"rope_type": kind, "rope_theta": 100.0, "factor": 2.0}
+    if kind == "longrope":
+        rope |= {"original_max_position_embeddings": 32}
+        rope |= {"short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
+    model = tiny_decoder("llama", 1, rope_parameters=rope, max_position_embeddings=64)
+    torch_webgpu.export(model, path, context=32)
+    prefill(file := torch_webgpu.load(path), PROMPT)
+    assert greedy_tokens(file, 8) == cpu_tokens(model, PROMPT, 8)
+
+
 def test_a_new_prompt_overwrites_the_old_and_only_its_own_tokens_are_penalized(llama):
     model, file = llama
     prefill(file, PROMPT)

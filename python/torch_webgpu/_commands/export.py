@@ -106,14 +106,16 @@ def _check(
     report("Checking against PyTorch")
     try:
         open_device()
-    except (RuntimeError, ValueError) as error:
-        print(f"The model is NOT checked, since that needs a GPU. {error}")
+    except (RuntimeError, ValueError) as reason:
+        print(f"The model is NOT checked, since that needs a GPU. {reason}")
         return True
     answer = task.answer(load(path))
     error = _relative_error(answer, task.reference(model))
     # Two orders of summing differ in far fewer than half of the digits. A 16-bit model rounds
     # after each op in PyTorch, and only after each kernel here.
-    most = torch.finfo(original.dtype).eps ** 0.5 * (4 if original.dtype.itemsize == 4 else 1)
+    most: float = torch.finfo(original.dtype).eps ** 0.5 * (
+        4 if original.dtype.itemsize == 4 else 1
+    )
     print(f"The {task.answers} differ from PyTorch's by {error:.1e} of their norm.")
     if model is not original:
         cost = _relative_error(answer, task.reference(original))

@@ -68,7 +68,7 @@ def export(
 
 def _is_causal_lm(model: Any) -> bool:
     """By its looks, so that no other model has to import transformers."""
-    return isinstance(model, torch.nn.Module) and hasattr(model, "generation_config")
+    return isinstance(model, torch.nn.Module) and bool(getattr(model, "generation_config", None))
 
 
 def _by_entry_point(what: str, given: Any, names: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -93,12 +93,9 @@ def _untranspose(model: nn.Module) -> None:
     """transformers' `Conv1D` is a linear layer with its weight the other way round."""
     for name, module in _slots(model).items():
         if (type(module).__module__, type(module).__name__) == _CONV1D:
-            weight: Any = module.weight
-            linear = nn.Linear(*weight.shape, device="meta")
-            linear.weight, linear.bias = (
-                nn.Parameter(weight.detach().t()),
-                module._parameters["bias"],
-            )
+            old: Any = module
+            linear = nn.Linear(old.nx, old.nf, device="meta")
+            linear.weight, linear.bias = nn.Parameter(old.weight.detach().t()), old.bias
             model.set_submodule(name, linear)
 
 

@@ -5,7 +5,6 @@ show. So a causal mask or a sliding window becomes the kernel's own range of key
 """
 
 import functools
-from typing import Any
 
 import torch
 
@@ -31,11 +30,12 @@ def _traced(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: obj
     return query.new_empty((*query.shape[:3], value.shape[3]))
 
 
-def _on_cpu(*arguments: Any) -> torch.Tensor:
+def _on_cpu(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, scale: float
+) -> torch.Tensor:
     """For `export`, which runs a model to check its trace."""
-    *tensors, scale = arguments
     attend = torch.nn.functional.scaled_dot_product_attention
-    return attend(*tensors, scale=scale, enable_gqa=True).contiguous()
+    return attend(query, key, value, mask, scale=scale, enable_gqa=True).contiguous()
 
 
 _library.impl(CACHED_ATTENTION, _on_cpu, "CPU")

@@ -9,6 +9,7 @@ import transformers
 from torch import Tensor
 
 from ..._generation.forward import last_logits
+from ..._torch.whole_models import replica
 from ..loading import LoadedModel
 from ..writing import EntryPoint
 from .decoding import Decoder, two_steps
@@ -25,12 +26,23 @@ class LanguageModel(Decoder):
                 "Fix: export its encoder and its decoder as two entry points, each with an example."
             )
         config = model.config.get_text_config(decoder=True)
-        super().__init__(model, context_of(config, context, USUAL_CONTEXT))
+        super().__init__(_with_fixed_rope(model), context_of(config, context, USUAL_CONTEXT))
         self.allocate()
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         last = torch.arange(tokens.shape[1], device=tokens.device)[-1:]
         return last_logits(self.model, cache, tokens, positions, last)
+
+
+def _with_fixed_rope(model: Any) -> Any:
+    """Dynamic scaling looks at the positions, and changes nothing within the model's own limit."""
+    copy = replica(model, lambda value: value)
+    for module in copy.modules():
+        own = vars(module)
+        is_unscaled = own.get("max_seq_len_cached") == own.get("original_max_seq_len")
+        if own.get("rope_type") == "dynamic" and is_unscaled:
+            own["rope_type"] = "default"
+    return copy
 
 
 class TextGeneration(Task):

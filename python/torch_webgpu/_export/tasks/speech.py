@@ -86,7 +86,7 @@ class Transcriber(Decoder):
         takes = inspect.signature(self.model.forward).parameters
         arguments = {name: value for name, value in optional.items() if name in takes}
         arguments["cache" if "cache" in takes else "past_key_values"] = cache
-        encoded: Any = BaseModelOutput(last_hidden_state=hidden)  # type: ignore[arg-type]
+        encoded: Any = BaseModelOutput(last_hidden_state=hidden)
         logits: Tensor = self.model(
             encoder_outputs=encoded, decoder_input_ids=tokens, use_cache=True, **arguments
         ).logits
@@ -130,7 +130,7 @@ class SpeechToText(Task):
 
     def answer(self, file: LoadedModel) -> Tensor:
         config = self.config()
-        language = min(config["languages"].values(), default=None)
+        language = min(config["languages"].values(), default=0)
         prompt = [language if each is None else each for each in config["prompt"]]
         file["encode"](
             torch.nn.functional.pad(self._sound, (0, config["samples"] - len(self._sound)))
