@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,10 +17,41 @@ from torch import Tensor
 from .._torch.layout import is_on_device
 from .multi_tensor import multi_tensor
 
-_NUMBERS = (
-    "Scalar? penalty, Scalar decay, Scalar pace, Scalar beta2, Scalar pace2, Scalar root, "
-    "Scalar eps, Scalar step"
-)
+
+class _Numbers(NamedTuple):
+    """The hyperparameters of one step, as the ops take them after their tensors."""
+
+    #: Adam's weight decay, which is added to the gradient.
+    l2_penalty: float | None
+    #: AdamW's weight decay, as a factor of the weight.
+    shrinkage: float
+    one_minus_beta1: float
+    beta2: float
+    one_minus_beta2: float
+    bias_correction2_sqrt: float
+    eps: float
+    #: Negative, and with the first bias correction.
+    step_size: float
+
+    @classmethod
+    def of_step(cls, count: float, options: dict[str, Any]) -> _Numbers:
+        lr, beta1, beta2, eps, decay = (
+            float(options[name]) for name in ("lr", "beta1", "beta2", "eps", "weight_decay")
+        )
+        is_decoupled = options["decoupled_weight_decay"]
+        return cls(
+            l2_penalty=None if is_decoupled or not decay else decay,
+            shrinkage=1 - lr * decay if is_decoupled else 1.0,
+            one_minus_beta1=1 - beta1,
+            beta2=beta2,
+            one_minus_beta2=1 - beta2,
+            bias_correction2_sqrt=(1 - beta2**count) ** 0.5,
+            eps=eps,
+            step_size=-lr / (1 - beta1**count),
+        )
+
+
+_NUMBERS = "Scalar? " + ", Scalar ".join(_Numbers._fields)
 _library = torch.library.Library("torch_webgpu", "FRAGMENT")
 _library.define(
     f"adam(Tensor[] weights, Tensor[] gradients, Tensor[] means, Tensor[] squares, {_NUMBERS}) "
@@ -35,23 +66,25 @@ _OTHER_WAYS = ("amsgrad", "has_complex", "maximize", "capturable", "differentiab
 
 
 def _updated(
-    weight: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, *numbers: Any
+    numbers: _Numbers, weight: Tensor, gradient: Tensor, mean: Tensor, square: Tensor
 ) -> tuple[Tensor, ...]:
-    penalty, decay, pace, beta2, pace2, root, eps, step = numbers
-    gradient = gradient if penalty is None else gradient.add(weight, alpha=penalty)
-    mean = mean.lerp(gradient, pace)
-    square = (square * beta2).addcmul(gradient, gradient, value=pace2)
-    return (weight * decay).addcdiv(mean, square.sqrt() / root + eps, value=step), mean, square
+    if numbers.l2_penalty is not None:
+        gradient = gradient.add(weight, alpha=numbers.l2_penalty)
+    mean = mean.lerp(gradient, numbers.one_minus_beta1)
+    square = (square * numbers.beta2).addcmul(gradient, gradient, value=numbers.one_minus_beta2)
+    weight = weight * numbers.shrinkage
+    denominator = square.sqrt() / numbers.bias_correction2_sqrt + numbers.eps
+    return weight.addcdiv(mean, denominator, value=numbers.step_size), mean, square
 
 
 def _functional(*args: Any) -> tuple[list[Tensor], ...]:
-    rows = (_updated(*row, *args[4:]) for row in zip(*args[:4], strict=True))
+    rows = (_updated(_Numbers(*args[4:]), *row) for row in zip(*args[:4], strict=True))
     return tuple(map(list, zip(*rows, strict=True)))
 
 
 def _one_by_one(*args: Any) -> None:
     for weight, gradient, mean, square in zip(*args[:4], strict=True):
-        values = _updated(weight, gradient, mean, square, *args[4:])
+        values = _updated(_Numbers(*args[4:]), weight, gradient, mean, square)
         for target, value in zip((weight, mean, square), values, strict=True):
             target.copy_(value)
 
@@ -75,7 +108,7 @@ def in_one_pass(original: Callable[..., None]) -> Callable[..., None]:
             by_count[count.item()].append(row)
         for count, rows in by_count.items():
             weights, gradients, means, squares = map(list, zip(*rows, strict=True))
-            _step(weights, gradients, means, squares, *_numbers(count, options))
+            _step(weights, gradients, means, squares, *_Numbers.of_step(count, options))
             torch.autograd.graph.increment_version([*weights, *means, *squares])
         return None
 
@@ -94,14 +127,3 @@ def _suits(lists: Sequence[Sequence[Tensor]], options: dict[str, Any]) -> bool:
         and all(map(is_on_device, columns[0]))
         and all(count.is_cpu for count in counts)
     )
-
-
-def _numbers(count: float, options: dict[str, Any]) -> tuple[float | None, ...]:
-    lr, beta1, beta2, eps, decay = (
-        float(options[name]) for name in ("lr", "beta1", "beta2", "eps", "weight_decay")
-    )
-    shrinking = (
-        (None, 1 - lr * decay) if options["decoupled_weight_decay"] else (decay or None, 1.0)
-    )
-    root, step = (1 - beta2**count) ** 0.5, -lr / (1 - beta1**count)
-    return *shrinking, 1 - beta1, beta2, 1 - beta2, root, eps, step
