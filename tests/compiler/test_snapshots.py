@@ -10,6 +10,7 @@ import pytest
 
 from support.graphs import NAMES, program
 from torch_webgpu import _native
+from torch_webgpu._compiler.ir import low_ir
 
 FOLDER = Path(__file__).with_name("snapshots")
 
@@ -22,6 +23,12 @@ def test_the_low_ir_is_unchanged(name):
     if expecttest.ACCEPT:
         path.write_text(text, "utf-8")
     assert text == path.read_text("utf-8"), "if that is meant, run with EXPECTTEST_ACCEPT=1"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_python_reads_what_it_wrote(name):
+    encoded = program(name)[0]
+    assert low_ir.Program.parse(encoded).serialize() == encoded
 
 
 def test_every_snapshot_has_a_graph():

@@ -94,20 +94,29 @@ class CompiledGraph:
         return results
 
     def _run(self, arguments: list[Any]) -> tuple[list[Any], WriteBacks]:
-        signature = self.signature
-        call = CallValues(arguments, signature.bind_symbols(arguments))
-        sized = self.sized(tuple(call.symbols.items()))
-        inputs = [arguments[at] if isinstance(at, int) else at for at in signature.inputs]
+        call, sized, inputs = self._read(arguments)
         copies: list[torch.Tensor] = []
         buffers, write_backs = self._bind(inputs, sized, copies)
         outputs = [
             new_output(*pair, buffers) for pair in zip(sized.outputs, sized.allocators, strict=True)
         ]
         if self.program is not None:
-            symbols = [call.symbols[name] for name in signature.symbols]
-            scalars = [bits(call) for bits in signature.scalars]
+            symbols, scalars = self._numbers(call)
             (launcher.get() or _native.Program.run)(self.program, symbols, scalars, buffers)
-        return [result(call, outputs) for result in signature.results], write_backs
+        return [result(call, outputs) for result in self.signature.results], write_backs
+
+    def _read(self, arguments: list[Any]) -> tuple[CallValues, Sized, list[torch.Tensor]]:
+        """A call's values, its buffers' layouts and the tensor for each input buffer."""
+        signature = self.signature
+        call = CallValues(arguments, signature.bind_symbols(arguments))
+        sized = self.sized(tuple(call.symbols.items()))
+        inputs = [arguments[at] if isinstance(at, int) else at for at in signature.inputs]
+        return call, sized, inputs
+
+    def _numbers(self, call: CallValues) -> tuple[list[int], list[int]]:
+        """The program's symbols and scalars."""
+        symbols = [call.symbols[name] for name in self.signature.symbols]
+        return symbols, [bits(call) for bits in self.signature.scalars]
 
     def _bind(
         self, inputs: list[torch.Tensor], sized: Sized, copies: list[torch.Tensor]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._artifact import CallValues, Program
+from .._artifact import Program
 from .._torch.settings import Mode
 from .graph import Buffer, CompiledGraph, launcher, new_output, with_retry
 
@@ -29,15 +29,12 @@ class StagedGraph(CompiledGraph):
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         signature = self.signature
-        call = CallValues(arguments, signature.bind_symbols(arguments))
-        sized = self.sized(tuple(call.symbols.items()))
-        inputs = [arguments[at] if isinstance(at, int) else at for at in signature.inputs]
+        call, sized, inputs = self._read(arguments)
         copies: list[torch.Tensor] = []
         held = dict(enumerate(with_retry(functools.partial(self._bind, inputs, sized, copies))[0]))
         count, outputs = len(inputs), dict[int, torch.Tensor]()
         del inputs
-        symbols = [call.symbols[name] for name in signature.symbols]
-        scalars = [bits(call) for bits in signature.scalars]
+        symbols, scalars = self._numbers(call)
 
         def output(number: int) -> Buffer:
             made: list[Buffer] = []

@@ -25,6 +25,8 @@ MOST_BODIES = 32
 
 Json: TypeAlias = Any
 
+_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -44,6 +46,37 @@ class Program:
     kernels: list[Kernel] = field(default_factory=list)
     #: How many of the first kernels need to run only when a buffer that they read has changed.
     preprocessing: int = 0
+
+    @classmethod
+    def parse(cls, encoded: bytes) -> Program:
+        """Reads what `serialize` wrote. Its symbols have lost their bounds."""
+        document = json.loads(encoded)
+        program = cls(scalars=document["scalars"], symbols=document["symbols"])
+        program.preprocessing = document.get("preprocessing", 0)
+        for each in document["buffers"]:
+            dtype, length = _DTYPES[each["dtype"]], program._parse_size(each["len"])
+            program.buffers.append(Buffer(each["name"], dtype, length, Role(each["role"])))
+        for each in document["kernels"]:
+            operands = [program.buffers[number] for number in each["operands"]]
+            bodies = [program._parse_body(body, operands) for body in each["bodies"]]
+            program.kernels.append(Kernel(each["name"], operands, bodies, each.get("routine")))
+        return program
+
+    def _parse_body(self, body: Json, operands: list[Buffer]) -> Body:
+        family, axes = Family(body["family"]), tuple(map(self._parse_size, body["axes"]))
+        mask = body.get("mask", {})
+        return Body(self, operands, family, axes, body["values"], body["stores"], mask=mask)
+
+    def _parse_size(self, size: Json) -> Size:
+        if isinstance(size, int):
+            return size
+        ((kind, content),) = size.items()
+        if kind == "symbol":
+            return sizes.of(sizes.Symbol(self.symbols[content], low=None, example=0))
+        parts = list(map(self._parse_size, content))
+        if kind in ("add", "mul"):
+            return sum(parts) if kind == "add" else sizes.product(parts)
+        return sizes.of(sizes.Function(kind, *parts))
 
     def serialize(self) -> bytes:
         numbers = {buffer: number for number, buffer in enumerate(self.buffers)}
@@ -87,6 +120,12 @@ class Kernel:
     bodies: list[Body] = field(default_factory=list)
     #: In place of bodies: the name and the attributes of a routine.
     routine: Json = None
+
+    @property
+    def written(self) -> set[Buffer]:
+        if self.routine:
+            return {self.operands[0]}
+        return {self.operands[store["operand"]] for body in self.bodies for store in body.stores}
 
     def document(self, numbers: Mapping[Buffer, int]) -> Json:
         operands = [numbers[buffer] for buffer in self.operands]
