@@ -7,18 +7,30 @@ NATIVE := python/torch_webgpu/_native.abi3.so
 RUST_SOURCES := Cargo.toml Cargo.lock $(shell find rust/src -type f)
 
 JOBS ?= 2
-PYTEST := $(BIN)/pytest -n $(JOBS) --dist worksteal
+WORKERS = $(JOBS)
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist worksteal
 CASES := --slice
 SPEED := not slow
 OPS := tests/ops --ignore tests/ops/opinfo
-TWO_AT_A_TIME := -j2 $(if $(filter output-sync,$(.FEATURES)),--output-sync)
+SIDE_BY_SIDE := -j$(JOBS) $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 NO_GPU_FILES = $(sort $(wildcard tests/shaders/test_*.py) $(shell grep -rl --include='test_*.py' no_gpu tests))
+
+MESA := $(CURDIR)/.venv/mesa
+ON_CURRENT_MESA := VK_DRIVER_FILES="$$(echo "$(MESA)"/share/vulkan/icd.d/*.json)"
+HAS_NO_GPU := import sys, torch_webgpu; sys.exit(not all(a["software"] for a in torch_webgpu.adapters()))
+# A current Mesa compiles shaders several times as fast as Debian's, unless they use tensor cores.
+ifeq ($(DRIVER),current)
+QUICKLY := $(ON_CURRENT_MESA) TORCH_WEBGPU_LIMITS=$${TORCH_WEBGPU_LIMITS:-portable}
+endif
 
 export PATH := $(PATH):$(HOME)/.cargo/bin
 # Mesa complains when this is unset.
 export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
+# Without bytecode, each process that a test starts would compile PyTorch's sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-search demo-generate test test-all lint test-no-gpu test-rust test-python \
+.PHONY: demo demo-search demo-generate test test-all lint test-no-gpu test-rust test-ops test-python \
+	test-libraries-slice test-baseline-slice test-shaders \
 	test-device test-browser test-baseline test-libraries test-overruns test-opengl test-tensor-cores \
 	fuzz-load fuzz-low_ir soak build driver check-install lock
 
@@ -28,12 +40,13 @@ demo: driver
 demo-search demo-generate: demo-%: build
 	$(BIN)/python examples/browser_$*.py
 
-# Two steps run at a time, so that one's start-up and last tests leave no core idle.
-test:
-	$(MAKE) $(TWO_AT_A_TIME) lint test-no-gpu
+# Each step is one process, since a worker takes ten seconds to start. They start in this order.
+test: driver
 	rm -rf target/shaders
-	$(MAKE) $(TWO_AT_A_TIME) test-python test-device test-rust
-	$(MAKE) test-browser
+	driver=$(DRIVER); \
+	if [ -z "$$driver$$VK_DRIVER_FILES" ] && $(BIN)/python -c '$(HAS_NO_GPU)' && scripts/ensure-mesa.sh "$(MESA)"; \
+	then driver=current; fi; \
+	$(MAKE) $(SIDE_BY_SIDE) -o driver WORKERS=0 DRIVER=$$driver lint test-no-gpu test-shaders test-rust
 
 # The same steps with every case, the slow ones too, and then the sweeps under other settings.
 test-all:
@@ -52,7 +65,7 @@ lint: build
 test-%: export GALLIVM_PERF ?= nopt
 # With a worker on each core, more threads would only spin.
 test-%: export OMP_NUM_THREADS ?= 1
-test-python test-device test-browser: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
+test-shaders: export _TORCH_WEBGPU_SHADER_DIR := $(CURDIR)/target/shaders
 
 # No adapter has this name, so a test that opens one fails.
 test-no-gpu: build
@@ -61,18 +74,30 @@ test-no-gpu: build
 test-rust: driver
 	cargo test --locked
 
+test-ops: driver
+	$(QUICKLY) $(PYTEST) $(CASES) -m "$(SPEED) and not no_gpu" tests/kernels tests/ops
+
 test-python: driver
-	$(PYTEST) $(CASES) -m "$(SPEED) and not no_gpu" --ignore tests/export --ignore tests/compat
-	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS) --per-file 1
+	$(QUICKLY) $(PYTEST) $(CASES) -m "$(SPEED) and not no_gpu" \
+		--ignore tests/kernels --ignore tests/ops --ignore tests/compat --ignore tests/export
 
 test-device: driver
-	$(PYTEST) $(CASES) -m "$(SPEED)" tests/device
-	$(PYTEST) --dist loadfile tests/libraries -m slice
+	$(QUICKLY) $(PYTEST) $(CASES) -m "$(SPEED)" tests/device
 
-# This comes last, to have Chromium check every shader that the other steps compiled.
 test-browser: driver
 	@scripts/ensure-chromium.sh
-	$(PYTEST) $(CASES) -m "$(SPEED)" tests/compat tests/export
+	$(QUICKLY) $(PYTEST) $(CASES) -m "$(SPEED) and not no_gpu" tests/compat tests/export --ignore tests/export/test_shaders.py
+
+test-libraries-slice: driver
+	$(QUICKLY) $(PYTEST) --dist loadfile tests/libraries -m slice
+
+# This stays on the system's driver, which is what users have.
+test-baseline-slice: driver
+	TORCH_WEBGPU_LIMITS=baseline _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(OPS) --per-file 1
+
+# Chromium checks every shader that these steps compile. The longest come first.
+test-shaders: test-python test-device test-ops test-browser test-libraries-slice test-baseline-slice
+	$(BIN)/pytest tests/export/test_shaders.py
 
 test-libraries: driver
 	$(PYTEST) --dist loadfile tests/libraries
@@ -102,8 +127,8 @@ fuzz-load fuzz-low_ir: fuzz-%:
 
 # Distributions' Mesa is too old for cooperative matrices.
 test-tensor-cores: driver
-	test -d .venv/mesa || micromamba create -q -y -p "$(CURDIR)/.venv/mesa" -c conda-forge "mesa-lavapipe>=26"
-	export VK_DRIVER_FILES="$$(echo "$(CURDIR)"/.venv/mesa/share/vulkan/icd.d/*.json)" _TORCH_WEBGPU_TENSOR_CORES=1 \
+	scripts/ensure-mesa.sh "$(MESA)"
+	export $(ON_CURRENT_MESA) _TORCH_WEBGPU_TENSOR_CORES=1 \
 		&& cargo test --locked --test suite -- tensor_cores fragment \
 		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(CASES) tests/kernels
 

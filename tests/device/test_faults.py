@@ -181,7 +181,8 @@ def test_thousands_of_unresolved_calls_keep_their_order():
 
 def test_one_that_nothing_waited_for_is_printed_at_exit():
     script = """
-        import torch, torch_webgpu
+        import gc, torch, torch_webgpu
+        gc.unfreeze()  # The whole interpreter is to be torn down.
         torch_webgpu.enable_device()
         torch.ones(2, device="webgpu")[torch.tensor([2], device="webgpu")]
     """

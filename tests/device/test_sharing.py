@@ -1,12 +1,11 @@
 """Device tensors on their way to and from files, pinned memory, libraries and processes."""
 
-import multiprocessing
-
 import pytest
 import safetensors.torch
 import torch
 from safetensors import safe_open
 
+from support import processes
 from support.helpers import counted
 from support.on_device import DEVICE, assert_same
 
@@ -55,7 +54,7 @@ def answer(connection):
 
 
 def test_another_process_gets_a_copy_and_may_end_before_its_answer_is_read():
-    context = multiprocessing.get_context("spawn")
+    context = processes.context()
     ours, theirs = context.Pipe()
     x = torch.nn.Parameter(torch.arange(4.0).to(DEVICE))
     ours.send((x, x.detach()[2:], x.detach().new_empty(0)))

@@ -112,7 +112,8 @@ def test_uploads_and_ops_keep_their_order_over_many_submits():
 def test_a_process_ends_well_with_work_still_queued():
     succeeds(
         """
-        import atexit, torch, torch_webgpu
+        import atexit, gc, torch, torch_webgpu
+        gc.unfreeze()  # The whole interpreter is to be torn down.
         torch_webgpu.enable_device()
         x = torch.ones(9, device="webgpu")
         atexit.register(lambda: [x.neg_() for _ in range(2000)])

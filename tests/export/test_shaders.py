@@ -37,5 +37,5 @@ def test_every_shader_of_the_suite_is_accepted(chromium, site):
     if folder is None:
         pytest.skip("`make test` collects the shaders of the other tests")
     shaders = {path.name: path.read_text() for path in Path(folder).glob("*.wgsl")}
-    assert len(shaders) > 1000, "run `make test-python` first, to collect the shaders"
+    assert len(shaders) > 1000, "`make test-shaders` collects the shaders"
     assert errors_in(chromium, site, shaders)[:20] == []

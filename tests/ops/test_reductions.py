@@ -108,10 +108,12 @@ def test_more_than_65535_elements_a_row(shape, dtype):
     check_exact(lambda x: along(x, dim), x)
 
 
+@pytest.mark.long_loops
 def test_many_long_columns():
     check_exact(lambda x: x.sum(0), whole(66_000, 130))
 
 
+@pytest.mark.long_loops
 def test_a_long_sum_stays_accurate():
     def fn(x):
         return x.sum(), x.mean(), x.view(-1, 2).sum(0)

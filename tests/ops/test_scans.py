@@ -41,6 +41,7 @@ def test_lengths(length):
 
 
 @each_dtype([torch.float32, torch.int64])
+@pytest.mark.long_loops
 def test_one_very_long_row(dtype):
     check_exact(lambda x: x.cumsum(0), whole(1_100_003, dtype=dtype))
 

@@ -7,7 +7,6 @@ forks of a server that has done so, but has never imported torch-webgpu or opene
 import contextlib
 import ctypes
 import functools
-import gc
 import multiprocessing
 import os
 import re
@@ -39,15 +38,19 @@ def run_python(*arguments, **environment):
     if not _may_fork() or is_flag or not read_later:
         return run_fresh_python(*arguments, **environment)
 
-    context, arguments = _context(), [*map(textwrap.dedent, arguments)]
-    readers, writers = zip(*(context.Pipe(duplex=False) for _ in range(2)), strict=True)
-    child = context.Process(target=_interpret, args=(arguments, os.environ | environment, writers))
+    arguments = [*map(textwrap.dedent, arguments)]
+    readers, writers = zip(*(context().Pipe(duplex=False) for _ in range(2)), strict=True)
+    child = context().Process(
+        target=_interpret, args=(arguments, os.environ | environment, writers)
+    )
     child.start()
     for writer in writers:
         writer.close()
     with ThreadPoolExecutor(2) as pool:
         stdout, stderr = pool.map(_read_to_end, readers)
     child.join()
+    # The server's objects stay frozen, since collecting them takes seconds. Triton notices that.
+    stderr = stderr.partition("nanobind: leaked")[0]
     return subprocess.CompletedProcess(arguments, child.exitcode, stdout, stderr)
 
 
@@ -59,7 +62,7 @@ def succeeds(script, **environment):
 
 def worker(**environment):
     """An executor whose one process has `environment` before it imports torch-webgpu."""
-    return ProcessPoolExecutor(1, _context(), _set_environment, (os.environ | environment,))
+    return ProcessPoolExecutor(1, context(), _set_environment, (os.environ | environment,))
 
 
 def _may_fork():
@@ -68,17 +71,18 @@ def _may_fork():
 
 
 @functools.cache
-def _context():
+def context():
+    """Starts processes that know nothing of this one, as "spawn" does."""
     if not _may_fork():
         return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["support.warm_torch"])
+    server = multiprocessing.get_context("forkserver")
+    server.set_forkserver_preload(["support.warm_torch"])
     # The server starts with the first process, and before Python 3.13 ignores our `sys.path`.
     with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
-        first = context.Process()
+        first = server.Process()
         first.start()
     first.join()
-    return context
+    return server
 
 
 def _set_environment(environment):
@@ -106,7 +110,6 @@ def _interpret(arguments, environment, writers):
     except BaseException:
         traceback.print_exc()
         code = 1
-    gc.unfreeze()
     # multiprocessing would skip the interpreter's shutdown, where a crash must fail the test too.
     ctypes.pythonapi.Py_Exit(code)
 

@@ -23,13 +23,17 @@ def pytest_collection_modifyitems(config, items):
     if (count := config.getoption("per_file")) is not None:
         files = _shuffled_groups(items, lambda item: item.path.name)
         kept = {case for cases in files for case in cases[:count]}
+        kept |= {cases[0] for cases in _tests(items) if cases[0].get_closest_marker("long_loops")}
     elif config.getoption("slice"):
-        tests = _shuffled_groups(items, lambda item: f"{item.path.name}::{item.originalname}")
-        kept = {case for cases in tests for case in _slice_of(cases)}
+        kept = {case for cases in _tests(items) for case in _slice_of(cases)}
     else:
         return
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
+
+
+def _tests(items):
+    return _shuffled_groups(items, lambda item: f"{item.path.name}::{item.originalname}")
 
 
 def _shuffled_groups(items, name_of):
