@@ -30,8 +30,8 @@ export XDG_RUNTIME_DIR ?= $(CURDIR)/.venv
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-search demo-generate test test-all lint test-no-gpu test-rust test-ops test-python \
-	test-libraries-slice test-baseline-slice test-shaders \
-	test-device test-browser test-baseline test-libraries test-overruns test-opengl test-tensor-cores \
+	test-device test-browser test-libraries-slice test-baseline-slice test-shaders \
+	test-firefox test-baseline test-libraries test-overruns test-opengl test-tensor-cores \
 	fuzz-load fuzz-low_ir soak build driver check-install lock
 
 demo: driver
@@ -98,6 +98,11 @@ test-baseline-slice: driver
 # Chromium checks every shader that these steps compile. The longest come first.
 test-shaders: test-python test-device test-ops test-browser test-libraries-slice test-baseline-slice
 	$(BIN)/pytest tests/export/test_shaders.py
+
+# Distributions' Firefox is too old for WebGPU on Linux.
+test-firefox: driver
+	test -d .venv/firefox || micromamba create -q -y -p "$(CURDIR)/.venv/firefox" -c conda-forge firefox geckodriver
+	PATH="$(CURDIR)/.venv/firefox/bin:$$PATH" $(BIN)/pytest -m slow tests/export/test_pages.py -k firefox
 
 test-libraries: driver
 	$(PYTEST) --dist loadfile tests/libraries
