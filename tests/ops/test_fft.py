@@ -104,6 +104,16 @@ def test_stft_and_back():
     check_near(filtered, torch.randn(2, 200), gradients=True)
 
 
+@pytest.mark.parametrize(("samples", "kernels"), [(3200, 2), (1 << 20, 3)])
+def test_a_long_signal_is_padded_once_for_all_its_frames(samples, kernels):
+    def spectrogram(audio, window):
+        return torch.stft(audio, 400, 160, window=window, return_complex=True).abs()
+
+    found = compile_without_gpu(spectrogram, torch.zeros(2, samples), torch.ones(400))
+    program = json.loads(found.low_ir)
+    assert len(program["kernels"]) - program.get("preprocessing", 0) == kernels
+
+
 @pytest.mark.parametrize("length", [2**22, 4_000_037])
 def test_memory_is_linear_and_stages_are_few(length):
     program = compile_without_gpu(fft.fft, torch.zeros((), dtype=torch.complex64).expand(length))

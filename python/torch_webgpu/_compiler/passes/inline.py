@@ -227,9 +227,19 @@ def _is_cheap(step: Step, readers: dict[Tensor, list[Tensor]], writes: _Writes) 
     if isinstance(own[0], Gemm):
         # A GEMV reads each element once of the matrices that it gathers, such as its experts'.
         return not repeats and step.work <= LIGHT_WORK and any(r.arguments for r in step.reads)
+    if repeats and _gathers_frames(step, own[0], readers):
+        return False
     if isinstance(own[0], Map):
         return not is_costly_to_broadcast(step, own[0].numel)
     return not repeats or step.work <= LIGHT_WORK
+
+
+def _gathers_frames(step: Step, reader: Tensor, readers: dict[Tensor, list[Tensor]]) -> bool:
+    """Whether it gathers for a large transform, as does the padding of an STFT's signal."""
+    after = readers[reader] if isinstance(reader, Map) else [reader]
+    return any(read.arguments for read in step.reads) and any(
+        isinstance(each, Fourier) and sizes.example(each.numel) >= MANY_POINTS for each in after
+    )
 
 
 def is_costly_to_broadcast(step: Step, points: Size) -> bool:
