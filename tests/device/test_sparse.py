@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from support import judging
+from support.helpers import counted
 from support.judging import DEVICE
 from support.sweeping import PASSED
 
@@ -174,6 +175,15 @@ def test_a_compiled_embedding_has_a_sparse_gradient(name, place, uses):
     weight = torch.randn(6, 3, requires_grad=True)
     rows = torch.tensor([[[4, 1], [4, 5]], [[1, 1], [2, 0]]])
     assert judging.against_cpu(job, TOLERANCE) == PASSED
+
+
+@pytest.mark.sweep(0)
+def test_padding_does_not_leave_the_frame_to_the_cpu():
+    table, rows = nn.Embedding(6, 3, sparse=True, padding_idx=1), torch.tensor([4, 1, 4])
+    with counted() as rise:
+        found = torch.compile(lambda rows: table(rows).sin(), backend="webgpu")(rows)
+    found.sum().backward()
+    assert rise["dispatches"] > 0 and table.weight.grad._indices().tolist() == [[4, 4]]
 
 
 @pytest.mark.sweep(0)

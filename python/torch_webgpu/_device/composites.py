@@ -82,12 +82,6 @@ def fractional_max_pool3d_backward(
     return aten.adaptive_max_pool3d_backward(grad, x, places)
 
 
-@implements(aten._unique.default)
-def unique(x: Tensor, is_sorted: bool = True, return_inverse: bool = False) -> Any:
-    """The gradient of `index_fill` calls this older form, which 2.11 cannot trace."""
-    return aten._unique2(x, is_sorted, return_inverse)[:2]
-
-
 def _as_list_of_slices(op: OpOverload, place: int) -> Callable[..., Any]:
     """The CPU's unique slices lie one after the other. `place` is that of `dim`."""
     run = kernel(op)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sympy
@@ -136,6 +137,18 @@ def donate_no_buffers() -> None:
     context = TracingContext.try_get()
     if context and context.fw_metadata:
         context.fw_metadata.bw_donated_idxs = []
+
+
+@contextlib.contextmanager
+def allowing_unknown_sizes() -> Iterator[None]:
+    """A gradient's size may depend on the data. Dynamo would run its whole frame eagerly then."""
+    context = TracingContext.try_get()
+    shapes: Any = context and context.fake_mode and context.fake_mode.shape_env
+    with contextlib.ExitStack() as stack:
+        if shapes:
+            stack.callback(setattr, shapes, "settings", shapes.settings)
+            shapes.settings = replace(shapes.settings, allow_dynamic_output_shape_ops=True)
+        yield
 
 
 def user_output_positions() -> range:

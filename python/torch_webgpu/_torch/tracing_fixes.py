@@ -26,6 +26,7 @@ def apply() -> None:
     _fix_unique()
     _fix_rnns()
     _fix_fft()
+    _fix_real_fft()
     _fix_bicubic_volumes()
     _fix_small_results()
     _describe_distributions()
@@ -48,6 +49,11 @@ def _fix_unique() -> None:
         return values, *(each.long() for each in places)
 
     fake_impls._unique = fixed  # type: ignore[assignment]
+    # 2.11 would count the distinct values among zeros. The gradient of `index_fill` calls this.
+    fake_impls.op_implementations_dict.setdefault(
+        torch.ops.aten._unique.default,
+        lambda mode, op, x, *args, **kwargs: fixed(mode, op, x, None, *args, **kwargs)[:2],
+    )
 
 
 def _fix_rnns() -> None:
@@ -89,6 +95,23 @@ def _fix_fft() -> None:
             is_wrong = True
     if is_wrong:
         _meta_registrations._exec_fft = fixed  # type: ignore[assignment]
+
+
+def _fix_real_fft() -> None:
+    """2.11 takes the transform of a real signal to be contiguous, which MKL's is not."""
+    op = torch.ops.aten._fft_r2c.default
+    describe: Any = op.py_kernels[DispatchKey.Meta]
+
+    def fixed(x: Tensor, dims: Any, *rest: Any) -> Any:
+        out = describe(x, dims, *rest)
+        if _meta_registrations.device_hint(x) not in ("cpu", DEVICE_TYPE):
+            return out
+        order = _meta_registrations._sort_dims(x, dims, exclude_last=True)
+        return _meta_registrations._exec_fft(out, x, out.shape, order, forward=True)
+
+    if torch.__version__ < "2.16" and torch.backends.mkl.is_available():
+        op.py_kernels[DispatchKey.Meta] = fixed
+        op._dispatch_cache.clear()
 
 
 def _fix_small_results() -> None:

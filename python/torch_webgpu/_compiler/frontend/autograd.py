@@ -92,6 +92,6 @@ def trace_with_autograd(
             isinstance(each, torch.Tensor) and is_on_device(each) for each in example_inputs
         ),
     )
-    with keeping_unused_draws(True), without_tokens():
+    with keeping_unused_draws(True), without_tokens(), private.allowing_unknown_sizes():
         compiled: Callable[..., Any] = trace(graph_module, example_inputs)
     return compiled

@@ -16,8 +16,8 @@ def addbmm(
     return torch.addmm(bias, rows, right.flatten(0, 1), beta=beta, alpha=alpha)
 
 
-@decomposes(aten.hardshrink_backward.default)
-def hardshrink_backward(grad: Tensor, x: Tensor, lambd: float) -> Tensor:
+@decomposes(aten.hardshrink_backward.default, aten.softshrink_backward.default)
+def shrink_backward(grad: Tensor, x: Tensor, lambd: float) -> Tensor:
     return torch.where(x.abs() <= lambd, 0, grad)
 
 
