@@ -1,0 +1,62 @@
+// The browser's side of benches/browser.py. Times are in seconds.
+
+import { Player } from "/web/player.js";
+import { Decoder } from "/web/tasks/generation.js";
+import { load } from "/web/torch-webgpu.js";
+
+const now = () => performance.now() / 1000;
+const ARRAYS = { int32: Int32Array, uint8: Uint8Array };
+const loaded = new Map();
+
+export async function adapter() {
+  const { info, features } = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+  const f16 = features.has("shader-f16") ? "with" : "without";
+  return `${info.vendor} ${info.architecture}, subgroups of ${info.subgroupMinSize}, ${f16} shader-f16`;
+}
+
+// Loads a model and runs it once. It gives the features in use, and the result to check.
+export async function prepare({ url, inputs, prompt, config }) {
+  const player = await Player.load(url, { storage: false }, []);
+  const { features } = player.describe();
+  if (inputs) {
+    const tensors = Object.fromEntries(await Promise.all(inputs.map(async ({ name, dtype, shape, file }) => {
+      return [name, { data: new ARRAYS[dtype](await (await fetch(file)).arrayBuffer()), shape }];
+    })));
+    const run = () => player.run("forward", tensors);
+    loaded.set(url, [player, () => timed(run)]);
+    return { features, result: [...(await run()).output.data] };
+  }
+  const decoder = new Decoder(player, config);
+  loaded.set(url, [player, (count) => secondsPerToken(decoder, prompt, count)]);
+  await player.run("prefill", { tokens: prompt, start: [0] });
+  await player.run("greedy", { repetition_penalty: [1] });
+  await player.run("decode");
+  return { features, result: [...(await player.run("logits")).logits.data.subarray(0, 1024)] };
+}
+
+async function timed(run) {
+  const [start, calls] = [now(), 5];
+  for (let call = 0; call < calls; call++) await run();
+  return (now() - start) / calls;
+}
+
+async function secondsPerToken(decoder, prompt, maxTokens) {
+  const times = [];
+  for await (const _ of decoder.generate(prompt, { maxTokens }, await decoder.claim())) times.push(now());
+  return (times.at(-1) - times[0]) / (times.length - 1);
+}
+
+export async function measure({ url, seconds, tokens }) {
+  const [[player, once], samples] = [loaded.get(url), []];
+  for (const end = now() + seconds; samples.length < 3 || now() < end;) samples.push(await once(tokens));
+  player.gpu.close();
+  return samples;
+}
+
+export async function visit(url) {
+  const start = now();
+  const model = await load(url);
+  const seconds = now() - start;
+  model.dispose();
+  return { ...model.download, seconds };
+}

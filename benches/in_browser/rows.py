@@ -1,0 +1,168 @@
+"""The models, with random weights, and how each is exported, checked and timed natively."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers as hf
+from torch.export import Dim
+
+import torch_webgpu
+from language_models.rows import QWEN, Shape
+from torch_webgpu._export.shards import SHARD_BYTES
+from torch_webgpu._export.tasks.embeddings import Embedder
+from torch_webgpu._export.tasks.images import Classifier
+from torch_webgpu._packed.formats import FORMATS
+from torch_webgpu._packed.quantizing import words_of
+from torch_webgpu.packed import PackedEmbedding, PackedLinear
+
+LLAMA_1B = Shape("llama", 16, 2048, 8192, 32, 8, 128_256, is_tied=True)
+_SMALL = {"layers": 1, "width": 64, "inner": 64, "heads": 2, "key_heads": 2, "vocabulary": 1024}
+_DISTINCT_ROWS = 251
+
+
+@dataclass
+class Decoding:
+    name: str
+    shape: Shape
+    is_small: bool = False
+
+    def export(self, path: Path) -> dict[str, Any]:
+        """It returns what the page's `prepare` takes."""
+        self._model, self._prompt = self._build(), torch.arange(3, 19, dtype=torch.int32)
+        torch_webgpu.export(self._model, path, context=2048, shard_bytes=SHARD_BYTES)
+        config = {"context": 2048, "chunk": 256, "stop_tokens": [], "sampling": {}}
+        return {"prompt": self._prompt.tolist(), "config": config}
+
+    def result(self, path: Path) -> torch.Tensor:
+        """The logits of the second token, from eager PyTorch on our device."""
+        self._model, ids = self._model.to("webgpu"), self._prompt[None].long().to("webgpu")
+        first = self._model(ids, use_cache=False).logits[:, -1:].argmax(-1)
+        return self._model(torch.cat([ids, first], 1), use_cache=False).logits[0, -1, :1024].cpu()
+
+    def seconds(self, tokens: int) -> float:
+        self._times: list[float] = []
+        options = {"max_new_tokens": tokens, "eos_token_id": None, "pad_token_id": None}
+        prompt = self._prompt[None].long().to("webgpu")
+        torch_webgpu.generate(self._model, prompt, streamer=self, **options)
+        return (self._times[-1] - self._times[1]) / (tokens - 1)
+
+    def put(self, _: torch.Tensor) -> None:
+        self._times.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass
+
+    def _build(self) -> Any:
+        shape = replace(self.shape, **_SMALL) if self.is_small else self.shape
+        config = hf.AutoConfig.for_model(
+            shape.architecture,
+            num_hidden_layers=shape.layers,
+            hidden_size=shape.width,
+            intermediate_size=shape.inner,
+            num_attention_heads=shape.heads,
+            num_key_value_heads=shape.key_heads,
+            vocab_size=shape.vocabulary,
+        )
+        with torch.device("meta"):
+            model = hf.AutoModelForCausalLM.from_config(config).eval()
+        for name, module in list(model.named_modules()):
+            if isinstance(module, torch.nn.Linear | torch.nn.Embedding):
+                model.set_submodule(name, _packed(module))
+            elif hasattr(module, "weight"):
+                module.weight = torch.nn.Parameter(torch.ones(module.weight.shape))
+        model.lm_head.words = model.model.embed_tokens.words
+        model.model.rotary_emb = type(model.model.rotary_emb)(config)
+        return model
+
+
+def _packed(module: Any) -> torch.nn.Module:
+    """Rounding a few rows, and repeating them, saves a minute."""
+    rows, columns = module.weight.shape
+    words = words_of(torch.randn(_DISTINCT_ROWS, columns) * 0.02, FORMATS["Q4_0"])
+    words = words[torch.arange(rows) % _DISTINCT_ROWS]
+    if isinstance(module, torch.nn.Embedding):
+        return PackedEmbedding(words, "Q4_0", columns, dtype=torch.float32)
+    bias = None if module.bias is None else torch.zeros(rows)
+    return PackedLinear(words, "Q4_0", columns, bias, torch.float32)
+
+
+class _Output(torch.nn.Module):
+    """A method's only result, under the name that the page expects."""
+
+    def __init__(self, method: Any) -> None:
+        super().__init__()
+        self.owner, self._name = method.__self__, method.__name__
+
+    def forward(self, first: torch.Tensor, second: torch.Tensor | None = None) -> torch.Tensor:
+        inputs = [first] if second is None else [first, second]
+        [output] = getattr(self.owner, self._name)(*inputs).values()
+        return output
+
+
+@dataclass
+class Encoding:
+    name: str
+    model: str
+    batch: int
+    is_small: bool = False
+
+    def export(self, path: Path) -> dict[str, Any]:
+        """With the dynamic sizes of a site."""
+        sizes = {0: Dim("batch", min=1, max=16)}
+        if self.model == "minilm":
+            layers = {"num_hidden_layers": 1 if self.is_small else 6, "num_attention_heads": 12}
+            width = 24 if self.is_small else 384
+            config = hf.BertConfig(hidden_size=width, intermediate_size=4 * width, **layers)
+            method = Embedder(hf.BertModel(config), "mean", True).embed
+            inputs = [torch.randint(1000, (16, 128)).int(), torch.ones(16, 128).int()]
+            sizes[1] = Dim("tokens", min=2, max=256)
+        else:
+            small = {"depths": [1], "hidden_sizes": [16], "embedding_size": 8}
+            config = hf.ResNetConfig(num_labels=1000, **(small if self.is_small else {}))
+            model = hf.ResNetForImageClassification(config)
+            # Random weights give logits so large that a softmax would hide all but one.
+            model.classifier[1].weight.data *= 0.01
+            method = Classifier(model, torch.eye(4)[:, 1:]).classify
+            side = 32 if self.is_small else 224
+            inputs = [torch.randint(256, (16, side, side, 4)).byte()]
+        module = _Output(method).eval()
+        dims = (sizes,) * len(inputs)
+        torch_webgpu.export(module, tuple(inputs), path, dims, shard_bytes=SHARD_BYTES)
+        self._inputs, described = [each[: self.batch] for each in inputs], []
+        for name, each in zip(["first", "second"], self._inputs, strict=False):
+            each.numpy().tofile(path.with_name(name))
+            dtype, file = str(each.dtype).removeprefix("torch."), f"/{path.parent.name}/{name}"
+            described.append({"name": name, "dtype": dtype, "shape": each.shape, "file": file})
+        return {"inputs": described}
+
+    def result(self, path: Path) -> torch.Tensor:
+        self._file = torch_webgpu.load(path)
+        return self._file(*self._inputs).flatten()
+
+    def seconds(self, _: int) -> float:
+        start = time.perf_counter()
+        for _ in range(5):
+            self._file(*self._inputs)
+        return (time.perf_counter() - start) / 5
+
+
+ROWS = [
+    Decoding("decode-0.5b-int4", QWEN),
+    Decoding("decode-1b-int4", LLAMA_1B),
+    *(Encoding(f"{m}-b{batch}", m, batch) for m in ("minilm", "resnet50") for batch in (1, 16)),
+]
+
+
+def export_large(path: Path, megabytes: int) -> None:
+    """Eight tables of distinct weights, for the time and memory of a load."""
+
+    class Tables(torch.nn.ModuleList):
+        def forward(self, ids: torch.Tensor) -> torch.Tensor:
+            return torch.stack([table(ids) for table in self]).sum(0)
+
+    rows = megabytes * 10**6 // (8 * 4 * 1000)
+    tables = Tables(torch.nn.Embedding.from_pretrained(torch.rand(rows, 1000)) for _ in range(8))
+    torch_webgpu.export(tables, (torch.arange(2),), path, shard_bytes=SHARD_BYTES)
