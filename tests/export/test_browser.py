@@ -256,7 +256,7 @@ def test_the_example_in_the_manual_runs(chromium, site, monkeypatch):
     monkeypatch.chdir(site)
     scope = {}
     exec(code_blocks("docs/guides/export.md", "python")[0], scope)
-    [script] = code_blocks("docs/guides/browser.md", "js")
+    _, script = code_blocks("docs/guides/browser.md", "js")
     script = script.replace("./torch-webgpu/", "./web/") + "export default [...output.data];"
     (site / "example.js").write_text(script)
     shown = chromium.evaluate("import('/example.js').then((module) => module.default)")

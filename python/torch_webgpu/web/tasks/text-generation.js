@@ -9,7 +9,9 @@ const PROMPT_TOKENS = 64;
 
 export const files = (config) => ["tokenizer.json", ...(config.chat ? ["chat_template.json"] : [])];
 
-export const expectedRuns = ({ sampling }) => [["prefill", PROMPT_TOKENS], [sampling.do_sample ? "sample" : "greedy", 1], ["decode", 1]];
+export function expectedRuns({ chunk, sampling }) {
+  return [["prefill", Math.min(PROMPT_TOKENS, chunk)], [sampling.do_sample ? "sample" : "greedy", 1], ["decode", 1]];
+}
 
 export function methods(player, config, tokenizer, templateJson) {
   const [decoder, template] = [new Decoder(player, config), templateJson && new ChatTemplate(templateJson)];

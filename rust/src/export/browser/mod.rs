@@ -17,8 +17,8 @@ use document::Document;
 
 /// The smallest subgroup of each variant, fastest first: that of most GPUs, and WebGPU's least.
 const SUBGROUP_SIZES: [Option<u32>; 3] = [Some(32), Some(4), None];
-/// The threads that keep an integrated GPU busy. It gains nothing from work that is split finer.
-const SMALL_GPU_THREADS: i64 = 1 << 13;
+/// About the size of an integrated GPU, which gains nothing from work that is split finer.
+const SMALL_GPU_MULTIPROCESSORS: i64 = 16;
 
 pub struct BrowserPlan {
     pub json: Vec<u8>,
@@ -30,7 +30,8 @@ pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<B
     let _formulas = FormulaScope::open();
     let mut document = Document::new(program, page_bytes);
     let large = Target { page_bytes, wants_f16_variants: true, ..Target::BASELINE };
-    let small = Target { busy_threads: SMALL_GPU_THREADS, ..large.clone() };
+    let busy_threads = SMALL_GPU_MULTIPROCESSORS * Target::MULTIPROCESSOR_THREADS;
+    let small = Target { busy_threads, registers: 128, ..large.clone() };
     let plan_for = |gpu: &Target, dims: &[Dim]| {
         let plan = |subgroup_size| {
             let target = Target { subgroup_size, ..gpu.clone() };

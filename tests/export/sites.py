@@ -1,0 +1,94 @@
+"""Sites from the export command, and PyTorch's answers for their models."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+
+import torch
+import transformers as hf
+from support.saved_models import saved_model
+
+from torch_webgpu._commands import export
+from torch_webgpu._packed.quantizing import quantized
+
+PRETRAINED = {
+    "text-generation": ["HuggingFaceTB/SmolLM2-135M-Instruct", "--quantize", "int4"],
+    "embeddings": ["sentence-transformers/all-MiniLM-L6-v2"],
+    "image-classification": ["google/vit-base-patch16-224"],
+    "speech-to-text": ["openai/whisper-tiny"],
+}
+
+
+@functools.cache
+def site_of(root, task, is_pretrained=False):
+    return Site(root, task, is_pretrained)
+
+
+class Site:
+    def __init__(self, root, task, is_pretrained):
+        self.name = task if is_pretrained else f"tiny-{task}"
+        self.source, *self.options = PRETRAINED[task] if is_pretrained else [root / "saved" / task]
+        if not is_pretrained:
+            saved_model(task, self.source)
+        folder = Path(os.environ.get("_TORCH_WEBGPU_SITE_DIR", root)) / self.name
+        if not (folder / "model/config.json").exists():
+            arguments = [str(self.source), str(folder), *self.options, "--no-check"]
+            assert export.main(arguments, "export") == 0
+        if folder != root / self.name:
+            # The kept model, with today's player and page.
+            for part in "shared", task:
+                shutil.copytree(root / "web/pages" / part, root / self.name, dirs_exist_ok=True)
+            (root / self.name / "torch-webgpu").symlink_to(root / "web")
+            (root / self.name / "model").symlink_to(folder / "model")
+        self.config = f"/{self.name}/model/config.json"
+
+    @functools.cached_property
+    def tokenizer(self):
+        return hf.AutoTokenizer.from_pretrained(self.source)
+
+    def _model(self, loader):
+        return loader.from_pretrained(self.source, dtype=torch.float32).eval()
+
+    @functools.cached_property
+    def _language_model(self):
+        model = self._model(hf.AutoModelForCausalLM)
+        return quantized(model, "int4") if self.options else model
+
+    def greedy(self, prompt, count):
+        """The new tokens, but for a stop token. `prompt` is a text or a chat."""
+        if isinstance(prompt, str):
+            ids = self.tokenizer(prompt).input_ids
+        else:
+            ids = self.tokenizer.apply_chat_template(prompt, add_generation_prompt=True).input_ids
+        found = self._language_model.generate(
+            torch.tensor([ids]), do_sample=False, max_new_tokens=count
+        )
+        return [
+            each for each in found[0, len(ids) :].tolist() if each != self.tokenizer.eos_token_id
+        ]
+
+    def text_of(self, tokens):
+        return self.tokenizer.backend_tokenizer.decode(tokens)
+
+    @torch.no_grad()
+    def embeddings(self, texts):
+        model = self._model(hf.AutoModel)
+        most = {"truncation": True, "max_length": min(model.config.max_position_embeddings, 256)}
+        states = [model(**self.tokenizer(t, return_tensors="pt", **most))[0] for t in texts]
+        return torch.nn.functional.normalize(torch.cat([each.mean(1) for each in states]))
+
+    @torch.no_grad()
+    def probabilities(self, image):
+        """By label, the likeliest first."""
+        model = self._model(hf.AutoModelForImageClassification)
+        inputs = hf.AutoImageProcessor.from_pretrained(self.source)(image, return_tensors="pt")
+        values, numbers = model(**inputs).logits[0].softmax(0).sort(descending=True)
+        labels = [model.config.id2label[number] for number in numbers.tolist()]
+        return list(zip(labels, values.tolist(), strict=True))
+
+    def transcript(self, samples, **options):
+        extractor = hf.AutoFeatureExtractor.from_pretrained(self.source)
+        features = extractor(samples.numpy(), sampling_rate=16_000, return_tensors="pt")
+        model = self._model(hf.AutoModelForSpeechSeq2Seq)
+        return self.text_of(model.generate(features.input_features, **options)[0].tolist())
