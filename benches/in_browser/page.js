@@ -15,7 +15,7 @@ export async function adapter() {
 }
 
 // Loads a model and runs it once. It gives the features in use, and the result to check.
-export async function prepare({ url, inputs, prompt, config }) {
+export async function prepare({ url, inputs, config }) {
   const player = await Player.load(url, { storage: false }, []);
   const { features } = player.describe();
   if (inputs) {
@@ -24,13 +24,15 @@ export async function prepare({ url, inputs, prompt, config }) {
     })));
     const run = () => player.run("forward", tensors);
     loaded.set(url, [player, () => timed(run)]);
-    return { features, result: [...(await run()).output.data] };
+    return { features, result: [...Object.values(await run())[0].data] };
   }
-  const decoder = new Decoder(player, config);
-  loaded.set(url, [player, (count) => secondsPerToken(decoder, prompt, count)]);
-  await player.run("prefill", { tokens: prompt, start: [0] });
-  await player.run("greedy", { repetition_penalty: [1] });
-  await player.run("decode");
+  // The file has no prefill, and starts from an empty cache.
+  const decoder = Object.assign(new Decoder(player, config), { prefill: () => player.reset() });
+  loaded.set(url, [player, (count) => secondsPerToken(decoder, count)]);
+  for (const _ of [0, 1]) {
+    await player.run("greedy", { repetition_penalty: [1] });
+    await player.run("decode");
+  }
   return { features, result: [...(await player.run("logits")).logits.data.subarray(0, 1024)] };
 }
 
@@ -40,9 +42,9 @@ async function timed(run) {
   return (now() - start) / calls;
 }
 
-async function secondsPerToken(decoder, prompt, maxTokens) {
+async function secondsPerToken(decoder, maxTokens) {
   const times = [];
-  for await (const _ of decoder.generate(prompt, { maxTokens }, await decoder.claim())) times.push(now());
+  for await (const _ of decoder.generate([], { maxTokens }, await decoder.claim())) times.push(now());
   return (times.at(-1) - times[0]) / (times.length - 1);
 }
 

@@ -14,6 +14,8 @@ from language_models.rows import QWEN, Shape
 from torch_webgpu._export.shards import SHARD_BYTES
 from torch_webgpu._export.tasks.embeddings import Embedder
 from torch_webgpu._export.tasks.images import Classifier
+from torch_webgpu._export.tasks.language import LanguageModel
+from torch_webgpu._export.writing import write
 from torch_webgpu._packed.formats import FORMATS
 from torch_webgpu._packed.quantizing import words_of
 from torch_webgpu.packed import PackedEmbedding, PackedLinear
@@ -21,6 +23,7 @@ from torch_webgpu.packed import PackedEmbedding, PackedLinear
 LLAMA_1B = Shape("llama", 16, 2048, 8192, 32, 8, 128_256, is_tied=True)
 _SMALL = {"layers": 1, "width": 64, "inner": 64, "heads": 2, "key_heads": 2, "vocabulary": 1024}
 _DISTINCT_ROWS = 251
+_CONTEXT, _DECODING = 2048, ("decode", "greedy", "logits")
 
 
 @dataclass
@@ -30,23 +33,22 @@ class Decoding:
     is_small: bool = False
 
     def export(self, path: Path) -> dict[str, Any]:
-        """It returns what the page's `prepare` takes."""
-        self._model, self._prompt = self._build(), torch.arange(3, 19, dtype=torch.int32)
-        torch_webgpu.export(self._model, path, context=2048, shard_bytes=SHARD_BYTES)
-        config = {"context": 2048, "chunk": 256, "stop_tokens": [], "sampling": {}}
-        return {"prompt": self._prompt.tolist(), "config": config}
+        """Without `prefill`, which takes longest to export. A new file first chooses token 0."""
+        self._model = self._build()
+        entry_points = LanguageModel(self._model, _CONTEXT).entry_points()
+        write({each: entry_points[each] for each in _DECODING}, path, SHARD_BYTES)
+        return {"config": {"context": _CONTEXT, "stop_tokens": [], "sampling": {}}}
 
     def result(self, path: Path) -> torch.Tensor:
-        """The logits of the second token, from eager PyTorch on our device."""
-        self._model, ids = self._model.to("webgpu"), self._prompt[None].long().to("webgpu")
-        first = self._model(ids, use_cache=False).logits[:, -1:].argmax(-1)
-        return self._model(torch.cat([ids, first], 1), use_cache=False).logits[0, -1, :1024].cpu()
+        """The logits after two tokens, from eager PyTorch on our device."""
+        model, self._prompt = self._model.to("webgpu"), torch.zeros(1, 1).long().to("webgpu")
+        ids = torch.cat([self._prompt, model(self._prompt, use_cache=False).logits.argmax(-1)], 1)
+        return model(ids, use_cache=False).logits[0, -1, :1024].cpu()
 
     def seconds(self, tokens: int) -> float:
         self._times: list[float] = []
         options = {"max_new_tokens": tokens, "eos_token_id": None, "pad_token_id": None}
-        prompt = self._prompt[None].long().to("webgpu")
-        torch_webgpu.generate(self._model, prompt, streamer=self, **options)
+        torch_webgpu.generate(self._model, self._prompt, streamer=self, **options)
         return (self._times[-1] - self._times[1]) / (tokens - 1)
 
     def put(self, _: torch.Tensor) -> None:
@@ -89,19 +91,6 @@ def _packed(module: Any) -> torch.nn.Module:
     return PackedLinear(words, "Q4_0", columns, bias, torch.float32)
 
 
-class _Output(torch.nn.Module):
-    """A method's only result, under the name that the page expects."""
-
-    def __init__(self, method: Any) -> None:
-        super().__init__()
-        self.owner, self._name = method.__self__, method.__name__
-
-    def forward(self, first: torch.Tensor, second: torch.Tensor | None = None) -> torch.Tensor:
-        inputs = [first] if second is None else [first, second]
-        [output] = getattr(self.owner, self._name)(*inputs).values()
-        return output
-
-
 @dataclass
 class Encoding:
     name: str
@@ -110,14 +99,15 @@ class Encoding:
     is_small: bool = False
 
     def export(self, path: Path) -> dict[str, Any]:
-        """With the dynamic sizes of a site."""
+        """With the dynamic sizes of a site. It returns what the page's `prepare` takes."""
         sizes = {0: Dim("batch", min=1, max=16)}
         if self.model == "minilm":
             layers = {"num_hidden_layers": 1 if self.is_small else 6, "num_attention_heads": 12}
             width = 24 if self.is_small else 384
             config = hf.BertConfig(hidden_size=width, intermediate_size=4 * width, **layers)
-            method = Embedder(hf.BertModel(config), "mean", True).embed
-            inputs = [torch.randint(1000, (16, 128)).int(), torch.ones(16, 128).int()]
+            method = Embedder(hf.BertModel(config), "mean", True).eval().embed
+            ids = torch.randint(1000, (16, 128)).int()
+            inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
             sizes[1] = Dim("tokens", min=2, max=256)
         else:
             small = {"depths": [1], "hidden_sizes": [16], "embedding_size": 8}
@@ -125,14 +115,13 @@ class Encoding:
             model = hf.ResNetForImageClassification(config)
             # Random weights give logits so large that a softmax would hide all but one.
             model.classifier[1].weight.data *= 0.01
-            method = Classifier(model, torch.eye(4)[:, 1:]).classify
+            method = Classifier(model, torch.eye(4)[:, 1:]).eval().classify
             side = 32 if self.is_small else 224
-            inputs = [torch.randint(256, (16, side, side, 4)).byte()]
-        module = _Output(method).eval()
+            inputs = {"pixels": torch.randint(256, (16, side, side, 4)).byte()}
         dims = (sizes,) * len(inputs)
-        torch_webgpu.export(module, tuple(inputs), path, dims, shard_bytes=SHARD_BYTES)
-        self._inputs, described = [each[: self.batch] for each in inputs], []
-        for name, each in zip(["first", "second"], self._inputs, strict=False):
+        torch_webgpu.export(method, tuple(inputs.values()), path, dims, shard_bytes=SHARD_BYTES)
+        self._inputs, described = [each[: self.batch] for each in inputs.values()], []
+        for name, each in zip(inputs, self._inputs, strict=True):
             each.numpy().tofile(path.with_name(name))
             dtype, file = str(each.dtype).removeprefix("torch."), f"/{path.parent.name}/{name}"
             described.append({"name": name, "dtype": dtype, "shape": each.shape, "file": file})
@@ -140,7 +129,8 @@ class Encoding:
 
     def result(self, path: Path) -> torch.Tensor:
         self._file = torch_webgpu.load(path)
-        return self._file(*self._inputs).flatten()
+        [output] = self._file(*self._inputs).values()
+        return output.flatten()
 
     def seconds(self, _: int) -> float:
         start = time.perf_counter()

@@ -1,6 +1,7 @@
 """The model behind `v3/ledger.safetensors`, whose answers can be worked out by hand.
 
-`python tests/compat/ledger.py PATH` wrote that file once.
+`python tests/compat/ledger.py PATH` wrote that file once. `v3/shards` has the same documents and
+weights as shards, with compressed plans.
 """
 
 import sys

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from frozen import assert_old_answers, each_frozen
 from ledger import assert_keeps_books
 
@@ -17,7 +18,8 @@ def test_a_model_file(path, site, chromium):
     assert_old_answers(path, chromium.run)
 
 
-def test_entry_points_share_their_weights_and_states(site, chromium):
+@pytest.mark.parametrize("name", ["ledger.safetensors", "shards/ledger.json"])
+def test_entry_points_share_their_weights_and_states(site, chromium, name):
     class InBrowser:
         def __getitem__(self, name):
             def run(*items):
@@ -29,7 +31,7 @@ def test_entry_points_share_their_weights_and_states(site, chromium):
         def reset(self):
             chromium.evaluate("model.reset()")
 
-    shutil.copy(Path(__file__).parent / "v3/ledger.safetensors", site / "ledger")
-    chromium.load("ledger")
+    shutil.copytree(Path(__file__).parent / "v3", site / "v3", dirs_exist_ok=True)
+    chromium.load(f"v3/{name}")
     assert_keeps_books(InBrowser())
     assert_failure(chromium.evaluate("failure(model.run({}))"), "input", "no entry point")

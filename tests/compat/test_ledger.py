@@ -11,8 +11,9 @@ import torch_webgpu
 GOLDEN = FOLDER / "v3/ledger.safetensors"
 
 
-def test_the_frozen_file():
-    file = torch_webgpu.load(GOLDEN)
+@pytest.mark.parametrize("path", [GOLDEN, FOLDER / "v3/shards/ledger.json"], ids=["file", "shards"])
+def test_the_frozen_file(path):
+    file = torch_webgpu.load(path)
     assert list(file.entry_points) == ["deliver", "value"]
     assert_keeps_books(file)
     with pytest.raises(TypeError, match=r"Fix: call one of them, as in model\['deliver'\]"):

@@ -4,6 +4,7 @@ The `safetensors` library cannot do this: its writer sorts tensors by dtype, whi
 documents behind the weights, and a browser needs them first.
 """
 
+import gzip
 import itertools
 import json
 import zlib
@@ -19,6 +20,8 @@ from .atomic_write import replacing
 VERSION = 3
 #: The document that lists them. A file without it has the version before, for older players.
 ENTRY_POINTS = "entry_points"
+#: A flag in gzip's header.
+_HAS_COMMENT = 16
 
 
 def write(
@@ -31,7 +34,7 @@ def write(
 
     The documents come first, so that a browser compiles shaders while the weights arrive.
     """
-    padded = {name: text + b" " * (-len(text) % 8) for name, text in documents.items()}
+    padded = {name: _aligned(name, text) for name, text in documents.items()}
     contents = {
         f"__webgpu__.{name}": torch.frombuffer(bytearray(text), dtype=torch.uint8)
         for name, text in padded.items()
@@ -58,6 +61,16 @@ def free_name(name: str, taken: Collection[str]) -> str:
     while name in taken or name == "__metadata__" or name.startswith("__webgpu__."):
         name = f"_{name}"
     return name
+
+
+def _aligned(name: str, text: bytes) -> bytes:
+    """An entry point's plan is megabytes of WGSL, and hosts do not compress binary files."""
+    if not name.startswith("plan."):
+        return text + b" " * (-len(text) % 8)
+    packed = gzip.compress(text, mtime=0)
+    # Nothing may follow a gzip stream, so the padding is a comment in its header.
+    comment = b" " * (-(len(packed) + 1) % 8) + b"\0"
+    return packed[:3] + bytes([packed[3] | _HAS_COMMENT]) + packed[4:10] + comment + packed[10:]
 
 
 def _header(contents: Mapping[str, torch.Tensor]) -> bytes:

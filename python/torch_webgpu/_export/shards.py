@@ -58,7 +58,8 @@ def write(index: Path, blocks: Iterable[bytes | memoryview], shard_bytes: int) -
 
 def _cut(blocks: Iterable[bytes | memoryview], size: int) -> Iterator[bytearray]:
     shard = bytearray()
-    for block in map(memoryview, blocks):
+    for whole in blocks:
+        block = memoryview(whole)
         while block:
             room = size - len(shard)
             shard += block[:room]

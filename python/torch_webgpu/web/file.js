@@ -8,6 +8,7 @@ import { ModelError, corrupted, ensure, foreign } from "./errors.js";
 const VERSIONS = ["1", "2", "3"];
 // The most that safetensors allows.
 const LONGEST_HEADER = 100_000_000;
+const GZIP_START = 0x1f;
 const BLOCK_BYTES = 4 << 20;
 
 export class ModelFile {
@@ -39,7 +40,10 @@ export class ModelFile {
   async document(name) {
     const blocks = [];
     await this.read(`__webgpu__.${name}`, (block) => blocks.push(block.slice()));
-    return parse(await new Blob(blocks).text(), `its ${name} is`);
+    const bytes = new Blob(blocks).stream();
+    const isGzip = blocks[0]?.[0] === GZIP_START;
+    const text = new Response(isGzip ? bytes.pipeThrough(new DecompressionStream("gzip")) : bytes).text();
+    return parse(await text.catch(() => ""), `its ${name} is`);
   }
 
   // The names of the tensors that have not been read.
