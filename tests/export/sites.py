@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 import transformers as hf
-from support.saved_models import saved_model
 
+from support.saved_models import saved_model
 from torch_webgpu._commands import export
 from torch_webgpu._packed.quantizing import quantized
 
