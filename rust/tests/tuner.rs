@@ -103,3 +103,15 @@ fn later_ranges_are_not_raced_once_the_allowance_is_spent() {
         [64, 96, 128].map(|m| races(|| queue(&mut runtime, &executable, [m, 1], 0).unwrap()));
     assert_eq!(counts, [1, 1, 0]);
 }
+
+#[test]
+fn single_ops_share_one_allowance() {
+    let cache = Cache::new();
+    let Some(mut runtime) = cache.process(Duration::from_millis(1)) else { return };
+    let counts = [64, 96].map(|m| {
+        let executable = dynamic(support::linear(M, 128, 128));
+        executable.set_single_op();
+        races(|| queue(&mut runtime, &executable, [m, 1], 0).unwrap())
+    });
+    assert_eq!(counts, [1, 0]);
+}

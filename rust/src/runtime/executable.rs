@@ -82,8 +82,9 @@ impl Executable {
     }
 
     /// Says that it is a single op. In place, that skips the write at a bad index, and so leaves
-    /// its target fit to read.
+    /// its target fit to read. A model has hundreds, so none gets time of its own for tuning.
     pub fn set_single_op(&self) {
+        lock(&self.decisions).ration();
         self.skips_bad_writes.store(!effects::can_divide_by_zero(&self.program), Relaxed);
     }
 

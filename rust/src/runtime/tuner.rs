@@ -39,8 +39,8 @@ impl Effort {
     }
 }
 
-/// The time that all programs share for tuning at new sizes, so that a sequence that grows through
-/// range after range does not stall in each. It holds one plan's time, and refills slowly.
+/// The time that all programs share for tuning single ops and new sizes, so that a model does not
+/// stall at each op, nor a sequence in each range that it grows through. It holds one plan's time, and refills slowly.
 pub(super) struct Allowance {
     full_at: Instant,
 }
@@ -65,7 +65,14 @@ impl Allowance {
 #[derive(Default)]
 pub(super) struct Decisions {
     by_key: HashMap<u64, Decision>,
-    has_raced: bool,
+    is_rationed: bool,
+}
+
+impl Decisions {
+    /// Takes even its first races from the [`Allowance`].
+    pub fn ration(&mut self) {
+        self.is_rationed = true;
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -109,7 +116,7 @@ impl Runtime {
         let is_open = |it: &&mut Subject| it.decision.is_none_or(|known| known.effort < effort);
         let open: Vec<_> = subjects.iter_mut().filter(is_open).collect();
         if !open.is_empty() {
-            let is_first = !std::mem::replace(&mut decisions.has_raced, true);
+            let is_first = !std::mem::replace(&mut decisions.is_rationed, true);
             self.decide(open, (plan, domain), effort, is_first)?;
         }
         for Subject { key, kernels, decision } in subjects {
