@@ -102,10 +102,15 @@ struct State {
     clock: u64,
 }
 
-/// The size of the buffer that holds `bytes`: at most an eighth more, once it is large.
+/// The size of the buffer that holds `bytes`: at most an eighth more past 64 KiB, and a sixteenth
+/// past 4 MiB.
 pub(super) fn size_class(bytes: u64) -> u64 {
     let power = bytes.max(SMALLEST).next_power_of_two();
-    if power <= 1 << 16 { power } else { bytes.next_multiple_of(power / 16) }
+    match power.ilog2() {
+        ..=16 => power,
+        17..=22 => bytes.next_multiple_of(power / 16),
+        _ => bytes.next_multiple_of(power / 32),
+    }
 }
 
 impl Pool {
