@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._torch.arguments import map_leaves
 from .._torch.dispatch import AUTOCAST_KEY, arguments_of, is_dispatched, without_autocast
 from .._torch.layout import DEVICE_TYPE, is_on_device
 from .._torch.private import OpOverload
+from .calls import flattened
 from .library import aten, implements
 
 _NARROW = """
@@ -44,25 +44,27 @@ def _is_eligible(value: Any) -> bool:
     )
 
 
-def _narrow(found: set[torch.dtype]) -> torch.dtype:
+def _narrow(arguments: Sequence[Any]) -> torch.dtype:
     return torch.get_autocast_dtype(DEVICE_TYPE)
 
 
-def _widest(found: set[torch.dtype]) -> torch.dtype:
-    return next(iter(found)) if len(found) == 1 else torch.float32
+def _widest(arguments: Sequence[Any]) -> torch.dtype:
+    found = {leaf.dtype for leaf in flattened(arguments) if _is_eligible(leaf)}
+    return found.pop() if len(found) == 1 else torch.float32
 
 
-def casting(op: OpOverload, choose: Callable[[set[torch.dtype]], torch.dtype]) -> Any:
+def _cast(value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(dtype) if value.dtype != dtype and _is_eligible(value) else value
+    return [_cast(each, dtype) for each in value] if isinstance(value, list) else value
+
+
+def casting(op: OpOverload, choose: Callable[[Sequence[Any]], torch.dtype]) -> Any:
     def run(*args: Any, **kwargs: Any) -> Any:
-        leaves: list[Any] = []
-        map_leaves((args, kwargs), leaves.append)
-        found = {leaf.dtype for leaf in leaves if _is_eligible(leaf)}
+        dtype = choose((*args, *kwargs.values()))
         with without_autocast():
-            dtype = choose(found)
-            args, kwargs = map_leaves(
-                (args, kwargs), lambda leaf: leaf.to(dtype) if _is_eligible(leaf) else leaf
-            )
-            return op(*args, **kwargs)
+            options = {name: _cast(value, dtype) for name, value in kwargs.items()}
+            return op(*[_cast(value, dtype) for value in args], **options)
 
     return run
 

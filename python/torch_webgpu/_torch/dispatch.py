@@ -26,6 +26,8 @@ DeviceGuard = torch._C._acc.DeviceGuard
 
 #: For a warm op, which runs no Python. The public function wraps it in some.
 is_deterministic: Callable[[], bool] = torch._C._get_deterministic_algorithms
+#: Likewise for `torch.backends.cuda.matmul.fp32_precision`.
+fp32_matmul_precision = functools.partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
 
 
 @dataclass(frozen=True)

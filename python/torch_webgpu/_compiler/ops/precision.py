@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..._torch.dispatch import fp32_matmul_precision
 from ..ir.enums import Precision
 
 #: The setting covers these. A factorization that is built from them stays exact.
@@ -24,7 +25,7 @@ _is_exact: ContextVar[bool] = ContextVar("exact products", default=False)
 
 def is_lowered() -> bool:
     """Dynamo guards each graph on this. Unlike the older getters, it never raises."""
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+    return fp32_matmul_precision() == "tf32"
 
 
 def is_product(op: Any) -> bool:
