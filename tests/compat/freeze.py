@@ -225,7 +225,7 @@ def freeze_depthwise(path):
 
 
 def freeze_rough(path):
-    """It uses the precision `tf32` and `rough_sigmoid`. A second program uses `rough_exp`."""
+    """It uses the precision `tf32` and `rough_sigmoid`. Two more use the other rough ops."""
     a = torch.randint(-3, 4, (1, 1, 8, 8)).float()
     x = torch.randn(1, 1, 8, 8).half()
 
@@ -237,6 +237,15 @@ def freeze_rough(path):
         freeze_program(path, lambda: compiled(forward)(x), lambda: forward(x), 64)
     torch.set_float32_matmul_precision("highest")
     freeze_backward(path.with_stem("rough_backward"), torch.half, "causal")
+    freeze_rough_gelu(path.with_stem("rough_gelu"))
+
+
+def freeze_rough_gelu(path):
+    def forward(x):
+        return [F.gelu(x)]
+
+    x = torch.randn(64).half()
+    freeze_program(path, lambda: compiled(forward)(x), lambda: forward(x), 1)
 
 
 def freeze_packed(path):

@@ -52,3 +52,20 @@ def test_sigmoid_and_silu_of_every_half(dtype):
     x = torch.arange(-(2**15), 2**15).short().view(dtype)
     # A sigmoid that is subnormal in float32 may be flushed, before silu scales it by less than 128.
     check(fn, x, ulps=1, absolute=128 * torch.finfo(torch.float32).tiny)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_gelu_and_the_gradients_of_every_half(dtype):
+    def fn(x):
+        aten, ones = torch.ops.aten, torch.ones_like(x)
+        forms = [{"approximate": each} for each in ("none", "tanh")]
+        return (
+            *(aten.gelu(x, **form) for form in forms),
+            *(aten.gelu_backward(ones, x, **form) for form in forms),
+            aten.silu_backward(ones, x),
+        )
+
+    x = torch.arange(-(2**15), 2**15).short().view(dtype)
+    # Eager's own kernels disagree where a cube overflows. A gradient is a difference of two terms
+    # near a fifth where it crosses zero, and the gate is good to 15 bits.
+    check(fn, x[~(x.abs() > 1e12)], ulps=1, absolute=2**-17)

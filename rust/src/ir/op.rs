@@ -90,6 +90,8 @@ ops! {
     /// These two are good to 15 bits, for a result that is rounded to a half type.
     RoughExp "rough_exp" 1 [F32];
     RoughSigmoid "rough_sigmoid" 1 [F32];
+    /// Likewise within three deviations, and to 1e-6 beyond. Of a NaN it gives any number.
+    RoughNormalCdf "rough_normal_cdf" 1 [F32];
     /// 64 random bits from a key and a counter.
     Random "random" 2 [I64];
 }

@@ -24,7 +24,7 @@ impl Problem {
 pub fn weight(op: Op, of: Type) -> f64 {
     let float = match op {
         Op::Sqrt | Op::Rsqrt | Op::Div => 24.0,
-        Op::RoughExp | Op::RoughSigmoid => 16.0,
+        Op::RoughExp | Op::RoughSigmoid | Op::RoughNormalCdf => 16.0,
         Op::Exp | Op::Erf => 32.0,
         Op::Expm1 | Op::Log | Op::Log1p | Op::Tanh => 64.0,
         Op::Sin | Op::Cos | Op::Atan2 | Op::Erfc => 128.0,

@@ -8,7 +8,8 @@ Op = Literal[
     "add", "sub", "mul", "add_product", "div", "rem", "neg", "abs", "min", "max", "pow",
     "eq", "lt", "le", "is_nan", "and", "or", "xor", "not", "shl", "shr",
     "floor", "ceil", "trunc", "round", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p",
-    "sin", "cos", "atan2", "tanh", "erf", "erfc", "rough_exp", "rough_sigmoid", "random",
+    "sin", "cos", "atan2", "tanh", "erf", "erfc", "rough_exp", "rough_sigmoid",
+    "rough_normal_cdf", "random",
 ]  # fmt: skip
 PREDICATES = frozenset({"eq", "lt", "le", "is_nan"})
 

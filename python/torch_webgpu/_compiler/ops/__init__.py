@@ -1,6 +1,7 @@
 """ATen ops in terms of the High IR, one module a family. Importing a module registers its ops."""
 
 from . import (
+    activations,
     attention,
     attention_dropout,
     bitsandbytes,
@@ -39,6 +40,7 @@ __all__ = [
     "Meta",
     "Placed",
     "StorageView",
+    "activations",
     "attention",
     "attention_dropout",
     "bitsandbytes",

@@ -260,33 +260,6 @@ def relu(x: Scalar) -> Scalar:
     return apply("max", x, 0)
 
 
-def _logistic(op: Any, numerator: Formula) -> None:
-    """Registers `numerator(x) / (1 + exp(-x))`. A result of 16 bits takes a cheaper form."""
-
-    @lowers(op)
-    def lower(out: Meta, given: Tensor) -> Tensor:
-        def element(at: Indices) -> Scalar:
-            x = operand(given, at, out.dtype)
-            if out.dtype in scalar.PRECISIONS:
-                return numerator(x) * apply("rough_sigmoid", x)
-            return numerator(x) / (1 + apply("exp", -x))
-
-        return out.of(element)
-
-
-_logistic(aten.sigmoid, lambda x: scalar.as_scalar(1, x.dtype))
-_logistic(aten.silu, lambda x: x)
-
-
-@elementwise(aten.gelu, arity=1)
-def gelu(x: Scalar, approximate: str = "none") -> Scalar:
-    if approximate == "tanh":
-        step = apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
-    else:
-        step = apply("erf", x * math.sqrt(0.5))
-    return 0.5 * x * (1 + step)
-
-
 def is_infinite(x: Scalar) -> Scalar:
     return abs(x).eq(math.inf) if x.dtype.is_floating_point else scalar.FALSE
 

@@ -45,7 +45,7 @@ TRIVIAL_WORK = 2
 LIGHT_WORK = 16
 _HEAVY_OPS = frozenset(
     {"div", "rem", "pow", "exp", "expm1", "log", "log1p", "sin", "cos", "atan2", "tanh"}
-    | {"erf", "erfc", "rough_exp", "rough_sigmoid", "random"}
+    | {"erf", "erfc", "rough_exp", "rough_sigmoid", "rough_normal_cdf", "random"}
 )
 _SLOW_OPS = _HEAVY_OPS | {"sqrt", "rsqrt"}
 #: One of those at each of so many points takes about as long as a dispatch.

@@ -11,7 +11,7 @@ MOST_CODE = 512
 #: How much these ops weigh, which each become a function that the driver inlines.
 _CODE_SIZES = {
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "erf", "erfc"), 6),
-    **dict.fromkeys(("rough_exp", "rough_sigmoid"), 3),
+    **dict.fromkeys(("rough_exp", "rough_sigmoid", "rough_normal_cdf"), 3),
     **dict.fromkeys(("pow", "atan2", "random"), 16),
     **dict.fromkeys(("sin", "cos"), 40),
     **dict.fromkeys(("div", "rem"), 3),

@@ -123,6 +123,14 @@ fn rough_sigmoid_f32(x: f32) -> f32 {
     return select(select(1.0, small, x < 0.0) / (1.0 + small), x, is_nan_f32(x));
 }
 
+// A minimax fit of the tail's logarithm.
+fn rough_normal_cdf_f32(x: f32) -> f32 {
+    let u = min(abs(x), 16.0);
+    let high = fma(fma(-4.17115041e-4, u, 6.69440923e-3), u, -0.0509390491);
+    let tail = exp2(fma(fma(fma(high, u, -0.460707312), u, -1.15069248), u, -1.0));
+    return select(1.0 - tail, tail, x < 0.0);
+}
+
 fn expm1_f32(x: f32) -> f32 {
     return select(exp_f32(x) - 1.0, expm1_near_zero_f32(x), magnitude_f32(x) < 0x3eb17218u);
 }
