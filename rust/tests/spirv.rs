@@ -103,6 +103,18 @@ fn a_barrier_publishes_the_tile_that_a_fragment_is_loaded_from() {
 }
 
 #[test]
+fn only_loops_with_a_barrier_are_kept_rolled() {
+    let loops = "for (var i = 0u; i < 8u; i++) { for (var j = 0u; j < i; j++) { out[j] = 1.0; }
+        workgroupBarrier(); } for (var i = 0u; i < 8u; i++) { out[i] = 2.0; }";
+    let mut shader = shader(loops, false);
+    shader.features.tensor_cores = true;
+    let words = compile(&shader, false).unwrap();
+    assert_valid(&words);
+    let controls: Vec<_> = all(&words, Op::LoopMerge).iter().map(|operands| operands[2]).collect();
+    assert_eq!(controls, [spirv::LoopControl::DONT_UNROLL.bits(), 0, 0]);
+}
+
+#[test]
 fn what_bfloat16_fragments_cannot_do_is_refused() {
     for (more, op) in [
         ("tile[0] = tile[1] + tile[2];", "OpFAdd"),

@@ -19,10 +19,11 @@ pub(super) enum Access {
     LoadVector,
     /// The neighbours in 16 bytes, as they lie.
     LoadPacked,
-    /// Two neighbours of four bytes.
+    /// Two neighbours of up to four bytes.
     LoadPair,
     Store,
     StoreVector,
+    /// Two neighbours of four bytes.
     StorePair,
     Atomic(ReduceOp),
 }
@@ -41,12 +42,16 @@ impl Access {
         }
     }
 
-    /// Those that load and store so many neighbours at once, if there are any.
-    pub(super) fn of_vectors(width: u32, dtype: DType) -> Option<[Self; 2]> {
+    /// The one that loads so many neighbours at once, if there is any.
+    pub(super) fn loading(width: u32, dtype: DType) -> Option<Self> {
+        (dtype.bytes() < 8).then_some(if width == 2 { Self::LoadPair } else { Self::LoadVector })
+    }
+
+    pub(super) fn storing(width: u32, dtype: DType) -> Option<Self> {
         match (width, dtype.bytes()) {
-            (2, 4) => Some([Self::LoadPair, Self::StorePair]),
+            (2, 4) => Some(Self::StorePair),
             (2, _) | (_, 8) => None,
-            _ => Some([Self::LoadVector, Self::StoreVector]),
+            _ => Some(Self::StoreVector),
         }
     }
 
@@ -126,6 +131,7 @@ impl Buffer {
         let (dtype, bytes) = (self.operand.dtype, self.operand.dtype.bytes() as u32);
         let only_adds = !self.has(|access| access != Access::Atomic(ReduceOp::Add));
         let stores_alone = self.has(|access| access == Access::Store);
+        let has_pairs = self.has(|access| access.elements(dtype) == 2);
         if only_adds && target.float_atomics && dtype == DType::F32 {
             Ty::Atomic(Scalar::F32)
         } else if self.has(|access| matches!(access, Access::Atomic(_)))
@@ -133,7 +139,7 @@ impl Buffer {
         {
             // WGSL has no byte stores, and the rest of the word belongs to other threads.
             Ty::Atomic(Scalar::U32)
-        } else if bytes == 8 || self.has(|access| access.elements(dtype) == 2) && !stores_alone {
+        } else if bytes == 8 || bytes == 4 && has_pairs && !stores_alone {
             Ty::PAIR
         } else if self.has(|access| access == Access::LoadPacked) && !self.has(Access::writes) {
             Ty::WORDS
@@ -227,6 +233,12 @@ impl<'a> Page<'a> {
             Access::LoadPacked => {
                 let first = i / (4 / self.dtype.bytes() as u32);
                 return Some(each(&|n| self.word(first + n).get()));
+            }
+            Access::LoadPair if self.dtype.bytes() < 4 => {
+                let bits = 8 * self.dtype.bytes() as u32;
+                let both =
+                    (self.word(i / (32 / bits)).get() >> (i % (32 / bits) * bits)).bind("both");
+                return Some(Val::vector(&[both, both >> bits].map(|it| it & ((1 << bits) - 1))));
             }
             Access::LoadPair if self.array.element == Ty::PAIR => {
                 return Some(self.array.at(i / 2).get());

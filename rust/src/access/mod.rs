@@ -16,7 +16,7 @@ pub use buffers::Buffers;
 pub use run::Run;
 
 use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
-use crate::problem::{Pattern, Problem, Vector};
+use crate::problem::{Pattern, Problem, Vector, is_in_bounds};
 use crate::shader::{Builder, Builtin, Ty, Val};
 use buffers::Access;
 
@@ -41,10 +41,9 @@ impl Point<'_> {
         self.vector.as_ref().map_or(Pattern::Scattered, |vector| vector.pattern(index))
     }
 
-    /// The load and the store of all its neighbours at once, if those lie side by side.
-    fn vector_accesses(&self, index: &Index<Dim>, dtype: DType) -> Option<[Access; 2]> {
-        Access::of_vectors(self.width(), dtype)
-            .filter(|_| self.pattern(index) == Pattern::Consecutive)
+    /// Whether all its neighbours lie side by side.
+    fn is_consecutive(&self, index: &Index<Dim>) -> bool {
+        self.pattern(index) == Pattern::Consecutive
     }
 
     fn shares(&self, id: ValueId) -> bool {
@@ -104,10 +103,27 @@ impl<'a> Evaluator<'a> {
         roots.iter().map(|id| all.iter().filter_map(|values| values[*id]).collect()).collect()
     }
 
-    /// The words that hold the two-byte elements of a point's eight neighbours.
-    pub fn packed(&self, operand: usize, index: &Index<Dim>, point: &Point<'a>) -> Val<'a> {
-        let at = self.address(operand, index, Element { point, number: 0, values: &[] }, true);
-        self.access(operand, Access::LoadPacked, &[at]).bind("q")
+    /// The words that hold the two-byte elements of a point's eight neighbours where all of
+    /// `conditions` hold, and zeros elsewhere.
+    pub fn packed(
+        &self,
+        (operand, index): (usize, &Index<Dim>),
+        conditions: &[ValueId],
+        point: &Point<'a>,
+    ) -> Val<'a> {
+        let (b, element) = (self.b, Element { point, number: 0, values: &[] });
+        let at = if is_in_bounds(index, self.problem.operands[operand], self.problem) {
+            self.index(&self.problem.unclamped(index, conditions), element, true)
+        } else {
+            self.address(operand, index, element, true)
+        };
+        let load = || self.access(operand, Access::LoadPacked, &[at]);
+        let each = self.values(conditions, point).into_iter().map(|neighbours| neighbours[0]);
+        let Some(holds) = each.reduce(|all, one| all & one) else { return load().bind("q") };
+        // A load under a condition takes fewer instructions than clamps and a select of each word.
+        let words = b.var("q", b.zero(Ty::WORDS));
+        b.when(holds, || words.set(load()));
+        words.get()
     }
 
     /// Computes what `stores` write at `point` if it is `live`. The caller commits several points'
@@ -127,9 +143,11 @@ impl<'a> Evaluator<'a> {
         for store in stores {
             let dtype = self.problem.operands[store.operand].dtype;
             let is_whole = windows.clone().chain(store.mask).all(|id| point.shares(id));
-            let (access, width) = match (store.atomic, point.vector_accesses(&store.index, dtype)) {
+            let vector = Access::storing(point.width(), dtype)
+                .filter(|_| point.is_consecutive(&store.index));
+            let (access, width) = match (store.atomic, vector) {
                 (Some(op), _) => (Access::Atomic(op), 1),
-                (None, Some([_, vector])) if is_whole => (vector, point.width()),
+                (None, Some(vector)) if is_whole => (vector, point.width()),
                 _ => (Access::Store, 1),
             };
             let is_vector = width > 1;
@@ -205,6 +223,10 @@ impl<'a> Evaluator<'a> {
             Value::Dequantize(code, scale, Some(offset)) => {
                 value(code).apply(Builtin::Fma, &[value(scale), value(offset)])
             }
+            // Online softmax relies on the built-in there too, for infinities and NaN.
+            Value::Apply(Op::RoughExp, ids) if b.uses_tensor_cores() => {
+                value(&ids[0]).apply(Builtin::Exp, &[])
+            }
             Value::Apply(op, ids) => {
                 let arguments: Vec<_> = ids.iter().map(value).collect();
                 let result = scalar::apply(*op, self.types[ids[0]], &arguments);
@@ -242,9 +264,10 @@ impl<'a> Evaluator<'a> {
                 if bits < 32 { shifted & ((1 << bits) - 1) } else { shifted },
             );
         }
-        let vectors = element.point.vector_accesses(index, dtype);
-        let at = self.address(operand, index, element, vectors.is_some());
-        let bits = if let Some([vector, _]) = vectors {
+        let point = element.point;
+        let vector = Access::loading(point.width(), dtype).filter(|_| point.is_consecutive(index));
+        let at = self.address(operand, index, element, vector.is_some());
+        let bits = if let Some(vector) = vector {
             self.access(operand, vector, &[at]).bind("q").part(element.number)
         } else {
             self.access(operand, Access::Load, &[at])

@@ -1,6 +1,7 @@
 //! A kernel with its sizes fixed: the form that is split, scheduled and emitted.
 
 mod bounds;
+mod conditions;
 mod folding;
 mod instructions;
 mod packed;

@@ -24,8 +24,8 @@ pub enum Pattern {
 #[derive(Debug)]
 pub struct Vector {
     pub axis: usize,
-    /// [`WIDTH`], except for the two parts of a complex number, and for elements that are loaded as
-    /// bits and never computed on.
+    /// [`WIDTH`], except for pairs, as in a complex number or a fragment, and for elements that are
+    /// loaded as bits and never computed on.
     pub width: u32,
     /// For each value, whether all its points share it.
     pub shared: Vec<bool>,

@@ -83,10 +83,8 @@ impl Builder {
         self.named(format!("{hint}{number}"), ty)
     }
 
-    /// Whether the hardware may round to bfloat16. Only a shader that has that type already can.
-    pub fn rounds_bfloat16(&self) -> bool {
-        self.target.tensor_cores.is_some_and(|cores| cores.rounds_bfloat16)
-            && self.state().module.features.bfloat16
+    pub fn uses_tensor_cores(&self) -> bool {
+        self.state().module.features.tensor_cores
     }
 
     pub fn u32(&self, value: u32) -> Val<'_> {
@@ -253,7 +251,7 @@ impl Builder {
     /// For a condition that is the same in all threads. naga doubts that of any that reads a loop's
     /// counter, and refuses fragments under it, but it does not follow a `break`.
     pub fn when_uniform(&self, condition: Val, body: impl FnOnce()) {
-        if condition.literal().is_some() || !self.state().module.features.tensor_cores {
+        if condition.literal().is_some() || !self.uses_tensor_cores() {
             return self.when(condition, body);
         }
         self.repeat(|| {

@@ -7,7 +7,7 @@ use super::layout::run_along;
 use super::range::Axis;
 use super::{Block, COLUMNS, Layout, Range, Workgroup};
 use crate::access::{Point, Write, scalar};
-use crate::ir::{Dim, Index, Store, Type, ValueId};
+use crate::ir::{Dim, Family, Index, Store, Type, ValueId};
 use crate::problem::{Vector, WIDTH};
 use crate::shader::Val;
 
@@ -187,6 +187,10 @@ impl<'a> Workgroup<'a> {
             let axis = self.fastest_axis(block[side])?;
             let vector = match layout.has_runs(side, WIDTH) {
                 true => Vector::useful(axis, self.problem, indices.iter().copied()),
+                // A lane's scores lie in pairs.
+                false if self.problem.family == Family::Attention => {
+                    Vector::of_width(2, axis, self.problem, indices.iter().copied())
+                }
                 false => Vector::of_pairs(axis, self.problem),
             };
             Some((side, Rc::new(vector?)))

@@ -4,7 +4,7 @@
 //! are all dropped is skipped, and in the others single scores are replaced.
 
 use super::{Block, COLUMNS, Layout, Range, Sweep, Tile, Workgroup};
-use crate::ir::{KEY, ReduceOp};
+use crate::ir::{COLUMN, DEPTH, DType, KEY, ReduceOp, Value, ValueId};
 use crate::shader::{Ty, Val};
 
 pub struct Mask<'a, 'g> {
@@ -14,6 +14,8 @@ pub struct Mask<'a, 'g> {
     /// The first and the last key for each of this thread's rows, where those are declared.
     first: Option<Vec<Val<'a>>>,
     last: Option<Vec<Val<'a>>>,
+    /// Each of [`optional_biases`], and whether any of this thread's rows has it.
+    biases: Vec<(ValueId, Val<'a>)>,
 }
 
 impl<'a, 'g> Mask<'a, 'g> {
@@ -23,8 +25,13 @@ impl<'a, 'g> Mask<'a, 'g> {
     /// The problem's own, for the workgroup's rows.
     pub fn new(g: &'g Workgroup<'a>, layout: Layout) -> Self {
         let load = |id| g.load(id, [g.tile[0], g.unit()], &layout.of_rows()).values;
+        let is_needed =
+            |is_zero| !load(is_zero).into_iter().fold(g.b.bool(true), |all, it| all & it);
+        let biases =
+            optional_biases(g).map(|(id, is_zero)| (id, is_needed(is_zero).bind("has_bias")));
         Self {
             g,
+            biases: biases.collect(),
             first: g.problem.mask.first.map(load),
             last: g.problem.mask.last.map(load),
             layout,
@@ -50,6 +57,21 @@ impl<'a, 'g> Mask<'a, 'g> {
         self.g
             .b
             .when_uniform(own.map_or(self.g.b.bool(true), |own| self.g.any(own, keys.start)), body);
+    }
+
+    /// The biases of a block of scores. A thread whose rows have none loads nothing.
+    pub fn biases(&self, block: Block<'a>) -> impl Iterator<Item = (ValueId, Tile<'a>)> {
+        let (g, b) = (self.g, self.g.b);
+        self.biases.iter().map(move |&(id, is_needed)| {
+            let places: Vec<_> =
+                self.layout.positions([1, 1]).map(|_| b.var("bias", b.f32(0.0))).collect();
+            b.when(is_needed, || {
+                let loaded = g.load(id, block, &self.layout).values;
+                places.iter().zip(loaded).for_each(|(place, value)| place.set(value));
+            });
+            let values = places.iter().map(|place| place.get()).collect();
+            (id, Tile { block, layout: self.layout.clone(), values })
+        })
     }
 
     /// `tile` with `masked` at each key that does not count, or lies past the end.
@@ -93,6 +115,24 @@ impl<'a, 'g> Mask<'a, 'g> {
         ];
         tests.into_iter().flatten().fold(self.g.b.bool(true), |all, each| all & each)
     }
+}
+
+/// Each value that is loaded for every score but is zero in some whole rows, with the condition
+/// that says so.
+fn optional_biases<'g>(g: &'g Workgroup) -> impl Iterator<Item = (ValueId, ValueId)> + 'g {
+    let values = &g.problem.values;
+    let [by_key, by_depth, by_column] = [KEY, DEPTH, COLUMN].map(|axis| g.problem.dependents(axis));
+    let reads_no_sum = move |id| {
+        let mut needed = g.problem.needed(&[id], |_| false).into_iter().zip(values);
+        !needed.any(|(is_needed, value)| is_needed && value.is_reduction())
+    };
+    values.iter().enumerate().filter_map(move |(id, value)| {
+        let Value::Select(is_zero, zero, bias) = *value else { return None };
+        let is_optional = values[zero] == Value::Const(DType::F32, 0)
+            && by_key[bias]
+            && !(by_key[is_zero] || by_depth[id] || by_column[id]);
+        (is_optional && reads_no_sum(id)).then_some((id, is_zero))
+    })
 }
 
 fn extreme<'a>(values: &[Val<'a>], op: ReduceOp) -> Val<'a> {

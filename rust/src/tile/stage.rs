@@ -10,7 +10,6 @@ use super::unpacking::Unpacking;
 use super::{
     Arithmetic, Block, COLUMNS, Fragments, Layout, Mma, SharedTile, Staging, Tile, Workgroup,
 };
-use crate::access::Point;
 use crate::ir::{DType, Dim, Index, Value, ValueId};
 use crate::problem::{PACKED, Problem, Vector, WIDTH, distance};
 use crate::shader::{Scalar, Ty, Val};
@@ -80,15 +79,6 @@ impl<'a> Copied<'a> {
             && conditions.iter().all(|id| vector.shared[*id]);
         is_plain.then_some(Self { operand, index, vector, conditions })
     }
-
-    fn fetch<'b>(&self, g: &Workgroup<'b>, point: &Point<'b>) -> Val<'b> {
-        let words = g.packed(self.operand, self.index, point);
-        let holds = g
-            .values(&self.conditions, point)
-            .into_iter()
-            .fold(g.b.bool(true), |all, each| all & each[0]);
-        holds.select(words, g.b.zero(words.ty))
-    }
 }
 
 impl<'a> Stage<'a> {
@@ -157,9 +147,9 @@ impl<'a> Stage<'a> {
             Format::Floats => g.load(self.value, block, &self.layout).values,
             Format::Copied(copied) => {
                 let vectorized = || Some((fast, Rc::clone(&copied.vector)));
-                positions
-                    .map(|at| copied.fetch(g, &g.locate(block, &self.layout, at, vectorized()).0))
-                    .collect()
+                let points = positions.map(|at| g.locate(block, &self.layout, at, vectorized()).0);
+                let source = (copied.operand, copied.index);
+                points.map(|point| g.packed(source, &copied.conditions, &point)).collect()
             }
             Format::Rounded(layout, input) => {
                 let tile = g.load(self.value, block, layout).filled(COLUMNS, g.b.f32(0.0));

@@ -13,32 +13,17 @@ var<workgroup> shared_u32x4: array<vec4<u32>, 1088>;
 var<workgroup> fragment_view: array<vec4<bf16>, 1088>;
 var<private> zero: u32;
 
-fn bits_f32(x: f32) -> u32 { return bitcast<u32>(x); }
-
-// Least-squares fits on Chebyshev nodes, to 4e-9: erf(x) / x in x² below one, then
-// log2(erfc(x)) in x - 1.
-fn erf_f32(x: f32) -> f32 {
-    let z = x * x;
-    let small = fma(fma(fma(7.88249672e-5, z, -8.01885501e-4), z, 5.18931216e-3), z, -0.0268543288);
-    let near = x * fma(fma(fma(small, z, 0.112835974), z, -0.37612626), z, 1.12837911);
-    let u = min(abs(x), 4.0) - 1.0;
-    let large = fma(fma(fma(2.42234892e-4, u, -2.54645408e-3), u, 0.0141623681), u, -0.0598169416);
-    let far = 1.0 - exp2(fma(fma(fma(large, u, -1.21637475), u, -3.80722356), u, -2.66841674));
-    return select(times_sign_f32(far, x), near, (magnitude_f32(x) < 0x3f800000u) | is_nan_f32(x));
-}
-
-fn is_nan_f32(x: f32) -> bool { return magnitude_f32(x) > 0x7f800000u; }
-
-fn magnitude_f32(x: f32) -> u32 { return bits_f32(x) & 0x7fffffffu; }
-
 // The same bits, but unknown to the shader compiler.
 fn opaque(bits: u32) -> u32 { return bits | zero; }
 
 fn opaque_f32(x: f32) -> f32 { return bitcast<f32>(opaque(bitcast<u32>(x))); }
 
-// `x` with its sign flipped if `sign` is negative.
-fn times_sign_f32(x: f32, sign: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) ^ (bitcast<u32>(sign) & 0x80000000u));
+// A minimax fit of the tail's logarithm.
+fn rough_normal_cdf_f32(x: f32) -> f32 {
+    let u = min(abs(x), 16.0);
+    let high = fma(fma(-4.17115041e-4, u, 6.69440923e-3), u, -0.0509390491);
+    let tail = exp2(fma(fma(fma(high, u, -0.460707312), u, -1.15069248), u, -1.0));
+    return select(1.0 - tail, tail, x < 0.0);
 }
 
 // A sum or a product that the compiler must not merge with another.
@@ -49,18 +34,18 @@ fn accumulator_element(m: ptr<function, coop_mat16x16<f32, C>>, i: u32) -> f32 {
 }
 
 fn load8_b0(at: u32) -> vec4<u32> {
-    let v99 = b0_bf16[at / 8u];
-    return v99;
+    let v72 = b0_bf16[at / 8u];
+    return v72;
 }
 
 fn load8_b1(at: u32) -> vec4<u32> {
-    let v100 = b1_bf16[at / 8u];
-    return v100;
+    let v73 = b1_bf16[at / 8u];
+    return v73;
 }
 
 fn load4_b2(at: u32) -> vec4<u32> {
-    let v101 = b2_bf16[at / 4u];
-    return (v101.xxyy >> vec4<u32>(0u, 16u, 0u, 16u)) & vec4<u32>(65535u);
+    let v74 = b2_bf16[at / 4u];
+    return (v74.xxyy >> vec4<u32>(0u, 16u, 0u, 16u)) & vec4<u32>(65535u);
 }
 
 fn store4_b3(at: u32, bits: vec4<u32>) {
@@ -221,88 +206,61 @@ fn main(
     let n31 = start0 + origin4;
     let origin5 = thread % 2u * 8u + thread / 2u % 2u * 4u + thread / 32u % 2u * 16u;
     let n32 = start1 + origin5;
-    let v28 = opaque_f32(0.5f);
     let q16 = load4_b2(n32);
-    let v29 = bitcast<f32>(q16.x << 16u);
-    let v30 = bitcast<f32>(q16.y << 16u);
-    let v31 = bitcast<f32>(q16.z << 16u);
-    let v32 = bitcast<f32>(q16.w << 16u);
-    let v33 = unregrouped_f32(v17 + v29);
-    let v34 = unregrouped_f32(v20 + v30);
-    let v35 = unregrouped_f32(v18 + v31);
-    let v36 = unregrouped_f32(v21 + v32);
-    let pair0 = bitcast<u32>(vec2<bf16>(vec2<f32>(v33, v34)));
-    let pair1 = bitcast<u32>(vec2<bf16>(vec2<f32>(v35, v36)));
-    let v37 = bitcast<f32>(pair0 << 16u);
-    let v38 = bitcast<f32>(pair0 & 0xffff0000u);
-    let v39 = bitcast<f32>(pair1 << 16u);
-    let v40 = bitcast<f32>(pair1 & 0xffff0000u);
-    let v41 = unregrouped_f32(v28 * v37);
-    let v42 = unregrouped_f32(v28 * v38);
-    let v43 = unregrouped_f32(v28 * v39);
-    let v44 = unregrouped_f32(v28 * v40);
-    let v45 = opaque_f32(1.0f);
-    let v46 = opaque_f32(0.70710677f);
-    let v47 = unregrouped_f32(v37 * v46);
-    let v48 = unregrouped_f32(v38 * v46);
-    let v49 = unregrouped_f32(v39 * v46);
-    let v50 = unregrouped_f32(v40 * v46);
-    let v51 = erf_f32(v47);
-    let v52 = erf_f32(v48);
-    let v53 = erf_f32(v49);
-    let v54 = erf_f32(v50);
-    let v55 = unregrouped_f32(v45 + v51);
-    let v56 = unregrouped_f32(v45 + v52);
-    let v57 = unregrouped_f32(v45 + v53);
-    let v58 = unregrouped_f32(v45 + v54);
-    let v59 = unregrouped_f32(v41 * v55);
-    let v60 = unregrouped_f32(v42 * v56);
-    let v61 = unregrouped_f32(v43 * v57);
-    let v62 = unregrouped_f32(v44 * v58);
-    let pair2 = bitcast<u32>(vec2<bf16>(vec2<f32>(v59, v60)));
-    let pair3 = bitcast<u32>(vec2<bf16>(vec2<f32>(v61, v62)));
-    let v63 = bitcast<f32>(pair2 << 16u);
-    let v64 = bitcast<f32>(pair2 & 0xffff0000u);
-    let v65 = bitcast<f32>(pair3 << 16u);
-    let v66 = bitcast<f32>(pair3 & 0xffff0000u);
+    let v28 = bitcast<f32>(q16.x << 16u);
+    let v29 = bitcast<f32>(q16.y << 16u);
+    let v30 = bitcast<f32>(q16.z << 16u);
+    let v31 = bitcast<f32>(q16.w << 16u);
+    let v32 = unregrouped_f32(v17 + v28);
+    let v33 = unregrouped_f32(v20 + v29);
+    let v34 = unregrouped_f32(v18 + v30);
+    let v35 = unregrouped_f32(v21 + v31);
+    let pair0 = bitcast<u32>(vec2<bf16>(vec2<f32>(v32, v33)));
+    let pair1 = bitcast<u32>(vec2<bf16>(vec2<f32>(v34, v35)));
+    let v36 = bitcast<f32>(pair0 << 16u);
+    let v37 = bitcast<f32>(pair0 & 0xffff0000u);
+    let v38 = bitcast<f32>(pair1 << 16u);
+    let v39 = bitcast<f32>(pair1 & 0xffff0000u);
+    let v40 = rough_normal_cdf_f32(v36);
+    let v41 = rough_normal_cdf_f32(v37);
+    let v42 = rough_normal_cdf_f32(v38);
+    let v43 = rough_normal_cdf_f32(v39);
+    let v44 = unregrouped_f32(v36 * v40);
+    let v45 = unregrouped_f32(v37 * v41);
+    let v46 = unregrouped_f32(v38 * v42);
+    let v47 = unregrouped_f32(v39 * v43);
+    let pair2 = bitcast<u32>(vec2<bf16>(vec2<f32>(v44, v45)));
+    let pair3 = bitcast<u32>(vec2<bf16>(vec2<f32>(v46, v47)));
+    let v48 = bitcast<f32>(pair2 << 16u);
+    let v49 = bitcast<f32>(pair2 & 0xffff0000u);
+    let v50 = bitcast<f32>(pair3 << 16u);
+    let v51 = bitcast<f32>(pair3 & 0xffff0000u);
     let n33 = n31 * 384u + n32;
     let n34 = n31 + 8u;
-    let v67 = unregrouped_f32(v23 + v29);
-    let v68 = unregrouped_f32(v26 + v30);
-    let v69 = unregrouped_f32(v24 + v31);
-    let v70 = unregrouped_f32(v27 + v32);
-    let pair4 = bitcast<u32>(vec2<bf16>(vec2<f32>(v67, v68)));
-    let pair5 = bitcast<u32>(vec2<bf16>(vec2<f32>(v69, v70)));
-    let v71 = bitcast<f32>(pair4 << 16u);
-    let v72 = bitcast<f32>(pair4 & 0xffff0000u);
-    let v73 = bitcast<f32>(pair5 << 16u);
-    let v74 = bitcast<f32>(pair5 & 0xffff0000u);
-    let v75 = unregrouped_f32(v28 * v71);
-    let v76 = unregrouped_f32(v28 * v72);
-    let v77 = unregrouped_f32(v28 * v73);
-    let v78 = unregrouped_f32(v28 * v74);
-    let v79 = unregrouped_f32(v71 * v46);
-    let v80 = unregrouped_f32(v72 * v46);
-    let v81 = unregrouped_f32(v73 * v46);
-    let v82 = unregrouped_f32(v74 * v46);
-    let v83 = erf_f32(v79);
-    let v84 = erf_f32(v80);
-    let v85 = erf_f32(v81);
-    let v86 = erf_f32(v82);
-    let v87 = unregrouped_f32(v45 + v83);
-    let v88 = unregrouped_f32(v45 + v84);
-    let v89 = unregrouped_f32(v45 + v85);
-    let v90 = unregrouped_f32(v45 + v86);
-    let v91 = unregrouped_f32(v75 * v87);
-    let v92 = unregrouped_f32(v76 * v88);
-    let v93 = unregrouped_f32(v77 * v89);
-    let v94 = unregrouped_f32(v78 * v90);
-    let pair6 = bitcast<u32>(vec2<bf16>(vec2<f32>(v91, v92)));
-    let pair7 = bitcast<u32>(vec2<bf16>(vec2<f32>(v93, v94)));
-    let v95 = bitcast<f32>(pair6 << 16u);
-    let v96 = bitcast<f32>(pair6 & 0xffff0000u);
-    let v97 = bitcast<f32>(pair7 << 16u);
-    let v98 = bitcast<f32>(pair7 & 0xffff0000u);
+    let v52 = unregrouped_f32(v23 + v28);
+    let v53 = unregrouped_f32(v26 + v29);
+    let v54 = unregrouped_f32(v24 + v30);
+    let v55 = unregrouped_f32(v27 + v31);
+    let pair4 = bitcast<u32>(vec2<bf16>(vec2<f32>(v52, v53)));
+    let pair5 = bitcast<u32>(vec2<bf16>(vec2<f32>(v54, v55)));
+    let v56 = bitcast<f32>(pair4 << 16u);
+    let v57 = bitcast<f32>(pair4 & 0xffff0000u);
+    let v58 = bitcast<f32>(pair5 << 16u);
+    let v59 = bitcast<f32>(pair5 & 0xffff0000u);
+    let v60 = rough_normal_cdf_f32(v56);
+    let v61 = rough_normal_cdf_f32(v57);
+    let v62 = rough_normal_cdf_f32(v58);
+    let v63 = rough_normal_cdf_f32(v59);
+    let v64 = unregrouped_f32(v56 * v60);
+    let v65 = unregrouped_f32(v57 * v61);
+    let v66 = unregrouped_f32(v58 * v62);
+    let v67 = unregrouped_f32(v59 * v63);
+    let pair6 = bitcast<u32>(vec2<bf16>(vec2<f32>(v64, v65)));
+    let pair7 = bitcast<u32>(vec2<bf16>(vec2<f32>(v66, v67)));
+    let v68 = bitcast<f32>(pair6 << 16u);
+    let v69 = bitcast<f32>(pair6 & 0xffff0000u);
+    let v70 = bitcast<f32>(pair7 << 16u);
+    let v71 = bitcast<f32>(pair7 & 0xffff0000u);
     let n35 = n34 * 384u + n32;
     store4_b3(n33, vec4<u32>((pair2 & 65535u), (pair2 >> 16u), (pair3 & 65535u), (pair3 >> 16u)));
     store4_b3(n35, vec4<u32>((pair6 & 65535u), (pair6 >> 16u), (pair7 & 65535u), (pair7 >> 16u)));

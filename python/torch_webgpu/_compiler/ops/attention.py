@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -14,10 +14,9 @@ from ..ir.enums import Op
 from ..ir.high_ir import Map, Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Read, Scalar, apply, position, where
-from ..ir.sizes import Shape, Size
 from .common import Rows, broadcast, count, side_by_side
 from .flash import Flash, Mask
-from .mask_bounds import KEY, QUERY, Bounds
+from .mask_bounds import KEY, QUERY, Bounds, Ends
 from .matmul import GemmOperand
 from .registry import Meta, aten, lowers
 
@@ -93,6 +92,8 @@ class _Bias:
 
     tensor: Tensor | None
     mask_mode: float
+    #: Of the row that a point is in.
+    ends: Callable[[Indices], Ends] = lambda _: Ends()
 
     def _element(self, at: Indices) -> Scalar:
         assert self.tensor is not None
@@ -116,24 +117,40 @@ class _Bias:
         """From the scaled score of a key that it keeps."""
         if self.tensor is None or self.mask_mode == MaskMode.HIDDEN:
             return score
-        bias = self._element(at).to(score.dtype)
+        bias = where(self.ends(at).is_plain, 0, self._element(at).to(score.dtype))
         is_filled = self.mask_mode == MaskMode.FILLED
         return where(self.replaces(at), bias, score) if is_filled else score + bias
 
-    def within(self, ends: Callable[[Indices], Mask]) -> Callable[[Indices], Mask]:
-        return lambda at: ends(at)._replace(keep=self.keeps(at))
+    def mask(self, at: Indices) -> Mask:
+        first, last, _ = self.ends(at)
+        return Mask(first, last, self.keeps(at))
 
-    def masks(
-        self, shape: Shape, is_causal: bool, sharers: Size, operands: Sequence[Tensor]
-    ) -> tuple[Callable[[Indices], Mask], Callable[[Indices], Mask]]:
-        """The ends of the keys that a query may see, and of the queries that may see a key."""
+    def bounded(
+        self, is_causal: bool, query: Tensor, key: Tensor, *others: Tensor
+    ) -> tuple["_Bias", "_Bias"]:
+        """With the ends of the keys that a query may see, and of the queries that may see a key."""
+        sharers = Heads(query, key).sharers
         if is_causal:
-            return lambda at: Mask(last=position(at[2])), lambda at: Mask(position(at[3] * sharers))
+            return (
+                replace(self, ends=lambda at: Ends(last=position(at[QUERY]))),
+                replace(self, ends=lambda at: Ends(position(at[KEY] * sharers))),
+            )
         if self.tensor is not None and self.mask_mode == MaskMode.BUILT_IN:
-            bounds = Bounds(shape, lambda at: ~self._element(at).eq(-math.inf), operands)
+            bounds = Bounds((*query.shape[:3], key.shape[2]), self._element, (query, key, *others))
             if bounds.pay:
-                return bounds.along(KEY), bounds.along(QUERY, sharers)
-        return lambda _: Mask(), lambda _: Mask()
+                by_query, by_key = bounds.along(KEY), bounds.along(QUERY, sharers)
+                return replace(self, ends=by_query), replace(self, ends=by_key)
+        return self, self
+
+
+class Terms(NamedTuple):
+    """What a kernel of the gradients computes at the coordinates of batch, head, query and key."""
+
+    #: From the score.
+    probability: Callable[[Indices, Scalar], Scalar]
+    #: From the score and the weight's gradient.
+    score_gradient: Callable[[Indices, Scalar, Scalar], Scalar]
+    mask: Callable[[Indices], Mask]
 
 
 def forward(
@@ -156,16 +173,11 @@ def forward(
 
 
 def backward(
-    outs: Sequence[Meta],
-    tensors: Sequence[Tensor],
-    probability: Callable[[Indices, Scalar], Scalar],
-    score_gradient: Callable[[Indices, Scalar, Scalar], Scalar],
-    key_mask: Callable[[Indices], Mask],
-    query_mask: Callable[[Indices], Mask],
+    outs: Sequence[Meta], tensors: Sequence[Tensor], along_keys: Terms, along_queries: Terms
 ) -> tuple[Tensor, Tensor, Tensor]:
     """From the result's gradient, the query, the key and the value, to the last three's gradients.
 
-    The ends of `query_mask` count queries with the heads that share a key innermost, so that a
+    The ends `along_queries` count queries with the heads that share a key innermost, so that a
     causal mask is one bound for all of them.
     """
     grad, query, key, value = tensors
@@ -184,7 +196,7 @@ def backward(
             [heads.batch, heads.keys, heads.depth, heads.depth, heads.queries[::-1]],
             pairs[:count],
             lambda batch, row, inner, *found: weight(place(batch, row, inner), *found),
-            lambda *at: query_mask(place(*at)),
+            lambda *at: along_queries.mask(place(*at)),
             _transposed(by_query(rows)),
             query.dtype,
         ).summed()
@@ -193,15 +205,17 @@ def backward(
     query_gradient = Flash(
         [heads.batch, heads.queries, heads.depth, heads.depth, heads.keys],
         [(heads.by_query(query), _by_key(key)), (heads.by_query(grad), _by_key(value))],
-        lambda batch, row, key, *found: score_gradient((*heads.query(batch, row), *key), *found),
-        lambda batch, row, key: key_mask((*heads.query(batch, row), *key)),
+        lambda batch, row, key, *found: along_keys.score_gradient(
+            (*heads.query(batch, row), *key), *found
+        ),
+        lambda batch, row, key: along_keys.mask((*heads.query(batch, row), *key)),
         _transposed(_by_key(key)),
         query.dtype,
     ).summed()
     return (
         heads.for_queries(outs[0], query_gradient),
-        over_queries(outs[1], score_gradient, 2, query),
-        over_queries(outs[2], probability, 1, grad),
+        over_queries(outs[1], along_queries.score_gradient, 2, query),
+        over_queries(outs[2], along_queries.probability, 1, grad),
     )
 
 
@@ -218,14 +232,13 @@ def attention(
     scale: Any = None,
 ) -> tuple[Tensor, Tensor]:
     """Attention with dropout is another op, so `dropout_p` is a `MaskMode`."""
-    heads, bias = Heads(query, key), _Bias(attn_mask, dropout_p)
+    heads = Heads(query, key)
+    bias, _ = _Bias(attn_mask, dropout_p).bounded(is_causal, query, key, value)
 
     def logit(at: Indices, score: Scalar) -> Scalar:
         return bias.logit(at, score * _scale(query, scale))
 
-    shape = (*query.shape[:3], key.shape[2])
-    ends, _ = bias.masks(shape, is_causal, heads.sharers, (query, key, value))
-    flash = forward(heads, query, key, value, logit, bias.within(ends))
+    flash = forward(heads, query, key, value, logit, bias.mask)
     masked = 0.0 if dropout_p == MaskMode.BUILT_IN else math.nan
     means, logsumexp = flash.under_softmax(query.shape[:3], masked)
     return heads.for_queries(outs[0], means), outs[1].of(logsumexp.__getitem__)
@@ -262,71 +275,77 @@ class Dropout(NamedTuple):
     apply: Callable[[Scalar, Scalar, Scalar], Scalar]
 
 
+@dataclass(frozen=True)
 class Weights:
     """Those of an attention, which are computed again from each row's saved logsumexp."""
 
-    def __init__(
-        self,
-        query: Tensor,
-        key: Tensor,
-        logsumexp: Tensor,
-        mask: Tensor | None,
-        mask_mode: float,
-        is_causal: bool,
-        scale: Any,
-        dropout: Dropout | None = None,
-    ) -> None:
-        self._query, self._key, self._logsumexp, self._dropout = query, key, logsumexp, dropout
-        self._heads, self._bias = Heads(query, key), _Bias(mask, mask_mode)
-        self._scale, shape = _scale(query, scale), (*query.shape[:3], key.shape[2])
-        self._masks = functools.partial(self._bias.masks, shape, is_causal, self._heads.sharers)
+    query: Tensor
+    key: Tensor
+    logsumexp: Tensor
+    mask: Tensor | None
+    mask_mode: float
+    is_causal: bool
+    scale: Any
+    dropout: Dropout | None = None
 
-    def _probability(self, at: Indices, score: Scalar) -> Scalar:
-        logit = where(self._bias.keeps(at), self._bias.logit(at, score * self._scale), -math.inf)
-        exp: Op = "rough_exp" if self._query.dtype in scalar.PRECISIONS else "exp"
-        return apply(exp, logit - self._logsumexp[at[:3]])
+    def _biases(self, *others: Tensor) -> tuple[_Bias, _Bias]:
+        bias = _Bias(self.mask, self.mask_mode)
+        return bias.bounded(self.is_causal, self.query, self.key, *others)
+
+    def _probability(self, bias: _Bias, at: Indices, score: Scalar) -> Scalar:
+        logit = bias.logit(at, score * _scale(self.query, self.scale))
+        exp: Op = "rough_exp" if self.query.dtype in scalar.PRECISIONS else "exp"
+        return apply(exp, where(bias.keeps(at), logit, -math.inf) - self.logsumexp[at[:3]])
 
     def _dropped(self, at: Indices, number: Scalar) -> Scalar:
-        if self._dropout is None:
+        if self.dropout is None:
             return number
-        return self._dropout.apply(self._dropout.seeds[at[:3]], position(at[3]), number)
+        return self.dropout.apply(self.dropout.seeds[at[:3]], position(at[3]), number)
 
-    def _weight(self, at: Indices, score: Scalar) -> Scalar:
-        return self._dropped(at, self._probability(at, score))
+    def _weight(self, bias: _Bias, at: Indices, score: Scalar) -> Scalar:
+        return self._dropped(at, self._probability(bias, at, score))
 
     def times(self, out: Meta, value: Tensor) -> Tensor:
-        operands = self._query, self._key, value
-        ends, _ = self._masks(operands)
-        flash = forward(self._heads, *operands, self._weight, self._bias.within(ends))
-        return self._heads.for_queries(out, flash.summed())
+        heads, (bias, _) = Heads(self.query, self.key), self._biases(value)
+        weight = functools.partial(self._weight, bias)
+        flash = forward(heads, self.query, self.key, value, weight, bias.mask)
+        return heads.for_queries(out, flash.summed())
+
+    def _sharing_a_binding(self, mean: Tensor, bias: _Bias) -> tuple["Weights", Tensor]:
+        """WebGPU's baseline has eight bindings, which a plain mask already fills."""
+        if self.mask is None or mean.dtype != torch.float32:
+            return self, mean
+        if self.dropout is not None:
+            logsumexp, mean, seeds = side_by_side(self.logsumexp, mean, self.dropout.seeds)
+            dropout = self.dropout._replace(seeds=seeds)
+            return replace(self, logsumexp=logsumexp, dropout=dropout), mean
+        if bias.ends((index.ZERO,) * 4).first is None:
+            return self, mean
+        logsumexp, mean = side_by_side(self.logsumexp, mean)
+        return replace(self, logsumexp=logsumexp), mean
+
+    def _terms(self, bias: _Bias, mean: Tensor) -> Terms:
+        def score_gradient(at: Indices, score: Scalar, weight_gradient: Scalar) -> Scalar:
+            spread = self._dropped(at, weight_gradient) - mean[at[:3]]
+            found = self._probability(bias, at, score) * spread * _scale(self.query, self.scale)
+            return where(bias.keeps(at), where(bias.replaces(at), 0, found), 0)
+
+        return Terms(functools.partial(self._weight, bias), score_gradient, bias.mask)
 
     def gradients(
         self, outs: Sequence[Meta], grad: Tensor, value: Tensor, result: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        bias, tensors = self._bias, (grad, self._query, self._key, value)
         mean = Rows(grad.shape, -1).reduce("add", lambda at: grad[at] * result[at])
-        key_ends, query_ends = self._masks((*tensors, self._logsumexp))
-        # WebGPU's baseline has eight bindings, which a plain mask already fills.
-        if bias.tensor is not None and mean.dtype == torch.float32:
-            if self._dropout is not None:
-                self._logsumexp, mean, seeds = side_by_side(
-                    self._logsumexp, mean, self._dropout.seeds
-                )
-                self._dropout = self._dropout._replace(seeds=seeds)
-            elif key_ends((index.ZERO,) * 4).first is not None:
-                self._logsumexp, mean = side_by_side(self._logsumexp, mean)
-
-        def score_gradient(at: Indices, score: Scalar, weight_gradient: Scalar) -> Scalar:
-            spread = self._dropped(at, weight_gradient) - mean[at[:3]]
-            found = self._probability(at, score) * spread * self._scale
-            return where(bias.keeps(at), where(bias.replaces(at), 0, found), 0)
+        by_query, by_key = self._biases(value, grad, self.logsumexp)
+        weights, mean = self._sharing_a_binding(mean, by_query)
 
         def query_mask(at: Indices) -> Mask:
             """A NaN in a query's softmax spreads to the probabilities of its hidden keys too."""
-            if (keep := bias.keeps(at)) is not scalar.TRUE:
-                keep |= self._logsumexp[at[:3]].is_nan()
-            return query_ends(at)._replace(keep=keep)
+            mask = by_key.mask(at)
+            if mask.keep is scalar.TRUE:
+                return mask
+            return mask._replace(keep=mask.keep | weights.logsumexp[at[:3]].is_nan())
 
-        return backward(
-            outs, tensors, self._weight, score_gradient, bias.within(key_ends), query_mask
-        )
+        along_queries = weights._terms(by_key, mean)._replace(mask=query_mask)
+        tensors = grad, self.query, self.key, value
+        return backward(outs, tensors, weights._terms(by_query, mean), along_queries)

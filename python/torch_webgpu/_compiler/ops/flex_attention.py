@@ -184,7 +184,8 @@ def flex_attention_backward(outs: Sequence[Meta], *args: Any) -> tuple[Tensor, T
         return _with_mask_mod(Mask(first, last, is_listed), keep, at)
 
     key_mask = functools.partial(_mask, keep, table, block_size)
-    return attention.backward(outs, tensors, probability, score_gradient, key_mask, query_mask)
+    terms = (attention.Terms(probability, score_gradient, each) for each in (key_mask, query_mask))
+    return attention.backward(outs, tensors, *terms)
 
 
 @lowers(flex.flex_everywhere.default)

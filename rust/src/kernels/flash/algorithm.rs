@@ -80,8 +80,9 @@ impl<'a> QueryBlock<'a, '_> {
             let (keys, values) = operands.split_at(scores.len());
             mask.unless_masked(step, || {
                 let dots = queries.iter().zip(keys).map(|(q, k)| qk.dot(g, [rows, step], q, k));
-                let dots: Vec<_> = scores.iter().map(|(id, _)| *id).zip(dots).collect();
-                body(&g.map(wanted, [rows, step], &qk.layout(), &dots), values);
+                let mut known: Vec<_> = scores.iter().map(|(id, _)| *id).zip(dots).collect();
+                known.extend(mask.biases([rows, step]));
+                body(&g.map(wanted, [rows, step], &qk.layout(), &known), values);
             });
         });
     }

@@ -13,7 +13,8 @@ pub const FEW_KEYS: i64 = 256;
 
 pub fn of(problem: &Problem, target: &Target, attention: &Attention) -> Vec<(Flash, i64)> {
     let (format, plain) = (tensor(attention, target), by_fma(problem, target, attention));
-    let mut tiles = format.map_or(Vec::new(), |it| on_tensor_cores(problem, it.cores));
+    let mut tiles =
+        format.map_or(Vec::new(), |it| on_tensor_cores(problem, target, attention, it.cores));
     if format.is_some_and(|it| it.may_lose_to_fma()) {
         tiles.insert(3, plain[0]);
     }
@@ -76,7 +77,12 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
     ]
 }
 
-fn on_tensor_cores(problem: &Problem, cores: TensorCores) -> Vec<Flash> {
+fn on_tensor_cores(
+    problem: &Problem,
+    target: &Target,
+    attention: &Attention,
+    cores: TensorCores,
+) -> Vec<Flash> {
     let (size, width) = (cores.fragment, columns(problem).next_multiple_of(cores.fragment));
     // The queries of a subgroup and the keys of a step are counted in fragments.
     let flash = |subgroups: u32, queries: u32, keys: u32| Flash {
@@ -86,6 +92,13 @@ fn on_tensor_cores(problem: &Problem, cores: TensorCores) -> Vec<Flash> {
     };
     // The longest step that fits in shared memory is the fastest.
     let mut all = Vec::from([4, 2, 1].map(|keys| flash(4, 1, keys)));
-    all.extend([flash(8, 1, 2), flash(4, 2, 4), flash(8, 1, 4), flash(4, 2, 2), flash(2, 1, 1)]);
+    // A tall tile stages the keys for twice as many queries.
+    let tall = if width <= 4 * size { flash(4, 2, 4) } else { flash(8, 1, 2) };
+    let tall_tiles_fill_the_gpu = !problem.ignores_sizes()
+        && problem.axes[ROW].len.value >= 8 * i64::from(tall.tile[0])
+        && Grid::Swizzled(tall.tile).workgroups(problem).value >= 4 * multiprocessors(target);
+    all.insert(if attention.logit.is_some() && tall_tiles_fill_the_gpu { 0 } else { 3 }, tall);
+    let others = [flash(8, 1, 2), flash(4, 2, 4), flash(8, 1, 4), flash(4, 2, 2), flash(2, 1, 1)];
+    all.extend(others.into_iter().filter(|each| *each != tall));
     all
 }

@@ -9,6 +9,7 @@ mod module;
 mod no_contraction;
 mod oblong_fragments;
 mod repairs;
+mod rolled_loops;
 
 use naga::back::spv;
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
@@ -42,6 +43,7 @@ pub fn compile(
     // Other shaders keep the guard of their WGSL, which rests on no driver's heeding a decoration.
     if features.tensor_cores {
         no_contraction::decorate(&mut module);
+        rolled_loops::forbid_unrolling(&mut module);
     }
     if features.bfloat16 {
         bfloat16::retype(&mut module)?;
