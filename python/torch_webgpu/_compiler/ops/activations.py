@@ -19,6 +19,8 @@ Formula = Callable[..., Scalar]
 #: GELU's approximation takes the tanh of `x * (_LINEAR + _CUBIC * x * x)`.
 _LINEAR = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
+#: Of the normal density.
+_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 def _activation(op: Any) -> Callable[[Formula], Formula]:
@@ -73,7 +75,7 @@ def _gelu(is_rough: bool, x: Scalar, approximate: str = "none") -> Scalar:
 def _gelu_backward(is_rough: bool, grad: Scalar, x: Scalar, approximate: str = "none") -> Scalar:
     gate = _gelu_gate(is_rough, x, approximate)
     if approximate == "none":
-        slope = apply("rough_exp" if is_rough else "exp", -0.5 * (x * x)) * (2 * math.pi) ** -0.5
+        slope = apply("rough_exp" if is_rough else "exp", -0.5 * (x * x)) * _PEAK
     else:
         slope = gate * (1 - gate) * (2 * _LINEAR + 6 * _CUBIC * (x * x))
     return grad * (gate + x * slope)
