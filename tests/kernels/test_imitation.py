@@ -16,8 +16,6 @@ IMITATED = json.loads(os.environ.get("_TORCH_WEBGPU_IMITATE", "null"))
 pytestmark = pytest.mark.skipif(IMITATED is None, reason="needs a target to imitate")
 CORES = (IMITATED or {}).get("tensor_cores")
 on_tensor_cores = pytest.mark.skipif(not CORES, reason="needs tensor cores")
-#: The least that Mesa's software driver has.
-WORKGROUP_BYTES = 32 << 10
 
 
 def results(fn, args):
@@ -46,11 +44,8 @@ def test_the_snapshots_graphs(name):
     for actual, expected in zip(got, results(fn, precise), strict=True):
         assert not mismatch(actual, expected, terms=terms)
 
-    within_reach = min(IMITATED.get("workgroup_bytes", 16 << 10), WORKGROUP_BYTES)
     low_ir, symbols = program(name)
-    planned, _ = _native.Program(low_ir).plan(
-        symbols, json.dumps(IMITATED | {"workgroup_bytes": within_reach})
-    )
+    planned, _ = _native.Program(low_ir).plan(symbols, json.dumps(IMITATED))
     assert {schedule for schedule, *_ in planned} <= set(ran)
 
 

@@ -16,10 +16,15 @@ sys.path.append(str(Path(__file__).parents[1]))
 from support.targets import OTHER_VENDORS
 
 TESTS = Path(__file__).parents[1]
+#: What Mesa's software driver has.
+WORKGROUP_BYTES = 32 << 10
 
 
 def run(target, options):
-    environment = os.environ | {"_TORCH_WEBGPU_IMITATE": json.dumps(OTHER_VENDORS[target])}
+    described = dict(OTHER_VENDORS[target])
+    if described.get("workgroup_bytes", 0) > WORKGROUP_BYTES:
+        described["workgroup_bytes"] = WORKGROUP_BYTES
+    environment = os.environ | {"_TORCH_WEBGPU_IMITATE": json.dumps(described)}
     command = [sys.executable, "-m", "pytest", TESTS / "kernels" / "test_imitation.py", *options]
     return subprocess.run(command, env=environment, check=False).returncode
 
