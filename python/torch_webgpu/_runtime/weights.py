@@ -4,6 +4,10 @@ A weight's storage is marked copy-on-write, a mark that every write through PyTo
 those through `.data` and fused optimizers, which leave the version counter alone. Where a write
 could get past the mark, each call compares a digest of the weight instead. There is one record a
 storage, for all graphs, so that the graph that renews a mark hides nothing from another.
+
+On unified memory the GPU can read a weight in place. It then holds the memory as a copy-on-write
+clone, so a write moves the weight. That would strand a raw pointer to it, so this is done only for
+memory that we have just moved the weight into, and that no one has asked the address of.
 """
 
 from __future__ import annotations
@@ -32,6 +36,8 @@ from .aliases import AliasSearch, foreseen
 MOST_LISTS = 64
 #: Autograd often holds a weight for a while, so that is worth a warning only from these on.
 _NOTABLE_BYTES, _NOTABLE_CALLS = 1 << 20, 10
+#: A driver allows few buffers in the host's memory, so smaller weights are copied.
+_SHARED_BYTES = 1 << 20
 
 
 @dataclass
@@ -50,6 +56,8 @@ class _Record:
     copies: dict[Hashable, _Copy] = field(default_factory=dict)
     #: Whether the storage was marked, with nothing that could write past the mark.
     is_watched: bool = False
+    #: Whether it has been watched ever since it moved, so that no raw pointer to it can exist.
+    is_private: bool = False
     status: AliasStatus | None = None
     comparisons: int = 0
     #: Memory that the storage has left, and that a raw pointer may still reach.
@@ -201,7 +209,11 @@ def _keep(
         source = tensor if record.is_watched else relocated(tensor)
         digest = _digest(source) if record in _contested or not record.is_watched else None
         source = rearrange(source)
-        storage = _native.upload(address(source), nbytes)
+        storage = None
+        if record.is_private and source is tensor and digest is None and nbytes >= _SHARED_BYTES:
+            snapshot = memory.snapshot(tensor)
+            storage = _native.share(address(snapshot), nbytes, snapshot)
+        storage = storage or _native.upload(address(source), nbytes)
         record.copies[key] = _Copy(storage, digest, next_serial())
         return storage
 
@@ -223,11 +235,11 @@ def _watch(tensor: Tensor, record: _Record, search: AliasSearch) -> _Record:
     """Marks the storage, unless something could write past the mark. It may get a new record."""
     if record.is_watched:
         _lists.clear()
-        record.copies, record.is_watched = {}, False
+        record.copies, record.is_watched, record.is_private = {}, False, False
     status = _judge(tensor, record, search)
     if status is None:
         return record
-    if status.may_move:
+    if has_moved := status.may_move:
         old = memory.move_to_own_memory(tensor)
         record, status = _record_of(tensor), dataclasses.replace(status, may_move=False)
         record.kept.append(old)
@@ -237,6 +249,7 @@ def _watch(tensor: Tensor, record: _Record, search: AliasSearch) -> _Record:
         _explain(tensor, status.exposure)
     if not status.exposure and status.holds(tensor):
         _trust(record)
+        record.is_private = has_moved
     return record
 
 

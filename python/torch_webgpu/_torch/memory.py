@@ -31,6 +31,11 @@ def mark(tensor: torch.Tensor, keep: Callable[[object], None]) -> bool:
     return True
 
 
+def snapshot(tensor: torch.Tensor) -> torch.Tensor:
+    """Holds a marked tensor's memory as it is. While it lives, a write moves the tensor instead."""
+    return torch._lazy_clone(tensor.detach())
+
+
 def move_to_own_memory(tensor: torch.Tensor) -> torch.UntypedStorage:
     """Copies a storage into memory of PyTorch's. Returns what now holds the old memory."""
     storage = tensor.untyped_storage()

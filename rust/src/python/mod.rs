@@ -68,6 +68,11 @@ fn stats() -> HashMap<&'static str, u64> {
 }
 
 #[pyfunction]
+fn bytes_staged() -> u64 {
+    STATS.bytes_staged.get()
+}
+
+#[pyfunction]
 fn buffers_created() -> u64 {
     STATS.buffers_created.get()
 }
@@ -139,14 +144,14 @@ mod _native {
     #[pymodule_export]
     use super::model::{Model, browser_plan};
     #[pymodule_export]
-    use super::program::{Program, Storage, allocate, upload};
+    use super::program::{Program, Storage, allocate, share, upload};
     #[pymodule_export]
     use super::signals::{set_signal_handler, settle, with_stand_ins, without_signals};
     #[pymodule_export]
     use super::tensors::{Allocator, Layouts};
     #[pymodule_export]
     use super::{
-        adapters, buffers_created, calls_replayed, kernels_tuned, limits, open_adapter, read_cache,
-        scalar_ops, stats, translate_new_shaders, write_cache,
+        adapters, buffers_created, bytes_staged, calls_replayed, kernels_tuned, limits,
+        open_adapter, read_cache, scalar_ops, stats, translate_new_shaders, write_cache,
     };
 }

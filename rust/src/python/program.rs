@@ -41,6 +41,23 @@ pub fn upload(py: Python, address: usize, nbytes: usize) -> PyResult<Storage> {
     with_runtime(py, |runtime| runtime.upload(bytes).map(Storage::from))
 }
 
+/// Like `upload` but with no copy, where the GPU can read the bytes in place. It holds `owner`,
+/// which must keep them as they are, until the GPU is done with them.
+#[pyfunction]
+pub fn share(
+    py: Python,
+    address: usize,
+    nbytes: usize,
+    owner: Py<PyAny>,
+) -> PyResult<Option<Storage>> {
+    let owner: runtime::Owner = Arc::new(owner);
+    // SAFETY: see the module's contract, which the owner extends.
+    with_runtime(py, |runtime| unsafe {
+        let bytes = std::slice::from_raw_parts(start(address, nbytes), nbytes);
+        Ok(runtime.share(bytes, &owner).map(Storage::from))
+    })
+}
+
 #[pyfunction]
 pub fn allocate(py: Python, nbytes: u64) -> PyResult<Storage> {
     with_runtime(py, |runtime| runtime.allocate(nbytes).map(Storage::from))

@@ -9,7 +9,7 @@ use std::path::Path;
 use wgpu::{Backends, DeviceType, Features, InstanceFlags};
 
 use super::error::without_panics;
-use super::{Error, Gpu, Settings, probes};
+use super::{Error, Gpu, Settings, probes, unified};
 use crate::target::TensorCores;
 
 /// More bindings fuse little more, and cost the host time in every dispatch.
@@ -162,15 +162,20 @@ struct Opened {
     bfloat16: bool,
 }
 
-/// Tensor cores gain from what only Vulkan's own interface offers, and work without it too.
+/// Tensor cores and unified memory gain from what only Vulkan's own interface offers, and work
+/// without it too.
 #[cfg_attr(not(any(windows, target_os = "linux")), expect(unused_variables))]
 fn request_device(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor,
     tensor_cores: Option<TensorCores>,
+    is_unified: bool,
 ) -> Result<Opened, Error> {
     #[cfg(any(windows, target_os = "linux"))]
-    if let Some(opened) = tensor_cores.and_then(|it| vulkan::open(adapter, descriptor, it.shape)) {
+    if (tensor_cores.is_some() || is_unified)
+        && let Some(opened) =
+            vulkan::open(adapter, descriptor, tensor_cores.map(|it| it.shape), is_unified)
+    {
         return Ok(opened);
     }
     let (device, queue) =
@@ -206,12 +211,15 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
         required_limits: limits,
         ..Default::default()
     };
+    let is_unified = unified::is_unified(adapter, settings);
     let extended = tensor_cores.filter(|_| !settings.injects("no-spirv"));
-    let Opened { device, queue, bfloat16 } = request_device(adapter, &descriptor, extended)?;
+    let Opened { device, queue, bfloat16 } =
+        request_device(adapter, &descriptor, extended, is_unified)?;
 
     let target = claims::target(&adapter.get_info(), &descriptor, settings);
     let mut gpu = Gpu::new(device, queue, target, AdapterSummary::of(adapter, true));
     gpu.is_interrupted = settings.is_interrupted;
+    gpu.is_unified = is_unified && probes::unified_memory::passes(&gpu).unwrap_or(false);
     gpu.target.tensor_cores = tensor_cores
         .filter(|cores| cores.is_square() || gpu.takes_spirv())
         .map(|cores| TensorCores { bfloat16, ..cores });

@@ -71,7 +71,7 @@ impl Runtime {
         patience: Patience,
     ) -> Result<[u64; 2], Error> {
         let mut ticks = [0u64; 2];
-        let download = |(source, ticks)| Download { source, target: bytemuck::bytes_of_mut(ticks) };
+        let download = |(source, ticks)| Download::new(source, bytemuck::bytes_of_mut(ticks));
         self.fetch(stamps.into_iter().zip(&mut ticks).map(download).collect(), patience)?;
         Ok(ticks)
     }

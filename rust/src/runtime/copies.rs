@@ -3,7 +3,7 @@
 use super::effects::Doubts;
 use super::faults::{Contents, Faults};
 use super::transfer::{Download, Gate};
-use super::{Error, Patience, Runtime, STATS, Storage};
+use super::{Error, Owner, Patience, Runtime, STATS, Storage};
 
 impl Runtime {
     /// A copy of `bytes` that stays on the GPU, and is freed when dropped.
@@ -11,6 +11,18 @@ impl Runtime {
         let storage = self.zeros(bytes.len() as u64)?;
         self.write(&storage, bytes)?;
         Ok(storage)
+    }
+
+    /// Like [`Self::upload`] but with no copy, if memory is unified and the driver takes this.
+    /// Nothing may write to the result.
+    ///
+    /// # Safety
+    ///
+    /// `bytes` must stay valid and unchanged for as long as `owner` lives.
+    pub unsafe fn share(&mut self, bytes: &[u8], owner: &Owner) -> Option<Storage> {
+        let may = self.gpu.is_unified && !bytes.is_empty();
+        // SAFETY: the caller vouches for it.
+        may.then(|| unsafe { Storage::imported(&self.gpu, bytes, owner) })?
     }
 
     /// Room from the pool for a weight, which is not rounded up to a size class.

@@ -32,6 +32,8 @@ pub(super) struct Gpu {
     pub queue: wgpu::Queue,
     pub target: Target,
     pub summary: AdapterSummary,
+    /// The host reaches its memory in place.
+    pub is_unified: bool,
     /// The first error since the last [`Gpu::check`].
     error: Arc<Mutex<Option<String>>>,
     is_lost: Arc<AtomicBool>,
@@ -63,6 +65,7 @@ impl Gpu {
         Self {
             id,
             is_interrupted: None,
+            is_unified: false,
             device,
             queue,
             target,

@@ -33,6 +33,7 @@ mod stopwatch;
 mod submitter;
 mod transfer;
 mod tuner;
+mod unified;
 
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -52,6 +53,7 @@ pub use readback::Readback;
 pub use settings::Settings;
 pub use stats::{Counter, STATS};
 pub use tuner::Effort;
+pub use unified::Owner;
 
 use crate::shader::Shader;
 use crate::target::Target;

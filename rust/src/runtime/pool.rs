@@ -6,26 +6,34 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use wgpu::BufferUsages as Usage;
+
 use super::faults::Contents;
 use super::gpu::{Gpu, lock};
+use super::unified::{self, HostAddress, Owner};
 use super::{Error, STATS};
 
 /// Idle memory may reach this, or twice the most that was recently in use if that is more.
 const IDLE_FLOOR: u64 = 256 << 20;
 const SMALLEST: u64 = 256;
+pub(super) const USAGE: Usage = Usage::STORAGE.union(Usage::COPY_SRC).union(Usage::COPY_DST);
 
 /// One wgpu buffer.
 pub(super) struct Page {
     /// Never reused, so equal numbers mean that a cached bind group still holds.
     pub id: u64,
     pub buffer: wgpu::Buffer,
+    /// On unified memory, where the host may read and write it.
+    pub host: Option<HostAddress>,
+    /// What it adds to the GPU's memory, which is nothing if it lies in the host's.
+    allocated: u64,
 }
 
 impl Drop for Page {
     fn drop(&mut self) {
         // Cached bind groups would keep the memory alive. wgpu waits for work in flight.
         self.buffer.destroy();
-        STATS.bytes_allocated.subtract(self.buffer.size());
+        STATS.bytes_allocated.subtract(self.allocated);
     }
 }
 
@@ -49,6 +57,22 @@ impl Storage {
     fn new(pages: Vec<Arc<Page>>, bytes: u64, gpu: &Gpu, pool: Option<Arc<Pool>>) -> Self {
         let (version, contents) = (AtomicU64::new(unused_number()), Mutex::default());
         Self { pages, bytes, owner: gpu.id, pool, version, contents }
+    }
+
+    /// One that lies in `bytes`, if the GPU can read them there. Nothing may write to it.
+    ///
+    /// # Safety
+    ///
+    /// `bytes` must stay valid for as long as `owner` lives.
+    pub(super) unsafe fn imported(gpu: &Gpu, bytes: &[u8], owner: &Owner) -> Option<Self> {
+        let page = |part| {
+            // SAFETY: the caller vouches for it.
+            let buffer = unsafe { unified::import(gpu, part, Arc::clone(owner)) }?;
+            Some(Arc::new(Page { id: unused_number(), buffer, host: None, allocated: 0 }))
+        };
+        let pages =
+            bytes.chunks(gpu.target.page_bytes as usize).map(page).collect::<Option<_>>()?;
+        Some(Self::new(pages, bytes.len() as u64, gpu, None))
     }
 
     /// No other storage has it, and every write changes it.
@@ -176,16 +200,18 @@ impl Pool {
     }
 
     fn create(&self, size: u64, state: &mut State) -> Result<Arc<Page>, Error> {
-        use wgpu::BufferUsages as Usage;
         state.shrink();
         let (held, limit) = (STATS.bytes_allocated.get(), self.limit);
         if limit.is_some_and(|limit| held + size > limit) {
             return Err(Error::OutOfMemory { wanted: size, held, limit });
         }
-        let buffer =
-            self.gpu.create_buffer(size, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?;
+        let (buffer, host) = if self.gpu.is_unified {
+            unified::create(&self.gpu, size).map(|(buffer, host)| (buffer, Some(host)))?
+        } else {
+            (self.gpu.create_buffer(size, USAGE)?, None)
+        };
         STATS.bytes_allocated.add(size);
-        Ok(Arc::new(Page { id: unused_number(), buffer }))
+        Ok(Arc::new(Page { id: unused_number(), buffer, host, allocated: size }))
     }
 }
 

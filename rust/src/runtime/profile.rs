@@ -148,8 +148,7 @@ impl Runtime {
             }
             self.queue.encoder().resolve_query_set(query_set, 0..count, &resolved, 0);
             let mut ticks = vec![[0u64; 2]; steps.len()];
-            let download =
-                Download { source: &resolved, target: bytemuck::cast_slice_mut(&mut ticks) };
+            let download = Download::new(&resolved, bytemuck::cast_slice_mut(&mut ticks));
             self.fetch(vec![download], Patience::UntilInterrupted)?;
             seconds.extend(
                 ticks.iter().map(|[begin, end]| end.saturating_sub(*begin) as f64 * period),

@@ -272,6 +272,11 @@ impl Queue {
         Ok(())
     }
 
+    /// Whether all work is known to have run, so that the host may change any buffer.
+    pub fn is_idle(&self) -> bool {
+        self.encoder.is_none() && self.finished == self.closed
+    }
+
     /// Notes that the GPU has caught up.
     pub fn drained(&mut self) {
         (self.finished, self.batch_cost, self.runs_ahead) = (self.closed, FIRST_COST, false);

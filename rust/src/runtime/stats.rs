@@ -28,6 +28,8 @@ pub struct Stats {
     /// Tensor data only, as is `bytes_downloaded`.
     pub bytes_uploaded: Counter,
     pub bytes_downloaded: Counter,
+    /// What of any transfer went through a staging buffer.
+    pub bytes_staged: Counter,
     pub pipelines_compiled: Counter,
     /// Of whole programs, each for one set of sizes or for a range of them.
     pub plans_made: Counter,
@@ -43,6 +45,7 @@ pub static STATS: Stats = Stats {
     submits: Counter::zero(),
     bytes_uploaded: Counter::zero(),
     bytes_downloaded: Counter::zero(),
+    bytes_staged: Counter::zero(),
     pipelines_compiled: Counter::zero(),
     plans_made: Counter::zero(),
     kernels_tuned: Counter::zero(),

@@ -1,15 +1,18 @@
 //! Moves bytes between host and GPU through two rings of reused staging buffers.
 //!
 //! A large transfer goes chunk by chunk, so that the host copies one while the GPU copies another.
+//! On unified memory the host skips the rings, except to upload behind work that has yet to run.
 
 use std::collections::VecDeque;
 use std::hint::black_box;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::submitter::Submission;
+use super::unified::{self, HostAddress};
 use super::{Error, Gpu, Patience, Queue, STATS, Storage};
 
 const CHUNK_BYTES: usize = 4 << 20;
@@ -44,18 +47,27 @@ impl Transfers {
 
 /// Bytes to fetch from the start of a buffer.
 pub(super) struct Download<'a> {
-    pub source: &'a wgpu::Buffer,
+    source: &'a wgpu::Buffer,
+    host: Option<HostAddress>,
     pub target: &'a mut [u8],
 }
 
 impl<'a> Download<'a> {
+    pub fn new(source: &'a wgpu::Buffer, target: &'a mut [u8]) -> Self {
+        Self { source, host: None, target }
+    }
+
     pub fn of(
         storage: &'a Storage,
         target: &'a mut [u8],
         gpu: &Gpu,
     ) -> impl Iterator<Item = Self> + use<'a> {
         let parts = target.chunks_mut(gpu.target.page_bytes as usize);
-        storage.pages.iter().zip(parts).map(|(page, target)| Self { source: &page.buffer, target })
+        storage.pages.iter().zip(parts).map(|(page, target)| Self {
+            source: &page.buffer,
+            host: page.host,
+            target,
+        })
     }
 }
 
@@ -89,7 +101,19 @@ impl Transfers {
         let page_bytes = queue.gpu.target.page_bytes;
         while !bytes.is_empty() {
             let (page, within) = (&storage.pages[(at / page_bytes) as usize], at % page_bytes);
-            let len = bytes.len().min(CHUNK_BYTES).min((page_bytes - within) as usize);
+            let len = bytes.len().min((page_bytes - within) as usize);
+            if let Some(HostAddress(start)) = page.host.filter(|_| queue.is_idle()) {
+                // A lost device has freed its memory.
+                queue.gpu.check()?;
+                assert!(within + len as u64 <= page.buffer.size());
+                // SAFETY: the range is within the buffer, which neither the GPU nor a thread uses.
+                let place = unsafe { from_raw_parts_mut(start.add(within as usize).as_ptr(), len) };
+                copy(place, &bytes[..len]);
+                (at, bytes) = (at + len as u64, &bytes[len..]);
+                continue;
+            }
+            let len = len.min(CHUNK_BYTES);
+            STATS.bytes_staged.add(len as u64);
             let padded = len.next_multiple_of(4);
             let (staging, start) = self.reserve(queue, padded)?;
             let range = start..start + padded as u64;
@@ -128,25 +152,38 @@ impl Transfers {
         downloads: Vec<Download>,
         gate: Gate,
     ) -> Result<(), Error> {
+        let (mut direct, staged): (Vec<_>, Vec<_>) =
+            downloads.into_iter().partition(|download| download.host.is_some());
+        if !direct.is_empty() {
+            unified::show_to_host(queue.encoder(), direct.iter().map(|download| download.source));
+        }
         let mut in_flight = VecDeque::new();
-        let result = self.stream(queue, downloads, gate, &mut in_flight);
+        let result = self.stream(queue, (staged, &mut direct), gate, &mut in_flight);
         // After a failure the ring must still be unmapped for the next call.
         in_flight.iter().for_each(|chunk| chunk.buffer.unmap());
         if matches!(result, Err(Error::Busy)) {
             // They will be made again. Counting them twice would make the total depend on timing.
             STATS.submits.subtract(in_flight.len() as u64);
         }
-        result.map(|()| queue.drained())
+        result?;
+        queue.drained();
+        for Download { source, host, target } in direct {
+            let HostAddress(start) = host.expect("it is direct");
+            assert!(target.len() as u64 <= source.size());
+            // SAFETY: the range is within the buffer, and the GPU is idle.
+            copy(target, unsafe { from_raw_parts(start.as_ptr(), target.len()) });
+        }
+        Ok(())
     }
 
     fn stream<'a>(
         &mut self,
         queue: &mut Queue,
-        downloads: Vec<Download<'a>>,
+        (downloads, direct): (Vec<Download<'a>>, &mut [Download]),
         gate: Gate,
         in_flight: &mut VecDeque<InFlight<'a>>,
     ) -> Result<(), Error> {
-        let pieces = downloads.into_iter().flat_map(|Download { source, target }| {
+        let pieces = downloads.into_iter().flat_map(|Download { source, target, .. }| {
             (0..)
                 .step_by(CHUNK_BYTES)
                 .zip(target.chunks_mut(CHUNK_BYTES))
@@ -187,6 +224,7 @@ impl Transfers {
                 break;
             }
         }
+        direct.iter_mut().for_each(|download| fault_in(download.target));
         while !in_flight.is_empty() {
             Self::receive(&queue.gpu, in_flight, gate.take())?;
         }
@@ -214,19 +252,21 @@ impl Transfers {
         }
         for (at, target) in parts {
             let view = view(*at as u64, target.len().next_multiple_of(4) as u64)?;
-            let source = &view[..target.len()];
-            if target.len() < 2 * PARALLEL_BYTES {
-                target.copy_from_slice(source);
-            } else {
-                let pairs =
-                    target.par_chunks_mut(PARALLEL_BYTES).zip(source.par_chunks(PARALLEL_BYTES));
-                pairs.for_each(|(target, source)| target.copy_from_slice(source));
-            }
+            STATS.bytes_staged.add(target.len() as u64);
+            copy(target, &view[..target.len()]);
         }
         buffer.unmap();
         in_flight.pop_front();
         Ok(())
     }
+}
+
+fn copy(target: &mut [u8], source: &[u8]) {
+    if target.len() < 2 * PARALLEL_BYTES {
+        return target.copy_from_slice(source);
+    }
+    let pairs = target.par_chunks_mut(PARALLEL_BYTES).zip(source.par_chunks(PARALLEL_BYTES));
+    pairs.for_each(|(target, source)| target.copy_from_slice(source));
 }
 
 /// A fresh tensor's page faults cost more than the copy, so they are taken while the GPU works.

@@ -1,4 +1,4 @@
-//! What wgpu does not ask a Vulkan driver for: more for its tensor cores, and the size of its GPU.
+//! What wgpu does not ask a Vulkan driver for: its extensions, its queues, and the size of its GPU.
 
 use std::ffi::{CStr, c_void};
 
@@ -40,10 +40,12 @@ impl Bfloat16Features {
 }
 
 /// A device that also takes SPIR-V, and bfloat16 if it has matrices of this shape for that.
+/// If it `imports`, it takes the host's memory too where it can.
 pub fn open(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor,
-    shape: [u32; 3],
+    shape: Option<[u32; 3]>,
+    imports: bool,
 ) -> Option<Opened> {
     // SAFETY: nothing here destroys the adapter.
     let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
@@ -55,7 +57,10 @@ pub fn open(
     let descriptor = wgpu::DeviceDescriptor { required_features: features, ..descriptor.clone() };
     // wgpu panics if the driver refuses a feature that it listed.
     let opened = without_panics(|| {
-        let (bfloat16, family) = (multiplies_bfloat16(&raw, shape), compute_family(&raw));
+        let bfloat16 = shape.is_some_and(|shape| multiplies_bfloat16(&raw, shape));
+        let family = shape.and_then(|_| compute_family(&raw));
+        let import = ash::ext::external_memory_host::NAME;
+        let imports = imports && raw.physical_device_capabilities().supports_extension(import);
         let mut enabled = Bfloat16Features::new(true);
         let enabled = &mut enabled;
         let extend: Box<hal::CreateDeviceCallback> = Box::new(move |arguments| {
@@ -64,6 +69,7 @@ pub fn open(
                 enabled.p_next = arguments.create_info.p_next.cast_mut();
                 arguments.create_info.p_next = std::ptr::from_mut(enabled).cast();
             }
+            arguments.extensions.extend(imports.then_some(import));
             if let Some(family) = family {
                 arguments.queue_create_infos[0].queue_family_index = family;
             }

@@ -13,6 +13,7 @@ mod speed;
 mod subgroups;
 mod tensor_cores;
 mod trial;
+pub(super) mod unified_memory;
 
 use serde::{Deserialize, Serialize};
 
