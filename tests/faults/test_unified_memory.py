@@ -45,6 +45,7 @@ def test_transfers_are_staged_only_behind_queued_work():
     )
 
 
+@pytest.mark.slow
 def test_a_weight_from_a_file_is_held_once_until_it_changes(tmp_path):
     succeeds(
         f"""

@@ -7,6 +7,7 @@ the files.
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 import expecttest
@@ -53,3 +54,14 @@ def test_every_candidate_fits_in_shared_memory(target):
         configs = [json.loads(each) for kernel in plan(name, target)[1] for each in kernel]
         for config in {json.dumps({"schedule": each["schedule"]}) for each in configs}:
             assert all(size <= limit for *_, size in plan(name, target, config)[0]), config
+
+
+@pytest.mark.parametrize("name", ["linear_gelu_f32", "causal_attention_f16"])
+def test_metal_loads_its_matrices_from_arrays_of_scalars(name):
+    low_ir, symbols = program(name)
+    ((wgsl, _, msl, _),) = _native.Program(low_ir).translate(
+        symbols, json.dumps(TARGETS["apple_m"])
+    )
+    assert "simdgroup_multiply_accumulate" in msl
+    arrays = set(re.findall(r"coop(?:Load|Store)\w*[<(].*?&(\w+)\[", wgsl))
+    assert arrays and arrays <= {"shared_f16", "shared_f32"}
