@@ -58,7 +58,7 @@ def _fill_with_packed_weights(model: Any, row: Row) -> None:
             (rows, columns), kind = module.weight.shape, kinds[f"{names.get_name(name)}.weight"]
             packed = PackedLinear if isinstance(module, torch.nn.Linear) else PackedEmbedding
             format = row.format or kind.name
-            words = _random_words(format, columns).repeat(rows // DISTINCT_ROWS, 1)
+            words = _random_words(format, columns).repeat(-(-rows // DISTINCT_ROWS), 1)[:rows]
             model.set_submodule(name, packed(words, format, columns, dtype=torch.float16))
         elif hasattr(module, "weight"):
             module.weight = torch.nn.Parameter(torch.ones_like(module.weight, device="webgpu"))
