@@ -3,7 +3,7 @@
 
 use super::reduce::shuffle_width;
 use super::softmax::Exponential;
-use super::{COLUMNS, Layout, ROWS, Reducer, Tile, Workgroup};
+use super::{COLUMNS, Layout, Mask, ROWS, Reducer, Tile, Workgroup};
 use crate::access::{Point, Run};
 use crate::ir::{Attention, COLUMN, DEPTH, KEY, Precision, ReduceOp, Type, ValueId};
 use crate::problem::WIDTH;
@@ -47,7 +47,7 @@ struct Team<'a, 'g> {
 impl KeySweep {
     pub fn shared_bytes(self, threads: u32, target: &Target) -> u32 {
         let subgroups = threads / shuffle_width(target, threads);
-        4 * subgroups * self.queries * (self.lanes * self.run + WIDTH)
+        4 * subgroups * self.queries * (self.lanes * self.run + WIDTH) + Mask::SHARED_BYTES
     }
 
     /// For attention with one score and one output.
@@ -86,6 +86,8 @@ impl<'a> Team<'a, '_> {
         let bounds = |side: usize| queries.iter().filter_map(move |query| query.bounds[side]);
         let first = bounds(0).reduce(Val::min).map(|it| it.max(zero).convert(Ty::U32));
         let last = bounds(1).reduce(Val::max).map(|it| it.max(zero).convert(Ty::U32));
+        // All threads agree on these, but a browser must be shown that before they may shuffle.
+        let [first, last] = [first, last].map(|bound| bound.map(|it| self.g.uniform(it)));
         [
             first.map_or(all.begin, |first| first.max(all.begin)).bind("begin"),
             last.map_or(all.end, |last| all.end.min(last + 1)).bind("stop"),

@@ -182,6 +182,13 @@ impl<'a> Workgroup<'a> {
         })
     }
 
+    /// The first thread's `value`, as one that control flow may depend on.
+    pub(super) fn uniform(&self, value: Val<'a>) -> Val<'a> {
+        let cell = self.b.shared(value.ty, 1).at(self.b.u32(0));
+        self.b.when(self.b.thread().equals(0), || cell.set(value));
+        cell.get_uniform()
+    }
+
     /// The least or the largest of all threads' `i32`, as a value that control flow may depend on.
     pub(super) fn uniform_extreme(&self, op: ReduceOp, value: Val<'a>) -> Val<'a> {
         let (b, function) =
