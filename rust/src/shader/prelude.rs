@@ -56,11 +56,11 @@ pub fn link<'a>(
         (native_f16, &NATIVE_F16),
         // The wary forms get past a compiler that assumes floats to be finite, but not such hardware.
         (has(Defect::NoSpecialValues), &FINITE_MATH),
-        (!target.keeps_special_values, &WARY_SPECIAL_VALUES),
         (!target.divides_f32, &WARY_DIVISION_F32),
         (!target.divides_f64, &WARY_DIVISION_F64),
-        (has(Defect::FastMath), &FINITE_MATH),
         (has(Defect::LooseDivision), &LOOSE_DIVISION),
+        (!target.keeps_special_values, &WARY_SPECIAL_VALUES),
+        (has(Defect::FastMath), &FINITE_MATH),
         (true, &USUAL),
     ];
     let (mut open, mut linked): (Vec<_>, _) = (roots.into_iter().collect(), BTreeMap::new());

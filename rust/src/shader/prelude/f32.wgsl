@@ -163,7 +163,8 @@ fn log1p_f32(x: f32) -> f32 {
 
 fn tanh_f32(x: f32) -> f32 {
     let t = opaque_f32(expm1_f32(-2.0 * abs_f32(x)));
-    return times_sign_f32(abs_f32(t / (t + 2.0)), x);
+    // A quotient may be inexact even over one, and 1 + tanh(x) must reach zero.
+    return times_sign_f32(select(abs_f32(t / (t + 2.0)), 1.0, bitcast<u32>(t) == 0xbf800000u), x);
 }
 
 fn pow_f32(x: f32, y: f32) -> f32 {
