@@ -48,6 +48,7 @@ def test_a_hard_link_sees_the_new_file(path, new):
     assert contents(path.parent) == dict.fromkeys([path.name, "other"], new)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="files have no modes here")
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o755], ids=oct)
 def test_the_mode_is_kept(path, mode):
     path.touch()
@@ -63,6 +64,7 @@ def test_a_new_file_has_the_usual_mode_and_any_name(tmp_path):
     assert path.stat().st_mode == usual.stat().st_mode
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes here")
 def test_a_pipe_stays_a_pipe(path, new):
     os.mkfifo(path)
     received = []
