@@ -32,6 +32,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo demo-search demo-generate test test-all lint test-no-gpu test-rust test-ops test-python \
 	test-device test-browser test-libraries-slice test-baseline-slice test-shaders \
 	test-firefox test-baseline test-libraries test-overruns test-opengl test-tensor-cores \
+	test-platforms test-platforms-slice \
 	fuzz-load fuzz-low_ir soak build driver check-install lock
 
 demo: driver
@@ -136,6 +137,14 @@ test-tensor-cores: driver
 	export $(ON_CURRENT_MESA) _TORCH_WEBGPU_TENSOR_CORES=1 \
 		&& cargo test --locked --test suite -- tensor_cores fragment \
 		&& _TORCH_WEBGPU_DETECT_OVERRUNS=1 $(PYTEST) $(CASES) tests/kernels
+
+# The tests install their stand-ins, which takes Debian 12 and micromamba.
+test-platforms: driver
+	$(PYTEST) tests/platforms
+
+# This skips a stand-in that cannot be installed, where the target above fails.
+test-platforms-slice: driver
+	_TORCH_WEBGPU_MAY_LACK_STAND_INS=1 $(BIN)/pytest -rs tests/platforms -m slice
 
 build: $(NATIVE)
 

@@ -140,7 +140,7 @@ mod _native {
     #[pymodule_export]
     use super::errors::DeviceLost;
     #[pymodule_export]
-    use super::inspection::{describe_target, measure_peaks};
+    use super::inspection::{describe_target, measure_peaks, metal_launches};
     #[pymodule_export]
     use super::model::{Model, browser_plan};
     #[pymodule_export]
