@@ -92,7 +92,7 @@ def _square(n: int) -> Shapes:
 
 
 def _product(dtype: torch.dtype) -> Case:
-    return Case(_linear, [(132, 200), (136, 200)], lambda n: _square(n // 2) * 2, dtype)
+    return Case(_linear, [(132, 200), (136, 200)], lambda n: [(n // 2, n // 2)] * 2, dtype)
 
 
 def _flash(dtype: torch.dtype, backward: bool = False) -> Case:
