@@ -3,7 +3,7 @@
 //! Each pass is a stage of Stockham's algorithm, as in [`crate::tile::Transform`], whose butterflies
 //! are the rows of a problem.
 
-use super::passes::{Program, allocate, in_row, sum};
+use super::multi_pass::{Program, allocate, in_row, sum};
 use crate::ir::{DType, Dim, Family, Index, Store, Term, Value, factors};
 use crate::kernels::AnySchedule;
 use crate::problem::{Operand, Problem};

@@ -14,8 +14,8 @@
 mod config;
 mod dispatch;
 mod fourier;
+mod multi_pass;
 mod paging;
-mod passes;
 mod planner;
 mod routine;
 mod sorting;

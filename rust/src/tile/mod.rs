@@ -11,6 +11,7 @@ mod epilogue;
 mod fma;
 mod footprint;
 mod fourier;
+mod histogram;
 mod key_sweep;
 mod layout;
 mod map;

@@ -1,4 +1,4 @@
-//! A stable radix sort of each row of a tile, in shared memory, and a count of its digits.
+//! A stable radix sort of each row of a tile, in shared memory.
 //!
 //! Each thread holds a run of neighbouring items, each a word with 16 bits of its key above the slot
 //! that it came from. A pass sorts them by four of those bits. The threads count their own digits,
@@ -8,7 +8,7 @@
 use super::{Block, COLUMNS, Layout, Reducer, Tile, Workgroup};
 use crate::access::scalar;
 use crate::ir::{DType, ReduceOp, Type, ValueId};
-use crate::shader::{Builtin, Place, Scalar, SharedArray, Ty, Val};
+use crate::shader::{Place, SharedArray, Ty, Val};
 
 /// A thread's words of counters. The ninth stays zero, and keeps the scan free of bank conflicts.
 const COUNTERS: u32 = 9;
@@ -158,23 +158,4 @@ fn sixteen_bits<'a>(key: Val<'a>, dtype: DType, low: Val<'a>) -> Val<'a> {
         _ => bits ^ (1 << (8 * dtype.bytes() - 1)),
     };
     (word >> (low % 32)) & 0xffff
-}
-
-impl<'a> Workgroup<'a> {
-    /// For each thread's number, how many real elements of a one-row tile are at most that.
-    pub fn cumulative_histogram(&self, digits: &Tile<'a>) -> Tile<'a> {
-        let (b, layout) = (self.b, Layout::patch([1, 1]).spread(COLUMNS, self.threads));
-        let bins = b.shared(Ty::Atomic(Scalar::I32), self.threads);
-        bins.at(b.thread()).set(b.i32(0));
-        b.barrier();
-        for (column, digit) in digits.values.iter().enumerate() {
-            b.when(digits.in_bounds(COLUMNS, column), || {
-                bins.at(digit.bitcast(Ty::U32)).atomic(Builtin::AtomicAdd, b.i32(1));
-            });
-        }
-        b.barrier();
-        let count = bins.at(b.thread()).get();
-        let [before, _] = self.scan_across_threads(count, SUM, &layout);
-        Tile { block: digits.block, layout, values: vec![before + count] }
-    }
 }

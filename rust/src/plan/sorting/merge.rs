@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use crate::ir::{DType, Dim, Family, Index, Op, Store, Term, Value, ValueId};
-use crate::plan::passes::{Program, allocate, in_row, sum};
+use crate::plan::multi_pass::{Program, allocate, in_row, sum};
 use crate::problem::{Operand, Problem};
 use crate::target::Target;
 

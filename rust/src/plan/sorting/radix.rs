@@ -11,7 +11,7 @@
 //! No workgroup waits for another, since WebGPU does not promise that the other makes progress.
 
 use crate::ir::{DType, Dim, Family, Index, Op, ReduceOp, Store, Term, Value, ValueId};
-use crate::plan::passes::{Program, allocate, in_row, sum};
+use crate::plan::multi_pass::{Program, allocate, in_row, sum};
 use crate::problem::{Operand, Problem, Span};
 use crate::target::Target;
 
