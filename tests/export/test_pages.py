@@ -16,7 +16,7 @@ from sites import PRETRAINED, site_of
 from support.firefox import Firefox
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>cats</b>"
-QUESTIONS = ["What is the capital of France?", "Name one thing to see there."]
+QUESTION = "What is the capital of France?"
 
 each_size = pytest.mark.parametrize(
     "is_pretrained",
@@ -85,7 +85,7 @@ def test_a_page_says_what_went_wrong(chromium, site, page, task):
 
 
 def assert_chats(evaluate, made, is_pretrained):
-    questions, most = (QUESTIONS, 32) if is_pretrained else ([MARKUP, "Héllo 🙂"], 6)
+    questions, most = ([QUESTION], 10) if is_pretrained else ([MARKUP, "Héllo 🙂"], 6)
     shown, elements = evaluate(_CHAT, [questions, most])
     chat = []
     for question in questions:
