@@ -7,7 +7,9 @@ use crate::shader::{Features, Shader};
 
 /// A shader's text as a browser takes it, or `None` if it uses one of wgpu's own extensions.
 pub fn for_browsers(wgsl: &str, features: Features) -> Option<String> {
-    let directives = if features.subgroups { "enable subgroups;\n" } else { "" };
+    // Tint takes the private `zero` behind `opaque` to differ between threads, which it never does.
+    let with_subgroups = "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
+    let directives = if features.subgroups { with_subgroups } else { "" };
     features.are_standard().then(|| format!("{directives}{wgsl}"))
 }
 
