@@ -135,6 +135,31 @@ fn a_slow_gpu_gets_shorter_bursts() {
 }
 
 #[test]
+fn a_small_gpu_gets_fewer_and_larger_workgroups() {
+    let runtime = open(injecting("small-gpu"));
+    if !runtime.adapter().software {
+        return;
+    }
+    let program = Program::decode(&bytes(&support::linear(512, 512, 4096))).unwrap();
+    let dispatches = |target: &Target| {
+        Plan::new(&program, &[], target, &Config::default()).unwrap().dispatches().count()
+    };
+    assert!(runtime.target().busy_threads < Target::BASELINE.busy_threads / 4);
+    // Only a wide GPU needs K split to fill it.
+    assert_eq!([&Target::BASELINE, runtime.target()].map(dispatches), [2, 1]);
+}
+
+#[test]
+fn the_portable_path_gives_up_only_the_tensor_cores() {
+    let whole = open(injecting("nothing")).target().clone();
+    if whole.tensor_cores.is_some() {
+        let portable = open(Settings { portable: true, ..injecting("nothing") }).target().clone();
+        let expected = Target { tensor_cores: None, longest_work: portable.longest_work, ..whole };
+        assert_eq!(portable, expected);
+    }
+}
+
+#[test]
 fn a_gpu_behind_opengl_beats_the_software_driver_if_it_computes() {
     let backend = |settings: &Settings| adapters(settings).first().map(|best| best.backend.clone());
     let usual = Settings { adapter: None, ..injecting("nothing") };

@@ -178,3 +178,23 @@ fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
         assert_valid(&compile(shader, false).unwrap());
     }
 }
+
+#[test]
+fn oblong_matrices_get_the_sides_of_their_roles() {
+    let text =
+        support::linear(40, 40, 40).to_string().replace("f32", "f16").replace("exact", "f16");
+    let program = Program::decode(text.as_bytes()).unwrap();
+    for shape @ [m, n, k] in TensorCores::SHAPES {
+        let tensor_cores = TensorCores::new(shape, [16, 32]);
+        let target = Target { subgroup_size: Some(16), tensor_cores, ..Target::BASELINE };
+        let plan = Plan::new(&program, &[], &target, &Config::default()).unwrap();
+        let words = compile(&plan.dispatches().next().unwrap().shader, false).unwrap();
+        assert_valid(&words);
+        let constants = all(&words, Op::Constant);
+        let value = |id: u32| constants.iter().find(|operands| operands[1] == id).unwrap()[2];
+        let types = all(&words, Op::TypeCooperativeMatrixKHR);
+        let mut found: Vec<_> = types.iter().map(|it| [it[5], it[3], it[4]].map(value)).collect();
+        found.sort_unstable();
+        assert_eq!(found, [[0, m, k], [1, k, n], [2, m, n]]);
+    }
+}

@@ -162,19 +162,17 @@ struct Opened {
     bfloat16: bool,
 }
 
-/// Tensor cores and unified memory gain from what only Vulkan's own interface offers, and work
-/// without it too.
+/// Vulkan's own interface offers more than wgpu asks it for. Everything works without that too.
 #[cfg_attr(not(any(windows, target_os = "linux")), expect(unused_variables))]
 fn request_device(
     adapter: &wgpu::Adapter,
     descriptor: &wgpu::DeviceDescriptor,
-    tensor_cores: Option<TensorCores>,
-    is_unified: bool,
+    settings: &Settings,
+    (shape, is_unified): (Option<[u32; 3]>, bool),
 ) -> Result<Opened, Error> {
     #[cfg(any(windows, target_os = "linux"))]
-    if (tensor_cores.is_some() || is_unified)
-        && let Some(opened) =
-            vulkan::open(adapter, descriptor, tensor_cores.map(|it| it.shape), is_unified)
+    if !(settings.baseline || settings.injects("no-spirv"))
+        && let Some(opened) = vulkan::open(adapter, descriptor, shape, is_unified)
     {
         return Ok(opened);
     }
@@ -212,9 +210,9 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
         ..Default::default()
     };
     let is_unified = unified::is_unified(adapter, settings);
-    let extended = tensor_cores.filter(|_| !settings.injects("no-spirv"));
+    let extras = (tensor_cores.map(|cores| cores.shape), is_unified);
     let Opened { device, queue, bfloat16 } =
-        request_device(adapter, &descriptor, extended, is_unified)?;
+        request_device(adapter, &descriptor, settings, extras)?;
 
     let target = claims::target(&adapter.get_info(), &descriptor, settings);
     let mut gpu = Gpu::new(device, queue, target, AdapterSummary::of(adapter, true));

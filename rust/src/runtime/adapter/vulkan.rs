@@ -39,7 +39,7 @@ impl Bfloat16Features {
     }
 }
 
-/// A device that also takes SPIR-V, and bfloat16 if it has matrices of this shape for that.
+/// A device on a queue for computing, with bfloat16 if it has matrices of this shape for that.
 /// If it `imports`, it takes the host's memory too where it can.
 pub fn open(
     adapter: &wgpu::Adapter,
@@ -49,16 +49,15 @@ pub fn open(
 ) -> Option<Opened> {
     // SAFETY: nothing here destroys the adapter.
     let raw = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
-    // Earlier versions do not read the SPIR-V that we write.
+    // The extensions need it.
     if raw.physical_device_capabilities().properties().api_version < vk::API_VERSION_1_3 {
         return None;
     }
-    let features = descriptor.required_features | wgpu::Features::PASSTHROUGH_SHADERS;
-    let descriptor = wgpu::DeviceDescriptor { required_features: features, ..descriptor.clone() };
+    let features = descriptor.required_features;
     // wgpu panics if the driver refuses a feature that it listed.
     let opened = without_panics(|| {
         let bfloat16 = shape.is_some_and(|shape| multiplies_bfloat16(&raw, shape));
-        let family = shape.and_then(|_| compute_family(&raw));
+        let family = compute_family(&raw);
         let import = ash::ext::external_memory_host::NAME;
         let imports = imports && raw.physical_device_capabilities().supports_extension(import);
         let mut enabled = Bfloat16Features::new(true);
@@ -81,7 +80,7 @@ pub fn open(
         let device = unsafe { raw.open_with_callback(features, limits, hints, Some(extend)) };
         let device = device.map_err(Error::device)?;
         // SAFETY: the device comes from this adapter, with the descriptor's features and limits.
-        let opened = unsafe { adapter.create_device_from_hal(device, &descriptor) };
+        let opened = unsafe { adapter.create_device_from_hal(device, descriptor) };
         let (device, queue) = opened.map_err(Error::device)?;
         Ok(Opened { device, queue, bfloat16 })
     });

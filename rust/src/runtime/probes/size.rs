@@ -46,7 +46,7 @@ pub fn sized(
     let mut multiprocessors =
         counted.map(|count| count - count % (1 << count.ilog2().saturating_sub(3)));
     // A card's memory is made to match it, but an integrated GPU has whatever the computer has.
-    if counted.is_none() || gpu.summary.device_type != "discrete" {
+    if counted.is_none() || gpu.summary.device_type == "integrated" {
         let Peaks { flops, bandwidth } = peaks(gpu, disk)?;
         multiprocessors.get_or_insert(nearest_power_of_two(flops / MULTIPROCESSOR_FLOPS));
         let slowness = bandwidth.map_or(1.0, |bytes| flops / bytes / FITTED_OPERATIONS);
