@@ -1,15 +1,19 @@
 """Sites from the export command, and PyTorch's answers for their models."""
 
 import functools
+import json
 import os
 import shutil
 from pathlib import Path
 
 import torch
 import transformers as hf
+from torch.export import Dim
 
-from support.saved_models import saved_model
+import torch_webgpu
+from support.saved_models import CHAT_TEMPLATE, VOCABULARY, save_tokenizer, saved_model
 from torch_webgpu._commands import export
+from torch_webgpu._export import chat_template
 from torch_webgpu._packed.quantizing import quantized
 
 PRETRAINED = {
@@ -22,7 +26,7 @@ PRETRAINED = {
 
 @functools.cache
 def site_of(root, task, is_pretrained=False):
-    return Site(root, task, is_pretrained)
+    return ToySite(root) if task == "toy" else Site(root, task, is_pretrained)
 
 
 class Site:
@@ -91,4 +95,59 @@ class Site:
         extractor = hf.AutoFeatureExtractor.from_pretrained(self.source)
         features = extractor(samples.numpy(), sampling_rate=16_000, return_tensors="pt")
         model = self._model(hf.AutoModelForSpeechSeq2Seq)
+        if "max_new_tokens" not in options:
+            options["max_length"] = model.config.max_target_positions
         return self.text_of(model.generate(features.input_features, **options)[0].tolist())
+
+
+class Toy(torch.nn.Module):
+    """The entry points of a language model in a few small shaders, where a transformer's take a
+    software driver a minute to compile. Its next token is a weighted sum of those so far."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(128, dtype=torch.int32))
+        self.register_buffer("length", torch.tensor(0, dtype=torch.int32))
+        self.register_buffer("token", torch.zeros(1, dtype=torch.int32))
+
+    def prefill(self, tokens, start):
+        self.cache.index_copy_(0, torch.arange(tokens.shape[0]) + start, tokens)
+        self.length.copy_(start + tokens.shape[0])
+
+    def decode(self):
+        self.prefill(self.token, self.length.clone())
+
+    def greedy(self, repetition_penalty):
+        weights = (self.length - torch.arange(128, dtype=torch.int32)).clamp(min=0)
+        chosen = (self.cache * weights).sum(0, True, dtype=torch.int32) % 256 + VOCABULARY - 256
+        self.token.copy_(chosen)
+        return {"token": chosen}
+
+    def generate(self, ids, max_new_tokens, **_):
+        self.prefill(ids[0].int(), torch.tensor(0))
+        for _ in range(max_new_tokens):
+            self.greedy(None)
+            self.decode()
+        return self.cache[None, : self.length]
+
+
+class ToySite(Site):
+    def __init__(self, root):
+        self.source, self.config, toy = root / "toy", "/toy/config.json", Toy()
+        save_tokenizer(self.source, chat_template=CHAT_TEMPLATE)
+        chat_template.write(self.source / "chat_template.json", self.tokenizer)
+        torch_webgpu.export(
+            {"prefill": toy.prefill, "decode": toy.decode, "greedy": toy.greedy},
+            {
+                "prefill": (toy.cache[:4].clone(), toy.length.clone()),
+                "decode": (),
+                "greedy": (torch.ones(()),),
+            },
+            self.source / "model.json",
+            {"prefill": ({0: Dim("tokens", min=1, max=32)}, None)},
+            shard_bytes=4096,
+        )
+        self._language_model = toy
+        config = {"version": 1, "task": "text-generation", "model": "model.json", "chat": True}
+        config |= {"context": 128, "chunk": 32, "stop_tokens": [2], "sampling": {}}
+        (self.source / "config.json").write_text(json.dumps(config))

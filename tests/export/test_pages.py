@@ -23,29 +23,50 @@ each_size = pytest.mark.parametrize(
     [pytest.param(False, id="tiny"), pytest.param(True, id="real", marks=pytest.mark.pretrained)],
 )
 
-# One script, so that both browsers are asked the same.
-_CHAT = """async ([questions, most]) => {
+# Scripts drive the pages, so that both browsers are asked the same.
+_PRELUDE = """
   const element = (id) => document.getElementById(id);
+  const texts = (selector) => [...document.querySelectorAll(selector)].map((each) => each.textContent);
   const until = async (holds) => {
-    while (!holds() && element("problem").hidden) await new Promise((then) => setTimeout(then, 100));
+    while (!holds() && element("problem").hidden) await new Promise((then) => setTimeout(then, 250));
     if (!element("problem").hidden) throw new Error(element("cause").textContent);
   };
+  const type = (id, value) => {
+    element(id).value = value;
+    element(id).dispatchEvent(new Event("input", {bubbles: true}));
+  };
+  const choose = async (url) => {
+    const transfer = new DataTransfer();
+    transfer.items.add(new File([await (await fetch(url, {cache: "no-store"})).blob()], url));
+    element("file").files = transfer.files;
+    element("file").dispatchEvent(new Event("change"));
+  };
   await until(() => !element("controls").disabled);
-  [element("temperature").value, element("length").value] = [0, most];
-  element("temperature").dispatchEvent(new Event("input"));
-  for (const question of questions) {
-    element("prompt").value = question;
-    element("send").click();
-    await until(() => element("send").textContent === "Send");
-  }
-  return [[...element("log").children].map((each) => each.textContent), document.querySelectorAll("img, b").length];
-}"""  # noqa: E501
+"""  # noqa: E501
+
+
+class Visitor:
+    def __init__(self, page, url, name):
+        self._page, self._url, self._name = page, url, name
+
+    def open(self, made):
+        self._made = made
+        self._page.goto(f"{self._url}/{made.name}/")
+
+    def do(self, script, argument=None):
+        """It runs once the model has loaded."""
+        result = self._page.evaluate(f"async (argument) => {{ {_PRELUDE} {script} }}", argument)
+        assert not self._page.evaluate("async () => document.querySelector('img:not([id]), b')")
+        return result
+
+    def keep_picture(self):
+        if folder := os.environ.get("_TORCH_WEBGPU_SCREENSHOT_DIR"):
+            self._page.screenshot(path=Path(folder) / f"{self._made.name}-{self._name}.png")
 
 
 @pytest.fixture
 def page(chromium):
     page = chromium.browser.new_page(viewport={"width": 900, "height": 700})
-    page.set_default_timeout(3_600_000)
     errors = []
     page.on("pageerror", errors.append)
     yield page
@@ -53,19 +74,13 @@ def page(chromium):
     assert not errors
 
 
-def picture_path(name):
-    folder = os.environ.get("_TORCH_WEBGPU_SCREENSHOT_DIR")
-    return folder and Path(folder) / f"{name}.png"
-
-
-def keep_picture(page, name):
-    if path := picture_path(name):
-        page.screenshot(path=path)
-
-
-def wait_for(page, selector):
-    page.wait_for_selector(f"{selector}, #problem:visible")
-    assert page.text_content("#cause") == ""
+@pytest.fixture(params=["chromium", "firefox"])
+def visitor(request, chromium):
+    if request.param == "chromium":
+        yield Visitor(request.getfixturevalue("page"), chromium.url, request.param)
+    else:
+        with Firefox() as firefox:
+            yield Visitor(firefox, chromium.url, request.param)
 
 
 def test_no_page_turns_text_into_markup(chromium, site):
@@ -81,79 +96,66 @@ def test_a_page_says_what_went_wrong(chromium, site, page, task):
     page.goto(f"{chromium.url}/bare-{task}/")
     assert "config.json cannot be fetched" in page.get_by_role("alert").inner_text()
     assert page.locator("#controls input").first.is_disabled() and page.is_visible("#retry")
-    keep_picture(page, f"{task}-problem")
-
-
-def assert_chats(evaluate, made, is_pretrained):
-    questions, most = ([QUESTION], 10) if is_pretrained else ([MARKUP, "Héllo 🙂"], 6)
-    shown, elements = evaluate(_CHAT, [questions, most])
-    chat = []
-    for question in questions:
-        chat.append({"role": "user", "content": question})
-        chat.append({"role": "assistant", "content": made.text_of(made.greedy(chat, most))})
-    assert (shown, elements) == ([each["content"] for each in chat], 0)
 
 
 @pytest.mark.slow
 @each_size
-def test_chat(chromium, site, page, is_pretrained):
-    made = site_of(site, "text-generation", is_pretrained)
-    page.goto(f"{chromium.url}/{made.name}/")
-    assert_chats(page.evaluate, made, is_pretrained)
-    keep_picture(page, made.name)
+def test_chat(chromium, site, visitor, is_pretrained):
+    visitor.open(made := site_of(site, "text-generation", is_pretrained))
+    questions, most = ([QUESTION], 10) if is_pretrained else ([MARKUP, "Héllo 🙂"], 6)
+    script = """type("temperature", 0);
+      type("length", argument.most);
+      for (const question of argument.questions) {
+        type("prompt", question);
+        element("send").click();
+        await until(() => element("send").textContent === "Send");
+      }
+      return texts("#log p");"""
+    shown, chat = visitor.do(script, {"questions": questions, "most": most}), []
+    visitor.keep_picture()
+    for question in questions:
+        chat.append({"role": "user", "content": question})
+        chat.append({"role": "assistant", "content": made.text_of(made.greedy(chat, most))})
+    assert shown == [each["content"] for each in chat]
+
     chromium.host.requests.clear()
-    page.reload()
-    wait_for(page, "#send:enabled")
-    assert "from this browser's storage" in page.text_content("#status")
+    visitor.open(made)
+    assert "from this browser's storage" in visitor.do("return texts('#status')[0]")
     assert not [name for name, _ in chromium.host.requests if name.endswith(".bin")]
 
 
 @pytest.mark.slow
 @each_size
-def test_chat_in_firefox(chromium, site, is_pretrained):
-    with Firefox() as firefox:
-        made = site_of(site, "text-generation", is_pretrained)
-        firefox.goto(f"{chromium.url}/{made.name}/")
-        assert_chats(firefox.evaluate, made, is_pretrained)
-        if path := picture_path(f"{made.name}-firefox"):
-            firefox.screenshot(path)
-
-
-@pytest.mark.slow
-@each_size
-def test_search(chromium, site, page, is_pretrained):
-    made = site_of(site, "embeddings", is_pretrained)
-    page.goto(f"{chromium.url}/{made.name}/")
-    wait_for(page, "#query:enabled")
-    keep_picture(page, made.name)
+def test_search(site, visitor, is_pretrained):
+    visitor.open(made := site_of(site, "embeddings", is_pretrained))
+    visitor.do("")
+    visitor.keep_picture()
     texts = ["a sleepy pet", MARKUP, "The cat slept all day."]
-    page.click("summary")
-    page.fill("#query", texts[0])
-    page.fill("#passages", "\n".join(texts[1:]))
-    wait_for(page, "#speed:text-matches('^2 passages')")
+    script = """element("query").value = argument[0];
+      type("passages", argument.slice(1).join("\\n"));
+      await until(() => element("speed").textContent.startsWith("2 passages"));
+      return texts("#results li");"""
     vectors = made.embeddings(texts)
     scores = zip((vectors[1:] @ vectors[0]).tolist(), texts[1:], strict=True)
     expected = [f"{text}{score:.2f}" for score, text in sorted(scores, reverse=True)]
-    assert page.locator("#results li").all_text_contents() == expected
-    assert page.locator("img, b").count() == 0
+    assert visitor.do(script, texts) == expected
 
 
 @pytest.mark.slow
 @each_size
-def test_classification(chromium, site, page, is_pretrained):
-    pytest.importorskip("sklearn")
-    photo = str(importlib.resources.files("sklearn") / "datasets/images/flower.jpg")
-    made = site_of(site, "image-classification", is_pretrained)
-    page.goto(f"{chromium.url}/{made.name}/")
-    wait_for(page, "#file:enabled")
-    keep_picture(page, f"{made.name}-empty")
-    page.set_input_files("#file", photo)
-    wait_for(page, "#results li")
-    keep_picture(page, made.name)
+def test_classification(site, visitor, is_pretrained):
+    photos = importlib.resources.files(pytest.importorskip("sklearn")) / "datasets/images"
+    photo = shutil.copy(photos / "flower.jpg", site)
+    visitor.open(made := site_of(site, "image-classification", is_pretrained))
+    script = """await choose("/flower.jpg");
+      await until(() => texts("#results li").length > 0);
+      await element("picture").decode();
+      return [texts(".text"), texts(".figure")];"""
+    labels, figures = visitor.do(script)
+    visitor.keep_picture()
     with Image.open(photo) as image:
         expected = made.probabilities(image)
-    labels, figures = (page.locator(each).all_text_contents() for each in (".text", ".figure"))
-    assert labels[0] == expected[0][0] and page.locator("b").count() == 0
+    assert labels[0] == expected[0][0]
     # The browser scales a photo with another filter than Pillow. Equal pixels are tested elsewhere.
     for label, figure in zip(labels, figures, strict=True):
         assert float(figure[:-1]) / 100 == pytest.approx(dict(expected)[label], abs=0.05)
@@ -165,7 +167,7 @@ def write_speech(path, is_spoken):
     if is_spoken:
         if not shutil.which("espeak-ng"):
             pytest.skip("espeak-ng is missing")
-        text = "Good morning. The weather is fine today, so we will walk to the station."
+        text = "Good morning. The weather is fine today."
         subprocess.run(["espeak-ng", "-s", "140", "-w", path, text], check=True)
         with wave.open(path) as file:
             spoken = np.frombuffer(file.readframes(file.getnframes()), np.int16)
@@ -179,12 +181,12 @@ def write_speech(path, is_spoken):
 
 @pytest.mark.slow
 @each_size
-def test_transcription(chromium, site, page, tmp_path, is_pretrained):
-    samples = write_speech(path := str(tmp_path / "speech.wav"), is_pretrained)
-    made = site_of(site, "speech-to-text", is_pretrained)
-    page.goto(f"{chromium.url}/{made.name}/")
-    wait_for(page, "#file:enabled")
-    page.set_input_files("#file", path)
-    wait_for(page, "#speed:has-text('s of')")
-    keep_picture(page, made.name)
-    assert page.text_content("#transcript") == made.transcript(samples, max_length=448).lstrip()
+def test_transcription(site, visitor, is_pretrained):
+    samples = write_speech(str(site / "speech.wav"), is_pretrained)
+    visitor.open(made := site_of(site, "speech-to-text", is_pretrained))
+    script = """await choose("/speech.wav");
+      await until(() => element("speed").textContent.includes("s of"));
+      return texts("#transcript")[0];"""
+    shown = visitor.do(script)
+    visitor.keep_picture()
+    assert shown == made.transcript(samples).lstrip()

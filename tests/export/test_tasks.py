@@ -37,9 +37,15 @@ def load(chromium, site):
     return load
 
 
-@pytest.mark.slice
-def test_a_chat_in_a_worker_gives_the_greedy_tokens(chromium, load):
-    made, chat = load("text-generation", True), list(CHAT)
+@pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param("toy", marks=pytest.mark.slice),
+        pytest.param("text-generation", marks=pytest.mark.slow),
+    ],
+)
+def test_a_chat_in_a_worker_gives_the_greedy_tokens(chromium, load, task):
+    made, chat = load(task, True), list(CHAT)
     for _ in range(2):
         pieces = chromium.evaluate(_GENERATE, [chat, {"maxTokens": 8}])
         assert tokens_of(pieces) == made.greedy(chat, 8)

@@ -32,7 +32,7 @@ class Firefox(contextlib.ExitStack):
             assert driver.poll() is None, _contents(log)
             time.sleep(0.1)
         self._url = f"http://{found[1]}/session"
-        options = {"args": ["-headless"], "prefs": _PREFERENCES}
+        options = {"args": ["-headless", "--width=900", "--height=780"], "prefs": _PREFERENCES}
         wanted = {"moz:firefoxOptions": options, "timeouts": {"script": 3_600_000}}
         try:
             session = self._send("", {"capabilities": {"alwaysMatch": wanted}})

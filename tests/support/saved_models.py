@@ -17,7 +17,7 @@ VOCABULARY = len(_SPECIAL) + 256
 _SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
 
 
-def _save_tokenizer(folder, **settings):
+def save_tokenizer(folder, **settings):
     """It has a token for each byte."""
     level = tokenizers.pre_tokenizers.ByteLevel
     vocabulary = {piece: n for n, piece in enumerate(_SPECIAL + sorted(level.alphabet()))}
@@ -31,13 +31,13 @@ def _save_tokenizer(folder, **settings):
 
 
 def _text_generation(folder):
-    _save_tokenizer(folder, chat_template=CHAT_TEMPLATE)
+    save_tokenizer(folder, chat_template=CHAT_TEMPLATE)
     sizes = {"vocab_size": VOCABULARY, "intermediate_size": 64, "max_position_embeddings": 320}
     return tiny_decoder("llama", 1, **sizes)
 
 
 def _embeddings(folder):
-    _save_tokenizer(folder)
+    save_tokenizer(folder)
     modules = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
     listed = [
         {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
@@ -60,7 +60,7 @@ def _image_classification(folder):
 
 
 def _speech_to_text(folder):
-    _save_tokenizer(folder)
+    save_tokenizer(folder)
     hf.WhisperFeatureExtractor(feature_size=8, chunk_length=1).save_pretrained(folder)
     tokens = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
     sizes = {

@@ -35,5 +35,6 @@ open(async (model) => {
   }
 
   element("controls").oninput = refresh;
+  element("speed").textContent = "Reading the passages…";
   await search();
 });

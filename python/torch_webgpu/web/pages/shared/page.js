@@ -54,7 +54,7 @@ export async function open(start) {
   }
   function fail(error) {
     showProblem(error);
-    element("controls").disabled = status.hidden = true;
+    element("controls").disabled = status.hidden = bar.hidden = true;
     // Whatever was downloaded is kept.
     Object.assign(element("retry"), { hidden: error.code === "no-webgpu", onclick: () => location.reload() });
   }
@@ -67,11 +67,11 @@ export async function open(start) {
     document.title += ` · ${name.split("/").at(-1)}`;
     element("model").textContent = quantize ? `${name} · ${quantize}` : name;
     status.textContent = `${size} ${source} in ${since(began).toFixed(1)} s${keeping}.`;
+    bar.hidden = true;
     await start(model);
     element("controls").disabled = false;
     document.querySelector("[autofocus]")?.focus();
   } catch (error) {
     fail(error);
   }
-  bar.hidden = true;
 }
