@@ -10,10 +10,16 @@ from support.helpers import assert_close
 FOLDER = Path(__file__).parent
 
 
-def each_frozen(suffix):
+def each_frozen(suffix, in_slice=()):
+    """With names `in_slice`, `make test` runs only those."""
     paths = [path.with_suffix(suffix) for path in sorted(FOLDER.glob("v*/*.calls"))]
-    found = [path for path in paths if path.exists()]
-    return pytest.mark.parametrize("path", found, ids=lambda p: f"{p.parent.name}/{p.stem}")
+    found = {f"{path.parent.name}/{path.stem}": path for path in paths if path.exists()}
+    assert set(in_slice) <= set(found)
+    cases = [
+        pytest.param(path, id=name, marks=pytest.mark.slice if name in in_slice else ())
+        for name, path in found.items()
+    ]
+    return pytest.mark.parametrize("path", cases)
 
 
 def assert_old_answers(path, run):

@@ -10,7 +10,8 @@ from ledger import assert_keeps_books
 from support.chromium import assert_failure
 
 
-@each_frozen(".safetensors")
+# Chromium's software driver takes seconds to compile each GEMM or attention.
+@each_frozen(".safetensors", in_slice=["v1/scan_sort_scatter", "v2/decoder", "v2/fourier"])
 def test_a_model_file(path, site, chromium):
     name = f"{path.parent.name}_{path.name}"
     shutil.copy(path, site / name)

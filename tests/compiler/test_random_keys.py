@@ -113,6 +113,7 @@ def test_a_branch_that_draws_is_not_run_again():
         compile_whole(dropped)(x)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
 def test_gpt2_has_the_same_gradients_with_checkpointing():
     transformers = pytest.importorskip("transformers")

@@ -22,7 +22,8 @@ from support.manual import code_blocks
             pytest.param(name, False, marks=pytest.mark.slice if name == "paged" else ())
             for name in CASES
         ),
-        pytest.param("transformer", True, marks=pytest.mark.slice),
+        ("transformer", True),
+        pytest.param("families", True, marks=pytest.mark.slice),
     ],
 )
 def test_matches_eager(chromium, exported, name, baseline):

@@ -18,6 +18,10 @@ CALL = """
 def test_a_full_disk_and_a_second_process_cost_only_time(tmp_path):
     full = """
     import resource
+    from torch_webgpu import _native
+    # A current Mesa keeps its memory in a file, which must have grown by then.
+    _native.allocate(64 << 20)
+    _native.empty_cache()
     resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))
     """
     folder = {"TORCH_WEBGPU_CACHE_DIR": str(tmp_path), "MESA_SHADER_CACHE_DISABLE": "true"}

@@ -171,8 +171,8 @@ def lstm():
 
 MODELS = [
     bert, gpt2, t5, llama, whisper, vit, detr, wav2vec2,
-    mobilenet_v3, convnext, lstm,
-    *(pytest.param(make, marks=pytest.mark.slice) for make in (resnet50, unet)),
+    mobilenet_v3, convnext, lstm, unet,
+    pytest.param(resnet50, marks=pytest.mark.slice),
 ]  # fmt: skip
 
 

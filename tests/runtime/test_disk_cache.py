@@ -11,7 +11,8 @@ SCRIPT = """
     import json, sys, torch, torch_webgpu
     torch.manual_seed(0)
     x, weight = (torch.randint(-3, 4, (128, 128)).float().requires_grad_() for _ in range(2))
-    run = lambda x, weight: (x @ weight).relu()
+    # One GEMM is enough to tune, so the backward graph has none.
+    run = lambda x, weight: (x @ weight).detach().relu() * x
     result = torch.compile(run, backend="webgpu", fullgraph=True, mode=sys.argv[1])(x, weight)
     assert torch.equal(result, run(x, weight))
     assert torch.equal(*(torch.autograd.grad(y.sum(), x)[0] for y in (result, run(x, weight))))
