@@ -52,8 +52,11 @@ impl Pipelines {
         if !missing.is_empty() {
             let progress = Progress::new("compiling", missing.len(), since);
             let compile = |shader| (shader, Pipeline::new(gpu, shader, Some(disk), self.checked));
-            let results = missing.into_par_iter().map(compile);
-            let results: Vec<_> = results.inspect(|_| progress.advance()).collect();
+            let results = gpu.compile_each(missing, |shader| {
+                let result = compile(shader);
+                progress.advance();
+                result
+            });
             for (shader, result) in results {
                 let pipeline = Pipeline { number: self.count, ..result? };
                 self.count += 1;
@@ -176,6 +179,19 @@ impl Pipeline {
 }
 
 impl Gpu {
+    /// In parallel, except on OpenGL. It has one context, and wgpu panics if a thread waits long
+    /// for that.
+    pub fn compile_each<'a, T: Send>(
+        &self,
+        shaders: HashSet<&'a Shader>,
+        compile: impl Fn(&'a Shader) -> T + Send + Sync,
+    ) -> Vec<T> {
+        if self.summary.backend == wgpu::Backend::Gl.to_str() {
+            return shaders.into_iter().map(compile).collect();
+        }
+        shaders.into_par_iter().map(compile).collect()
+    }
+
     pub fn takes_spirv(&self) -> bool {
         self.spirv_version().is_some()
     }

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rayon::prelude::*;
 use wgpu::BufferUsages as Usage;
 
 use crate::ir::Program;
@@ -124,7 +123,7 @@ pub fn results(gpu: &Gpu, jobs: &[&Job]) -> Result<Vec<Option<Vec<u8>>>, Error> 
         let pipeline = Pipeline::new(gpu, shader, None, false);
         (shader, pipeline.inspect_err(|error| report(gpu, error)).ok())
     };
-    let pipelines = shaders.into_par_iter().map(compile).collect();
+    let pipelines = gpu.compile_each(shaders, compile).into_iter().collect();
     jobs.iter().map(|job| job.run(gpu, &pipelines)).collect()
 }
 
