@@ -9,7 +9,7 @@ from stand_ins import conda, debian, mesa, run
 
 from support.targets import OTHER_VENDORS
 
-OPS = ["tests/ops", "--ignore=tests/ops/opinfo"]
+OPS = ["tests/kernels", "tests/ops", "--ignore=tests/ops/opinfo"]
 #: `make test-platforms OP_CASES=` runs every case.
 CASES = shlex.split(os.environ.get("OP_CASES", "--per-file=1"))
 DESCRIBE = "from torch_webgpu import _native as n; print(n.open_adapter(), n.describe_target())"
@@ -64,20 +64,20 @@ def run_tests(*arguments, **environment):
 
 
 @pytest.mark.parametrize(
-    ("driver", "marks"),
-    [
-        pytest.param(swiftshader, ["SwiftShader"], id="swiftshader"),
-        pytest.param(lambda: lavapipe(4), ["llvmpipe", "subgroup_size: Some(4)"], id="lavapipe-4"),
-        pytest.param(
-            lambda: lavapipe(16), ["llvmpipe", "subgroup_size: Some(16)"], id="lavapipe-16"
-        ),
-        pytest.param(opengl, ["'backend': 'gl'"], id="opengl"),
-    ],
+    ("driver", "mark"),
+    [(swiftshader, "SwiftShader"), (opengl, "'gl'")],
+    ids=["swiftshader", "opengl"],
 )
-def test_ops(driver, marks):
-    description = run(sys.executable, "-c", DESCRIBE, **driver())
-    assert all(mark in description for mark in marks), description
-    run_tests(*OPS, "tests/kernels", *CASES, **driver())
+def test_ops(driver, mark):
+    assert mark in run(sys.executable, "-c", DESCRIBE, **driver())
+    run_tests(*OPS, *CASES, **driver())
+
+
+@pytest.mark.parametrize("subgroup", [4, 16])
+def test_ops_on_lavapipe_under_the_validation_layers(subgroup, tmp_path):
+    driver = validating(tmp_path) | lavapipe(subgroup)
+    assert f"subgroup_size: Some({subgroup})" in run(sys.executable, "-c", DESCRIBE, **driver)
+    run_tests(*OPS, *CASES, **driver)
 
 
 @pytest.mark.slice
@@ -90,11 +90,9 @@ def test_a_small_model_under_the_validation_layers(tmp_path):
     assert "Validation Error" not in output, output
 
 
-@pytest.mark.parametrize(
-    "tests", [[*OPS, "tests/kernels"], ["tests/runtime"], ["tests/device"]], ids=lambda it: it[0]
-)
-def test_under_the_validation_layers(tests, tmp_path):
-    run_tests(*tests, *CASES, **validating(tmp_path))
+@pytest.mark.parametrize("folder", ["runtime", "device", "faults"])
+def test_the_runtime_under_the_validation_layers(folder, tmp_path):
+    run_tests(f"tests/{folder}", *CASES, **validating(tmp_path))
 
 
 @pytest.mark.parametrize("target", OTHER_VENDORS)
