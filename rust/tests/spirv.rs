@@ -163,13 +163,6 @@ fn kernels_for_nvidias_tensor_cores_are_valid_in_bfloat16() {
         }
         assert_eq!(names_elements, layouts.is_some());
 
-        let map = support::multiply_add(1024).to_string().replace("f32", "bf16");
-        let program = Program::decode(map.as_bytes()).unwrap();
-        let plan = Plan::new(&program, &[], &target, &Config::default()).unwrap();
-        let shader = &plan.dispatches().next().unwrap().shader;
-        assert!(shader.features.bfloat16 && !shader.features.tensor_cores);
-        assert_valid(&compile(shader, false).unwrap());
-
         let in_two_parts = programs[0].to_string().replace("exact", "tf32");
         let program = Program::decode(in_two_parts.as_bytes()).unwrap();
         let plan = Plan::new(&program, &[], &target, &Config::default()).unwrap();

@@ -68,4 +68,13 @@ def test_gelu_and_the_gradients_of_every_half(dtype):
     x = torch.arange(-(2**15), 2**15).short().view(dtype)
     # Eager's own kernels disagree where a cube overflows. A gradient is a difference of two terms
     # near a fifth where it crosses zero, and the gate is good to 15 bits.
-    check(fn, x[~(x.abs() > 1e12)], ulps=1, absolute=2**-17)
+    check(fn, x[~(x.float().abs() > 1e12)], ulps=1, absolute=2**-17)
+
+
+@each_dtype(HALVES[::-1])
+def test_attention_rounds_its_weights_without_bias(dtype):
+    """The mean of ones is one. Truncated weights would make it a unit in the last place less."""
+    query, key = (sample(1, 2, 256, 16, dtype=dtype) / 2 for _ in "qk")
+    ones = torch.ones_like(key)
+    attention = compile_whole(lambda *args: F.scaled_dot_product_attention(*args), dynamic=False)
+    assert torch.equal(attention(query, key, ones), ones)

@@ -53,7 +53,7 @@ impl<'a> Evaluator<'a> {
                 DType::F16 if target.packs_halves && target.unpacks_halves => {
                     Some(b.prelude("pack_f16_pair", &[pair]))
                 }
-                DType::Bf16 if target.tensor_cores.is_some_and(|it| it.rounds_bfloat16) => {
+                DType::Bf16 if b.rounds_bfloat16() => {
                     Some(pair.convert(Ty::Vector(Scalar::Bf16, 2)).bitcast(Ty::U32))
                 }
                 _ => None,

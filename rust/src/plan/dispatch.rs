@@ -9,7 +9,7 @@ use crate::ir::Dim;
 use crate::kernels::AnySchedule;
 use crate::problem::{Problem, Slot};
 use crate::shader::{Binding, Builder, Shader, Val};
-use crate::target::{Target, TensorCores};
+use crate::target::Target;
 use crate::tile::Workgroup;
 
 /// The most workgroups along one dimension of a grid.
@@ -76,16 +76,6 @@ impl Dispatch {
 
 /// Each schedule can launch its problem, and all with the same number of threads.
 pub fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
-    let dispatch = emit_for(parts, target);
-    if !(dispatch.shader.features.float16 && dispatch.shader.features.bfloat16) {
-        return dispatch;
-    }
-    // A shader has one half type, so one that multiplies float16 rounds to bfloat16 on the bits.
-    let tensor_cores = target.tensor_cores.map(|it| TensorCores { rounds_bfloat16: false, ..it });
-    emit_for(parts, &Target { tensor_cores, ..target.clone() })
-}
-
-fn emit_for(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
     let rewritten = parts.iter().map(|(problem, schedule)| {
         let (launch, problem) =
             (schedule.launch(problem, target).expect("it was chosen"), schedule.rewrite(problem));

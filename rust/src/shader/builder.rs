@@ -83,6 +83,12 @@ impl Builder {
         self.named(format!("{hint}{number}"), ty)
     }
 
+    /// Whether the hardware may round to bfloat16. Only a shader that has that type already can.
+    pub fn rounds_bfloat16(&self) -> bool {
+        self.target.tensor_cores.is_some_and(|cores| cores.rounds_bfloat16)
+            && self.state().module.features.bfloat16
+    }
+
     pub fn uses_tensor_cores(&self) -> bool {
         self.state().module.features.tensor_cores
     }

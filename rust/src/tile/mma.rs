@@ -159,6 +159,10 @@ impl<'a> Accumulator<'a, '_> {
     /// Likewise for an `a` that was just computed, in the layout of another product's result.
     pub fn mma_tile(&self, a: Tile<'a>, b: &Operand<'a>) {
         let (g, block) = (self.g, a.block);
+        let a = match &self.mma.arithmetic {
+            Arithmetic::TensorCores(fragments) => fragments.before_rounding(a),
+            Arithmetic::Fma(_) => a,
+        };
         let (fast, item) = match &self.mma.arithmetic {
             Arithmetic::Fma(fma) if !self.mma.is_staged() => {
                 let a = g.convert(a, &fma.operand_layout(0, block[1].len));

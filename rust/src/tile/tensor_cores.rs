@@ -274,6 +274,17 @@ impl Fragments {
         }
     }
 
+    /// Floats that are about to become an operand. NVIDIA's driver truncates to bfloat16, which
+    /// would shrink every sum, so they first grow by what that takes on average. A number that
+    /// bfloat16 holds still comes out as it is.
+    pub(super) fn before_rounding(self, tile: Tile) -> Tile {
+        const GROWTH: f32 = 1.0 + std::f32::consts::LOG2_E / 512.0;
+        if self.input != Scalar::Bf16 || self.cores.rounds_bfloat16 {
+            return tile;
+        }
+        tile.map(|x, _| x * x.builder.f32(GROWTH))
+    }
+
     /// A result as an A, given [`Self::reuses_results`] and one subgroup across.
     pub(super) fn as_operand<'a>(self, g: &Workgroup<'a>, tile: &Tile<'a>) -> Operand<'a> {
         let known = self.cores.layouts.expect("it reuses results");

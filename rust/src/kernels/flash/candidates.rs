@@ -92,13 +92,15 @@ fn on_tensor_cores(
     };
     // The longest step that fits in shared memory is the fastest.
     let mut all = Vec::from([4, 2, 1].map(|keys| flash(4, 1, keys)));
-    // A tall tile stages the keys for twice as many queries.
-    let tall = if width <= 4 * size { flash(4, 2, 4) } else { flash(8, 1, 2) };
-    let tall_tiles_fill_the_gpu = !problem.ignores_sizes()
+    // A tall tile stages the keys for twice as many queries, if its outputs leave it the registers.
+    let tall = flash(4, 2, 4);
+    let tall_pays = attention.logit.is_some()
+        && width <= 4 * size
+        && !problem.ignores_sizes()
         && problem.axes[ROW].len.value >= 8 * i64::from(tall.tile[0])
         && Grid::Swizzled(tall.tile).workgroups(problem).value >= 4 * multiprocessors(target);
-    all.insert(if attention.logit.is_some() && tall_tiles_fill_the_gpu { 0 } else { 3 }, tall);
-    let others = [flash(8, 1, 2), flash(4, 2, 4), flash(8, 1, 4), flash(4, 2, 2), flash(2, 1, 1)];
-    all.extend(others.into_iter().filter(|each| *each != tall));
+    all.push(flash(8, 1, 2));
+    all.insert(if tall_pays { 0 } else { all.len() }, tall);
+    all.extend([flash(8, 1, 4), flash(4, 2, 2), flash(2, 1, 1)]);
     all
 }
