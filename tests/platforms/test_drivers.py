@@ -22,7 +22,9 @@ def swiftshader():
 
 def lavapipe(subgroup=8):
     debian("libvulkan1", "/usr/lib/*/libvulkan.so.1")
-    return {"VK_DRIVER_FILES": mesa(), "LP_NATIVE_VECTOR_WIDTH": 32 * subgroup}
+    # With these vectors, which it never picks itself, its lowering of cooperative matrices crashes.
+    limits = {"TORCH_WEBGPU_LIMITS": "portable"} if subgroup > 8 else {}
+    return {"VK_DRIVER_FILES": mesa(), "LP_NATIVE_VECTOR_WIDTH": 32 * subgroup, **limits}
 
 
 def opengl():

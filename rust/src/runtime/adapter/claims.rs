@@ -83,6 +83,10 @@ pub fn tensor_cores(adapter: &wgpu::Adapter, settings: &Settings) -> Option<Tens
     if !(is_allowed && adapter.features().contains(TENSOR_CORE_FEATURES)) {
         return None;
     }
+    #[cfg(any(windows, target_os = "linux"))]
+    if super::vulkan::refuses_matrices(adapter) {
+        return None;
+    }
     if let Some(other) = &settings.imitated {
         return other.tensor_cores.map(|cores| TensorCores { layouts: None, ..cores });
     }

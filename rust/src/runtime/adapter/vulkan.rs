@@ -87,6 +87,19 @@ pub fn open(
     opened.ok()
 }
 
+/// wgpu offers cooperative matrices if a driver lists their shapes, though it may refuse the feature.
+/// Mesa's software driver does so on a CPU with narrow vectors.
+pub fn refuses_matrices(adapter: &wgpu::Adapter) -> bool {
+    // SAFETY: nothing here destroys the adapter.
+    let Some(raw) = (unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }) else { return false };
+    let mut features = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
+    let mut query = vk::PhysicalDeviceFeatures2::default().push_next(&mut features);
+    let instance = raw.shared_instance().raw_instance();
+    // SAFETY: the device is this instance's, and the caller has seen that it has the extension.
+    unsafe { instance.get_physical_device_features2(raw.raw_physical_device(), &mut query) };
+    features.cooperative_matrix == vk::FALSE
+}
+
 fn multiplies_bfloat16(adapter: &hal::Adapter, wanted: [u32; 3]) -> bool {
     if !adapter.physical_device_capabilities().supports_extension(BFLOAT16_EXTENSION) {
         return false;
