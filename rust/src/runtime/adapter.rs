@@ -218,6 +218,7 @@ fn open_on(adapter: &wgpu::Adapter, settings: &Settings) -> Result<Gpu, Error> {
     let mut gpu = Gpu::new(device, queue, target, AdapterSummary::of(adapter, true));
     gpu.is_interrupted = settings.is_interrupted;
     gpu.is_unified = is_unified && probes::unified_memory::passes(&gpu).unwrap_or(false);
+    let bfloat16 = bfloat16 && tensor_cores.is_some_and(|cores| cores.bfloat16);
     gpu.target.tensor_cores = tensor_cores
         .filter(|cores| cores.is_square() || gpu.takes_spirv())
         .map(|cores| TensorCores { bfloat16, ..cores });

@@ -77,7 +77,7 @@ fn subgroup_sizes(info: &AdapterInfo) -> [u32; 2] {
     [info.subgroup_min_size, info.subgroup_max_size]
 }
 
-/// Those that the settings allow, without what takes Vulkan's own interface to find.
+/// Those that the settings allow. They claim bfloat16, which only opening the device can confirm.
 pub fn tensor_cores(adapter: &wgpu::Adapter, settings: &Settings) -> Option<TensorCores> {
     let is_allowed = !(settings.baseline || settings.portable);
     if !(is_allowed && adapter.features().contains(TENSOR_CORE_FEATURES)) {
@@ -101,7 +101,12 @@ pub fn tensor_cores(adapter: &wgpu::Adapter, settings: &Settings) -> Option<Tens
     let ([least, most], is_metal) = (subgroup_sizes(&info), info.backend == Backend::Metal);
     // Metal also lists matrices for Intel's and AMD's GPUs, whose subgroups it says nothing of.
     let cores = TensorCores::new(shape, [least, most]).filter(|_| !is_metal || least == most)?;
-    Some(TensorCores { float32: has(shape, Number::F32), needs_scalars: is_metal, ..cores })
+    Some(TensorCores {
+        bfloat16: true,
+        float32: has(shape, Number::F32),
+        needs_scalars: is_metal,
+        ..cores
+    })
 }
 
 /// How many the GPU has, if its driver says. Each does 128 multiply-adds in a cycle.
