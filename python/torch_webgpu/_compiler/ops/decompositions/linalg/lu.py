@@ -25,6 +25,7 @@ from .common import (
 )
 from .triangular import substitute
 
+#: A routine can keep so many rows in registers. Only speed rests on that.
 _SMALL = 32
 #: A routine's operand must lie in one binding, and every GPU's holds this much.
 _BINDING_BYTES = 128 << 20
