@@ -76,4 +76,5 @@ def _stack(layer: PackedLayer) -> torch.Tensor:
     """A trace needs no stand-in, since the compiler moves the unpacking to where it is read."""
     if torch.compiler.is_compiling() or is_traced(layer.words) or not is_on_device(layer.words):
         return layer.weight
-    return PackedStack(layer.words, layer.format, layer.columns, layer.dtype, False)
+    stack: torch.Tensor = PackedStack(layer.words, layer.format, layer.columns, layer.dtype, False)
+    return stack

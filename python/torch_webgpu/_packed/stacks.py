@@ -34,7 +34,9 @@ class PackedStack(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         first, *rest = args
         if isinstance(first, cls):
             if op is aten.transpose.int and {dim % 3 for dim in rest} == {1, 2}:
