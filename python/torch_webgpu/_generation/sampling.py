@@ -131,9 +131,8 @@ def _program(recipe: Recipe, shape: torch.Size, dtype: torch.dtype, device: torc
 def _advance(recipe: Recipe, logits: Tensor, *state: Tensor) -> list[Tensor]:
     tokens, positions, room, numbers, seen, banned = state
     penalty, *filters = numbers.unbind()
-    scores = logits.float()
-    if "penalty" in recipe.stages:
-        scores = penalized(scores, seen, penalty)
+    # Ranking takes a pass for each byte, so 16-bit logits are widened only when they must be.
+    scores = penalized(logits.float(), seen, penalty) if "penalty" in recipe.stages else logits
     if recipe.has_bans:
         scores = scores.masked_fill(banned, -math.inf)
     if recipe.draws:
@@ -165,7 +164,7 @@ def _draw(
         scores = scores.masked_fill(scores < scores[:, recipe.top_k - 1, None], -math.inf)
     elif "top_p" in recipe.stages:
         scores, ranked = scores.sort(descending=True)
-    return draw_ranked(recipe.stages, scores / temperature, ranked, top_p, min_p)
+    return draw_ranked(recipe.stages, scores.float() / temperature, ranked, top_p, min_p)
 
 
 def draw_ranked(
