@@ -46,7 +46,7 @@ def test_int4_takes_four_bits_and_loses_nothing(name, dtype):
     assert torch.webgpu.memory_allocated() - before <= 1.05 * size
 
     actual, (schedule,) = run_with(moved, x.to(DEVICE))
-    assert schedule.startswith(("wide GEMV", "stationary GEMV"))
+    assert schedule.startswith("wide GEMV")
     assert not mismatch(actual.cpu(), expected, terms=1024)
     assert torch.equal(moved[0].weight.dequantize().cpu(), weight.dequantize())
     back = moved.to("cpu")[0].weight

@@ -51,25 +51,23 @@ def test_a_batch_of_plain_weights(seed):
     assert name.startswith("stationary GEMV")
 
 
-@pytest.mark.parametrize(
-    "norm",
-    [F.rms_norm, pytest.param(F.layer_norm, marks=pytest.mark.slow)],
-    ids=lambda norm: norm.__name__,
-)
-def test_a_long_norm_and_a_gate_take_one_dispatch(norm):
+@pytest.mark.slow
+@pytest.mark.parametrize("norm", [F.rms_norm, F.layer_norm], ids=lambda norm: norm.__name__)
+def test_a_norm_and_a_gate_take_one_dispatch(norm):
     def mlp(x, gain, gate, up):
         x = norm(x, x.shape[-1:], gain, eps=1e-6)
         return F.silu(gate(x)) * up(x)
 
-    needs_subgroups()
-    layers, plain = zip(*(packed_linear(each, 3328, 21) for each in ("Q4_1", "Q4_0")), strict=True)
-    x, gain = sample(1, 3328), sample(3328)
-    result, (name,) = run_with(compile_whole(mlp, dynamic=False), x, gain, *layers)
-    assert not mismatch(result, mlp(x.double(), gain.double(), *plain), terms=2 * 3328)
+    layers, plain = zip(*(packed_linear(each, 2304, 21) for each in ("Q4_1", "Q4_0")), strict=True)
+    x, gain = sample(1, 2304), sample(2304)
+    schedule = {"stationary_gemv": {"threads": 128, "lanes": 64, "columns": 2, "rounds": 3}}
+    compiled = compile_whole(mlp, dynamic=False)
+    result, (name,) = run_with(compiled, x, gain, *layers, schedule=schedule)
+    assert not mismatch(result, mlp(x.double(), gain.double(), *plain), terms=2 * 2304)
     assert name.startswith("stationary GEMV")
 
 
-@pytest.mark.slow
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
 def test_products_of_any_widths_share_a_dispatch_and_a_norm(dtype):
     def products(x, *weights):

@@ -17,6 +17,8 @@ CHUNKS = (64, 128, 256, 512)
 #: A cache's capacity is this times 1, 2, 3, 4, 6, 8, 12 and so on. It starts with room for at most
 #: this many new tokens, and grows when it is full.
 PAGE = 1024
+#: A call that ends within this many tokens gets just as many, which attention need not split.
+SHORT = 256
 
 
 def capacity_for(length: int) -> int:
@@ -32,14 +34,18 @@ class Decoder:
         self._device = snapshot.weights[0].device
         self._padding = None if mask.all() else mask
         self._batch, self._length = mask.shape
-        self._capacity = capacity_for(min(max_length, self._length + PAGE))
+        wanted = max(min(max_length, self._length + PAGE), self._length)
+        self._capacity = (
+            capacity_for(wanted) if wanted > SHORT else min(SHORT, capacity_for(wanted))
+        )
         self._chunks = [
             (start, next((size for size in CHUNKS if size >= self._length - start), CHUNKS[-1]))
             for start in range(0, self._length, CHUNKS[-1])
         ]
-        self._decode = self._program(1)
         # The compiler fits a program to the sizes that it is traced with.
-        self._program(CHUNKS[-1])
+        for count in 1, CHUNKS[-1]:
+            self._program(count, capacity_for(wanted))
+        self._decode = self._program(1)
         self._prefill = {size: self._program(size) for _, size in self._chunks}
 
     def prefill(self, tokens: Tensor, positions: Tensor) -> Tensor:
@@ -75,8 +81,8 @@ class Decoder:
         self.step = self.step._replace(room=self.step.room + added, mask=self._mask())
         self._decode = self._program(1)
 
-    def _program(self, count: int) -> Boxed:
-        shape = (self._batch, count, self._capacity)
+    def _program(self, count: int, capacity: int | None = None) -> Boxed:
+        shape = (self._batch, count, capacity or self._capacity)
         return self._forward.program(self._snapshot, shape, self._padding is not None)
 
     def _mask(self) -> Tensor:

@@ -20,6 +20,8 @@ use crate::tile::{COLUMNS, Grid, Launch, Layout, ROWS};
 
 /// From this many points in a row on, speed matters more than sharing a shader between sizes.
 const LONG_ROW: i64 = 1 << 14;
+/// Likewise for rows of a dynamic length, as the merge of a split has: most lanes could be idle.
+const MANY_ROWS: i64 = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rows {
@@ -119,7 +121,9 @@ impl Rows {
 }
 
 fn heeds_sizes(problem: &Problem) -> bool {
-    problem.is_large() || problem.inner.is_some_and(|axis| problem.axes[axis].len.value >= LONG_ROW)
+    problem.is_large()
+        || problem.inner.is_some_and(|axis| problem.axes[axis].len.value >= LONG_ROW)
+        || problem.rows().value >= MANY_ROWS && !problem.row_len().is_fixed()
 }
 
 /// Whether memory runs from row to row rather than along a row.

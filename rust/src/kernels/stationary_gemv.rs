@@ -16,20 +16,18 @@ use serde::{Deserialize, Serialize};
 use super::wide_gemv::{MOST_PRODUCTS, packed_or_plain_run, weights};
 use super::{Schedule, THREADS, are_powers_of_two, ceil_div};
 use crate::ir::{COLUMN, Family, K, ROW, Value};
-use crate::problem::{Problem, WIDTH};
+use crate::problem::Problem;
 use crate::target::Target;
 use crate::tile::{ColumnSweep, Grid, Launch, Runs, Workgroup};
 
-/// The activations that a thread keeps, as a rule and at most.
-const KEPT: [u32; 2] = [32, 64];
-/// A shorter row would leave lanes of a subgroup idle.
-const SHORTEST_ROW: i64 = 1024;
-/// Plain weights keep up with memory in a plain reduction, so they gain only under a long norm.
-const SHORTEST_PLAIN_ROW: i64 = 2048;
+/// The most activations that a thread keeps.
+const MOST_KEPT: u32 = 64;
+/// A shorter row would leave most of a workgroup idle.
+const SHORTEST_ROW: i64 = 512;
 /// The loads of 16 bytes that a thread has in flight.
 const LOADS: u32 = 4;
-/// The least and the most columns of a workgroup, by default.
-const COLUMNS: [i64; 2] = [8, 64];
+/// A workgroup takes a column for each so many elements of the row, to pay for computing those.
+const ROW_A_COLUMN: i64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StationaryGemv {
@@ -44,25 +42,20 @@ pub struct StationaryGemv {
 impl Schedule for StationaryGemv {
     fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
         let Some(run) = packed_or_plain_run(problem) else { return Vec::new() };
-        let (weights, has_norm) = (weights(problem), problem.passes().len() > 1);
-        let (len, is_plain) =
-            (problem.row_len().value, matches!(problem.values[weights[0]], Value::Load(..)));
-        // Products that are fused horizontally must all agree, so their columns have no say here.
-        let gains = len >= SHORTEST_ROW && (!is_plain || has_norm && len >= SHORTEST_PLAIN_ROW);
+        let (weights, len) = (weights(problem), problem.row_len().value);
+        // Without a norm, plain weights keep up with memory in a plain reduction.
+        let is_plain = matches!(problem.values[weights[0]], Value::Load(..));
+        let gains = len >= SHORTEST_ROW && (!is_plain || problem.passes().len() > 1);
         if !gains || target.subgroup_size.is_none() {
             return Vec::new();
         }
-        let lanes = (ceil_div(len, KEPT[0]).min(THREADS.into()) as u32).next_power_of_two();
-        let with = |loads: u32, busy_threads: i64| {
-            let (threads, steps) = (lanes.max(THREADS / 2), ceil_div(len, lanes * run) as u32);
-            let columns = 1 << (loads / steps / weights.len() as u32).max(1).ilog2();
-            let width = ceil_div(problem.rows().value * i64::from(threads), busy_threads);
-            let width = width.clamp(COLUMNS[0] << u32::from(has_norm), COLUMNS[1]) as u32;
-            let rounds = width.next_multiple_of(WIDTH).div_ceil(threads / lanes * columns);
-            (Self { threads, lanes, columns, rounds }, 1)
-        };
-        let busy = target.busy_threads;
-        vec![with(LOADS, busy), with(LOADS, 2 * busy), with(2 * LOADS, busy / 2)]
+        // Products that are fused horizontally must all agree, so their columns have no say here.
+        let lanes = (ceil_div(len, run).min(THREADS.into()) as u32).next_power_of_two();
+        let (threads, steps) = (lanes.max(THREADS / 2), ceil_div(len, lanes * run));
+        let columns = 1 << (i64::from(LOADS) / steps).max(1).ilog2();
+        let width = (ceil_div(len, ROW_A_COLUMN).min(16) as u32).next_power_of_two();
+        let rounds = width.div_ceil(threads / lanes * columns);
+        [rounds, 2 * rounds].map(|rounds| (Self { threads, lanes, columns, rounds }, 1)).into()
     }
 
     fn launch(&self, problem: &Problem, target: &Target) -> Option<Launch> {
@@ -74,7 +67,7 @@ impl Schedule for StationaryGemv {
             && problem.axes[ROW].len.is(1)
             && problem.segments.is_none()
             && problem.row_len().is_fixed()
-            && (1..=i64::from(lanes * KEPT[1])).contains(&problem.row_len().value)
+            && (1..=i64::from(lanes * MOST_KEPT)).contains(&problem.row_len().value)
             && problem.row_and_point_stores().1.is_empty()
             && ends_in_its_products(problem);
         let sweep = is_known.then(|| self.sweep(problem))??;

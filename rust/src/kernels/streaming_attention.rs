@@ -26,8 +26,6 @@ const FEW_QUERIES: i64 = 8;
 const MOST_ELEMENTS: u32 = 64;
 /// Up to this many scores, each query loads the keys for itself, which gives more threads.
 const FEW_SCORES: i64 = 1 << 16;
-/// Up to this many keys, a workgroup is through them sooner than a merge would be dispatched.
-const UNSPLIT_KEYS: i64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StreamingAttention {
@@ -52,16 +50,15 @@ impl Schedule for StreamingAttention {
         if !suits {
             return Vec::new();
         }
-        let alone = Self { threads: THREADS, queries: 1, keys: 8 };
+        let alone = Self { threads: THREADS, queries: 1, keys: 4 };
         let queries = (rows.value as u32).next_power_of_two().min(4);
         let together = Self { threads: THREADS / 2, queries, keys: 4 };
         let is_short = batches.value * rows.value * keys.value <= FEW_SCORES;
         let with_splits = |each: Self| {
             let workgroups = (batches.value * ceil_div(rows.value, each.queries)).max(1);
             let splits =
-                (4 * multiprocessors(target) / workgroups).min(keys.value / (FEW_KEYS / 2));
-            let is_whole =
-                problem.segments.is_some() || each == alone && keys.value <= UNSPLIT_KEYS;
+                (6 * multiprocessors(target) / workgroups).min(keys.value / (FEW_KEYS / 2));
+            let is_whole = problem.segments.is_some() || keys.value <= FEW_KEYS;
             (each, if is_whole { 1 } else { splits.max(1) })
         };
         if is_short { [alone, together] } else { [together, alone] }.map(with_splits).into()

@@ -47,6 +47,9 @@ impl Schedule for WideGemv {
         let patches = ceil_div(problem.rows().value, columns * rows(problem));
         let to_fill = ceil_div(target.busy_threads, patches);
         let lanes = (to_fill.max(32).min(runs).clamp(1, 128) as u32).next_power_of_two();
+        // One row is done sooner in a single round than in two.
+        let takes_two = rows(problem) == 1 && lanes < 128 && ceil_div(runs, lanes) == 2;
+        let lanes = lanes << u32::from(takes_two);
         // Registers are short with several rows or weights, and a byte would take a whole one.
         let prefetches = runs > lanes.into() && rows(problem) <= 2 && is_in_words(problem);
         let (is_single, steps) = (weights(problem).len() == 1, if run == PACKED { 2 } else { 1 });

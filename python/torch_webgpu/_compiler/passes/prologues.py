@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from ..ir import index, packed, scalar, sizes
+from ..ir import index, scalar, sizes
 from ..ir.high_ir import Gemm, Map, Reduce, Source, Tensor
 from ..ir.scalar import Read, Scalar
 from .inline import Step
@@ -72,18 +72,18 @@ def _keeps_its_row(step: Step) -> bool:
     k, operands = tensor.domain[-1], step.expressions[0].arguments
     if not (isinstance(k, int) and k in STATIONARY_ROWS and len(operands) == 2):
         return False
-    precision = scalar.lossless_precision(*operands, otherwise=tensor.precision)
-    weight = packed.as_operand(operands[1], precision)
-    is_narrow = packed.is_packed(weight) or weight.exact.itemsize == 2
-    along = set(index.axes(tensor.domain)[-1].leaves())
-    return is_narrow and all(
-        isinstance(read.tensor, Source)
+    # Unpacking keeps a packed GEMV busy, and a norm there costs more than its dispatch.
+    weight, along = operands[1], set(index.axes(tensor.domain)[-1].leaves())
+    while isinstance(weight, scalar.Cast):
+        weight = weight.value
+    return (
+        isinstance(weight, Read)
+        and isinstance(weight.tensor, Source)
+        and weight.tensor.dtype in scalar.PRECISIONS
         and all(
             stride == 1 or along.isdisjoint(at.leaves())
-            for at, stride in zip(read.indices, read.tensor.strides, strict=True)
+            for at, stride in zip(weight.indices, weight.tensor.strides, strict=True)
         )
-        for read in scalar.walk([weight])
-        if isinstance(read, Read)
     )
 
 
