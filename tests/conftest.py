@@ -41,6 +41,11 @@ def nothing_from_earlier_runs(tmp_path_factory):
     os.environ["TORCH_WEBGPU_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_compiles():
+    import support.quick_compiles  # noqa: F401
+
+
 @pytest.fixture(scope="module", autouse=True)
 def survivors_are_frozen():
     """What outlives a file's tests is mostly more imports, which no collection need walk."""

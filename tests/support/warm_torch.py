@@ -7,6 +7,8 @@ gc.disable()
 import pytest  # noqa: E402, F401
 import torch  # noqa: E402
 
+import support.quick_compiles  # noqa: E402, F401
+
 torch.compile(lambda x: x * 2, backend="aot_eager", dynamic=True)(torch.ones(2))
 torch.compiler.reset()
 gc.freeze()
