@@ -17,7 +17,8 @@ NO_GPU_FILES = $(sort $(wildcard tests/shaders/test_*.py) $(shell grep -rl --inc
 
 MESA := $(CURDIR)/.venv/mesa
 ON_CURRENT_MESA := VK_DRIVER_FILES="$$(echo "$(MESA)"/share/vulkan/icd.d/*.json)"
-HAS_NO_GPU := import sys, torch_webgpu; sys.exit(not all(a["software"] for a in torch_webgpu.adapters()))
+HAS_ONLY_SOFTWARE = $(BIN)/python -c 'import torch_webgpu; found = torch_webgpu.adapters(); \
+	raise SystemExit(not all(a["software"] for a in found) or "vulkan" not in str(found).lower())'
 # A current Mesa compiles shaders several times as fast as Debian's, unless they use tensor cores.
 ifeq ($(DRIVER),current)
 QUICKLY := $(ON_CURRENT_MESA) TORCH_WEBGPU_LIMITS=$${TORCH_WEBGPU_LIMITS:-portable}
@@ -45,8 +46,10 @@ demo-search demo-generate: demo-%: build
 test: driver
 	rm -rf target/shaders
 	driver=$(DRIVER); \
-	if [ -z "$$driver$$VK_DRIVER_FILES" ] && $(BIN)/python -c '$(HAS_NO_GPU)' && scripts/ensure-mesa.sh "$(MESA)"; \
+	if [ -z "$$driver$$VK_DRIVER_FILES" ] && $(HAS_ONLY_SOFTWARE) \
+		&& scripts/ensure-mesa.sh "$(MESA)" && $(ON_CURRENT_MESA) $(HAS_ONLY_SOFTWARE); \
 	then driver=current; fi; \
+	echo "Testing on the $${driver:-system} driver."; \
 	$(MAKE) $(SIDE_BY_SIDE) -o driver WORKERS=0 DRIVER=$$driver lint test-no-gpu test-shaders test-rust
 
 # The same steps with every case, the slow ones too, and then the sweeps under other settings.
