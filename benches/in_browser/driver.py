@@ -48,7 +48,8 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         pass
 
     def do_POST(self) -> None:
-        if reply := json.loads(self.rfile.read(int(self.headers["Content-Length"]))):
+        reply = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if reply is not None:
             self.server.replies.put(reply)
         body = json.dumps(self.server.scripts.get()).encode()
         self.send_response(200)

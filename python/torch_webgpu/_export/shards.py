@@ -15,8 +15,8 @@ from pathlib import Path
 from .atomic_write import replacing
 
 FORMAT, VERSION = "torch-webgpu-shards", 1
-#: Below the 20 MB that the strictest of the common hosts allows.
-SHARD_BYTES = 16 << 20
+#: Strict hosts allow 20 MB, and a browser has several copies of a few shards in memory as it loads.
+SHARD_BYTES = 8 << 20
 _LEAST_BYTES = 1024
 _DIGITS = 16
 #: An old file that is larger than this is no index.

@@ -5,7 +5,7 @@ import { Storage } from "./memory.js";
 import { States } from "./states.js";
 
 // How much may wait in the queue's own memory during a load.
-const QUEUED_BYTES = 16 << 20;
+const QUEUED_BYTES = 8 << 20;
 
 export class Stored {
   #gpu;
