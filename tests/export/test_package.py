@@ -7,7 +7,6 @@ import tarfile
 
 import pytest
 
-import torch_webgpu
 from support.manual import ROOT
 
 pytestmark = pytest.mark.no_gpu
@@ -41,7 +40,8 @@ def run(folder, program, *arguments):
 
 
 def test_it_has_the_version_and_the_licence_of_the_project():
-    assert json.loads((WEB / "package.json").read_text())["version"] == torch_webgpu.__version__
+    version = json.loads((WEB / "package.json").read_text())["version"]
+    assert f'\nversion = "{version}"\n' in (ROOT / "Cargo.toml").read_text()
     assert (WEB / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
 
 
