@@ -100,5 +100,14 @@ def test_the_runtime_under_the_validation_layers(folder, tmp_path):
 @pytest.mark.parametrize("target", OTHER_VENDORS)
 def test_the_schedules_of_other_vendors(target):
     script = "tests/shaders/imitate.py"
-    options = ["--targets", target, "-q", "-p", "no:cacheprovider", *["--slice"] * bool(CASES)]
+    options = [
+        "--targets",
+        target,
+        "-q",
+        "-p",
+        "no:cacheprovider",
+    ]
+    if CASES and OTHER_VENDORS[target].get("tensor_cores"):
+        # LLVM takes minutes over a large tile of cooperative matrices.
+        options += ["-k", "ragged or rising"]
     assert " passed" in run(sys.executable, script, *options, timeout=4 * 3600, **lavapipe())

@@ -16,7 +16,7 @@ from torch_webgpu import _native
 from torch_webgpu._commands import report
 from torch_webgpu._commands.report import markdown, steps, survey
 from torch_webgpu._commands.report.cases import CASES
-from torch_webgpu._commands.report.worker import Worker, WorkerError
+from torch_webgpu._commands.report.worker import Hang, Worker, WorkerError
 
 ADAPTER = {"name": "A | B", "backend": "metal", "device_type": "integrated", "driver": ""}
 
@@ -59,13 +59,25 @@ def test_failures_are_listed_and_the_rest_still_runs():
 def test_with_no_time_each_default_and_each_kind_is_still_checked():
     findings, text = surveyed(0)
     assert findings.passed and len(findings.checked) == len(CASES) + 1
-    assert f"did not reach {2 * len(CASES) - 1} more" in text
+    assert f"{2 * len(CASES) - 1} more were not tried" in text
+
+
+@pytest.mark.no_gpu
+def test_it_gives_up_on_a_gpu_that_keeps_hanging():
+    def hanging(step, *arguments):
+        if step is steps.check:
+            raise Hang("no answer")
+        return scripted(step, *arguments)
+
+    with pytest.raises(WorkerError, match="hung 2 times"):
+        survey.run_survey(findings := survey.Findings(), hanging, 120, lambda _: None)
+    assert len(findings.failures) == 2
 
 
 @pytest.mark.no_gpu
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(
-    st.sampled_from(["/home/{}/a.py", "C:\\Users\\{}\\a", "~/{}/x", "\\\\host\\{}\\a", "/{}/"]),
+    st.sampled_from(["/home/{}/a.py", "C:\\Users\\{}\\a", "~/{}/x", "\\\\host\\{}\\a", "/home/{}"]),
     st.text("xyz é-.'", max_size=6),
     st.sampled_from(["{}", "in '{}' at 3", "file={}: no\nthen {}", "dlopen({})"]),
 )
@@ -128,7 +140,7 @@ def test_the_worker_outlives_an_error_a_crash_and_a_hang():
             worker(os._exit, 7)
         assert worker(os.getenv, "MARK") == "set"
         worker._patience = 0.1
-        with pytest.raises(WorkerError, match="no answer"):
+        with pytest.raises(Hang, match="no answer"):
             worker(time.sleep, 600)
 
 

@@ -16,8 +16,8 @@ from .survey import Findings
 SETTINGS = [f"TORCH_WEBGPU_{name}" for name in ("ADAPTER", "AUTOTUNE", "LIMITS", "MEMORY_LIMIT")]
 MOST_FAILURES = 30
 LONGEST_MESSAGE = 300
-#: A folder's name may have spaces, so this runs on to the line's last separator.
-_PATH = re.compile(r"(?<![\w.)])(?:[A-Za-z]:|~)?[\\/](?=\S)(?:.*[\\/])?[^\s'\"]*")
+#: A folder's name may have spaces, so this takes the rest of the line.
+_PATH = re.compile(r"(?<![\w.)])(?:[A-Za-z]:|~)?[\\/](?=\S).*")
 
 
 def without_paths(message: str) -> str:
@@ -66,7 +66,7 @@ def _verdict(findings: Findings) -> str:
         verdict = "**Passed.**" if findings.passed else f"**Failures: {len(findings.failures)}.**"
     if findings.checked:
         verdict += f" {right} of {len(findings.checked)} schedules agreed with the CPU."
-    return verdict + f" The time did not reach {untried} more." * bool(untried)
+    return verdict + f" {untried} more were not tried." * bool(untried)
 
 
 def _software(environment: Mapping[str, str]) -> str:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from ... import _native
 from . import steps
 from .cases import CASES
-from .worker import WorkerError
+from .worker import Hang, WorkerError
 
 #: Some schedules are candidates only for work of this size, which is planned but need not run.
 USUAL_SIDE = 4096
+#: Each costs minutes, and a driver that hangs twice is likely to go on.
+MOST_HANGS = 2
 
 
 class Failure(NamedTuple):
@@ -44,7 +46,7 @@ def run_survey(
     findings: Findings, run: Callable[..., Any], seconds: float, show: Callable[[str], None]
 ) -> None:
     """Fills in `findings` as it goes, so that they hold what was learnt if it ends early."""
-    deadline = time.monotonic() + seconds
+    deadline, hangs = time.monotonic() + seconds, itertools.count(1)
 
     def attempt(case: str, doing: str, *step: Any) -> Any:
         show(f"{case}: {doing}")
@@ -52,6 +54,8 @@ def run_survey(
             return run(*step)
         except WorkerError as error:
             findings.failures.append(Failure(case, doing, str(error)))
+            if isinstance(error, Hang) and next(hangs) == MOST_HANGS:
+                raise WorkerError(f"the GPU hung {MOST_HANGS} times") from None
             return None
 
     def check(name: str, candidate: steps.Candidate) -> None:

@@ -19,6 +19,10 @@ class WorkerError(Exception):
     """A step raised, crashed or hung."""
 
 
+class Hang(WorkerError):
+    """A step gave no answer."""
+
+
 class Worker:
     def __init__(self, environment: Mapping[str, str], patience: float = LONGEST_STEP) -> None:
         self._environment, self._patience = dict(environment), patience
@@ -36,7 +40,7 @@ class Worker:
             pipe.send((step, arguments))
             if not pipe.poll(self._patience):
                 self._stop()
-                raise WorkerError(f"no answer in {self._patience:g} s")
+                raise Hang(f"no answer in {self._patience:g} s")
             result: _T
             result, error = pipe.recv()
         except (EOFError, OSError):
