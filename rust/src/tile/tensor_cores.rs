@@ -274,15 +274,17 @@ impl Fragments {
         }
     }
 
-    /// Floats that are about to become an operand. NVIDIA's driver truncates to bfloat16, which
-    /// would shrink every sum, so they first grow by what that takes on average. A number that
-    /// bfloat16 holds still comes out as it is.
+    /// Floats that are about to become an operand. Where the driver does not round to bfloat16, as
+    /// NVIDIA's does not, they are truncated. That would shrink every sum, so they first grow by
+    /// what it takes on average. A number that bfloat16 holds still comes out as it is.
     pub(super) fn before_rounding(self, tile: Tile) -> Tile {
         const GROWTH: f32 = 1.0 + std::f32::consts::LOG2_E / 512.0;
         if self.input != Scalar::Bf16 || self.cores.rounds_bfloat16 {
             return tile;
         }
-        tile.map(|x, _| x * x.builder.f32(GROWTH))
+        tile.map(|x, _| {
+            ((x * x.builder.f32(GROWTH)).bitcast(Ty::U32) & 0xffff_0000).bitcast(Ty::F32)
+        })
     }
 
     /// A result as an A, given [`Self::reuses_results`] and one subgroup across.

@@ -12,11 +12,12 @@ use crate::tile::Grid;
 pub const FEW_KEYS: i64 = 256;
 
 pub fn of(problem: &Problem, target: &Target, attention: &Attention) -> Vec<(Flash, i64)> {
-    let (format, plain) = (tensor(attention, target), by_fma(problem, target, attention));
+    let (format, mut plain) = (tensor(attention, target), by_fma(problem, target, attention));
     let mut tiles =
         format.map_or(Vec::new(), |it| on_tensor_cores(problem, target, attention, it.cores));
     if format.is_some_and(|it| it.may_lose_to_fma()) {
-        tiles.insert(3, plain[0]);
+        // This is the last place that the tuner reaches by default.
+        tiles.insert(3, plain.remove(0));
     }
     tiles.extend(plain);
     tiles.sort_by_key(|flash| !flash.has_registers(problem, attention, target));
