@@ -305,7 +305,7 @@ def test_a_costly_run_takes_several_submits(chromium, exported, site):
     script = """async (inputs) => {
       const submit = GPUQueue.prototype.submit;
       let submits = 0;
-      GPUQueue.prototype.submit = function (all) { submits += all.length; submit.call(this, all); };
+      GPUQueue.prototype.submit = function (all) { submits++; submit.call(this, all); };
       await model.run(decode(inputs)).finally(() => { GPUQueue.prototype.submit = submit; });
       return submits;
     }"""

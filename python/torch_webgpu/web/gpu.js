@@ -7,8 +7,6 @@ const OPTIONAL_FEATURES = ["shader-f16", "subgroups"];
 const SMALL_VENDORS = /^(apple|intel|arm|qualcomm|samsung|img-tec|google|mesa|microsoft)$/;
 // Firefox looks for finished work only every 100 ms, and at each submit.
 const NEEDS_POLLING = /Firefox\//.test(globalThis.navigator?.userAgent);
-// How long a short run is asked after, and how often.
-const [EAGER_MS, EAGER_STEP_MS] = [10, 0.1];
 const ERROR_FILTERS = ["out-of-memory", "validation", "internal"];
 
 // Models share one device, so that a tensor on the GPU can pass between them. It goes with the last of them.
@@ -90,22 +88,6 @@ export class Gpu {
     if (NEEDS_POLLING && --this.#waits === 0) clearInterval(this.#poll);
     this.#check();
     if (outcome.status === "rejected") throw gpuLost(outcome.reason.message);
-  }
-
-  // Browsers look for finished work on a timer, which can take longer than a small model does. They
-  // also look at each submit. Messages leave the thread free for other tasks, and are not clamped as timers are.
-  async eagerly(promise) {
-    const [{ port1, port2 }, start] = [new MessageChannel(), performance.now()];
-    let asked = start;
-    port1.onmessage = () => {
-      const now = performance.now();
-      if (now - start < EAGER_MS) port2.postMessage(null);
-      if (now - asked < EAGER_STEP_MS) return;
-      asked = now;
-      this.device.queue.submit([]);
-    };
-    port2.postMessage(null);
-    return promise.finally(() => port1.close());
   }
 
   idle() {

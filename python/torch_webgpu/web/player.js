@@ -71,7 +71,7 @@ export class Player {
     const releases = [];
     try {
       for (const { tensor } of call.inputs) if (tensor) releases.push(internals.hold(tensor, this.gpu.device));
-      return await this.#inTurn(async () => this.gpu.eagerly((await this.#submit(call, { saves: true }))()));
+      return await this.#inTurn(async () => (await this.#submit(call, { saves: true }))());
     } finally {
       releases.forEach((release) => release());
     }
