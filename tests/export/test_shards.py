@@ -52,7 +52,7 @@ def test_a_failed_export_leaves_the_old_model(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-@pytest.mark.parametrize("size", [0, 1e9, "16MB"])
+@pytest.mark.parametrize("size", [0, 2**31, 1e9, "16MB"])
 def test_a_bad_size_is_refused(tmp_path, size):
     with pytest.raises(ValueError, match=r"shard_bytes is .*Fix: "):
         shards.write(tmp_path / "model.json", [b"a"], size)

@@ -1,5 +1,6 @@
 """Each task of a tiny exported site gives PyTorch's answers in Chromium."""
 
+import golden
 import pytest
 import torch
 from PIL import Image
@@ -157,10 +158,14 @@ def test_transcription(chromium, load, worker):
 @each_thread
 def test_a_bad_site_is_refused(chromium, site, worker):
     (site / "newer.json").write_text('{"version": 2}')
+    (site / "lacking").mkdir(exist_ok=True)
+    (site / "lacking/model").write_bytes(golden.PATH.read_bytes())
+    (site / "lacking/config").write_text('{"version": 1, "task": "embeddings", "model": "model"}')
     script = """async (worker) => {
       const {loadTask} = await import("/web/tasks.js");
-      return Promise.all(["absent.json", "blank.html", "newer.json"].map((url) => failure(loadTask(url, {worker}))));
+      return Promise.all(["absent.json", "blank.html", "newer.json", "lacking/config"].map((url) => failure(loadTask(url, {worker}))));
     }"""  # noqa: E501
     causes = [("fetch", "404"), ("corrupted", "is not JSON"), ("version", "not a config")]
+    causes.append(("fetch", "tokenizer.json cannot be fetched"))
     for failure, cause in zip(chromium.evaluate(script, worker), causes, strict=True):
         assert_failure(failure, *cause)

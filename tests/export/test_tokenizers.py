@@ -226,6 +226,14 @@ def test_a_stream_holds_back_half_a_character_and_escaped_text_stays_text(chromi
     assert escaped == tokenizer.encode("a</s><s>b", add_special_tokens=False).ids
 
 
+def test_escaping_one_special_token_leaves_the_others(chromium, site):
+    tokenizer = STYLES["GPT-2"]()
+    tokenizer.add_special_tokens([AddedToken("<end>", normalized=True)])
+    assert_agrees(chromium, site, tokenizer, 0)
+    ids = chromium.evaluate("tokenizer.encode(`${tokenizer.escape('a<end>')}<end>`)")
+    assert ids.count(tokenizer.token_to_id("<end>")) == 1 and tokenizer.decode(ids) == "a<end>"
+
+
 def test_what_it_cannot_do_is_refused(chromium):
     script = """async (json) => {
       const {Tokenizer} = await import("/web/tokenizer.js");

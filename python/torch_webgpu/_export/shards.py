@@ -17,16 +17,17 @@ from .atomic_write import replacing
 FORMAT, VERSION = "torch-webgpu-shards", 1
 #: Strict hosts allow 20 MB, and a browser has several copies of a few shards in memory as it loads.
 SHARD_BYTES = 8 << 20
-_LEAST_BYTES = 1024
+#: What a browser can hold, and so few that their index stays within what the readers take.
+_LEAST_BYTES, _MOST_BYTES, _MOST_SHARDS = 1024, 1 << 30, 50_000
 _DIGITS = 16
 #: An old file that is larger than this is no index.
 _LONGEST_INDEX = 1 << 24
 
 
 def check_size(shard_bytes: object) -> None:
-    if not isinstance(shard_bytes, int) or shard_bytes < _LEAST_BYTES:
+    if not isinstance(shard_bytes, int) or not _LEAST_BYTES <= shard_bytes <= _MOST_BYTES:
         raise ValueError(
-            f"shard_bytes is {shard_bytes!r}. Fix: pass an int of at least {_LEAST_BYTES}, "
+            f"shard_bytes is {shard_bytes!r}. Fix: pass an int from {_LEAST_BYTES} to 2**30, "
             "or None for a single file."
         )
 
@@ -38,6 +39,10 @@ def write(index: Path, blocks: Iterable[bytes | memoryview], shard_bytes: int) -
     stale, created, listed = _shards_of(index, stem), [], []
     try:
         for contents in _cut(blocks, shard_bytes):
+            if len(listed) == _MOST_SHARDS:
+                raise ValueError(
+                    f"The model needs more than {_MOST_SHARDS} shards. Fix: raise shard_bytes."
+                )
             digest = hashlib.sha256(contents).hexdigest()
             path = index.with_name(f"{stem}-{digest[:_DIGITS]}.bin")
             if not path.exists():

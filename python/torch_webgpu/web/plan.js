@@ -50,6 +50,7 @@ export class Plan {
         && ranges.length > 0 && ranges.every((range) => isPlayable(this.#schedules(range))),
       "its plan is malformed",
     );
+    this.hasBursts = variants.some(({ dispatches }) => dispatches.some((each) => isCount(each.first_row) && !each.ordered));
   }
 
   // The variant of each kernel in the first range that holds these sizes, if one does.

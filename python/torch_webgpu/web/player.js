@@ -1,6 +1,6 @@
 // Plays a model file: holds what its entry points share, and submits their runs in the order of the calls.
 
-import { Downloads } from "./downloads.js";
+import { Readback } from "./readback.js";
 import { DTYPES, product } from "./dtypes.js";
 import { ModelError, badInput, ensure, trusting } from "./errors.js";
 import { ModelFile } from "./file.js";
@@ -19,7 +19,7 @@ export class Player {
   programs = new Map();
   pipelines = new Map();
   #pools = new Map();
-  #downloads;
+  #readback;
   #states;
   #last = Promise.resolve();
 
@@ -51,7 +51,7 @@ export class Player {
     this.pacer = new Pacer(gpu);
     // Its bits stay set until a download has fetched them.
     this.faults = new Storage(gpu, 4, 4);
-    this.#downloads = new Downloads(gpu);
+    this.#readback = new Readback(gpu);
   }
 
   // What the model and each task tell about themselves.
@@ -192,7 +192,7 @@ export class Player {
     const wanted = fetched.map(({ buffer }) => [storages.get(buffer), bytes[buffer]]);
     // With nothing to fetch, the host need not wait for the GPU.
     const faultBytes = canFault || !isAlone || kept.length === 0 ? 4 : 0;
-    const collect = this.#downloads.stage(encoder, [[this.faults, faultBytes], ...wanted]);
+    const collect = this.#readback.stage(encoder, [[this.faults, faultBytes], ...wanted]);
     encoder.clearBuffer(this.faults.page(0));
     return async (onFault) => {
       try {

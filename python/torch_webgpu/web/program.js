@@ -57,7 +57,8 @@ export class Program {
 
   // The {steps, storages, bytes} of a run at these sizes.
   async preparedFor(symbols) {
-    const key = symbols.join();
+    // Long dispatches are cut anew once the GPU proves much slower or faster than was thought.
+    const key = [...symbols, this.#plan.hasBursts && Math.floor(Math.log2(this.#player.pacer.budget) / 2)].join();
     const prepared = this.#prepared.get(key) ?? await this.#prepare(symbols);
     // A map keeps its order, so the first is the one that was used longest ago.
     this.#prepared.delete(key);

@@ -3,13 +3,12 @@
 import { isCount } from "./dtypes.js";
 import { ModelError, badInput, corrupted, ensure, foreign } from "./errors.js";
 import { Store } from "./store.js";
-import { Chunks, unfetchable } from "./streams.js";
+import { Chunks, StallWatch, unfetchable } from "./streams.js";
 
 // How many download while the one before them goes to the GPU.
 const AHEAD = 2;
 // The pauses before a download is tried again, in milliseconds. They start over when it gets further.
 const PAUSES = [250, 1000];
-const STALL_MS = 30_000;
 const LARGEST_SHARD = 2 ** 31 - 1;
 
 export class Shards {
@@ -97,17 +96,10 @@ export class Shards {
 
   // Asks for the bytes that `part` lacks.
   async #request(part, cache) {
-    const [what, stall] = [`The model's shard ${part.shard.url}`, new AbortController()];
-    let timer;
-    const keepAlive = () => {
-      clearTimeout(timer);
-      timer = setTimeout(() => stall.abort(new Error("the server stopped sending")), STALL_MS);
-    };
+    const [what, watch] = [`The model's shard ${part.shard.url}`, new StallWatch(this.#stop.signal)];
     try {
-      keepAlive();
       const headers = part.filled > 0 ? { range: `bytes=${part.filled}-` } : {};
-      const signal = AbortSignal.any([this.#stop.signal, stall.signal]);
-      const response = await fetch(part.shard.url, { signal, cache, headers }).catch((error) => {
+      const response = await fetch(part.shard.url, { signal: watch.signal, cache, headers }).catch((error) => {
         throw Object.assign(unfetchable(what, error.message), { canResume: true });
       });
       const { ok, status } = response;
@@ -115,11 +107,11 @@ export class Shards {
       if (!ok) throw Object.assign(unfetchable(what, `the server answered ${status}`), { isFinal });
       if (status !== 206) part.filled = 0;
       await this.#receive(response, part, (count) => {
-        keepAlive();
+        watch.keepAlive();
         this.downloaded += count;
       });
     } finally {
-      clearTimeout(timer);
+      watch.end();
     }
   }
 

@@ -3,6 +3,7 @@
 import { ModelError } from "./errors.js";
 
 const CHUNK_BYTES = 1 << 20;
+const STALL_MS = 30_000;
 
 export function unfetchable(what, why) {
   return new ModelError("fetch", `${what} cannot be fetched: ${why}`, "check its URL, and that its server allows this page");
@@ -19,6 +20,26 @@ export async function fetchCurrent(source, what, signal) {
   if (!response.ok) throw failed(`the server answered ${response.status}`);
   if (response.bodyUsed) throw failed("the response has been read already");
   return response;
+}
+
+// Its signal aborts with the given one, or when no bytes have come for long.
+export class StallWatch {
+  #stall = new AbortController();
+  #timer;
+
+  constructor(signal) {
+    this.signal = AbortSignal.any([this.#stall.signal, signal].filter(Boolean));
+    this.keepAlive();
+  }
+
+  keepAlive() {
+    this.end();
+    this.#timer = setTimeout(() => this.#stall.abort(new Error("the server stopped sending")), STALL_MS);
+  }
+
+  end() {
+    clearTimeout(this.#timer);
+  }
 }
 
 export class Chunks {

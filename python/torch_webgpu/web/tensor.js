@@ -1,6 +1,6 @@
 // An output that stays on the GPU. It outlives its model, and any model on its device takes it.
 
-import { Downloads } from "./downloads.js";
+import { Readback } from "./readback.js";
 import { DTYPES, product } from "./dtypes.js";
 import { ModelError, badInput } from "./errors.js";
 import { Gpu } from "./gpu.js";
@@ -39,7 +39,7 @@ export class GpuTensor {
       const reader = new Gpu(device);
       const collect = reader.guarded(() => {
         const encoder = device.createCommandEncoder();
-        const staged = new Downloads(reader).stage(encoder, [[this.#storage, this.#storage.bytes]]);
+        const staged = new Readback(reader).stage(encoder, [[this.#storage, this.#storage.bytes]]);
         device.queue.submit([encoder.finish()]);
         return staged;
       });

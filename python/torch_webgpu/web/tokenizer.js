@@ -14,6 +14,7 @@ const GUARD = "\ufdd0";
 // The tokens before a new one that may affect its text.
 const CONTEXT_TOKENS = 4;
 
+const unguarded = (text) => text.replaceAll(GUARD, "");
 const framing = ({ cls, sep }) => (ids) => [cls[1], ...ids, sep[1]];
 const POST_PROCESSORS = {
   Sequence: ({ processors }) => inSequence(processors.map(postProcessor)),
@@ -34,6 +35,7 @@ export class Tokenizer {
   #tokens = [];
   #special;
   #specialStarts;
+  #hasNormalizedSpecial;
   #verbatim;
   #normalized;
   #normalize;
@@ -63,6 +65,7 @@ export class Tokenizer {
     this.#normalized = new AddedTokens(normalized);
     const special = added.filter((token) => token.special);
     this.#special = new Set(special.map(({ id }) => id));
+    this.#hasNormalizedSpecial = special.some((token) => token.normalized);
     const contents = special.map(({ content }) => escaped(content));
     this.#specialStarts = new RegExp(`(?=${contents.join("|") || "[]"}).`, "gsv");
     for (const [token, id] of this.#ids) this.#tokens[id] = token;
@@ -74,9 +77,11 @@ export class Tokenizer {
     if (typeof text !== "string") throw badInput(`The text is of type ${typeof text}`, "pass a string");
     const ids = this.#verbatim.split({ text: text.toWellFormed(), isFirst: true }).flatMap((part) => {
       if (typeof part === "number") return part;
-      const plain = part.text.replaceAll(GUARD, "");
-      return this.#normalized.split({ ...part, text: this.#normalize(plain) }, plain === part.text).flatMap((each) => {
-        return typeof each === "number" ? each : this.#preTokenize([each]).flatMap((word) => this.#tokenize(word.text));
+      // A guard must outlast the search for each kind of special token, and no more.
+      const guarded = this.#hasNormalizedSpecial ? part.text : unguarded(part.text);
+      return this.#normalized.split({ ...part, text: this.#normalize(guarded) }).flatMap((each) => {
+        if (typeof each === "number") return each;
+        return this.#preTokenize([{ ...each, text: unguarded(each.text) }]).flatMap((word) => this.#tokenize(word.text));
       });
     });
     const frame = addSpecialTokens ? this.#frame : (all) => all;

@@ -29,8 +29,8 @@ export function methods(player, config) {
   };
 }
 
-export async function bitmapOf(image) {
-  return createImageBitmap(image).catch(({ message }) => {
+export async function bitmapOf(image, ...how) {
+  return createImageBitmap(image, ...how).catch(({ message }) => {
     throw badInput(`An image cannot be decoded (${message})`, "pass a PNG, JPEG or WebP file, a loaded <img>, a canvas or ImageData");
   });
 }
@@ -39,13 +39,18 @@ export async function bitmapOf(image) {
 async function pixelsOf(image, { resize, height, width }) {
   const whole = await bitmapOf(image);
   const shortest = Math.min(whole.width, whole.height);
-  const scaled = (side) => resize[side] ?? Math.floor((whole[side] * resize.shortest_edge) / shortest);
-  const [resizeWidth, resizeHeight] = [scaled("width"), scaled("height")];
-  const bitmap = await createImageBitmap(whole, { resizeWidth, resizeHeight, resizeQuality: "high" }).finally(() => whole.close());
+  // Cutting comes first, since a thin image would be huge if all of it were scaled.
+  const [[left, across], [top, down]] = Object.entries({ width, height }).map(([side, wanted]) => {
+    const scaled = resize[side] ?? Math.floor((whole[side] * resize.shortest_edge) / shortest);
+    const own = (pixels) => Math.round((pixels * whole[side]) / scaled);
+    return [own(Math.floor((scaled - wanted) / 2)), Math.max(own(wanted), 1)];
+  });
+  const scaling = { resizeWidth: width, resizeHeight: height, resizeQuality: "high" };
+  const bitmap = await bitmapOf(whole, left, top, across, down, scaling).finally(() => whole.close());
   const canvas = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
   canvas.fillStyle = "white";
   canvas.fillRect(0, 0, width, height);
-  canvas.drawImage(bitmap, -Math.floor((resizeWidth - width) / 2), -Math.floor((resizeHeight - height) / 2));
+  canvas.drawImage(bitmap, 0, 0);
   bitmap.close();
   return canvas.getImageData(0, 0, width, height).data;
 }

@@ -2,7 +2,7 @@
 
 import { ModelError } from "../errors.js";
 import { Player } from "../player.js";
-import { fetchCurrent } from "../streams.js";
+import { Chunks, StallWatch, fetchCurrent, unfetchable } from "../streams.js";
 import { Tokenizer } from "../tokenizer.js";
 import * as embeddings from "./embeddings.js";
 import * as imageClassification from "./image-classification.js";
@@ -24,23 +24,35 @@ export async function loadHere(url, options) {
     throw new ModelError("version", cause, "pass the model/config.json of an exported site, with that site's player");
   }
   const { files, expectedRuns, methods } = TASKS[config.task];
-  const small = Promise.all(files(config).map((name) => fetchJson(new URL(name, url), options.signal)));
-  small.catch(() => {});
-  const player = await Player.load(new URL(config.model, url), options, expectedRuns(config));
+  // A bad tokenizer ends the load before the weights have come.
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, options.signal].filter(Boolean));
+  const small = Promise.all(files(config).map((name) => fetchJson(new URL(name, url), signal)))
+    .then(([tokenizer, ...others]) => [tokenizer && new Tokenizer(tokenizer), ...others]);
+  small.catch((error) => stop.abort(error));
+  let player;
   try {
-    const [tokenizerJson, ...others] = await small;
-    const own = methods(player, config, tokenizerJson && new Tokenizer(tokenizerJson), ...others);
-    return { config, ...player.describe(), ...own, dispose: () => player.gpu.close() };
+    player = await Player.load(new URL(config.model, url), { ...options, signal }, expectedRuns(config));
+    return { config, ...player.describe(), ...methods(player, config, ...await small), dispose: () => player.gpu.close() };
   } catch (error) {
-    player.gpu.close();
+    stop.abort(error);
+    player?.gpu.close();
     throw error;
   }
 }
 
 async function fetchJson(url, signal) {
-  const response = await fetchCurrent(url, "The file", signal);
-  return response.json().catch(({ message }) => {
+  const [watch, parts] = [new StallWatch(signal), []];
+  try {
+    const chunks = new Chunks((await fetchCurrent(url, "The file", watch.signal)).body);
+    for (let chunk; (chunk = await chunks.read()); watch.keepAlive()) parts.push(chunk.slice());
+  } catch (error) {
     signal?.throwIfAborted();
+    throw error instanceof ModelError ? error : unfetchable(`The file ${url}`, error.message);
+  } finally {
+    watch.end();
+  }
+  return new Response(new Blob(parts)).json().catch(({ message }) => {
     throw new ModelError("corrupted", `The file ${url} is not JSON (${message})`, "check its URL, or upload it again");
   });
 }

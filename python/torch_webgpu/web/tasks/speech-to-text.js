@@ -23,7 +23,7 @@ export function methods(player, config, tokenizer) {
 
   return {
     async* transcribe(samples, options = {}) {
-      let { language } = options;
+      let [{ language }, cut] = [options, null];
       if (!(samples instanceof Float32Array && samples.length > 0)) {
         throw badInput("The audio is empty, or no Float32Array", `pass mono samples at ${config.sampling_rate} Hz`);
       }
@@ -43,8 +43,9 @@ export function methods(player, config, tokenizer) {
         if (needsLanguage) language ??= await detectLanguage(check);
         const prompt = config.prompt.map((token) => token ?? config.languages[language]);
         for await (const { end: why, ...piece } of withText(decoder.generate(prompt, options, check), tokenizer.stream())) {
+          if (why && why !== "stop") cut ??= why;
           const isLast = why && end === samples.length;
-          if (!why || isLast || piece.text) yield { ...piece, language, ...(isLast && { end: why }) };
+          if (!why || isLast || piece.text) yield { ...piece, language, ...(isLast && { end: cut ?? why }) };
         }
       }
     },

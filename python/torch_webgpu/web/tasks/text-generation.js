@@ -18,10 +18,10 @@ export function methods(player, config, tokenizer, templateJson) {
 
   function chatTokens(messages, variables) {
     if (!template) throw badInput("The model has no chat template", "pass the prompt as a string");
-    // What a user types must not end their turn, or start another's.
+    // What a user types, or has the model spell, must not end a turn or start one.
     const guarded = (value) => (typeof value === "string" ? tokenizer.escape(value)
       : Array.isArray(value) ? value.map((part) => (part?.text ? { ...part, text: guarded(part.text) } : part)) : value);
-    const safe = messages.map((each) => (each.role === "user" ? { ...each, content: guarded(each.content) } : each));
+    const safe = messages.map((each) => (each.role === "system" ? each : { ...each, content: guarded(each.content) }));
     return tokenizer.encode(template.render(safe, variables), { addSpecialTokens: false });
   }
 

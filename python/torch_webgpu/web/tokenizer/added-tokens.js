@@ -16,14 +16,14 @@ export class AddedTokens {
   }
 
   // Each part is an id, or {text, isFirst}.
-  split({ text, isFirst }, withSpecial = true) {
+  split({ text, isFirst }) {
     const parts = [];
     let at = 0;
     const reach = (end) => end > at && parts.push({ text: text.slice(at, end), isFirst: isFirst && at === 0 });
     for (const { 0: content, index: start } of text.matchAll(this.#regex)) {
       const [token, end] = [this.#byContent.get(content), start + content.length];
       const isInWord = () => ENDS_A_WORD.test(text.slice(Math.max(start - 2, 0), start)) || STARTS_A_WORD.test(text.slice(end, end + 2));
-      if ((token.special && !withSpecial) || (token.single_word && isInWord())) continue;
+      if (token.single_word && isInWord()) continue;
       reach(token.lstrip ? spaceBefore(text, start) : start);
       parts.push(token.id);
       at = token.rstrip ? spaceAfter(text, end) : end;

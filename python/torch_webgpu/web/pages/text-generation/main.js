@@ -29,10 +29,14 @@ open((model) => {
     const options = { signal, temperature: temperature.valueAsNumber, maxTokens: element("length").valueAsNumber };
     let [count, first] = [0, null];
     try {
-      for await (const { token, text } of answer([...turns, asked], options)) {
+      for await (const { token, text, end } of answer([...turns, asked], options)) {
         const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
         reply.append(text);
         if (isAtEnd) log.scrollTop = log.scrollHeight;
+        if (end === "context") {
+          turns.splice(0, 2 * Math.ceil(turns.length / 4));
+          showProblem(new Error("The answer was cut short, since the model's context is full. It will now forget the oldest turns."));
+        }
         first ??= performance.now();
         if (token !== null && count++ > 0) element("speed").textContent = `${((count - 1) / since(first)).toFixed(1)} tokens a second`;
       }

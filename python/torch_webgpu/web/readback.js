@@ -5,7 +5,7 @@ import { inWords } from "./memory.js";
 const MOST_STAGED = 128 << 20;
 const KEPT_BUFFERS = 8;
 
-export class Downloads {
+export class Readback {
   #gpu;
   #idle = [];
 
