@@ -10,8 +10,6 @@ from outcomes import assert_matches
 
 from support.chromium import assert_failure
 
-pytestmark = pytest.mark.slice
-
 
 class Sharded:
     def __init__(self, chromium, site):
@@ -114,6 +112,7 @@ def test_a_download_that_keeps_breaking_off_goes_on_where_it_was(model):
     model.check()
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", SHARD_DAMAGES)
 def test_a_bad_shard_is_named_and_a_retry_recovers(model, name):
     damage, code, cause = SHARD_DAMAGES[name]

@@ -10,8 +10,6 @@ from small_models import of_function
 from support.chromium import assert_failure
 from support.helpers import whole
 
-pytestmark = pytest.mark.slice
-
 
 @pytest.fixture(scope="module")
 def summing(site):
@@ -78,6 +76,7 @@ def test_a_lost_device_is_reported_and_the_next_load_opens_another(with_golden):
     assert_matches(with_golden.run(golden.CALLS[0]), golden.expected()[0], "golden")
 
 
+@pytest.mark.slow
 def test_a_small_gpu_splits_work_less(chromium, site):
     x = (torch.arange(2**21) % 3).float().view(8, -1)
     path = of_function(lambda x: x.sum(1), [x]).export(site / "sizes")
