@@ -11,7 +11,7 @@ from support.helpers import assert_close
 from support.saved_models import BUILDERS, saved_model
 from torch_webgpu.__main__ import main
 from torch_webgpu._commands import export
-from torch_webgpu._export.tasks import embeddings, images, site
+from torch_webgpu._export.tasks import choosing, embeddings, hub, images
 
 
 def run(*arguments):
@@ -85,6 +85,7 @@ def test_embeddings_are_those_of_sentence_transformers(mode, tmp_path):
     [
         ("ViT", {"size": {"height": 16, "width": 16}}, {"height": 16, "width": 16}),
         ("ConvNext", {"size": {"shortest_edge": 16}, "crop_pct": 0.8}, {"shortest_edge": 20}),
+        ("Levit", {"size": {"shortest_edge": 16}, "crop_size": 16}, {"shortest_edge": 18}),
         # It also swaps red and blue.
         ("MobileViT", {"size": {"shortest_edge": 18}, "crop_size": 16}, {"shortest_edge": 18}),
     ],
@@ -107,15 +108,32 @@ def test_a_second_export_keeps_edits_and_a_wrong_result_fails(tmp_path, capsys, 
     saved_model("image-classification", source)
     assert run(source, folder, "--no-check") == 0
     (folder / "index.html").write_text("mine")
-    old = set(folder.glob("model/*.bin"))
+    (folder / "model/tokenizer.json").write_text("of an earlier model")
 
+    def contents():
+        return {each: each.read_bytes() for each in folder.rglob("*") if each.is_file()}
+
+    before, old = contents(), set(folder.glob("model/*.bin"))
     monkeypatch.setattr(images.ImageClassification, "reference", lambda *_: torch.eye(6)[:1])
     assert run(source, folder, "--quantize", "int8") == 1
+    assert "FAILED" in capsys.readouterr().err and contents() == before
 
-    printed = capsys.readouterr()
-    assert "index.html has been edited" in printed.out and "FAILED" in printed.err
+    assert run(source, folder, "--quantize", "int8", "--no-check") == 0
+    assert "index.html has been edited" in capsys.readouterr().out
     assert (folder / "index.html").read_text() == "mine"
-    assert old and not old & set(folder.glob("model/*.bin"))
+    assert old and not any(each.exists() for each in (*old, folder / "model/tokenizer.json"))
+    assert opened(folder)[0]["quantize"] == "int8"
+
+
+@pytest.mark.no_gpu
+def test_a_file_that_cannot_be_fetched_is_not_taken_for_absent(monkeypatch):
+    def offline(*_):
+        raise hub.errors.LocalEntryNotFoundError("offline")
+
+    monkeypatch.setattr(hub.hub, "hf_hub_download", offline)
+    monkeypatch.setattr(hub.hub, "try_to_load_from_cache", lambda *_: None)
+    with pytest.raises(ConnectionError, match=r"(?s)modules\.json.*offline.*Fix:"):
+        hub.read_json("some/model", "modules.json")
 
 
 @pytest.mark.no_gpu
@@ -125,6 +143,8 @@ def test_refusals_name_a_fix_and_write_nothing(tmp_path, capsys):
     for name in "empty", "dense", "answers":
         (tmp_path / name).mkdir()
     hf.BertConfig(architectures=["BertForQuestionAnswering"]).save_pretrained(tmp_path / "answers")
+    (tmp_path / "own/model").mkdir(parents=True)
+    (tmp_path / "own/model/model.json").write_text("{}")
     modules = json.loads((text / "modules.json").read_bytes())
     saved_model("embeddings", tmp_path / "dense/model")
     dense = [*modules, {"path": "3", "type": "models.Dense"}]
@@ -141,10 +161,11 @@ def test_refusals_name_a_fix_and_write_nothing(tmp_path, capsys):
         ((tmp_path / "dense/model", fresh), "a module Dense"),
         ((text, text), "not an exported site"),
         ((text, tmp_path / "dense"), "not an exported site"),
+        ((text, tmp_path / "own"), "not an exported site"),
         ((text, text / "config.json"), "is a file"),
     ]:
         assert run(*arguments) == 1
         message = capsys.readouterr().err
         assert cause in message and "Fix:" in message, message
     assert not fresh.exists()
-    assert list(site.TASKS) == list(export._TASKS)
+    assert list(choosing.TASKS) == list(export._TASKS)

@@ -125,12 +125,17 @@ def test_refusals_name_a_fix(path):
     sizes = {"vocab_size": 8, "num_layers": 1}
     t5 = hf.T5ForConditionalGeneration(hf.T5Config(d_model=8, d_ff=8, d_kv=2, **sizes)).eval()
     mamba = hf.MambaForCausalLM(hf.MambaConfig(hidden_size=8, num_hidden_layers=1)).eval()
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "original_max_position_embeddings": 8}
+    rope |= {"factor": 2.0, "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
+    stretched = tiny_decoder("llama", 1, rope_parameters=rope, max_position_embeddings=16)
     for arguments, options, kind, cause in [
         ((model, (ids,)), {}, TypeError, "DynamicCache.*Fix:.*no example"),
         ((model, {"input_ids": ids, "cache": cache}), {}, TypeError, "StaticCache.*no example"),
         ((model,), {"context": 17}, ValueError, "17. Fix:.*4 to 16"),
         ((model,), {"quantize": "int3"}, ValueError, "int3.*Fix:.*int4"),
         ((copy.deepcopy(model).train(),), {}, ValueError, "training mode. Fix:"),
+        ((stretched,), {"context": 9}, ValueError, "LongRoPE.*Fix:.*at most 8"),
+        ((tiny_decoder("llama", 1, is_causal=False),), {}, NotImplementedError, "not causal.*Fix:"),
         ((t5,), {}, NotImplementedError, "has an encoder.*Fix:"),
         ((mamba,), {}, NotImplementedError, "cache.*Fix:"),
     ]:

@@ -18,6 +18,7 @@ from .._runtime.device import open_device
 if TYPE_CHECKING:
     from .._export.tasks.task import Task
 
+#: Listed here too, so that --help need not import transformers.
 _TASKS = ("text-generation", "embeddings", "image-classification", "speech-to-text")
 
 
@@ -65,25 +66,30 @@ def _parser(prog: str) -> argparse.ArgumentParser:
 def _export(options: argparse.Namespace, report: Callable[[str], None]) -> int:
     if importlib.util.find_spec("transformers") is None:
         raise ImportError("This command needs transformers. Fix: pip install transformers pillow.")
-    from .._export.tasks import site
+    from .._export.tasks import choosing, site
     from .._packed.quantizing import quantized
 
     target, source = site.Site(options.folder, report), options.model
-    kind = site.task_of(source, options.task)
+    kind = choosing.task_of(source, options.task)
     report(f"Loading {source} for {kind.name}")
-    model = original = site.load_model(kind, source, options.dtype)
+    model = original = choosing.load_model(kind, source, options.dtype)
     if options.quantize:
         report(f"Quantizing to {options.quantize}")
         model = quantized(original, options.quantize)
     task = kind(source, model, options.context)
-    target.write(
-        task, Path(source).resolve().name if Path(source).is_dir() else source, options.quantize
-    )
-    passed = options.no_check or _check(task, target.model_path, model, original, report)
+    if pooling := task.config().get("pooling"):
+        report(f"Pooling by {pooling}")
+
+    def accepts(path: Path) -> bool:
+        return options.no_check or _check(task, path, model, original, report)
+
+    name = Path(source).resolve().name if Path(source).is_dir() else source
+    if not target.write(task, name, options.quantize, accepts):
+        return 1
 
     files = [each for each in options.folder.rglob("*") if each.is_file()]
     size = sum(each.stat().st_size for each in files)
-    weights = sum(each.stat().st_size for each in target.model_path.parent.glob("model*"))
+    weights = sum(each.stat().st_size for each in target.model_folder.glob("model*"))
     count = original.num_parameters()
     print(
         f"{options.folder} has {size / 1e6:,.1f} MB in {len(files)} files. The model takes "
@@ -91,12 +97,9 @@ def _export(options: argparse.Namespace, report: Callable[[str], None]) -> int:
     )
     for note in target.notes:
         print(note)
-    if passed:
-        print(
-            "To try it, run this and open http://localhost:8000\n"
-            f"  python -m http.server -b 127.0.0.1 -d {options.folder}"
-        )
-    return int(not passed)
+    print("To try it, run this and open http://localhost:8000")
+    print(f"  python -m http.server -b 127.0.0.1 -d {options.folder}")
+    return 0
 
 
 def _check(
@@ -124,7 +127,8 @@ def _check(
         )
     if not error <= most:
         print(
-            f"error: the check FAILED, since rounding explains at most {most:.1e}. "
+            f"error: the check FAILED, since rounding explains at most {most:.1e}, so no "
+            "site is written. "
             "Fix: export with --dtype float32. If that fails too, please report it.",
             file=sys.stderr,
         )

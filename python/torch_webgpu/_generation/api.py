@@ -14,6 +14,7 @@ from transformers.generation.utils import GENERATION_MODES_MAPPING
 from .._torch.layout import is_on_device
 from . import loop
 from .decoder import CHUNKS, Decoder
+from .forward import is_causal
 from .sampling import Sampler
 from .snapshot import Snapshot
 from .unsupported import Unsupported
@@ -122,8 +123,7 @@ def _check_settings(model: Any, config: Any, model_kwargs: dict[str, Any]) -> No
         f"the mode is {mode.value}": mode.value not in ("greedy_search", "sample"),
         "the model has an encoder": model.config.is_encoder_decoder,
         "the model has a loop of its own": type(model)._sample is not hf.GenerationMixin._sample,
-        "the model is not causal": not getattr(text, "is_causal", True)
-        or getattr(text, "use_bidirectional_attention", None) in (True, "all"),
+        "the model is not causal": not is_causal(text),
         f"its attention is {text._attn_implementation}": text._attn_implementation
         not in ("sdpa", "eager"),
         "its inputs are prepared from outside": _has_own_inputs(model),

@@ -135,6 +135,11 @@ class Forward:
         return logits
 
 
+def is_causal(config: Any) -> bool:
+    looks_ahead = getattr(config, "use_bidirectional_attention", None) in (True, "all")
+    return bool(getattr(config, "is_causal", True)) and not looks_ahead
+
+
 def last_logits(
     model: Any,
     cache: Any,

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
 from torch.export import Dim
-from transformers.utils import cached_file
 
 from ..loading import LoadedModel
 from ..writing import EntryPoint
+from . import hub
 from .task import BATCH, SAMPLE_TEXT, Task, context_of
 
 USUAL_CONTEXT = 512
@@ -56,12 +54,14 @@ class Embeddings(Task):
                 f"A {type(model).__name__} does not map tokens alone to states. "
                 "Fix: use a text encoder, or call torch_webgpu.export on a wrapper of your own."
             )
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+        self.tokenizer = hub.load(transformers.AutoTokenizer, source)
         self._pooling = _pooling_of(source)
         self._embedder = Embedder(model, *self._pooling)
-        own = (read_json(source, "sentence_bert_config.json") or {}).get("max_seq_length")
+        own = (hub.read_json(source, "sentence_bert_config.json") or {}).get("max_seq_length")
         usual = own or min(USUAL_CONTEXT, self.tokenizer.model_max_length)
         self._context = context_of(model.config, context, usual)
+        if context is not None:
+            _check_positions(model, context, self.tokenizer(SAMPLE_TEXT).input_ids[1])
         self._pad = self.tokenizer.pad_token_id or 0
         # The second text is padded.
         tokens = torch.tensor(self.tokenizer(SAMPLE_TEXT).input_ids[: self._context])
@@ -78,6 +78,7 @@ class Embeddings(Task):
             "context": self._context,
             "dimensions": self.reference(self._embedder.model).shape[1],
             "pad_token": self._pad,
+            "pooling": self._embedder.pooling,
             "normalized": self._embedder.is_normalized,
         }
 
@@ -92,24 +93,24 @@ class Embeddings(Task):
         return torch.cat([each["embeddings"] for each in alone])
 
 
-def read_json(source: str, name: str) -> Any:
-    """None if the model has no such file."""
-    path = cached_file(
-        source,
-        name,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_gated_repo=False,
-        _raise_exceptions_for_connection_errors=False,
-    )
-    return path and json.loads(Path(path).read_bytes())
+def _check_positions(model: Any, context: int, token: int) -> None:
+    """Some models keep a few of the positions that their config counts for padding."""
+    try:
+        with torch.no_grad():
+            model(input_ids=torch.full((1, context), token))
+    except (IndexError, RuntimeError) as error:
+        raise ValueError(
+            f"The model cannot read {context} tokens ({hub.summary(error)}). "
+            "Fix: pass a smaller context, or leave it out."
+        ) from error
 
 
 def _pooling_of(source: str) -> tuple[str, bool]:
     """Its name, and whether the result is normalized."""
-    if not (modules := read_json(source, "modules.json")):
+    if not (modules := hub.read_json(source, "modules.json")):
         return "mean", True
     paths = {each["type"].rpartition(".")[2]: each["path"] for each in modules}
-    settings = "Pooling" in paths and read_json(source, f"{paths['Pooling']}/config.json")
+    settings = "Pooling" in paths and hub.read_json(source, f"{paths['Pooling']}/config.json")
     modes = (settings or {}).get("pooling_mode") or [
         name.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
         for name, is_on in (settings or {}).items()

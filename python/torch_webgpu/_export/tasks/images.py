@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -11,10 +12,11 @@ from torch.export import Dim
 
 from ..loading import LoadedModel
 from ..writing import EntryPoint
+from . import hub
 from .task import BATCH, Task
 
-#: From this size on, processors that have a `crop_pct` stretch an image, and cut nothing off.
-_UNCROPPED = 384
+#: The values of a byte.
+_LEVELS = 256
 
 
 class Classifier(torch.nn.Module):
@@ -47,7 +49,7 @@ class ImageClassification(Task):
     def __init__(self, source: str, model: Any, context: int | None) -> None:
         if context is not None:
             raise ValueError("An image classifier reads no tokens. Fix: leave out the context.")
-        self._processor = transformers.AutoImageProcessor.from_pretrained(source)
+        self._processor = hub.load(transformers.AutoImageProcessor, source)
         # Plain images show what the processor does to a colour, and which size it gives.
         colours = torch.eye(4)[:, 1:] * 255
         plain = [self._values(colour.expand(48, 64 - 4 * n, 3)) for n, colour in enumerate(colours)]
@@ -90,15 +92,35 @@ class ImageClassification(Task):
         return values
 
     def _resizing(self) -> dict[str, int]:
-        size = {k: v for k, v in dict(getattr(self._processor, "size", None) or {}).items() if v}
-        if size.keys() == {"height", "width"}:
-            return size
-        if size.keys() != {"shortest_edge"}:
+        """Ramps show to which size the processor scales an image before it crops."""
+        wide, tall = (
+            self._scaled(2 * _LEVELS, 3 * _LEVELS),
+            self._scaled(3 * _LEVELS, 2 * _LEVELS),
+        )
+        height, width = wide
+        if not (height > self._size[0] - 1 and width > self._size[1] - 1):
             raise self._unsupported()
-        edge, share = size["shortest_edge"], getattr(self._processor, "crop_pct", None)
-        if share and edge >= _UNCROPPED:
-            return {"height": edge, "width": edge}
-        return {"shortest_edge": int(edge / (share or 1))}
+        if math.isclose(height, tall[0], rel_tol=0.02):
+            return {
+                "height": max(round(height), self._size[0]),
+                "width": max(round(width), self._size[1]),
+            }
+        if not math.isclose(width, 1.5 * height, rel_tol=0.05):
+            raise self._unsupported()
+        return {"shortest_edge": max(round(height), *self._size)}
+
+    def _scaled(self, height: int, width: int) -> list[float]:
+        """The height and the width that such an image is scaled to."""
+        black, step = self._classifier.black[0], self._classifier.steps[:, 0].sum()
+        rows, columns = (torch.arange(size) * _LEVELS // size for size in (height, width))
+        sizes = []
+        for dim, ramp in enumerate(torch.meshgrid(rows, columns, indexing="ij")):
+            levels = (self._values(ramp[..., None].expand(-1, -1, 3))[0] - black) / step
+            # A filter bends the ramp at its ends.
+            line = levels.mean(1 - dim)[2:-2]
+            places = torch.arange(len(line)) - (len(line) - 1) / 2
+            sizes.append(float(_LEVELS * places.square().sum() / (places * line).sum()))
+        return sizes
 
     def _unsupported(self) -> NotImplementedError:
         return NotImplementedError(

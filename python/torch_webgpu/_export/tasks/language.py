@@ -8,10 +8,11 @@ import torch
 import transformers
 from torch import Tensor
 
-from ..._generation.forward import last_logits
+from ..._generation.forward import is_causal, last_logits
 from ..._torch.whole_models import replica
 from ..loading import LoadedModel
 from ..writing import EntryPoint
+from . import hub
 from .decoding import Decoder, two_steps
 from .task import SAMPLE_TEXT, Task, context_of
 
@@ -26,12 +27,32 @@ class LanguageModel(Decoder):
                 "Fix: export its encoder and its decoder as two entry points, each with an example."
             )
         config = model.config.get_text_config(decoder=True)
-        super().__init__(_with_fixed_rope(model), context_of(config, context, USUAL_CONTEXT))
+        if not is_causal(config):
+            raise NotImplementedError(
+                "The model is not causal, so a KV cache would change its results. "
+                "Fix: export it with an example call and use_cache=False."
+            )
+        short = _short_context(config)
+        context = context_of(config, context, min(USUAL_CONTEXT, short or USUAL_CONTEXT))
+        if short and context > short:
+            raise ValueError(
+                f"Past {short} tokens the model's LongRoPE turns to other frequencies, which do "
+                f"not fit the keys in its cache. Fix: pass a context of at most {short}."
+            )
+        super().__init__(_with_fixed_rope(model), context)
         self.allocate()
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         last = torch.arange(tokens.shape[1], device=tokens.device)[-1:]
         return last_logits(self.model, cache, tokens, positions, last)
+
+
+def _short_context(config: Any) -> int | None:
+    """The length up to which a model with LongRoPE keeps its first frequencies."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    kinds = (each for each in (rope, *rope.values()) if isinstance(each, dict))
+    longs = (each for each in kinds if each.get("rope_type") == "longrope")
+    return min((each["original_max_position_embeddings"] for each in longs), default=None)
 
 
 def _with_fixed_rope(model: Any) -> Any:
@@ -49,7 +70,7 @@ class TextGeneration(Task):
     name, loader, answers = "text-generation", transformers.AutoModelForCausalLM, "logits"
 
     def __init__(self, source: str, model: Any, context: int | None) -> None:
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+        self.tokenizer = hub.load(transformers.AutoTokenizer, source)
         self._decoder = LanguageModel(model, context)
 
     def entry_points(self) -> dict[str, EntryPoint]:

@@ -15,6 +15,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from ..._generation.cache import Layer, SkippingHiddenKeys
 from ..loading import LoadedModel
 from ..writing import EntryPoint
+from . import hub
 from .decoding import Decoder, Tensors, two_steps
 from .task import Task, context_of
 
@@ -97,8 +98,8 @@ class SpeechToText(Task):
     name, loader, answers = "speech-to-text", transformers.AutoModelForSpeechSeq2Seq, "logits"
 
     def __init__(self, source: str, model: Any, context: int | None) -> None:
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-        self._extractor = transformers.AutoFeatureExtractor.from_pretrained(source)
+        self.tokenizer = hub.load(transformers.AutoTokenizer, source)
+        self._extractor = hub.load(transformers.AutoFeatureExtractor, source)
         if not isinstance(self._extractor, transformers.WhisperFeatureExtractor):
             raise NotImplementedError(
                 f"The model prepares audio with a {type(self._extractor).__name__}, and a site "

@@ -1,0 +1,69 @@
+"""Finds the task that a model was saved for, and loads the model for it."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from . import hub
+from .embeddings import Embeddings
+from .images import ImageClassification
+from .language import TextGeneration
+from .speech import SpeechToText
+from .task import Task
+
+TASKS = {
+    each.name: each for each in (TextGeneration, Embeddings, ImageClassification, SpeechToText)
+}
+#: The tables of transformers that list each task's architectures.
+_TABLES = {
+    SpeechToText: "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES",
+    ImageClassification: "MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES",
+    TextGeneration: "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES",
+    Embeddings: "MODEL_MAPPING_NAMES MODEL_FOR_MASKED_LM_MAPPING_NAMES",
+}
+
+
+def task_of(source: str, name: str | None) -> type[Task]:
+    """The task with that name, or else the one that the model was saved for."""
+    config = hub.load(transformers.AutoConfig, source)
+    if name:
+        return TASKS[name]
+    # Without the Hub, the architecture alone decides.
+    with contextlib.suppress(ConnectionError):
+        if hub.read_json(source, "modules.json"):
+            return Embeddings
+    for task, tables in _TABLES.items():
+        for table in tables.split():
+            listed = getattr(modeling_auto, table).get(config.model_type, ())
+            if {*([listed] if isinstance(listed, str) else listed)} & {
+                *(config.architectures or ())
+            }:
+                return task
+    raise ValueError(
+        f"{source} is saved as {config.architectures}, which is for none of a site's tasks. Fix: "
+        f"pass --task with one of {', '.join(TASKS)}, or call torch_webgpu.export on the model."
+    )
+
+
+def load_model(task: type[Task], source: str, dtype: str) -> Any:
+    try:
+        model, info = task.loader.from_pretrained(
+            source, dtype=getattr(torch, dtype), trust_remote_code=False, output_loading_info=True
+        )
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"{source} cannot be loaded for {task.name}. {hub.summary(error)}\n"
+            "Fix: check that the model has its weights, and is one for that task."
+        ) from error
+    # Embeddings do not use the pooler, which many checkpoints lack.
+    if missing := sorted(name for name in info["missing_keys"] if "pooler" not in name):
+        raise ValueError(
+            f"{source} has no {missing[0]}, which {task.name} needs, so that would be random. "
+            "Fix: use a model that was trained for that task."
+        )
+    return model.eval()

@@ -1,0 +1,47 @@
+"""Reads a model's own files, from the Hugging Face Hub or a folder. None of its code is run."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+
+def load(loader: Any, source: str) -> Any:
+    """With an auto class of transformers, such as that of tokenizers."""
+    try:
+        return loader.from_pretrained(source, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"{source} cannot be loaded by {loader.__name__}. {summary(error)}\n"
+            "Fix: pass the name of a model on the Hugging Face Hub, or a folder that "
+            "save_pretrained wrote. Its classes must be ones that transformers has."
+        ) from error
+
+
+def read_json(source: str, name: str) -> Any:
+    """None if the model has no such file. It raises `ConnectionError` if that is unknown."""
+    if Path(source).is_dir():
+        path = Path(source, name)
+        return json.loads(path.read_bytes()) if path.exists() else None
+    try:
+        return json.loads(Path(hub.hf_hub_download(source, name)).read_bytes())
+    except (errors.EntryNotFoundError, OSError) as error:
+        # The cache remembers each file that the Hub has said is absent.
+        known = hub.try_to_load_from_cache(source, name)
+        # The answer of a mirror comes wrapped in a second error.
+        responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+        is_absent = any(getattr(each, "status_code", None) == 404 for each in responses)
+        if is_absent or not isinstance(known, str | None):
+            return None
+        raise ConnectionError(
+            f"{name} of {source} cannot be fetched. {summary(error)}\n"
+            "Fix: try again when the Hub can be reached, or pass a folder with all of its files."
+        ) from error
+
+
+def summary(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
