@@ -67,3 +67,11 @@ def test_a_weight_that_no_scale_holds_is_refused(value):
     model[0].weight.data[0, 0] = value
     with pytest.raises(ValueError, match="Fix:"):
         quantized(model, "int8")
+
+
+@pytest.mark.no_gpu
+def test_a_layer_keeps_its_hook():
+    model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32))
+    model[1].register_forward_hook(lambda *_: torch.full((32,), 7.0))
+    rounded = quantized(model, "int8")
+    assert type(rounded[0]) is not nn.Linear and (rounded(torch.ones(32)) == 7).all()

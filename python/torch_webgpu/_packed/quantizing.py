@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._torch.whole_models import replica
+from .._torch.whole_models import has_forward_hooks, replica
 from .formats import FORMATS, Format
 from .models import is_packable, pack_parameters
 from .words import PIECE, packed
@@ -67,6 +67,9 @@ def _matrices(model: nn.Module, vocabulary: int, block: int) -> dict[str, Tensor
     for path, module in _slots(model).items():
         if isinstance(module, nn.Embedding) and module.num_embeddings < vocabulary:
             continue
+        # A packed layer takes the place of this one, and would not call them.
+        if has_forward_hooks(module):
+            continue
         for name, weight in module.named_parameters(path, recurse=False):
             if (
                 type(weight) is nn.Parameter
@@ -92,7 +95,9 @@ def _slots(model: nn.Module) -> dict[str, nn.Module]:
 def _untranspose(model: nn.Module) -> None:
     """transformers' `Conv1D` is a linear layer with its weight the other way round."""
     for name, module in _slots(model).items():
-        if (type(module).__module__, type(module).__name__) == _CONV1D:
+        if (type(module).__module__, type(module).__name__) == _CONV1D and not has_forward_hooks(
+            module
+        ):
             old: Any = module
             linear = nn.Linear(old.nx, old.nf, device="meta")
             linear.weight, linear.bias = nn.Parameter(old.weight.detach().t()), old.bias

@@ -39,6 +39,10 @@ def forward_hooks(modules: list[Module]) -> list[Callable[..., Any]]:
     return [hook for table in tables if table for hook in table.values()]
 
 
+def has_forward_hooks(module: Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def replica(root: Module, replace: Callable[[Any], Any]) -> Module:
     """A copy of the tree of modules, with `replace` applied to each of their `attributes_of`."""
     copies = {id(module): object.__new__(type(module)) for module in root.modules()}
