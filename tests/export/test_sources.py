@@ -29,10 +29,9 @@ class Running(nn.Module):
         return {"y": self.linear(x) * scale + self.total, mode: x.view(-1, 8).sum(1)}
 
 
-_FAILS_ON_2_11 = pytest.mark.xfail(torch.__version__ < "2.12", reason="seen to fail on torch 2.11")
-
-
-@pytest.mark.parametrize("how", ["plain", "strict", pytest.param("saved", marks=_FAILS_ON_2_11)])
+# torch 2.11's own `load` warns.
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+@pytest.mark.parametrize("how", ["plain", "strict", "saved"])
 def test_an_exported_program(how, path):
     model, scale = Running(), torch.tensor(2.0)
     sizes = {"x": {0: 2 * Dim("pairs", max=8)}, "mode": None, "scale": None}
