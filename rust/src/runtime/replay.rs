@@ -56,20 +56,21 @@ impl Runtime {
         let recordings = std::mem::take(&mut *lock(&slot));
         if recordings.is_empty() {
             self.encode(steps)?;
+            // The GPU must not wait for the recording.
+            self.queue.flush()?;
         } else {
             STATS.calls_replayed.add(1);
             let outcome = recordings.iter().try_for_each(|recording| {
                 self.queue.hold(pages.iter().copied());
                 self.queue.submit_recording(recording, steps.scalars, steps.patience)
             });
+            // These few commands go with the next submit.
             if steps.instance.ready.can_fault {
                 self.faults.move_recorded(self.queue.encoder(), steps.faults);
             }
             outcome?;
         }
 
-        // The GPU must not wait for the recording.
-        self.queue.flush()?;
         let mut next = Vec::new();
         for part in self.parts(steps) {
             let mut encoder = self.gpu.device.create_command_encoder(&Default::default());

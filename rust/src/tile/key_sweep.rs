@@ -52,7 +52,9 @@ impl KeySweep {
 
     /// For attention with one score and one output.
     pub fn run(self, g: &Workgroup, attention: &Attention) {
-        let is_rounded = attention.outputs[0].1.precision != Precision::Exact;
+        // The built-in exponential meets infinities and NaN here, which fast math may get wrong.
+        let is_rounded =
+            attention.outputs[0].1.precision != Precision::Exact && g.b.target.keeps_special_values;
         let team = Team { g, sweep: self, attention, exponential: Exponential { is_rounded } };
         let queries: Vec<_> = (0..self.queries as usize).map(|row| team.query(row)).collect();
         let ([begin, stop], teams) = (team.seen_keys(&queries), g.threads / self.lanes);

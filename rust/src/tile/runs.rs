@@ -207,6 +207,7 @@ impl<'a, 'g> Patch<'a, 'g> {
             let first = self.first([0, 0], start);
             let row: Vec<_> = (0..self.runs.len).map(|n| self.value(a, &first, n)).collect();
             if offset.is_some() {
+                // `add_run` makes these very sums for the offset, and so finds them bound.
                 row.into_iter().reduce(|sum, each| (sum + each).bind("sum"));
             }
         }
