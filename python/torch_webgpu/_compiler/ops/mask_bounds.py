@@ -62,7 +62,9 @@ class Bounds:
         def largest(x: Tensor) -> Scalar:
             return Rows(x.shape, None).reduce("max", lambda at: abs(x[at]))[()]
 
-        return functools.reduce(operator.and_, (largest(x) < _TAME for x in self._operands))
+        are_tame = functools.reduce(operator.and_, (largest(x) < _TAME for x in self._operands))
+        # As a tensor it can get a kernel of its own, where bindings are few.
+        return high_ir.compute((), torch.bool, lambda _: are_tame)[()]
 
     def along(self, dim: int, group: sizes.Size = 1) -> Callable[[Indices], Ends]:
         """Each row's ends along the queries or the keys, in `group`s of points."""
