@@ -126,7 +126,9 @@ def test_the_cases_reach_every_schedule_in_the_registry():
         for each, sizes in steps._launches(name, CASES[name].arguments(CASES[name].small)):
             defaults = (kernel[0] for kernel in each.plan(sizes)[1] if kernel)
             reached |= {re.match(r'{"schedule":{"(\w+)', config)[1] for config in defaults}
-        reached |= {"histogram"} if "histogram" in found[0].description else set()
+        # A kernel with only one schedule lists no candidates.
+        names = re.findall(r"(?:^|; )([\w ]+):", found[0].description)
+        reached |= {each.lower().replace(" ", "_") for each in names}
     assert set(re.findall(r"`(\w+)`", str(refusal.value))) <= reached
 
 
