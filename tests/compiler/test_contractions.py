@@ -112,7 +112,7 @@ def test_a_lower_matmul_precision_covers_products_but_not_factorizations(setting
 
 @pytest.mark.parametrize(("length", "ends"), [(1024, "first+last"), (128, "")])
 def test_a_long_mask_of_bools_gives_bounds(length, ends):
-    x, mask = torch.zeros(1, 4, length, 8, requires_grad=True), torch.ones(length, length).bool()
+    x, mask = torch.zeros(1, 8, length, 64, requires_grad=True), torch.ones(length, length).bool()
     for backward in False, True:
         found = bodies(
             "attention", F.scaled_dot_product_attention, x, x, x, mask, backward=backward

@@ -36,7 +36,8 @@ def write(index: Path, blocks: Iterable[bytes | memoryview], shard_bytes: int) -
     """`index` lists the whole new file, or keeps what it had. The shards that it drops go."""
     check_size(shard_bytes)
     stem = re.sub(r"[^A-Za-z0-9_-]", "_", index.stem)[:64]
-    stale, created, listed = _shards_of(index, stem), [], []
+    stale, created = _shards_of(index, stem), []
+    listed: list[dict[str, object]] = []
     try:
         for contents in _cut(blocks, shard_bytes):
             if len(listed) == _MOST_SHARDS:

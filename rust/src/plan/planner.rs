@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Config, Dispatch, Error, dispatch, fourier, paging, routine, sorting, split_k};
-use crate::ir::{Body, Dim, Family, Kernel, Precision, Program, Routine, Size, Type, Value};
+use crate::ir::{
+    Body, Dim, Family, Kernel, Precision, Program, Routine, Size, Type, Value, ValueId,
+};
 use crate::problem::{LARGE, Operand, PACKED, Problem, Slot, WIDTH};
 use crate::shader::Binding;
 use crate::target::Target;
@@ -36,6 +38,8 @@ pub struct KernelPlan {
     pub candidates: Vec<Config>,
     /// Whether it is the same at all sizes of its program.
     pub is_fixed: bool,
+    /// Whether its work depends on a mask in memory, so that a timing on zeros would mislead.
+    pub loads_its_mask: bool,
 }
 
 impl Plan {
@@ -147,6 +151,8 @@ impl Planner<'_> {
             if !self.target.float64 && problem.types().contains(&Type::F64) {
                 return Err(Error::NoFloat64(kernel.name.clone()));
             }
+            let is_loaded = |id: &ValueId| !problem.loads_behind(*id).is_empty();
+            plan.loads_its_mask |= problem.mask.values().iter().any(is_loaded);
             let points = problem.points().value;
             let has_passes = matches!(problem.family, Family::Sort | Family::Fourier);
             if problem.is_large() && points > most_points && !has_passes {

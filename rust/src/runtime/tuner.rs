@@ -200,11 +200,11 @@ impl Runtime {
     }
 }
 
-/// The kernels that have candidates, the heaviest first.
+/// The kernels that have candidates and can be timed, the heaviest first.
 fn subjects(plan: &Plan, domain: Domain) -> Vec<Subject> {
     let (mut keys, mut kernels) = (HashMap::new(), HashMap::<u64, Vec<usize>>::new());
     for (number, default) in plan.kernels.iter().enumerate() {
-        if !default.candidates.is_empty() {
+        if !(default.candidates.is_empty() || default.loads_its_mask) {
             let key =
                 keys.entry(Arc::as_ptr(default)).or_insert_with(|| key(domain, number, default));
             kernels.entry(*key).or_default().push(number);
