@@ -220,7 +220,9 @@ impl Gpu {
 
 /// Every shader goes this way where it can, since the SPIR-V that wgpu would write needs repairs.
 fn as_spirv(gpu: &Gpu, shader: &Shader, checked: bool) -> Result<Option<Vec<u32>>, Error> {
-    let Some(version) = gpu.spirv_version() else { return Ok(None) };
+    // wgpu has the driver zero workgroup memory. Mesa takes minutes to compile naga's stores for that.
+    let stays_wgsl = checked && !shader.features.tensor_cores;
+    let Some(version) = gpu.spirv_version().filter(|_| !stays_wgsl) else { return Ok(None) };
     // wgpu checks this only for WGSL, and a driver that is asked for more may lose the device.
     let (needed, limit) = (shader.workgroup_bytes, gpu.target.workgroup_bytes);
     if needed > limit {
