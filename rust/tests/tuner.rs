@@ -5,6 +5,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use serde_json::json;
+use torch_webgpu::ir::Program;
+use torch_webgpu::plan::{Config, Plan};
 use torch_webgpu::runtime::{Runtime, STATS, Settings};
 
 use crate::running::{injecting, open, run_on_zeros};
@@ -114,4 +116,21 @@ fn single_ops_share_one_allowance() {
         races(|| queue(&mut runtime, &executable, [m, 1], 0).unwrap())
     });
     assert_eq!(counts, [1, 0]);
+}
+
+#[test]
+fn attention_whose_mask_is_loaded_is_not_raced() {
+    let cache = Cache::new();
+    let Some(mut runtime) = cache.process(AMPLE) else { return };
+    let mut program = support::causal_attention(1, 512, 8);
+    let body = &mut program["kernels"][0]["bodies"][0];
+    let row = body["values"][7]["index"].clone();
+    body["values"][7] = json!({"load": [0, row]});
+    body["values"].as_array_mut().unwrap().push(json!({"cast": ["i32", 7]}));
+    body["mask"] = json!({"last": 8});
+    assert_eq!(races(|| run_on_zeros(&mut runtime, &program).unwrap()), 0);
+    // It is large enough to have been.
+    let program = Program::decode(&support::bytes(&program)).unwrap();
+    let plan = Plan::new(&program, &[], runtime.target(), &Config::default()).unwrap();
+    assert!(!plan.kernels[0].candidates.is_empty());
 }
