@@ -59,15 +59,7 @@ class Decoding:
 
     def _build(self) -> Any:
         shape = replace(self.shape, **_SMALL) if self.is_small else self.shape
-        config = hf.AutoConfig.for_model(
-            shape.architecture,
-            num_hidden_layers=shape.layers,
-            hidden_size=shape.width,
-            intermediate_size=shape.inner,
-            num_attention_heads=shape.heads,
-            num_key_value_heads=shape.key_heads,
-            vocab_size=shape.vocabulary,
-        )
+        config = hf.AutoConfig.for_model(shape.architecture, **shape.sizes())
         with torch.device("meta"):
             model = hf.AutoModelForCausalLM.from_config(config).eval()
         for name, module in list(model.named_modules()):

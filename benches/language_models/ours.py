@@ -29,18 +29,11 @@ def build(row: Row) -> Any:
     """With the shapes and types of the peer's file. Making the weights on the GPU saves minutes."""
     torch_webgpu.enable_device()
     shape = row.shape
-    experts = {"num_experts": shape.experts, "num_experts_per_tok": shape.chosen_experts}
     config = hf.AutoConfig.for_model(
         shape.architecture,
-        num_hidden_layers=shape.layers,
-        hidden_size=shape.width,
-        intermediate_size=shape.inner,
-        num_attention_heads=shape.heads,
-        num_key_value_heads=shape.key_heads,
-        vocab_size=shape.vocabulary,
         tie_word_embeddings=shape.is_tied,
         max_position_embeddings=16_384,
-        **(experts if shape.experts else {}),
+        **shape.sizes(),
     )
     with torch.device("webgpu" if row.weights in DTYPES else "meta"):
         dtype = DTYPES.get(row.weights, torch.float16)

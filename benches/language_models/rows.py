@@ -17,6 +17,18 @@ class Shape:
     experts: int = 0
     chosen_experts: int = 0
 
+    def sizes(self) -> dict[str, int]:
+        """As a config of transformers names them."""
+        experts = {"num_experts": self.experts, "num_experts_per_tok": self.chosen_experts}
+        return {
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.width,
+            "intermediate_size": self.inner,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.key_heads,
+            "vocab_size": self.vocabulary,
+        } | (experts if self.experts else {})
+
 
 @dataclass(frozen=True)
 class Row:

@@ -12,9 +12,8 @@ from ..ir.high_ir import Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Scalar, apply
 from .common import operand
+from .pointwise import Formula
 from .registry import Meta, aten, lowers
-
-Formula = Callable[..., Scalar]
 
 #: GELU's approximation takes the tanh of `x * (_LINEAR + _CUBIC * x * x)`.
 _LINEAR = math.sqrt(2 / math.pi)
