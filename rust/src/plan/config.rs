@@ -34,18 +34,16 @@ impl Config {
     }
 
     pub(super) fn schedule(&self, problem: &Problem, target: &Target) -> AnySchedule {
-        self.forced(problem, target).unwrap_or_else(|| AnySchedule::default_for(problem, target).0)
+        self.choose(problem, target).0
     }
 
     /// The length of the segments to cut the inner axis into, if it should be cut: because rows are
     /// too long for one workgroup, or too few to fill the GPU.
     pub(super) fn segment_len(&self, problem: &Problem, target: &Target) -> Option<Dim> {
         problem.inner?;
-        let (forced, (default, splits)) =
-            (self.forced(problem, target), AnySchedule::default_for(problem, target));
-        let splits = self.split_k.filter(|_| forced == self.schedule).map_or(splits, i64::from);
+        let (schedule, splits) = self.choose(problem, target);
         let len = problem.row_len().value;
-        let segment = ceil_div(len, splits).min(forced.unwrap_or(default).longest_segment()).max(2);
+        let segment = ceil_div(len, splits).min(schedule.longest_segment()).max(2);
         // Whole multiples keep vectors and steps from straddling segments.
         let factor = 1 << segment.min(64).ilog2();
         let segment = ceil_div(segment, factor) * factor;
@@ -55,7 +53,13 @@ impl Config {
         })
     }
 
-    fn forced(&self, problem: &Problem, target: &Target) -> Option<AnySchedule> {
-        self.schedule.filter(|schedule| schedule.launch(problem, target).is_some())
+    /// The schedule and its parts. The default choice supplies what this config leaves open.
+    fn choose(&self, problem: &Problem, target: &Target) -> (AnySchedule, i64) {
+        let forced = self.schedule.filter(|schedule| schedule.launch(problem, target).is_some());
+        let splits = self.split_k.filter(|_| forced == self.schedule).map(i64::from);
+        forced.zip(splits).unwrap_or_else(|| {
+            let default = AnySchedule::default_for(problem, target);
+            (forced.unwrap_or(default.0), splits.unwrap_or(default.1))
+        })
     }
 }
