@@ -14,8 +14,6 @@ use crate::target::TensorCores;
 
 /// More bindings fuse little more, and cost the host time in every dispatch.
 pub(super) const MOST_BINDINGS: u32 = 30;
-/// Linux has one of these if there is a GPU at all: Mesa's, NVIDIA's or WSL's.
-const GPU_NODES: [&str; 3] = ["/dev/dri/renderD128", "/dev/nvidiactl", "/dev/dxg"];
 
 #[derive(Clone, Debug, Hash)]
 pub struct AdapterSummary {
@@ -42,7 +40,7 @@ impl AdapterSummary {
             backend: info.backend.to_str().to_owned(),
             device_type: device_type.to_owned(),
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
-            software: info.device_type == DeviceType::Cpu,
+            software: is_software(adapter),
             name: info.name,
             selected,
         }
@@ -60,8 +58,10 @@ impl AdapterSummary {
         let label = |number: usize| format!("{} ({})", found[number].name, found[number].backend);
         // A short number is a position. A long one, such as 4090, is part of a name.
         let is_position = wanted.len() == 1 && wanted.parse::<u8>().is_ok();
-        let matches =
-            |number: &usize| !is_position && label(*number).to_lowercase().contains(wanted);
+        let matches = |number: &usize| {
+            let is_named = !is_position && label(*number).to_lowercase().contains(wanted);
+            is_named || found[*number].device_type == wanted
+        };
         let matching = (0..found.len()).filter(matches);
         let Some(first) = matching.clone().next() else {
             let numbered = (0..found.len()).map(|number| format!("{number}: {}", label(number)));
@@ -84,15 +84,16 @@ pub fn adapters(settings: &Settings) -> Vec<AdapterSummary> {
 }
 
 fn enumerate(settings: &Settings) -> Vec<wgpu::Adapter> {
-    let mut found = listed(Backends::PRIMARY, InstanceFlags::empty());
-    // Starting OpenGL is slow and prints warnings, so it is the last resort.
-    if found.is_empty() || settings.adapter.as_deref() == Some("gl") {
-        return listed(Backends::GL, InstanceFlags::empty());
+    let opengl = || listed(Backends::GL, InstanceFlags::empty());
+    if settings.adapter.as_deref() == Some("gl") {
+        return opengl();
     }
+    let mut found = listed(Backends::PRIMARY, InstanceFlags::empty());
     if found.iter().all(is_software) {
         found.splice(..0, hidden_gpus(settings));
     }
-    found
+    // Starting OpenGL is slow and prints warnings, so it is the last resort.
+    if found.is_empty() { opengl() } else { found }
 }
 
 /// The adapters that can compute, best first.
@@ -122,11 +123,20 @@ fn is_software(adapter: &wgpu::Adapter) -> bool {
     info.device_type == DeviceType::Cpu || info.name.contains("Basic Render")
 }
 
+/// Linux has a node for any GPU: Mesa's, NVIDIA's or WSL's. A container may get only a
+/// later one of Mesa's. Windows always lists its software adapter, so there it takes a search.
+fn may_have_a_gpu() -> bool {
+    let mut mesas = std::fs::read_dir("/dev/dri").into_iter().flatten().flatten();
+    cfg!(windows)
+        || mesas.any(|node| node.file_name().to_string_lossy().starts_with("renderD"))
+        || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|node| Path::new(node).exists())
+}
+
 /// The GPUs that only a non-conformant Vulkan driver or OpenGL reaches, if they pass a self-test.
 fn hidden_gpus(settings: &Settings) -> Vec<wgpu::Adapter> {
     // A test has OpenGL's software driver stand in for one.
     let is_injected = settings.injects("hidden-gpu");
-    if !is_injected && !GPU_NODES.iter().any(|node| Path::new(node).exists()) {
+    if !is_injected && !may_have_a_gpu() {
         return Vec::new();
     }
     let is_hardware = |adapter: &wgpu::Adapter| {

@@ -9,7 +9,7 @@ use crate::target::{Defect, Target};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// The number of an adapter, or part of its name or back end.
+    /// The number of an adapter, its kind, or part of its name or back end.
     pub adapter: Option<String>,
     /// The process's number on its machine, as `torchrun` gives it. Each takes a GPU of its own.
     pub local_rank: usize,
@@ -47,7 +47,9 @@ impl Settings {
         let limits = [["baseline"].as_slice(), &["portable", "adapter"]];
         let switch = [["1", "true", "yes", "on"].as_slice(), &["0", "false", "no", "off"]];
         Ok(Self {
-            adapter: read("TORCH_WEBGPU_ADAPTER"),
+            // The second is wgpu's name for the first.
+            adapter: read("TORCH_WEBGPU_ADAPTER")
+                .map(|name| if name == "opengl" { "gl".to_owned() } else { name }),
             local_rank: read("LOCAL_RANK").and_then(|value| value.parse().ok()).unwrap_or(0),
             baseline: choice(variable, limits, valid)?.unwrap_or(false),
             portable: read(variable).is_some_and(|value| value == "portable"),
