@@ -37,6 +37,7 @@ fn each_local_rank_takes_a_card_of_the_best_kind() {
     assert_eq!(chosen(None), [0, 2, 0]);
     assert_eq!(chosen(Some("dx12")), [1, 3, 1]);
     assert_eq!(chosen(Some("chip")), [4; 3]);
+    assert_eq!(chosen(Some("integrated")), [4; 3]);
     assert_eq!(chosen(Some("2")), [2; 3]);
 }
 
@@ -49,6 +50,20 @@ fn special_values_are_hidden_from_a_compiler_with_fast_math() {
     let got = run(&mut runtime, &support::softmax(3, 3), &[&logits]).unwrap();
     assert_eq!(got[..3], [0.5, 0.0, 0.5]);
     assert!(got[3..].iter().all(|weight| weight.is_nan()), "{got:?}");
+}
+
+#[test]
+fn the_rough_exponential_saturates_whether_or_not_the_built_in_is_trusted() {
+    let at = index(&[(1, 0)]);
+    let values = json!([{"load": [0, at]}, {"apply": ["rough_exp", [0]]}]);
+    let program = support::program("map", &[5], &[("f32", 5); 2], values, at);
+    for fault in ["nothing", "fast-math"] {
+        let mut runtime = open(injecting(fault));
+        assert!(fault == "nothing" || !runtime.target().exp_saturates);
+        let infinity = f32::INFINITY;
+        let got = run(&mut runtime, &program, &[&[-infinity, -1e9, 0.0, 1e9, f32::NAN]]).unwrap();
+        assert!(got[..4] == [0.0, 0.0, 1.0, infinity] && got[4].is_nan(), "{fault}: {got:?}");
+    }
 }
 
 #[test]

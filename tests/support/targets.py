@@ -1,7 +1,7 @@
 """GPUs that are not at hand, each described by how it differs from WebGPU's baseline."""
 
 _EXACT = dict.fromkeys(
-    ["unpacks_halves", "packs_halves", "keeps_special_values", "divides_f32"], True
+    ["unpacks_halves", "packs_halves", "keeps_special_values", "exp_saturates", "divides_f32"], True
 )
 _VULKAN = {
     "page_bytes": 1 << 30,
@@ -36,7 +36,9 @@ OTHER_VENDORS = {
     # An M-series Pro on Metal, with its fast math.
     "apple_m": {
         **_VULKAN,
-        **dict.fromkeys(["component_stores", "keeps_special_values", "divides_f32"], False),
+        **dict.fromkeys(
+            ["component_stores", "keeps_special_values", "exp_saturates", "divides_f32"], False
+        ),
         "workgroup_bytes": 32 << 10,
         "subgroup_size": 32,
         "float_atomics": True,

@@ -223,10 +223,6 @@ impl<'a> Evaluator<'a> {
             Value::Dequantize(code, scale, Some(offset)) => {
                 value(code).apply(Builtin::Fma, &[value(scale), value(offset)])
             }
-            // Online softmax relies on the built-in there too, for infinities and NaN.
-            Value::Apply(Op::RoughExp, ids) if b.uses_tensor_cores() => {
-                value(&ids[0]).apply(Builtin::Exp, &[])
-            }
             Value::Apply(op, ids) => {
                 let arguments: Vec<_> = ids.iter().map(value).collect();
                 let result = scalar::apply(*op, self.types[ids[0]], &arguments);

@@ -31,10 +31,11 @@ macro_rules! layers {
 
 layers! {
     USUAL: "common" "i64" "f32" "f64" "overruns";
-    /// These three are slower, for an adapter that is not known to get the usual ones right.
+    /// These four are slower, for an adapter that is not known to get the usual ones right.
     WARY_SPECIAL_VALUES: "wary_special_values";
     WARY_DIVISION_F32: "wary_division_f32";
     WARY_DIVISION_F64: "wary_division_f64";
+    WARY_EXP: "wary_exp";
     NATIVE_F16: "native_f16";
     /// These two show what other drivers get wrong.
     LOOSE_DIVISION: "defect_loose_division";
@@ -58,6 +59,7 @@ pub fn link<'a>(
         (has(Defect::NoSpecialValues), &FINITE_MATH),
         (!target.divides_f32, &WARY_DIVISION_F32),
         (!target.divides_f64, &WARY_DIVISION_F64),
+        (!target.exp_saturates, &WARY_EXP),
         (has(Defect::LooseDivision), &LOOSE_DIVISION),
         (!target.keeps_special_values, &WARY_SPECIAL_VALUES),
         (has(Defect::FastMath), &FINITE_MATH),

@@ -64,7 +64,6 @@ pub enum Builtin {
     Ceil,
     Trunc,
     Round,
-    Exp,
     Fma,
     Select,
     Barrier,

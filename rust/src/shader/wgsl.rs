@@ -268,7 +268,6 @@ fn name(builtin: Builtin) -> &'static str {
         Builtin::Ceil => "ceil",
         Builtin::Trunc => "trunc",
         Builtin::Round => "round",
-        Builtin::Exp => "exp",
         Builtin::Fma => "fma",
         Builtin::Select => "select",
         Builtin::Barrier => "workgroupBarrier",

@@ -31,6 +31,8 @@ pub struct Target {
     pub packs_halves: bool,
     /// The compiler leaves tests for NaN and infinity in place, even where it sees the floats.
     pub keeps_special_values: bool,
+    /// The built-in exponential ends in zero and in infinity, and keeps NaN.
+    pub exp_saturates: bool,
     /// The usual division gives the float32 nearest to the quotient.
     pub divides_f32: bool,
     /// Likewise for float64.
@@ -74,6 +76,7 @@ impl Target {
         unpacks_halves: false,
         packs_halves: false,
         keeps_special_values: false,
+        exp_saturates: false,
         divides_f32: false,
         divides_f64: false,
         tensor_cores: None,

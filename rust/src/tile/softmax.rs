@@ -9,7 +9,7 @@ use super::{
 };
 use crate::access::scalar;
 use crate::ir::{Op, ReduceOp, Softmax, Type, Value};
-use crate::shader::{Builtin, Place, Scalar, Val};
+use crate::shader::{Place, Scalar, Val};
 
 /// How far a logit may lie above its row's base. The weight stays far below float16's largest.
 const SLACK: f32 = 8.0;
@@ -145,7 +145,7 @@ impl Exponential {
     pub fn weight<'a>(self, logit: Val<'a>, shift: Val<'a>) -> Val<'a> {
         let exact = |op, arguments: &[Val<'a>]| scalar::apply(op, Type::F32, arguments);
         let weight = match self.is_rounded {
-            true => (logit - shift).apply(Builtin::Exp, &[]),
+            true => exact(Op::RoughExp, &[logit - shift]),
             false => exact(Op::Exp, &[exact(Op::Sub, &[logit, shift])]),
         };
         weight.bind("weight")

@@ -30,6 +30,7 @@ const MACOS_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
 #[serde(deny_unknown_fields)]
 struct Findings {
     keeps_special_values: bool,
+    exp_saturates: bool,
     divides_f32: bool,
     divides_f64: bool,
     unpacks_halves: bool,
@@ -85,26 +86,35 @@ impl Findings {
         // Each trial rests on nothing else that is still in doubt.
         let plain = Target { subgroup_size: None, tensor_cores: None, ..claimed.clone() };
         let trusting = Target { divides_f32: true, divides_f64: true, ..plain.clone() };
-        let [special, divides_f32, divides_f64, unpacks_halves, packs_halves, has_subgroups] =
-            all_pass(
-                gpu,
-                [
-                    special_values::trials(&Target { keeps_special_values: true, ..plain })?,
-                    vec![division::in_f32(&trusting)?],
-                    claimed
-                        .float64
-                        .then(|| division::in_f64(&trusting))
-                        .into_iter()
-                        .collect::<Result<_, _>>()?,
-                    vec![halves::widening()],
-                    vec![halves::narrowing()],
-                    subgroups::lanes(claimed),
-                ],
-            )?;
+        let [
+            special,
+            saturates,
+            divides_f32,
+            divides_f64,
+            unpacks_halves,
+            packs_halves,
+            has_subgroups,
+        ] = all_pass(
+            gpu,
+            [
+                special_values::trials(&Target { keeps_special_values: true, ..plain })?,
+                vec![special_values::saturation(&trusting)?],
+                vec![division::in_f32(&trusting)?],
+                claimed
+                    .float64
+                    .then(|| division::in_f64(&trusting))
+                    .into_iter()
+                    .collect::<Result<_, _>>()?,
+                vec![halves::widening()],
+                vec![halves::narrowing()],
+                subgroups::lanes(claimed),
+            ],
+        )?;
         // Metal's compiler is known to use fast math, so it might fold in a kernel what it left here.
         let special = special && gpu.summary.backend != wgpu::Backend::Metal.to_str();
         let mut findings = Self {
             keeps_special_values: special,
+            exp_saturates: special && saturates,
             divides_f32,
             divides_f64,
             unpacks_halves,
@@ -141,6 +151,7 @@ impl Findings {
         };
         Target {
             keeps_special_values: self.keeps_special_values,
+            exp_saturates: self.exp_saturates,
             divides_f32: self.divides_f32,
             divides_f64: self.divides_f64,
             unpacks_halves: self.unpacks_halves,

@@ -46,6 +46,18 @@ fn arithmetic(target: &Target) -> Result<Trial, Error> {
     Trial::of_program(&program, target, inputs, move |got| agree(got, &expected, NEAR))
 }
 
+/// The built-in exponential alone, on arguments whose results no float32 holds.
+pub fn saturation(target: &Target) -> Result<Trial, Error> {
+    let sizes = [110.0, 200.0, 1e4, 1e10, 1e30, f32::MAX, INFINITY, NAN];
+    let xs: Vec<f32> = sizes.iter().flat_map(|size| [*size, -size]).chain([0.0]).collect();
+    let at = index(0, &[(1, 0)]);
+    let values = json!([{"load": [0, at]}, {"apply": ["rough_exp", [0]]}]);
+    let program = program(("map", &[xs.len()]), &[("f32", xs.len()); 2], values, [(1, at)]);
+    let expected: Vec<f32> = xs.iter().map(|x| x.exp()).collect();
+    let trusting = Target { exp_saturates: true, ..target.clone() };
+    Trial::of_program(&program, &trusting, vec![bytes(&xs)], move |got| agree(got, &expected, 0.0))
+}
+
 fn masked_softmax(target: &Target) -> Result<Trial, Error> {
     let rows = [
         ([1.0, -INFINITY, 1.0], [0.5, 0.0, 0.5]),

@@ -115,7 +115,7 @@ fn exp_f32(x: f32) -> f32 {
     return select(scale_f32(1.0 + expm1_near_zero_f32(r), i32(n)), x, is_nan_f32(x));
 }
 
-fn rough_exp_f32(x: f32) -> f32 { return select(exp(clamp(x, -110.0, 90.0)), x, is_nan_f32(x)); }
+fn rough_exp_f32(x: f32) -> f32 { return exp(x); }
 
 // The divisor lies between one and two, where every GPU divides well.
 fn rough_sigmoid_f32(x: f32) -> f32 {
