@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import signal
 import time
 
 import pytest
@@ -29,7 +30,7 @@ def scripted(step, *arguments):
         case "check", ("softmax", {"tile": 2}):
             raise WorkerError("cannot open /home/Ada Lovelace/.cache/x")
     return {
-        "adapters": [{**ADAPTER, "selected": True}],
+        "adapters": [{**ADAPTER, "software": False, "selected": True}],
         "target": "Target { }",
         "peaks": (100e9, 2e12, 8e12),
         "candidates": [steps.Candidate({"tile": n}, "gemm" * bool(n), f"{n}x") for n in range(3)],
@@ -63,6 +64,13 @@ def test_with_no_time_each_default_and_each_kind_is_still_checked():
 
 
 @pytest.mark.no_gpu
+def test_a_pass_on_a_software_driver_is_not_taken_for_a_gpus():
+    findings, text = surveyed(0)
+    findings.adapters[0]["software"] = True
+    assert "No GPU" in markdown.render(findings, {}) and "No GPU" not in text
+
+
+@pytest.mark.no_gpu
 def test_it_gives_up_on_a_gpu_that_keeps_hanging():
     def hanging(step, *arguments):
         if step is steps.check:
@@ -72,6 +80,23 @@ def test_it_gives_up_on_a_gpu_that_keeps_hanging():
     with pytest.raises(WorkerError, match="hung 2 times"):
         survey.run_survey(findings := survey.Findings(), hanging, 120, lambda _: None)
     assert len(findings.failures) == 2
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_report_prints_what_it_found(interruption, monkeypatch, capsys):
+    def interrupted(_, step, *arguments):
+        if step is steps.timing:
+            signal.raise_signal(interruption)
+        return scripted(step, *arguments)
+
+    monkeypatch.setattr(Worker, "__call__", interrupted)
+    # The second arrives while the first is being cleared up.
+    monkeypatch.setattr(Worker, "_stop", lambda _: signal.raise_signal(interruption))
+    handler = signal.getsignal(signal.SIGTERM)
+    assert report.main([], "report") == 1
+    assert signal.getsignal(signal.SIGTERM) is handler
+    assert f"interrupted. {len(CASES) + 1} of {len(CASES) + 1} schedules" in capsys.readouterr().out
 
 
 @pytest.mark.no_gpu

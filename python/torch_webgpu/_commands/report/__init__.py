@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 
+from . import interruptions
 from .markdown import render
 from .survey import Findings, run_survey
 from .worker import Worker, WorkerError
@@ -27,6 +28,7 @@ def main(arguments: list[str], prog: str) -> int:
     findings = Findings()
     # In an empty cache the probes run again, and the user's own is left as it was.
     with (
+        interruptions.handled_by(interruptions.raise_once),
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
         Worker({"TORCH_WEBGPU_CACHE_DIR": cache}) as worker,
     ):
@@ -35,7 +37,7 @@ def main(arguments: list[str], prog: str) -> int:
         except WorkerError as error:
             findings.stopped_by = str(error)
         except KeyboardInterrupt:
-            findings.stopped_by = "Ctrl-C"
+            findings.stopped_by = "it was interrupted"
     _show_progress("")
     # A Windows console, or a pipe there, may lack a character of a driver's message.
     encoding = sys.stdout.encoding or "utf-8"

@@ -66,7 +66,11 @@ def _verdict(findings: Findings) -> str:
         verdict = "**Passed.**" if findings.passed else f"**Failures: {len(findings.failures)}.**"
     if findings.checked:
         verdict += f" {right} of {len(findings.checked)} schedules agreed with the CPU."
-    return verdict + f" {untried} more were not tried." * bool(untried)
+    if untried:
+        verdict += f" {untried} more were not tried."
+    if any(each["selected"] and each["software"] for each in findings.adapters):
+        verdict += " **No GPU was tested:** the adapter in use is a software driver."
+    return verdict
 
 
 def _software(environment: Mapping[str, str]) -> str:
@@ -108,7 +112,7 @@ def _speed(peaks: tuple[float, float, float | None], timings: Mapping[str, Timin
             each.schedule,
         ])  # fmt: skip
     heads = ["Kernel", "Sizes", "ms", "GB/s", "TFLOP/s", "Share of the peak", "Schedule"]
-    return [summary + ".", _table(heads, rows)]
+    return [summary + ".", _table(heads, rows)] if rows else [summary + "."]
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import signal
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
+
+from . import interruptions
 
 _T = TypeVar("_T")
 
@@ -55,7 +58,9 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, self._environment), daemon=True)
-        process.start()
+        # Except on Windows it inherits this, and so prints no traceback while it imports.
+        with interruptions.handled_by(signal.SIG_IGN):
+            process.start()
         theirs.close()
         return process, ours
 
@@ -71,16 +76,15 @@ class Worker:
 
 def _serve(pipe: Any, environment: Mapping[str, str]) -> None:
     os.environ.update(environment)
-    # The parent handles Ctrl-C, and its standard output is the report alone.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The parent handles those, and its standard output is the report alone.
+    interruptions.ignore()
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
-    while True:
-        try:
+    # The parent may close the pipe in the middle of a step.
+    with contextlib.suppress(EOFError, OSError):
+        while True:
             step, arguments = pipe.recv()
-        except EOFError:
-            return
-        try:
-            pipe.send((step(*arguments), None))
-        except Exception as error:
-            pipe.send((None, f"{type(error).__name__}: {error}"))
+            try:
+                pipe.send((step(*arguments), None))
+            except Exception as error:
+                pipe.send((None, f"{type(error).__name__}: {error}"))
