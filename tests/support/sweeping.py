@@ -194,6 +194,7 @@ class _Worker:
 
 def _serve(pipe, judge, options):
     torch.set_num_threads(1)
+    gc.set_threshold(50_000)  # Tracing makes many objects, and few cycles.
     while wait([pipe, multiprocessing.parent_process().sentinel]) == [pipe]:
         case = pipe.recv()
         try:
@@ -204,6 +205,8 @@ def _serve(pipe, judge, options):
 
 def warm_up():
     """Loads all that PyTorch loads for a first compile, once for all the workers."""
+    import support.quick_compiles  # noqa: F401
+
     # Neither a pool of threads nor CUDA, which a compile starts, would survive the fork.
     torch.set_num_threads(1)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
