@@ -277,7 +277,9 @@ def freeze(folder):
     freeze_depthwise(folder / "depthwise.json")
     calls = [{"x": torch.randint(-9, 9, (3, 12)).float(), "places": torch.randint(5, (3, 12))}]
     freeze_model(folder / "scan_sort_scatter.safetensors", ScanSortScatter(), calls, 0)
-    freeze_model(folder / "fourier.safetensors", Spectrum(), [{"x": torch.randn(3, 48)}], 48)
+    for name, length in ("fourier", 45), ("real_fourier", 48):
+        calls = [{"x": torch.randn(3, length)}]
+        freeze_model(folder / f"{name}.safetensors", Spectrum(), calls, length)
     calls, sizes = [{"x": torch.randn(n, 16)} for n in (6, 1, 1)], ({0: Dim("tokens", max=8)},)
     freeze_model(folder / "decoder.safetensors", Decoder(), calls, 16 * 16, sizes)
 

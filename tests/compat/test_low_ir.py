@@ -63,6 +63,12 @@ def test_both_sides_have_the_same_scalar_ops():
     ("family", "length", "values"),
     [
         *(("fourier", length, [{"fourier": 0}]) for length in (0, 7, 2 * 17, 2**30, {"symbol": 0})),
+        *(
+            ("fourier", length, [{"fourier": {"real": 0}}])
+            for length in (0, 2, 9, 2 * 18, -(2**63))
+        ),
+        ("fourier", 8, [{"fourier": 0}, {"fourier": {"real": 0}}]),
+        ("sort", 8, [{"fourier": {"real": 0}}]),
         ("fourier", 8, []),
         ("fourier", 8, [{"fourier": 0}, {"fourier": 1}]),
         ("fourier", 8, [{"cast": ["i32", 0]}, {"twiddled": [0, 1, 0]}, {"fourier": 2}]),

@@ -212,8 +212,9 @@ def test_in_blocks(test, size):
 
 
 @pytest.mark.sweep(0)
-def test_cholesky_in_several_tiles():
-    test_cholesky(300, torch.float32)
+@pytest.mark.parametrize("size", [128, 129, 300])
+def test_cholesky_in_several_tiles(size):
+    test_cholesky(size, torch.float32)
 
 
 def many(a):
@@ -231,7 +232,7 @@ def test_many_small_lu(size, dtype):
     assert torch.equal(info[3:7], linalg.lu_factor_ex(a).info[3:7])
 
 
-@each_size([(1, 1), (5, 3), (16, 1), (32, 32)])
+@each_size([(1, 1), (2, 1), (5, 3), (16, 1), (31, 2), (9, 4), (32, 32)])
 def test_many_small_systems(size, dtype):
     size, sides = size
     a, b = torch.randn(515, size, size, dtype=dtype), torch.randn(515, size, sides, dtype=dtype)

@@ -129,6 +129,21 @@ def test_a_transform_is_one_kernel_or_one_for_each_gemm(length, kernels, fn):
     assert len(program["kernels"]) - program.get("preprocessing", 0) == kernels
 
 
+def test_a_real_transform_takes_one_pass_over_memory():
+    program = json.loads(compile_without_gpu(fft.rfft, torch.zeros(8, 4096)).low_ir)
+    assert len(program["kernels"]) == 1
+
+
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("length", [2, 6, 40, 1200, 2**14, 2 * 3**9])
+def test_the_whole_spectrum_of_real_columns_and_a_write_in_place(length):
+    def fn(x, total):
+        total = total.clone()
+        return fft.fft(x, dim=0), fft.ihfft(x, dim=0), total.add_(fft.rfft(x.mT))
+
+    check_near(fn, torch.randn(length, 3), noise(3, length // 2 + 1))
+
+
 @pytest.mark.sweep(0)
 @pytest.mark.parametrize("length", [4, 26, 77, 512, 1000, 6000, 2 * 3**9])
 def test_rows_and_columns_that_fill_no_whole_workgroup(length):

@@ -5,6 +5,7 @@ coverage comes from a worker whose bindings hold 4 KiB; a few cases run at the r
 """
 
 import contextlib
+import os
 
 import pytest
 import torch
@@ -24,6 +25,7 @@ from support.helpers import (
 )
 from support.processes import worker
 from torch_webgpu import _native
+from torch_webgpu._compiler import api
 
 PAGE_BYTES = 4096
 BASELINE = {"TORCH_WEBGPU_LIMITS": "baseline"}
@@ -58,6 +60,17 @@ def at_real_limits(request):
 def with_small_pages(request):
     with cases_with(request.param | SMALL_PAGES) as run:
         yield run
+
+
+def limits():
+    return api.Limits(*_native.limits()), os.environ.get("TORCH_WEBGPU_LIMITS") == "baseline"
+
+
+@pytest.mark.slice
+def test_the_compilers_baseline_is_the_runtimes(at_real_limits):
+    found, is_baseline = at_real_limits(limits)
+    assert found.binding_bytes >= api.BASELINE.binding_bytes
+    assert found == api.BASELINE or not is_baseline
 
 
 def paged_matrix(dtype=torch.float32, pages=2.5):

@@ -38,7 +38,7 @@ from .frontend.symbols import Symbols
 from .frontend.whole_attention import attention
 from .ir import buffers
 from .ir.high_ir import Output
-from .ir.low_ir import MOST_SCALARS
+from .ir.low_ir import BASELINE_BINDING_BYTES, MOST_SCALARS
 from .ir.stages import in_stages
 from .ops import precision
 from .ops.cached_attention import CACHED_ATTENTION
@@ -69,7 +69,7 @@ __all__ = [
 ]
 
 #: What every WebGPU implementation can bind.
-BASELINE = Limits(bindings=8, binding_bytes=128 << 20)
+BASELINE = Limits(bindings=8, binding_bytes=BASELINE_BINDING_BYTES)
 #: A backward graph that is given this much runs in stages, and frees it on the way.
 STAGED_BYTES = 32 << 20
 

@@ -3,7 +3,8 @@
 use serde::Deserialize;
 
 use super::{
-    Contraction, DType, Field, Index, KEY, Mask, Op, ROW, ReduceOp, Routine, Size, Softmax, Type,
+    Contraction, DType, Field, Index, KEY, Mask, Op, ROW, ReduceOp, Routine, Signal, Size, Softmax,
+    Type,
 };
 
 /// The position of a value in its kernel's list.
@@ -94,7 +95,7 @@ pub enum Value<S> {
     #[serde(skip)]
     Histogram(ValueId),
     /// The discrete Fourier transform of the row, as complex numbers whose parts take turns.
-    Fourier(ValueId),
+    Fourier(Signal),
     /// Number `s` of such a row, times `exp(-2πi · s · turns / order)` for the second value and the
     /// order. Only the planner makes one, for a transform to read.
     #[serde(skip)]
@@ -170,6 +171,7 @@ impl<S> Value<S> {
                 [*code, *scale].into_iter().chain(*offset).collect()
             }
             Self::Sorted(a, b) | Self::Twiddled(a, b, _) => vec![*a, *b],
+            Self::Fourier(signal) => vec![signal.value()],
             Self::Select(condition, yes, no) => vec![*condition, *yes, *no],
             Self::Cast(_, id)
             | Self::Bitcast(id)
@@ -178,7 +180,6 @@ impl<S> Value<S> {
             | Self::Softmax(id, _)
             | Self::Rank(id)
             | Self::Histogram(id)
-            | Self::Fourier(id)
             | Self::Scan(_, id) => vec![*id],
         }
     }
@@ -202,7 +203,7 @@ impl<S> Value<S> {
             }
             Self::Rank(id) => Value::Rank(value(*id)),
             Self::Sorted(key, id) => Value::Sorted(value(*key), value(*id)),
-            Self::Fourier(id) => Value::Fourier(value(*id)),
+            Self::Fourier(signal) => Value::Fourier(signal.map(value)),
             Self::Twiddled(id, turns, order) => Value::Twiddled(value(*id), value(*turns), *order),
             Self::Histogram(id) => Value::Histogram(value(*id)),
             Self::Apply(op, ids) => Value::Apply(*op, ids.iter().map(|id| value(*id)).collect()),

@@ -26,7 +26,7 @@ pub use contraction::{BATCH, COLUMN, Contraction, DEPTH, K, KEY, Precision, ROW}
 pub use dtype::{DType, Type};
 pub use field::Field;
 pub use formula::{Arithmetic, Formula, FormulaScope, Node};
-pub use fourier::factors;
+pub use fourier::{Signal, factors};
 pub use index::{Index, Term};
 pub use kernel::{Body, Family, Kernel, Store, Value, ValueId, dependents};
 pub use op::{Op, ReduceOp};

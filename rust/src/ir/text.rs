@@ -136,6 +136,7 @@ impl Kernel {
             Value::Softmax(_, Softmax::RowSum) => "row_sum".to_owned(),
             Value::Rank(_) => "rank".to_owned(),
             Value::Sorted(..) => "sorted".to_owned(),
+            Value::Fourier(signal) if signal.is_real() => "real_fourier".to_owned(),
             Value::Fourier(_) => "fourier".to_owned(),
             Value::Twiddled(..) => "twiddled".to_owned(),
             Value::Histogram(_) => "histogram".to_owned(),

@@ -226,7 +226,8 @@ fn value_type<S>(value: &Value<S>, earlier: &[Type], operands: &[DType]) -> Chec
         Value::Select(test, yes, no) => {
             (of(test) == Type::Bool && of(yes) == of(no)).then(|| of(yes))
         }
-        Value::Fourier(id) | Value::Twiddled(id, ..) => (of(id) == Type::F32).then_some(Type::F32),
+        Value::Fourier(signal) => (of(&signal.value()) == Type::F32).then_some(Type::F32),
+        Value::Twiddled(id, ..) => (of(id) == Type::F32).then_some(Type::F32),
         Value::Sorted(key, id) => matches!(of(key), Type::I32 | Type::I64).then(|| of(id)),
         Value::Checked(id, _) | Value::Rank(id) | Value::Histogram(id) => {
             matches!(of(id), Type::I32 | Type::I64).then_some(Type::I32)

@@ -38,20 +38,22 @@ impl Schedule for Fft {
 
     fn emit(&self, g: &Workgroup) {
         let found = self.transform(g.problem).zip(g.problem.transformed());
-        let (transform, values) = found.expect("it was launched");
-        transform.run(g, values);
+        let (transform, (id, signal)) = found.expect("it was launched");
+        transform.run(g, (id, signal.value()));
     }
 }
 
 impl Fft {
     fn transform(self, problem: &Problem) -> Option<Transform> {
-        let ((_, signal), len) = (problem.transformed()?, problem.row_len().value as u32 / 2);
+        let (_, signal) = problem.transformed()?;
+        let is_real = signal.is_real();
+        let len = problem.row_len().value as u32 / 2 - u32::from(is_real);
         let radices = factors(len, LARGEST_RADIX);
         let lanes = (len / radices[0]).div_ceil((SHARE / radices[0]).max(1));
         let stores = problem.stores.iter().map(|store| &store.index).collect();
-        let across =
-            [problem.loads_behind(signal), stores].map(|indices| runs_across(problem, &indices));
-        (lanes <= THREADS).then_some(Transform { radices, lanes, rows: self.rows, across })
+        let across = [problem.loads_behind(signal.value()), stores]
+            .map(|indices| runs_across(problem, &indices));
+        (lanes <= THREADS).then_some(Transform { radices, lanes, rows: self.rows, across, is_real })
     }
 }
 

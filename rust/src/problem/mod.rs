@@ -13,8 +13,8 @@ pub use instructions::weight;
 pub use vector::{PACKED, Pattern, Vector, WIDTH, distance, step};
 
 use crate::ir::{
-    Body, DEPTH, DType, Dim, Family, Index, Mask, Store, Term, Type, Value, ValueId, dependents,
-    value_types,
+    Body, DEPTH, DType, Dim, Family, Index, Mask, Signal, Store, Term, Type, Value, ValueId,
+    dependents, value_types,
 };
 
 /// From this many points on, a problem's speed matters more than sharing its shader between sizes.
@@ -186,8 +186,8 @@ impl Problem {
         first.filter(|_| keys.all(|key| key == first))
     }
 
-    /// Its Fourier transform, and the value that goes into that.
-    pub fn transformed(&self) -> Option<(ValueId, ValueId)> {
+    /// Its Fourier transform, and what goes into that.
+    pub fn transformed(&self) -> Option<(ValueId, Signal)> {
         self.values.iter().enumerate().find_map(|(id, value)| match value {
             Value::Fourier(signal) => Some((id, *signal)),
             _ => None,

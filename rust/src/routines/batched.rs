@@ -1,7 +1,8 @@
 //! Many small matrices, which stay in registers for all their steps.
 //!
 //! A workgroup takes several. Where columns are coupled, a column group has a whole matrix as its
-//! [`Panel`](super::panel::Panel), and each of its lanes has a row. Otherwise a thread has a column.
+//! [`Panel`](super::panel::Panel), and each of its lanes has a row. Otherwise a thread has a column,
+//! or one row of it if there are few columns.
 
 use super::column_group::Block;
 use super::{ColumnGroup, Columns, Shape};
@@ -13,6 +14,8 @@ const MOST_ROWS: i64 = 32;
 const MOST_ROW_BYTES: i64 = 256;
 /// With fewer column groups, another shader would take more time to compile than it saves.
 const LEAST_GROUPS: i64 = 512;
+/// With fewer independent columns, neighbouring threads would each load from another matrix.
+const LEAST_COLUMNS: i64 = 4;
 
 #[derive(Clone, Copy)]
 pub struct Batched {
@@ -36,7 +39,10 @@ impl Batched {
             |len: Dim| (len.value as u32).next_multiple_of(if len.is_fixed() { 1 } else { 8 });
         if sharing == Columns::Independent {
             let suits = steps == rows && (batch * columns).value >= LEAST_GROUPS;
-            return suits.then(|| Block { width: held(rows), height: 1 });
+            return suits.then(|| match columns.value < LEAST_COLUMNS && height > 1 {
+                true => Block { width: 1, height: (height as u32).next_power_of_two() },
+                false => Block { width: held(rows), height: 1 },
+            });
         }
         let widths = steps.value..=MOST_ROW_BYTES / dtype.bytes() as i64;
         // With two lanes or more, a line for each matrix fits in the least shared memory.

@@ -2,22 +2,21 @@
 //!
 //! It leaves `L · diag(L)` in the lower triangle, so step `k` only reads column `k`.
 //!
-//! A block of steps first finishes its own columns, and notes each of their elements over its pivot
-//! in the upper triangle. The later columns then take all those steps in one pass over memory.
+//! A block of steps is one dispatch, which leaves the block's own columns as they are. Each workgroup
+//! eliminates within them for itself, as far as its tiles of the later columns need that. The last
+//! dispatch finishes the columns of all blocks.
 
 use super::batched::{Batched, line};
-use super::panel::{Panel, substituted, subtract_product};
+use super::panel::{Panel, Tiles, substituted};
 use super::real::Real;
 use super::{Algorithm, BLOCK, Blocked, ColumnGroup};
-use crate::shader::{SharedArray, Val};
+use crate::shader::{SharedArray, Ty, Val};
+
+const TILE_COLUMNS: u32 = 32;
 
 pub const CHOLESKY: Algorithm = Algorithm {
     phases: &[eliminate],
-    blocked: Some(Blocked {
-        phases: &[finish_panel, update_rest],
-        holds_panel: false,
-        is_tiled: true,
-    }),
+    blocked: Some(Blocked { phases: &[take_block], holds_panel: false, is_tiled: true }),
     batched: Some(Batched { phases: &[in_registers], spare_rows: 0 }),
     ..Algorithm::PLAIN
 };
@@ -55,7 +54,7 @@ fn in_registers(group: &ColumnGroup) {
 }
 
 /// Eliminates within the block on the diagonal, in shared memory and by columns. The workgroup's
-/// threads take an element each.
+/// threads take an element each. The upper triangle gets the lower one's elements over their pivots.
 fn diagonal_block<'a>(group: &ColumnGroup<'a>, start: Val<'a>) -> SharedArray<'a> {
     let (b, last) = (group.b, group.columns - 1);
     let block = b.shared(group.zero.ty, BLOCK * BLOCK);
@@ -80,35 +79,80 @@ fn diagonal_block<'a>(group: &ColumnGroup<'a>, start: Val<'a>) -> SharedArray<'a
     block
 }
 
-/// Each thread takes a row below the diagonal block, which stays as it is since others read it.
-fn finish_panel(group: &ColumnGroup) {
+fn take_block(group: &ColumnGroup) {
     let (b, start) = (group.b, group.block_start());
-    let first = (start + BLOCK + group.first_thread()).bind("first");
-    b.when(first.below(group.columns), || {
-        b.reusing_shared(|| {
-            let (block, i) = (diagonal_block(group, start), (first + b.thread()).bind("row"));
-            b.when(i.below(group.columns), || {
-                let factor = |j, k| block.at(b.u32(j * BLOCK + k)).get();
-                let row = substituted(BLOCK, factor, |j| group.at(i, start + j).get());
-                for (x, j) in row.into_iter().zip(0..) {
-                    group.at(i, start + j).set(x);
-                    group.at(start + j, i).set(x.over(factor(j, j)));
+    let is_last = group.steps.at_most(start + BLOCK).bind("last");
+    b.when(is_last, || b.reusing_shared(|| finish_blocks(group)));
+    b.when((start + BLOCK).below(group.steps), || update_rest(group));
+}
+
+/// Row `i` of the columns from `start` on, once their steps are taken.
+fn eliminated<'a>(
+    group: &ColumnGroup<'a>,
+    (block, start): (SharedArray<'a>, Val<'a>),
+    i: Val<'a>,
+) -> Vec<Val<'a>> {
+    let factor = |j, k| block.at(group.b.u32(j * BLOCK + k)).get();
+    substituted(BLOCK, factor, |j| group.at(i, start + j).get())
+}
+
+/// The first threads take the rows that mirror a tile's columns, and pass them on as factors. Each
+/// of the others takes a row of the tile.
+fn update_rest<'a>(group: &ColumnGroup<'a>) {
+    let ColumnGroup { b, threads, rows, columns, zero, .. } = *group;
+    let (start, width) = (group.block_start(), TILE_COLUMNS.min(threads / 2));
+    let (height, run) = (threads - width, 16 / zero.ty.bytes());
+    let factors = b.shared(Ty::of_width(zero.ty.scalar(), run), width * BLOCK / run);
+    let runs =
+        |column: Val<'a>| (0..BLOCK / run).map(move |n| factors.at(b.u32(n * width) + column));
+    let update = |block: SharedArray<'a>, [top, left]: [Val<'a>; 2]| {
+        let is_factor = b.thread().below(width).bind("is_factor");
+        let i = (is_factor.select(left, top - width) + b.thread()).bind("row");
+        let row = eliminated(group, (block, start), i.min(rows - 1));
+        b.when(is_factor, || {
+            let pivot = |k: u32| block.at(b.u32(k * BLOCK + k)).get();
+            let own: Vec<_> = row.iter().zip(0..).map(|(x, k)| x.over(pivot(k))).collect();
+            let parts = own.chunks(run as usize).map(Val::vector);
+            runs(b.thread()).zip(parts).for_each(|(place, part)| place.set(part));
+        });
+        b.barrier();
+        b.when(b.u32(width).at_most(b.thread()) & i.below(rows), || {
+            let at_once = BLOCK.min(width);
+            b.count([b.u32(0), b.u32(width)], at_once, |first| {
+                let offsets = (0..at_once).map(|n| (first + n).bind("n"));
+                let olds = offsets.map(|n| (n, group.at(i, (left + n).min(columns - 1)).get()));
+                for (n, old) in olds.collect::<Vec<_>>() {
+                    let terms = runs(n).flat_map(|place| place.get().parts()).zip(&row);
+                    let new = terms.fold(old, |rest, (factor, x)| rest - *x * factor).bind("v");
+                    b.when((left + n).below(columns.min(i + 1)), || group.at(i, left + n).set(new));
                 }
             });
         });
+        b.barrier();
+    };
+    let tiles = Tiles::dealt(group, rows, [height, width]);
+    b.when(tiles.turns.differs(0), || {
+        let block = diagonal_block(group, start);
+        tiles.each(|[top, left]| b.when(left.below(top + height), || update(block, [top, left])));
     });
 }
 
-fn update_rest(group: &ColumnGroup) {
-    let (b, start) = (group.b, group.block_start());
-    subtract_product(group, group.rows, true);
-    b.when(group.first.equals(0), || {
+/// A workgroup takes a whole block, since its diagonal part is read until the rest is done.
+fn finish_blocks(group: &ColumnGroup) {
+    let ColumnGroup { b, threads, workgroups, rows, columns, step, .. } = *group;
+    let own = (group.first_thread() / threads).bind("own");
+    b.count([b.u32(0), ((step + workgroups - own) / workgroups).bind("turns")], 1, |turn| {
+        let start = ((own + turn * workgroups) * BLOCK).bind("start");
         let block = diagonal_block(group, start);
-        b.count([b.thread(), b.u32(BLOCK * BLOCK)], group.threads, |at| {
-            let (i, j) = (start + at % BLOCK, start + at / BLOCK);
-            b.when(j.at_most(i) & i.below(group.columns), || {
-                group.at(i, j).set(block.at(at).get())
-            });
+        b.count([start + BLOCK + b.thread(), rows], threads, |i| {
+            for (x, j) in eliminated(group, (block, start), i).into_iter().zip(0..) {
+                b.when((start + j).below(columns), || group.at(i, start + j).set(x));
+            }
         });
+        b.count([b.thread(), b.u32(BLOCK * BLOCK)], threads, |at| {
+            let (i, j) = (start + at % BLOCK, start + at / BLOCK);
+            b.when(j.at_most(i) & i.below(columns), || group.at(i, j).set(block.at(at).get()));
+        });
+        b.barrier();
     });
 }

@@ -194,7 +194,7 @@ fn finish_rows(group: &ColumnGroup) {
 }
 
 fn update_rest(group: &ColumnGroup) {
-    subtract_product(group, group.rows_without(1), false);
+    subtract_product(group, group.rows_without(1));
 }
 
 fn swap(one: Place, other: Place) {

@@ -88,35 +88,52 @@ impl<'a> Panel<'a> {
     }
 }
 
+/// A workgroup's share of the tiles that cover the elements past the block.
+pub struct Tiles<'a> {
+    /// How many it has.
+    pub turns: Val<'a>,
+    first: Val<'a>,
+    workgroups: Val<'a>,
+    /// The first row and column past the block, and how many tiles lie above each other.
+    past: Val<'a>,
+    down: Val<'a>,
+    size: [u32; 2],
+}
+
+impl<'a> Tiles<'a> {
+    /// Those above the row `end`, of so many rows and columns.
+    pub fn dealt(group: &ColumnGroup<'a>, end: Val<'a>, size: [u32; 2]) -> Self {
+        let past = (group.block_start() + group.block.width).bind("past");
+        let count = |end: Val<'a>, len: u32| ((end.max(past) - past + (len - 1)) / len).bind("n");
+        let (down, across) = (count(end, size[0]), count(group.columns, size[1]));
+        let (first, workgroups) =
+            ((group.first_thread() / group.threads).bind("tile"), group.workgroups);
+        let turns = ((down * across + workgroups - 1 - first) / workgroups).bind("turns");
+        Self { turns, first, workgroups, past, down, size }
+    }
+
+    /// `body` gets a tile's first row and column.
+    pub fn each(&self, body: impl FnOnce([Val<'a>; 2])) {
+        let b = self.turns.builder;
+        b.count([b.u32(0), self.turns], 1, |turn| {
+            let tile = (self.first + turn * self.workgroups).bind("tile");
+            let top = (self.past + tile % self.down * self.size[0]).bind("top");
+            body([top, (self.past + tile / self.down * self.size[1]).bind("left")]);
+        });
+    }
+}
+
 /// From the elements past the block and above the row `end`, takes the product of the block's columns
-/// and rows. With `is_lower`, it leaves the upper triangle alone.
+/// and rows.
 ///
 /// A workgroup takes a tile of [`TILE_COLUMNS`], with a row for each thread. The block's rows lie in
 /// shared memory, and a thread holds its own row of the block's columns.
-pub fn subtract_product<'a>(group: &ColumnGroup<'a>, end: Val<'a>, is_lower: bool) {
-    let ColumnGroup { b, threads, workgroups, columns, .. } = *group;
-    let (start, width) = (group.block_start(), group.block.width);
-    let past = (start + width).bind("past");
-    let count = |end: Val<'a>, size: u32| ((end.max(past) - past + (size - 1)) / size).bind("n");
-    let (down, across) = (count(end, threads), count(columns, TILE_COLUMNS));
-    // The first workgroup may have other work, so it is the last to get a tile.
-    let own = ((group.first_thread() / threads + workgroups - 1) % workgroups).bind("tile");
-    let turns = ((down * across + workgroups - 1 - own) / workgroups).bind("turns");
-    b.count([b.u32(0), turns], 1, |turn| {
-        let tile = (own + turn * workgroups).bind("tile");
-        let top = (past + tile % down * threads).bind("top");
-        let left = (past + tile / down * TILE_COLUMNS).bind("left");
-        let is_needed = if is_lower { left.below(top + threads) } else { b.bool(true) };
-        b.when(is_needed, || b.reusing_shared(|| subtract_in(group, [top, left], end, is_lower)));
-    });
+pub fn subtract_product<'a>(group: &ColumnGroup<'a>, end: Val<'a>) {
+    Tiles::dealt(group, end, [group.threads, TILE_COLUMNS])
+        .each(|corner| group.b.reusing_shared(|| subtract_in(group, corner, end)));
 }
 
-fn subtract_in<'a>(
-    group: &ColumnGroup<'a>,
-    [top, left]: [Val<'a>; 2],
-    end: Val<'a>,
-    is_lower: bool,
-) {
+fn subtract_in<'a>(group: &ColumnGroup<'a>, [top, left]: [Val<'a>; 2], end: Val<'a>) {
     let (b, start, width) = (group.b, group.block_start(), group.block.width);
     let element = |i, j: Val<'a>| group.at(i, j.min(group.columns - 1)).get();
     let factors = b.shared(group.zero.ty, width * TILE_COLUMNS);
@@ -132,8 +149,7 @@ fn subtract_in<'a>(
             let factor = |k: u32| factors.at(b.u32(offset * width + k)).get();
             let terms = row.iter().zip(0..).map(|(x, k)| *x * factor(k));
             let (new, j) = (terms.fold(old, |rest, term| rest - term).bind("v"), left + offset);
-            let bound = if is_lower { group.columns.min(i + 1) } else { group.columns };
-            b.when(j.below(bound), || group.at(i, j).set(new));
+            b.when(j.below(group.columns), || group.at(i, j).set(new));
         }
     });
     b.barrier();

@@ -2,7 +2,7 @@
 //!
 //! It leaves each row of the solution multiplied by the diagonal, so step `k` only reads row `k`.
 
-use super::batched::Batched;
+use super::batched::{Batched, line};
 use super::real::Real;
 use super::{Algorithm, ColumnGroup, Columns};
 
@@ -25,8 +25,28 @@ fn substitute(group: &ColumnGroup) {
     });
 }
 
-/// The rows move up by one in each step, which so finds its own first.
 fn in_registers(group: &ColumnGroup) {
+    if group.lanes == 1 { in_one_thread(group) } else { across_lanes(group) }
+}
+
+/// Each lane holds a row, and passes it on when it is solved.
+fn across_lanes(group: &ColumnGroup) {
+    let (b, i) = (group.b, group.lane.min(group.rows - 1).bind("row"));
+    let solved = line(group, group.zero.ty, group.lanes | 1);
+    let own = b.var("cell", group.zero);
+    let exists = (group.is_live & group.lane.below(group.rows)).bind("live");
+    b.when(exists, || own.set(group.own(i).get()));
+    b.count([b.u32(0), group.steps], 1, |step| {
+        let factor = ColumnGroup { step, ..*group }.given(i);
+        b.when(group.lane.equals(step), || solved(step).set(own.get().over(factor)));
+        b.barrier();
+        b.when(step.below(group.lane), || own.update(|old| old - factor * solved(step).get()));
+    });
+    b.when(exists, || group.own(i).set(own.get()));
+}
+
+/// The rows move up by one in each step, which so finds its own first.
+fn in_one_thread(group: &ColumnGroup) {
     let (b, last) = (group.b, group.rows - 1);
     b.when(group.is_live, || {
         let cell = |i| b.var("cell", group.own(last.min(i)).get());

@@ -38,7 +38,7 @@ impl<'a> Complex<'a> {
     }
 
     /// Times `-i` so many times.
-    fn turned(self, quarters: usize) -> Self {
+    pub fn turned(self, quarters: usize) -> Self {
         (0..quarters).fold(self, |z, _| Self::new(z.1, -z.0))
     }
 
@@ -51,7 +51,11 @@ impl<'a> Complex<'a> {
         self * Self(b.f32(cosine as f32), b.f32(sine as f32))
     }
 
-    fn scaled(self, by: f64) -> Self {
+    pub fn conjugate(self) -> Self {
+        Self(self.0, -self.1)
+    }
+
+    pub fn scaled(self, by: f64) -> Self {
         let by = self.0.builder.f32(by as f32);
         Self(self.0 * by, self.1 * by)
     }

@@ -6,6 +6,9 @@
 //!
 //! The first stage loads from the problem and the last stores to it. Between stages the rows lie in
 //! shared memory.
+//!
+//! Real numbers pair up as complex ones, in a transform `Z` of half their length. The transforms of
+//! the even and the odd ones are the parts of `Z` that do and do not mirror themselves.
 
 use std::rc::Rc;
 
@@ -26,6 +29,8 @@ pub struct Transform {
     pub rows: u32,
     /// Whether neighbouring threads take neighbouring rows, when they load and when they store.
     pub across: [bool; 2],
+    /// Whether the pairs are real numbers. Then one more step follows the stages, and it stores.
+    pub is_real: bool,
 }
 
 /// A thread's part in a stage.
@@ -40,22 +45,24 @@ struct Seat<'a> {
 
 impl Transform {
     pub fn shared_bytes(&self) -> u32 {
-        if self.radices.len() > 1 { self.rows * self.pitch() * COMPLEX.bytes() } else { 0 }
+        if self.last() > 0 { self.rows * self.pitch() * COMPLEX.bytes() } else { 0 }
     }
 
     /// Runs the problem's stores with the transform of `signal` as its value `id`.
     pub fn run<'a>(&self, g: &Workgroup<'a>, (id, signal): (ValueId, ValueId)) {
-        let (b, len, last) = (g.b, self.len(), self.radices.len() - 1);
+        let (b, len, last) = (g.b, self.len(), self.last());
         let shared: Option<SharedArray> =
             (last > 0).then(|| b.shared(COMPLEX, self.rows * self.pitch()));
         let mut done = 1;
         for (stage, &radix) in self.radices.iter().enumerate() {
             let seat = self.seat(g, self.across[usize::from(stage == last)]);
-            let (count, slot) =
-                (len / radix, |place: Val<'a>| (seat.start + self.padded(place)).bind("slot"));
+            let count = len / radix;
             let slots = |first, stride| {
-                let (shared, first, stride) =
-                    (shared.expect("it has stages"), slot(first), self.padded(b.u32(stride)));
+                let (shared, first, stride) = (
+                    shared.expect("it has stages"),
+                    self.slot(&seat, first),
+                    self.padded(b.u32(stride)),
+                );
                 (0..radix).map(move |n| shared.at(first + stride * n))
             };
             // A thread past the last butterfly repeats that one, and drops its results.
@@ -75,14 +82,14 @@ impl Transform {
             if stage > 0 && stage < last {
                 b.barrier();
             }
-            for (j, is_real, inputs) in butterflies {
+            for (j, exists, inputs) in butterflies {
                 let results = butterfly(&inputs);
                 if stage == last {
                     let places = (0..radix).map(|q| j + q * count);
-                    store(g, &seat.point, id, places.zip(results), seat.live & is_real);
+                    store(g, &seat.point, id, places.zip(results), seat.live & exists);
                     continue;
                 }
-                b.when(is_real, || {
+                b.when(exists, || {
                     let places = slots(j / done * (done * radix) + j % done, done);
                     places.zip(results).for_each(|(place, z)| place.set(Val::vector(&[z.0, z.1])));
                 });
@@ -92,6 +99,35 @@ impl Transform {
             }
             done *= radix;
         }
+        if let Some(shared) = shared.filter(|_| self.is_real) {
+            self.separate(g, id, shared);
+        }
+    }
+
+    /// Stores the transform of real numbers. A thread takes two numbers that mirror each other.
+    fn separate<'a>(&self, g: &Workgroup<'a>, id: ValueId, shared: SharedArray<'a>) {
+        let (b, len, seat) = (g.b, self.len(), self.seat(g, self.across[1]));
+        b.count([seat.lane, b.u32(len / 2 + 1)], self.lanes, |k| {
+            let mirror = (b.u32(len) - k).bind("mirror");
+            let [own, other] = [k, mirror % len].map(|place| {
+                let z = shared.at(self.slot(&seat, place.bind("place"))).get();
+                Complex(z.part(0), z.part(1)).scaled(0.5)
+            });
+            let even = own + other.conjugate();
+            let odd = (own - other.conjugate()).turned(1) * Complex::root(k, 2 * len);
+            store(g, &seat.point, id, [(k, even + odd)].into_iter(), seat.live);
+            let mirrored = [(mirror, (even - odd).conjugate())].into_iter();
+            store(g, &seat.point, id, mirrored, seat.live & k.below(mirror));
+        });
+    }
+
+    /// The number of the step that stores.
+    fn last(&self) -> usize {
+        self.radices.len() - usize::from(!self.is_real)
+    }
+
+    fn slot<'a>(&self, seat: &Seat<'a>, place: Val<'a>) -> Val<'a> {
+        (seat.start + self.padded(place)).bind("slot")
     }
 
     fn seat<'a>(&self, g: &Workgroup<'a>, across: bool) -> Seat<'a> {

@@ -183,8 +183,12 @@ class Sort(Computed):
         return (self.body, self.by)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Fourier(Computed):
     """The forward transform of `body` along the last axis, whose pairs are complex numbers."""
+
+    #: Whether `body` is real numbers and a spare pair, whose transform's first half fills the axis.
+    takes_real: bool
 
 
 @dataclass(frozen=True, eq=False)

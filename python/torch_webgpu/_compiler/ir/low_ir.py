@@ -22,6 +22,8 @@ from .sizes import Size
 VERSION = 2
 MOST_SCALARS = 1024
 MOST_BODIES = 32
+#: Every GPU's bindings hold this much. A routine's operand must lie in one.
+BASELINE_BINDING_BYTES = 128 << 20
 
 Json: TypeAlias = Any
 

@@ -214,6 +214,7 @@ class Transformed(Scalar):
     """The Fourier transform of `value` along its kernel's inner axis, taken in pairs."""
 
     value: Scalar
+    takes_real: bool
 
 
 @dataclass(frozen=True, eq=False)

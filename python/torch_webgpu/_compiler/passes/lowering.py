@@ -232,7 +232,9 @@ class _Lowering:
             case scalar.Checked():
                 return body.add("checked", *arguments, self.program.size(value.size))
             case scalar.Transformed():
-                return body.add("fourier", *arguments)
+                return body.add(
+                    "fourier", {"real": arguments[0]} if value.takes_real else arguments[0]
+                )
             case scalar.Sorted():
                 return body.add("sorted", *arguments)
             case scalar.Reduced():
@@ -270,7 +272,7 @@ def _along_inner_axis(tensor: Tensor, expressions: Sequence[Scalar], is_transpos
     if isinstance(tensor, Reduce | Scan):
         return scalar.Reduced(body.dtype, tensor.reduce_op, body, isinstance(tensor, Scan))
     if isinstance(tensor, high_ir.Fourier):
-        return scalar.Transformed(tensor.dtype, body)
+        return scalar.Transformed(tensor.dtype, body, tensor.takes_real)
     return scalar.Sorted(tensor.dtype, expressions[1], body) if isinstance(tensor, Sort) else body
 
 

@@ -100,53 +100,47 @@ class _Transform:
     def _has_node(self, length: Size) -> bool:
         return self.dtype == torch.float32 and is_smooth(length)
 
-    def _node(self, x: Signal) -> Signal:
+    def _directed(self, value: Scalar, part: Index) -> Scalar:
         """The inverse is the conjugate of the transform of the conjugate."""
+        return value if self.is_forward else _conjugated(value, part)
 
-        def directed(value: Scalar, part: Index) -> Scalar:
-            return value if self.is_forward else _conjugated(value, part)
+    def _finished(self, pairs: Tensor) -> Signal:
+        """From a node of the forward transform."""
+        if self.power or self.takes_real or not self.is_forward:
+            *_, place = axes = index.axes(pairs.shape)
+            body = self._scaled(self._directed(pairs[axes], place % 2))
+            if self.takes_real:
+                body = _only_real(body, place % 2, _is_own_mirror(place // 2, self.length))
+            pairs = high_ir.Map(pairs.shape, self.dtype, body)
+        return lambda row, k, part: pairs[(*row, k * 2 + part)]
 
+    def _node(self, x: Signal) -> Signal:
         shape = (*self.rows, 2 * self.length)
-        *row, place = axes = index.axes(shape)
-        signal = directed(x(tuple(row), place // 2, place % 2), place % 2)
-        pairs: Tensor = high_ir.Fourier(shape, self.dtype, signal)
-        if self.power or not self.is_forward:
-            body = self._scaled(directed(pairs[axes], place % 2))
-            pairs = high_ir.Map(shape, self.dtype, body)
-
-        def result(row: Indices, k: Index, part: Index) -> Scalar:
-            value = pairs[(*row, k * 2 + part)]
-            return (
-                _only_real(value, part, _is_own_mirror(k, self.length))
-                if self.takes_real
-                else value
-            )
-
-        return result
+        *row, place = index.axes(shape)
+        signal = self._directed(x(tuple(row), place // 2, place % 2), place % 2)
+        return self._finished(high_ir.Fourier(shape, self.dtype, signal, takes_real=False))
 
     def _of_reals(self, x: Signal) -> Signal:
-        """Neighbours pair up as complex numbers, in a transform Z of half the length.
-
-        Those of the even and the odd ones are the parts of Z that do and do not mirror themselves.
-        """
-        half = self.length // 2
-        packed = _Transform(self.rows, half, self.dtype, self.is_forward)
-        found = packed._node(lambda row, j, part: x(row, j * 2 + part, REAL))
-        roots = _table((self.length,), lambda at: self._root(position(at[0]), self.length))
+        """The node gives half of the transform, which mirrors itself."""
+        shape, given = (*self.rows, self.length + 2), self.length // 2 + 1
+        *row, place = index.axes(shape)
+        signal = x(tuple(row), place % self.length, REAL)
+        found = self._finished(high_ir.Fourier(shape, self.dtype, signal, takes_real=True))
 
         def result(row: Indices, k: Index, part: Index) -> Scalar:
-            own, mirrored = (
-                ComplexScalar(*(found(row, each % half, p) for p in (REAL, IMAG)))
-                for each in (k, self.length - k)
-            )
-            even, odd = own + mirrored.conj(), (own - mirrored.conj()).over_i()
-            value = self._scaled((even.part(part) + _times(odd.part, roots, (k,), part)) * 0.5)
-            return _only_real(value, part, _is_own_mirror(k, self.length))
+            own = found(row, k.within(given), part)
+            if k.lies_in(given):
+                return own
+            mirrored = found(row, (self.length - k).within(given), part)
+            return where(in_range(k, given), own, _conjugated(mirrored, part))
 
         return result
 
     def _to_reals(self, x: Signal) -> Signal:
-        """The same backwards."""
+        """Neighbours in the result pair up as complex numbers, in a transform of half the length.
+
+        That mirrors itself for the even ones, and does so with the other sign for the odd ones.
+        """
         half = self.length // 2
         roots = _table((half,), lambda at: self._root(position(at[0]), self.length).times_i())
 

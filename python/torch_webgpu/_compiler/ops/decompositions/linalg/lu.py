@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ....._torch.private import surely
+from ....ir.low_ir import BASELINE_BINDING_BYTES
 from ..registry import aten
 from .common import (
     as_reals,
@@ -27,8 +28,6 @@ from .triangular import substitute
 
 #: A routine can keep so many rows in registers. Only speed rests on that.
 _SMALL = 32
-#: A routine's operand must lie in one binding, and every GPU's holds this much.
-_BINDING_BYTES = 128 << 20
 
 
 @decomposes_any(aten.linalg_lu_factor_ex.default)
@@ -100,7 +99,7 @@ def _factor_and_solve(a: Tensor, b: Tensor, left: bool) -> tuple[Tensor, ...]:
 
 
 def _fit_together(a: Tensor, b: Tensor) -> bool:
-    """Whether each matrix has a `b` to itself, and on any GPU the two fit in a workgroup."""
+    """Whether each matrix has a `b` to itself, and on any GPU the two suit one routine."""
     (*batch, size, _), sides = a.shape, b.shape[-1]
     batches = zip(reversed(batch), reversed(b.shape[:-2]), strict=False)
     length = math.prod(batch) * (size + 1) * (size + sides)
@@ -108,7 +107,7 @@ def _fit_together(a: Tensor, b: Tensor) -> bool:
         b.dim() <= a.dim()
         and all(surely(own == other) or surely(other == 1) for own, other in batches)
         and all(surely(each <= _SMALL) for each in (size, sides))
-        and surely(length * a.itemsize <= _BINDING_BYTES)
+        and surely(length * a.itemsize <= BASELINE_BINDING_BYTES)
     )
 
 
