@@ -38,35 +38,45 @@ def parse_arguments() -> argparse.Namespace:
     add("--flags", default=shlex.join(CHROMIUM_FLAGS), help="its flags (default: %(default)s)")
     add("--seconds", type=float, default=3, help="for each side of a row, half of it to warm up")
     add("--small", action="store_true", help="shrink every model, to try the harness itself")
+    add("--profile", action="store_true", help="show where the browser's time goes")
+    add("--models", type=Path, metavar="FOLDER", help="keep the models there, for the next time")
+    add("--only-export", action="store_true", help="fill that folder, which needs no GPU")
     args = parser.parse_args()
     if unknown := set(args.rows) - set(NAMES):
         parser.error(f"there is no row {unknown.pop()}")
-    if not shutil.which(args.chromium):
+    if not (args.only_export or shutil.which(args.chromium)):
         parser.error(f"there is no {args.chromium}; pass its path with --chromium")
     args.tokens = 4 if args.small else 128
     return args
+
+
+def exported(args: argparse.Namespace, path: Path) -> Any:
+    """What the page needs to know of a row's model, which is exported unless it is there."""
+    from in_browser import rows
+
+    name, record, start = path.parent.name, path.with_name("row.json"), time.perf_counter()
+    if not record.exists():
+        if name == "load":
+            rows.export_large(path, 40 if args.small else 1000)
+        record.write_text(json.dumps(name != "load" and rows.named(name, args.small).export(path)))
+        size = sum(each.stat().st_size for each in path.parent.glob("model*")) / 1e6
+        print(f"{name}: {size:,.0f} MB exported in {time.perf_counter() - start:.0f} s", flush=True)
+    return json.loads(record.read_text())
 
 
 def native_side(args: argparse.Namespace, path: Path, pipe: Connection) -> None:
     """In a process of its own, it exports and compiles. Then it waits for its turn on the GPU."""
     import torch
 
-    import torch_webgpu
     from in_browser import rows
 
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    if path.parent.name == "load":
-        rows.export_large(path, 40 if args.small else 1000)
-        return pipe.send(None)
-    [row] = (each for each in rows.ROWS if each.name == path.parent.name)
-    row.is_small = args.small
-    start = time.perf_counter()
-    pipe.send(row.export(path))
-    size = sum(each.stat().st_size for each in path.parent.glob("model*")) / 1e6
-    print(f"{row.name}: {size:,.0f} MB exported in {time.perf_counter() - start:.0f} s", flush=True)
-    torch_webgpu.enable_device()
-    result = row.result(path).tolist()
+    pipe.send(record := exported(args, path))
+    if args.only_export or not record:
+        return
+    row = rows.named(path.parent.name, args.small)
+    result = row.open(path, record)
     row.seconds(args.tokens)
     pipe.send(result)
     pipe.recv()
@@ -105,43 +115,72 @@ def report_row(name: str, seen: dict[str, Any], expected: list[float], *sides: l
     return error <= TOLERANCE
 
 
+def report_profile(times: dict[str, Any]) -> None:
+    """The page, the browser and the GPU work at the same time, so their times do not add up."""
+    parts = (f"{name} {1e3 * times[name]:.2f}" for name in ("page", "browser", "gpu", "readback"))
+    print(f"  {times['dispatches']} dispatches; ms in {', '.join(parts)}")
+    for name, (count, seconds) in sorted(times["kernels"].items(), key=lambda it: -it[1][1])[:8]:
+        print(f"  {1e3 * seconds:7.3f} ms {count:4} x {name}", flush=True)
+
+
+def prepared(browser: Browser, pipes: dict[Connection, str]) -> dict[Connection, list[Any]]:
+    """The browser's result and the expected one, for each row that compiles on both sides."""
+    results: dict[Connection, list[Any]] = {pipe: [] for pipe in pipes}
+    while pending := [pipe for pipe, each in results.items() if len(each) < 2]:
+        for pipe in (each for each in wait(pending) if isinstance(each, Connection)):
+            try:
+                message = pipe.recv()
+            except EOFError:
+                print(f"{pipes[pipe]} failed", flush=True)
+                del results[pipe]
+                continue
+            if pipes[pipe] == "load":
+                report_load(browser)
+                del results[pipe], pipes[pipe]
+            elif results[pipe]:
+                results[pipe].append(message)
+            else:
+                url = f"/{pipes[pipe]}/model.json"
+                results[pipe].append(call(browser, "prepare", message | {"url": url}))
+    return results
+
+
+def compare(args: argparse.Namespace, browser: Browser, pipes: dict[Connection, str]) -> bool:
+    print(call(browser, "openAdapter"), flush=True)
+    # Nothing is timed until every row has compiled on both sides.
+    results = prepared(browser, pipes)
+    is_sound = len(results) == len(pipes)
+    for pipe, (seen, expected) in results.items():
+        url = f"/{pipes[pipe]}/model.json"
+        work = {"url": url, "seconds": args.seconds, "tokens": args.tokens}
+        samples = call(browser, "measure", work)
+        times = args.profile and call(browser, "breakdown", url)
+        pipe.send("go")
+        is_sound &= report_row(pipes[pipe], seen, expected, samples, pipe.recv())
+        if times:
+            report_profile(times)
+    return is_sound
+
+
 def main() -> int:
-    args, context, failures = parse_arguments(), multiprocessing.get_context("spawn"), 0
+    args, context, pipes = parse_arguments(), multiprocessing.get_context("spawn"), {}
     with tempfile.TemporaryDirectory() as root:
-        folder, names, seen, expected = Path(root), {}, {}, {}
-        shutil.copy(Path(__file__).parent / "in_browser/page.js", folder)
+        folder = args.models or Path(root)
         for name in args.rows or NAMES:
-            (folder / name).mkdir()
+            (folder / name).mkdir(parents=True, exist_ok=True)
             ours, theirs = context.Pipe()
             arguments = (args, folder / name / "model.json", theirs)
             context.Process(target=native_side, args=arguments, daemon=True).start()
             theirs.close()
-            names[ours] = name
+            pipes[ours] = name
+        if args.only_export:
+            for pipe in pipes:
+                pipe.recv()
+            return 0
+        for script in (Path(__file__).parent / "in_browser").glob("*.js"):
+            shutil.copy(script, folder)
         with Browser([args.chromium, *shlex.split(args.flags)], folder) as browser:
-            print(call(browser, "adapter"), flush=True)
-            # Nothing is timed until every row has compiled on both sides.
-            while pending := [pipe for pipe in names if pipe not in expected]:
-                for pipe in wait(pending):
-                    try:
-                        message = pipe.recv()
-                    except EOFError:
-                        print(f"{names.pop(pipe)} failed", flush=True)
-                        failures += 1
-                        continue
-                    if message is None:
-                        del names[pipe]
-                        report_load(browser)
-                    elif pipe in seen:
-                        expected[pipe] = message
-                    else:
-                        url = f"/{names[pipe]}/model.json"
-                        seen[pipe] = call(browser, "prepare", message | {"url": url})
-            for pipe, name in names.items():
-                work = {"url": f"/{name}/model.json", "seconds": args.seconds}
-                samples = call(browser, "measure", work | {"tokens": args.tokens})
-                pipe.send("go")
-                failures += not report_row(name, seen[pipe], expected[pipe], samples, pipe.recv())
-    return int(failures > 0)
+            return int(not compare(args, browser, pipes))
 
 
 if __name__ == "__main__":

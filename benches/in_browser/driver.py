@@ -16,7 +16,8 @@ from typing import Any
 
 import psutil
 
-#: What headless Chromium on Linux needs to use the real GPU, with shader-f16 on NVIDIA's too.
+#: What headless Chromium on Linux needs to use the real GPU, with shader-f16 on NVIDIA's too,
+#: and to time single kernels.
 CHROMIUM_FLAGS = (
     "--headless",
     "--no-sandbox",
@@ -27,6 +28,7 @@ CHROMIUM_FLAGS = (
     "--use-angle=vulkan",
     "--disable-vulkan-surface",
     "--enable-dawn-features=vulkan_enable_f16_on_nvidia",
+    "--disable-dawn-features=timestamp_quantization",
 )
 _PAGE = """<!doctype html><script type="module">
 for (let reply = null; ;) {

@@ -1,36 +1,45 @@
 // The browser's side of benches/browser.py. Times are in seconds.
 
+import { now, profile } from "/profile.js";
 import { Player } from "/web/player.js";
 import { Decoder } from "/web/tasks/generation.js";
 import { load } from "/web/torch-webgpu.js";
 
-const now = () => performance.now() / 1000;
 const ARRAYS = { int32: Int32Array, uint8: Uint8Array };
-const loaded = new Map();
+// By URL: the player, a function that gives a sample of its time, and one that does a single step.
+export const loaded = new Map();
+let device;
 
-export async function adapter() {
-  const { info, features } = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+// The device is as the player's own, but for its timestamps.
+export async function openAdapter() {
+  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
+  const { info, features } = adapter;
+  const requiredFeatures = ["shader-f16", "subgroups", "timestamp-query"].filter((name) => features.has(name));
+  device = await adapter.requestDevice({ requiredFeatures });
   const f16 = features.has("shader-f16") ? "with" : "without";
   return `${info.vendor} ${info.architecture}, subgroups of ${info.subgroupMinSize}, ${f16} shader-f16`;
 }
 
 // Loads a model and runs it once. It gives the features in use, and the result to check.
 export async function prepare({ url, inputs, config }) {
-  const player = await Player.load(url, { storage: false }, []);
+  const player = await Player.load(url, { device, storage: false }, []);
   const { features } = player.describe();
   if (inputs) {
-    const tensors = Object.fromEntries(await Promise.all(inputs.map(async ({ name, dtype, shape, file }) => {
-      return [name, { data: new ARRAYS[dtype](await (await fetch(file)).arrayBuffer()), shape }];
+    const tensors = Object.fromEntries(await Promise.all(inputs.map(async ({ name, dtype, shape }) => {
+      const file = await fetch(new URL(name, new URL(url, location)));
+      return [name, { data: new ARRAYS[dtype](await file.arrayBuffer()), shape }];
     })));
-    const run = () => player.run("forward", tensors);
-    loaded.set(url, [player, () => timed(run)]);
-    return { features, result: [...Object.values(await run())[0].data] };
+    const once = () => player.run("forward", tensors);
+    loaded.set(url, { player, once, sample: () => timed(once) });
+    return { features, result: [...Object.values(await once())[0].data] };
   }
   // The file has no prefill, and starts from an empty cache.
   const decoder = Object.assign(new Decoder(player, config), { prefill: () => player.reset() });
-  loaded.set(url, [player, (count) => secondsPerToken(decoder, count)]);
+  const greedy = ["greedy", { repetition_penalty: [1] }];
+  const once = async () => (await player.queue(["decode"], greedy)).outputs;
+  loaded.set(url, { player, once, sample: (count) => secondsPerToken(decoder, count) });
   for (const _ of [0, 1]) {
-    await player.run("greedy", { repetition_penalty: [1] });
+    await player.run(...greedy);
     await player.run("decode");
   }
   return { features, result: [...(await player.run("logits")).logits.data.subarray(0, 1024)] };
@@ -49,10 +58,14 @@ async function secondsPerToken(decoder, maxTokens) {
 }
 
 export async function measure({ url, seconds, tokens }) {
-  const [[player, once], samples] = [loaded.get(url), []];
-  for (const end = now() + seconds; samples.length < 3 || now() < end;) samples.push(await once(tokens));
-  player.gpu.close();
+  const [{ sample }, samples] = [loaded.get(url), []];
+  for (const end = now() + seconds; samples.length < 3 || now() < end;) samples.push(await sample(tokens));
   return samples;
+}
+
+export function breakdown(url) {
+  const { player, once } = loaded.get(url);
+  return profile(player, once);
 }
 
 export async function visit(url) {

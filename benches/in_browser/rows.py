@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers as hf
 from torch.export import Dim
@@ -34,16 +35,21 @@ class Decoding:
 
     def export(self, path: Path) -> dict[str, Any]:
         """Without `prefill`, which takes longest to export. A new file first chooses token 0."""
-        self._model = self._build()
-        entry_points = LanguageModel(self._model, _CONTEXT).entry_points()
+        model, ids = self._build(), torch.zeros(1, 1).long()
+        entry_points = LanguageModel(model, _CONTEXT).entry_points()
         write({each: entry_points[each] for each in _DECODING}, path, SHARD_BYTES)
-        return {"config": {"context": _CONTEXT, "stop_tokens": [], "sampling": {}}}
+        ids = torch.cat([ids, model(ids, use_cache=False).logits.argmax(-1)], 1)
+        return {
+            "config": {"context": _CONTEXT, "stop_tokens": [], "sampling": {}},
+            "logits": model(ids, use_cache=False).logits[0, -1, :1024].tolist(),
+        }
 
-    def result(self, path: Path) -> torch.Tensor:
-        """The logits after two tokens, from eager PyTorch on our device."""
-        model, self._prompt = self._model.to("webgpu"), torch.zeros(1, 1).long().to("webgpu")
-        ids = torch.cat([self._prompt, model(self._prompt, use_cache=False).logits.argmax(-1)], 1)
-        return model(ids, use_cache=False).logits[0, -1, :1024].cpu()
+    def open(self, _: Path, exported: dict[str, Any]) -> list[float]:
+        """It returns the result to expect: the CPU's logits after two tokens."""
+        torch_webgpu.enable_device()
+        self._model = self._build().to("webgpu")
+        self._prompt = torch.zeros(1, 1).long().to("webgpu")
+        return list(exported["logits"])
 
     def seconds(self, tokens: int) -> float:
         self._times: list[float] = []
@@ -112,17 +118,19 @@ class Encoding:
             inputs = {"pixels": torch.randint(256, (16, side, side, 4)).byte()}
         dims = (sizes,) * len(inputs)
         torch_webgpu.export(method, tuple(inputs.values()), path, dims, shard_bytes=SHARD_BYTES)
-        self._inputs, described = [each[: self.batch] for each in inputs.values()], []
-        for name, each in zip(inputs, self._inputs, strict=True):
-            each.numpy().tofile(path.with_name(name))
-            dtype, file = str(each.dtype).removeprefix("torch."), f"/{path.parent.name}/{name}"
-            described.append({"name": name, "dtype": dtype, "shape": each.shape, "file": file})
+        described = []
+        for name, whole in inputs.items():
+            (each := whole[: self.batch].numpy()).tofile(path.with_name(name))
+            described.append({"name": name, "dtype": each.dtype.name, "shape": each.shape})
         return {"inputs": described}
 
-    def result(self, path: Path) -> torch.Tensor:
-        self._file = torch_webgpu.load(path)
+    def open(self, path: Path, exported: dict[str, Any]) -> list[float]:
+        self._file, self._inputs = torch_webgpu.load(path), []
+        for each in exported["inputs"]:
+            elements = np.fromfile(path.with_name(each["name"]), each["dtype"])
+            self._inputs.append(torch.tensor(elements).view(each["shape"]))
         [output] = self._file(*self._inputs).values()
-        return output.flatten()
+        return list(output.flatten().tolist())
 
     def seconds(self, _: int) -> float:
         start = time.perf_counter()
@@ -131,11 +139,15 @@ class Encoding:
         return (time.perf_counter() - start) / 5
 
 
-ROWS = [
+ROWS: list[Decoding | Encoding] = [
     Decoding("decode-0.5b-int4", QWEN),
     Decoding("decode-1b-int4", LLAMA_1B),
     *(Encoding(f"{m}-b{batch}", m, batch) for m in ("minilm", "resnet50") for batch in (1, 16)),
 ]
+
+
+def named(name: str, is_small: bool) -> Decoding | Encoding:
+    return next(replace(row, is_small=is_small) for row in ROWS if row.name == name)
 
 
 def export_large(path: Path, megabytes: int) -> None:
