@@ -2,12 +2,15 @@
 
 import pytest
 import torch
+import transformers as hf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors import safe_open
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 import torch_webgpu
+from support.decoders import tiny_decoder
 from support.helpers import assert_close
 from torch_webgpu._packed.formats import FORMATS
 from torch_webgpu._packed.quantizing import quantized, words_of
@@ -69,9 +72,58 @@ def test_a_weight_that_no_scale_holds_is_refused(value):
         quantized(model, "int8")
 
 
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * x @ self.weight.T
+
+
+class Unusual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.attention = nn.Embedding(40, 64), nn.MultiheadAttention(64, 2)
+        doubled, hooked, turned = Doubled(64, 64), nn.Linear(64, 64), Conv1D(32, 64)
+        self.layers = nn.Sequential(doubled, hooked, doubled, turned)
+        self.table.register_forward_hook(lambda _, __, rows: rows + 1)
+        hooked.register_forward_pre_hook(lambda _, inputs: inputs[0].relu())
+        turned.register_forward_hook(lambda module, _, y: y + module.weight[3])
+
+    def forward(self, ids):
+        x = self.table(ids)
+        return self.layers(self.attention(x, x, x)[0])
+
+
+@pytest.mark.parametrize(
+    "exports",
+    [pytest.param(False, marks=pytest.mark.no_gpu), pytest.param(True, marks=pytest.mark.slow)],
+)
+@torch.no_grad()
+def test_subclasses_and_hooked_layers_are_packed_and_keep_their_code(exports, path):
+    model, ids, format = Unusual().eval(), torch.tensor([3, 39, 0]), FORMATS["Q8_0"]
+    if exports:
+        torch_webgpu.export(model, (ids,), path, quantize="int8")
+        with safe_open(path, "pt") as file:
+            stored = [file.get_tensor(name) for name in file.keys()]  # noqa: SIM118
+        found = torch_webgpu.load(path)(ids)
+    else:
+        rounded = quantized(model, "int8")
+        stored, found = list(rounded.parameters()), rounded(ids)
+
+    assert max(each.numel() for each in stored if each.is_floating_point()) == 3 * 64
+    for name, weight in model.named_parameters():
+        if weight.dim() == 2:
+            rows = weight.t() if name == "layers.3.weight" else weight
+            rows.copy_(unpacked(format, words_of(rows, format), 64, torch.float32))
+    assert_close(found, model(ids), terms=7 * 64)
+
+
 @pytest.mark.no_gpu
-def test_a_layer_keeps_its_hook():
-    model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32))
-    model[1].register_forward_hook(lambda *_: torch.full((32,), 7.0))
-    rounded = quantized(model, "int8")
-    assert type(rounded[0]) is not nn.Linear and (rounded(torch.ones(32)) == 7).all()
+def test_a_table_of_positions_stays_even_if_it_is_the_largest():
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = hf.CLIPVisionConfig(num_hidden_layers=1, image_size=16, patch_size=2, **sizes)
+    tables = [
+        each.num_embeddings
+        for model in (hf.CLIPVisionModel(config), tiny_decoder("gpt2", 1, vocab_size=40))
+        for each in quantized(model, "int4").modules()
+        if isinstance(each, nn.Embedding)
+    ]
+    assert len(tables) == 2 and min(tables) > 40

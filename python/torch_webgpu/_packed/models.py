@@ -10,6 +10,7 @@ from torch import nn
 
 from .._torch.exported import is_traced
 from .._torch.layout import is_on_device
+from .._torch.whole_models import has_forward_hooks
 from .formats import format_named
 from .layers import PackedEmbedding, PackedLayer, PackedLinear
 from .stacks import PackedStack
@@ -30,26 +31,37 @@ def is_packable(model: nn.Module, name: str) -> bool:
     return type(module) is nn.Linear
 
 
+def is_transposed(module: nn.Module) -> bool:
+    """transformers' `Conv1D` is a linear layer with its weight the other way round."""
+    names = ((each.__module__, each.__name__) for each in type(module).__mro__)
+    return ("transformers.pytorch_utils", "Conv1D") in names
+
+
 def pack_parameters(
     model: nn.Module, packed: Mapping[str, tuple[str, nn.Parameter | None]]
 ) -> dict[str, str]:
     """Gives each named parameter a format and its words, which a loader may be left to fill.
 
-    Returns the name of each one's words.
+    A plain layer gives way to a packed one. Any other module stays, with its code and its hooks,
+    and unpacks the parameter where it reads it. Returns the name of each one's words.
     """
     renamed = {}
     for name, (format, words) in packed.items():
         owner, _, attribute = name.rpartition(".")
         module = model.get_submodule(owner)
+        # A module that stays may be in several places.
+        if hasattr(module, f"packed_{attribute}"):
+            continue
         old = getattr(module, attribute)
-        *rows, columns = old.shape
+        *rows, columns = (old.t() if is_transposed(module) else old).shape
         if words is None:
             shape = (*rows, format_named(format).row_words(columns))
             words = nn.Parameter(torch.empty(shape, dtype=torch.int32, device="meta"), False)
         layer: PackedLayer
-        if isinstance(module, nn.Linear):
+        is_plain = is_packable(model, name) and not has_forward_hooks(module)
+        if is_plain and isinstance(module, nn.Linear):
             layer = PackedLinear(words, format, columns, module.bias, old.dtype)
-        elif isinstance(module, nn.Embedding):
+        elif is_plain and isinstance(module, nn.Embedding):
             scale = getattr(module, "scalar_embed_scale", None)
             layer = PackedEmbedding(words, format, columns, old.dtype, scale)
         else:
@@ -68,8 +80,13 @@ def pack_parameters(
 @functools.cache
 def _unpacking(kind: type, attribute: str) -> type:
     """The same class, in which that attribute is unpacked wherever its own code reads it."""
-    read = property(lambda self: _stack(getattr(self, f"packed_{attribute}")))
-    return type(kind.__name__, (kind,), {attribute: read})
+
+    def read(module: nn.Module) -> torch.Tensor:
+        layer = getattr(module, f"packed_{attribute}")
+        weight: torch.Tensor = _stack(layer) if layer.words.dim() == 3 else layer.weight
+        return weight.t() if is_transposed(module) else weight
+
+    return type(kind.__name__, (kind,), {attribute: property(read)})
 
 
 def _stack(layer: PackedLayer) -> torch.Tensor:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from .._torch.whole_models import has_forward_hooks, replica
+from .._torch.whole_models import replica
 from .formats import FORMATS, Format
-from .models import is_packable, pack_parameters
+from .models import is_packable, is_transposed, pack_parameters
 from .words import PIECE, packed
 
 #: The format of most matrices, and that of a language model's output layer, whose errors reach the
@@ -17,7 +18,7 @@ from .words import PIECE, packed
 KINDS = {"int8": ("Q8_0", "Q8_0"), "int4": ("Q4_0", "Q5_0")}
 #: A matrix with fewer rows, such as the router of experts, saves little and may decide much.
 LEAST_ROWS = 32
-_CONV1D = ("transformers.pytorch_utils", "Conv1D")
+_POSITIONS = re.compile(r"(^|_)(pos|positions?|positional|wpe)(_|$)")
 
 
 def quantized(model: Any, kind: str | None) -> Any:
@@ -28,14 +29,12 @@ def quantized(model: Any, kind: str | None) -> Any:
         raise ValueError(f"quantize is {kind!r}. Fix: pass one of {list(KINDS)}, or None.")
     copy = replica(model, lambda value: value)
     usual, finer = (FORMATS[name] for name in KINDS[kind])
-    _untranspose(copy)
-    tables = (each for each in copy.modules() if isinstance(each, nn.Embedding))
-    vocabulary = max((each.num_embeddings for each in tables), default=0)
+    vocabulary = max(_tokens_of(*each) for each in copy.named_modules())
     matrices = _matrices(copy, vocabulary, usual.block)
     outputs = {
         _place(each.weight)
         for each in copy.modules()
-        if type(each) is nn.Linear and each.out_features == vocabulary
+        if isinstance(each, nn.Linear) and each.out_features == vocabulary
     }
     words: dict[object, nn.Parameter] = {}
     chosen = {}
@@ -48,7 +47,7 @@ def quantized(model: Any, kind: str | None) -> Any:
         chosen[name] = (format.name, words[place])
     if not chosen:
         raise ValueError(
-            f"The model has no plain linear layer or embedding with at least {LEAST_ROWS} rows of "
+            f"The model has no linear layer or embedding with at least {LEAST_ROWS} rows of "
             f"a multiple of {usual.block} floats. Fix: export it without quantizing."
         )
     pack_parameters(copy, chosen)
@@ -62,23 +61,18 @@ def _place(weight: Tensor) -> object:
 
 
 def _matrices(model: nn.Module, vocabulary: int, block: int) -> dict[str, Tensor]:
-    """Of the embeddings only the largest, which leaves out those of positions."""
+    """Each with a row for each output, by name. Of the embeddings only the largest."""
     found = {}
     for path, module in _slots(model).items():
-        if isinstance(module, nn.Embedding) and module.num_embeddings < vocabulary:
+        if isinstance(module, nn.Embedding) and _tokens_of(path, module) < max(vocabulary, 1):
             continue
-        # A packed layer takes the place of this one, and would not call them.
-        if has_forward_hooks(module):
-            continue
-        for name, weight in module.named_parameters(path, recurse=False):
-            if (
-                type(weight) is nn.Parameter
-                and weight.is_floating_point()
-                and is_packable(model, name)
-                and weight.shape[-2] >= LEAST_ROWS
-                and weight.shape[-1] % block == 0
-            ):
-                found[name] = weight.detach()
+        for name, parameter in module.named_parameters(path, recurse=False):
+            if not (type(parameter) is nn.Parameter and _is_matrix(model, name)):
+                continue
+            weight = parameter.detach().t() if is_transposed(module) else parameter.detach()
+            *_, rows, columns = weight.shape
+            if weight.is_floating_point() and rows >= LEAST_ROWS and columns % block == 0:
+                found[name] = weight
     return found
 
 
@@ -92,16 +86,20 @@ def _slots(model: nn.Module) -> dict[str, nn.Module]:
     return dict(found.values())
 
 
-def _untranspose(model: nn.Module) -> None:
-    """transformers' `Conv1D` is a linear layer with its weight the other way round."""
-    for name, module in _slots(model).items():
-        if (type(module).__module__, type(module).__name__) == _CONV1D and not has_forward_hooks(
-            module
-        ):
-            old: Any = module
-            linear = nn.Linear(old.nx, old.nf, device="meta")
-            linear.weight, linear.bias = nn.Parameter(old.weight.detach().t()), old.bias
-            model.set_submodule(name, linear)
+def _tokens_of(path: str, module: nn.Module) -> int:
+    """A table of positions has none. It is small, and every input would bear its errors."""
+    is_vocabulary = isinstance(module, nn.Embedding) and not _POSITIONS.search(path.split(".")[-1])
+    return cast(int, module.num_embeddings) if is_vocabulary else 0
+
+
+def _is_matrix(model: nn.Module, name: str) -> bool:
+    owner, _, attribute = name.rpartition(".")
+    module = model.get_submodule(owner)
+    if isinstance(module, nn.Linear) or is_transposed(module):
+        return attribute == "weight" and module.weight.dim() == 2
+    if isinstance(module, nn.MultiheadAttention):
+        return attribute.endswith("proj_weight")
+    return is_packable(model, name)
 
 
 def words_of(weight: Tensor, format: Format) -> Tensor:
