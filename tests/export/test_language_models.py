@@ -97,7 +97,18 @@ def sample(file, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "settings", [{"top_k": 5, "temperature": 2.0}, {"top_p": 0.4}, {"min_p": 0.3}, {"top_k": 1}]
+    "settings",
+    [
+        {"top_k": 5, "temperature": 2.0},
+        {"top_p": 0.4},
+        {"min_p": 0.3},
+        {"top_k": 1},
+        # So hot that the least likely tokens have their share.
+        {"temperature": 99.0},
+        {"top_k": 170, "temperature": 99.0},
+        {"top_p": 0.9, "temperature": 99.0},
+        {"top_k": 9999, "temperature": 99.0},
+    ],
 )
 def test_sampling_follows_transformers_distribution(llama, settings):
     model, file = llama
@@ -105,7 +116,7 @@ def test_sampling_follows_transformers_distribution(llama, settings):
         logits = model(torch.tensor([PROMPT])).logits[:, -1]
     warpers = [
         hf.TemperatureLogitsWarper(settings.get("temperature", 1.0)),
-        hf.TopKLogitsWarper(settings.get("top_k", 128)),
+        hf.TopKLogitsWarper(settings.get("top_k", 200)),
         hf.TopPLogitsWarper(settings.get("top_p", 1.0)),
         hf.MinPLogitsWarper(settings.get("min_p", 0.0)),
     ]
@@ -114,8 +125,14 @@ def test_sampling_follows_transformers_distribution(llama, settings):
     prefill(file, PROMPT)
     draws = 400
     counts = torch.tensor([sample(file, **settings) for _ in range(draws)]).bincount(minlength=200)
-    deviation = (draws * odds * (1 - odds)).sqrt()
-    assert ((counts - draws * odds).abs() <= 5 * deviation).all()
+    assert not counts[odds == 0].any()
+    # The five likeliest alone, and then in groups that are large enough to judge.
+    order, groups = odds.argsort(descending=True), [1] * 5 + [35, 44, 44, 42, 30]
+    counts, shares = (
+        torch.stack([group.sum() for group in each[order].split(groups)]) for each in (counts, odds)
+    )
+    deviation = (draws * shares * (1 - shares)).sqrt()
+    assert ((counts - draws * shares).abs() <= 5 * deviation).all()
     assert sample(file, temperature=0.0) == -1
 
 

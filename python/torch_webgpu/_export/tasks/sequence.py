@@ -10,9 +10,6 @@ from torch import Tensor
 from ..._generation.sampling import NO_TOKEN, draw_ranked, penalized
 from ..writing import EntryPoint
 
-#: Sampling ranks so many tokens.
-MOST_TOP_K = 128
-
 
 class TokenSequence(torch.nn.Module):
     #: The logits of the next token, and the token that was chosen from them.
@@ -49,10 +46,11 @@ class TokenSequence(torch.nn.Module):
         min_p: Tensor,
         repetition_penalty: Tensor,
     ) -> dict[str, Tensor]:
-        count = min(MOST_TOP_K, len(self.scores))
-        scores, ranked = self._penalized(repetition_penalty).topk(count)
-        is_cut = (top_k > 0) & (torch.arange(count, device=scores.device) >= top_k)
-        scores = scores.masked_fill(is_cut, -math.inf) / temperature
+        scores, ranked = self._penalized(repetition_penalty).sort(descending=True)
+        count = torch.where(top_k > 0, top_k.clamp(max=len(self.scores)), len(self.scores))
+        # As in transformers, a token that ties with the last one stays.
+        least = scores.gather(1, count.long().view(1, 1) - 1)
+        scores = scores.masked_fill(scores < least, -math.inf) / temperature
         chosen, is_valid = draw_ranked(("top_p", "min_p"), scores, ranked, top_p, min_p)
         self.token.copy_(chosen[0])
         return {"token": torch.where(is_valid & (temperature > 0), chosen, NO_TOKEN)[0].int()}
