@@ -87,6 +87,23 @@ def test_runs_that_overlap_go_in_order_and_keep_their_inputs(with_golden):
     assert with_golden.evaluate(script) == expected
 
 
+@pytest.mark.slow
+def test_large_inputs_are_kept_too(chromium, site):
+    of_function(lambda x: x.flip(0) + 1, [torch.zeros(20_000)]).export(site / "large-input")
+    chromium.load("large-input")
+    # More runs than there are kept buffers, from a part of an array, and from one that can grow.
+    script = """async (options) => {
+      const x = new Float32Array(new ArrayBuffer(80_012, options), 12);
+      const runs = Array.from({length: 7}, (_, run) => {
+        x.forEach((_, at) => { x[at] = at + run; });
+        return model.run({x});
+      });
+      return (await Promise.all(runs)).map(({output: {data}}) => [data[0], data.at(-1)]);
+    }"""
+    for options in {}, {}, {"maxByteLength": 10**5}:
+        assert chromium.evaluate(script, options) == [[20_000 + n, 1 + n] for n in range(7)]
+
+
 def test_a_model_describes_itself(with_golden):
     assert with_golden.evaluate("[model.inputs, model.outputs, model.sizes]") == [
         [{"name": "ids", "dtype": "int64", "shape": ["n"]}],

@@ -1,12 +1,11 @@
 // One model's use of a device: opening it, its buffers, and turning its errors into exceptions.
 
 import { ModelError, gpuFailure, gpuLost, modelDisposed } from "./errors.js";
+import { Poller } from "./polling.js";
 
 const OPTIONAL_FEATURES = ["shader-f16", "subgroups"];
 // A browser tells no count of cores. These vendors' GPUs are mostly integrated ones, or software.
 const SMALL_VENDORS = /^(apple|intel|arm|qualcomm|samsung|img-tec|google|mesa|microsoft)$/;
-// Firefox looks for finished work only every 100 ms, and at each submit.
-const NEEDS_POLLING = /Firefox\//.test(globalThis.navigator?.userAgent);
 const ERROR_FILTERS = ["out-of-memory", "validation", "internal"];
 
 // Models share one device, so that a tensor on the GPU can pass between them. It goes with the last of them.
@@ -19,8 +18,7 @@ export class Gpu {
   #failure = null;
   #record;
   #checks = Promise.resolve();
-  #waits = 0;
-  #poll;
+  #poller;
 
   static async open({ device, baseline = false, gpuSize }) {
     if (![undefined, "small", "large"].includes(gpuSize)) {
@@ -36,6 +34,7 @@ export class Gpu {
 
   constructor(device, baseline, size) {
     this.device = device;
+    this.#poller = new Poller(device);
     const has = (name) => !baseline && device.features.has(name);
     const { subgroupMinSize, vendor, isFallbackAdapter } = device.adapterInfo ?? {};
     this.hasF16 = has("shader-f16");
@@ -82,10 +81,8 @@ export class Gpu {
   }
 
   // Waits for a promise of the device, and for the errors of the work so far.
-  async checked(promise) {
-    if (NEEDS_POLLING && this.#waits++ === 0) this.#poll = setInterval(() => this.device.queue.submit([]), 1);
-    const [outcome] = await Promise.allSettled([promise, this.#checks]);
-    if (NEEDS_POLLING && --this.#waits === 0) clearInterval(this.#poll);
+  async checked(promise, { isUrgent = false } = {}) {
+    const [outcome] = await this.#poller.during(Promise.allSettled([promise, this.#checks]), isUrgent);
     this.#check();
     if (outcome.status === "rejected") throw gpuLost(outcome.reason.message);
   }

@@ -5,11 +5,14 @@ const SUBMIT_MS = 40;
 // The estimated operations in a submit, until this GPU has been timed.
 const FIRST_BUDGET = { small: 2 ** 33, large: 2 ** 35 };
 const [LEAST_BUDGET, MOST_BUDGET] = [2 ** 28, 2 ** 40];
+// An idle GPU starts on so many dispatches while the browser checks the rest, in submits that grow by a factor.
+const HEAD_START = { dispatches: 12, growth: 3 };
 
 export class Pacer {
   #gpu;
   #queued = null;
   #idleSince = 0;
+  headStart = HEAD_START;
 
   constructor(gpu) {
     this.#gpu = gpu;
@@ -21,6 +24,12 @@ export class Pacer {
     let [end, cost] = [start, 0];
     while (end < steps.length && (end === start || cost + steps[end].cost <= this.budget)) cost += steps[end++].cost;
     return { end, cost };
+  }
+
+  // Where to cut a run's first submit, which has so many steps.
+  * earlyCuts(count) {
+    const { dispatches, growth } = this.headStart;
+    for (let cut = dispatches; 2 * cut <= count; cut *= growth) yield cut;
   }
 
   // Times the submit that was just made, and waits for the one before.

@@ -91,6 +91,8 @@ export class Plan {
       return { binding, visibility: GPUShaderStage.COMPUTE, buffer: { type: BINDING_TYPES[kind] } };
     });
     const layout = device.createBindGroupLayout({ entries });
+    // A shader's first comment names its schedule, which profilers then show.
+    const label = /^\/\/ (.*)/m.exec(wgsl)?.[1];
     const compile = async (code) => {
       // A scope of its own keeps a rejected shader from failing the whole model.
       device.pushErrorScope("validation");
@@ -98,7 +100,7 @@ export class Plan {
       const rejection = await device.popErrorScope().catch(() => null);
       if (rejection) throw rejection;
       const pipelineLayout = device.createPipelineLayout({ bindGroupLayouts: [layout] });
-      return device.createComputePipelineAsync({ layout: pipelineLayout, compute: { module, entryPoint: "main" } });
+      return device.createComputePipelineAsync({ label, layout: pipelineLayout, compute: { module, entryPoint: "main" } });
     };
     const compiled = hasF16 && withF16 ? compile(withF16).catch(() => compile(wgsl)) : compile(wgsl);
     const pipeline = await compiled.catch((error) => {

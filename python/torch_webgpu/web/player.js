@@ -11,6 +11,7 @@ import { Program } from "./program.js";
 import { openSource } from "./source.js";
 import { Stored } from "./stored.js";
 import { GpuTensor, internals } from "./tensor.js";
+import { Uploads } from "./uploads.js";
 
 const SCALAR_BYTES = 8 * 1024;
 const [INDEX_FAULT, DIVISION_FAULT] = [1, 2];
@@ -20,6 +21,7 @@ export class Player {
   pipelines = new Map();
   #pools = new Map();
   #readback;
+  #uploads;
   #states;
   #last = Promise.resolve();
 
@@ -52,6 +54,7 @@ export class Player {
     // Its bits stay set until a download has fetched them.
     this.faults = new Storage(gpu, 4, 4);
     this.#readback = new Readback(gpu);
+    this.#uploads = new Uploads(gpu);
   }
 
   // What the model and each task tell about themselves.
@@ -68,20 +71,14 @@ export class Player {
   // A run that leaves small states as they were if it faults. The next starts when it has ended.
   async run(name, inputs, { onGpu = false } = {}) {
     const call = this.#bind(name, inputs, onGpu);
-    const releases = [];
-    try {
-      for (const { tensor } of call.inputs) if (tensor) releases.push(internals.hold(tensor, this.gpu.device));
-      return await this.#inTurn(async () => (await this.#submit(call, { saves: true }))());
-    } finally {
-      releases.forEach((release) => release());
-    }
+    return this.#holdingInputs([call], async () => (await this.#submit(call, { isAlone: true }))());
   }
 
   // Submits runs, each as [entry point, inputs], and waits for none. It gives {outputs}, a promise of
   // those of the last run. After a fault the model needs a reset.
   async queue(...runs) {
     const calls = runs.map(([name, inputs]) => this.#bind(name, inputs, false));
-    return this.#inTurn(async () => {
+    return this.#holdingInputs(calls, async () => {
       for (const call of calls.slice(0, -1)) await this.#submit(call, { reports: false });
       const outputs = (await this.#submit(calls.at(-1), {}))();
       outputs.catch(() => {});
@@ -102,6 +99,22 @@ export class Player {
     const result = this.#last.then(work);
     this.#last = result.catch(() => {});
     return result;
+  }
+
+  // Likewise, with the contents that the calls' inputs have now.
+  async #holdingInputs(calls, work) {
+    const inputs = calls.flatMap((call) => call.inputs);
+    try {
+      for (const input of inputs) input.held = input.tensor ? this.#hold(input) : this.#uploads.take(input.bytes);
+      return await this.#inTurn(work);
+    } finally {
+      inputs.forEach(({ held }) => held?.release());
+    }
+  }
+
+  #hold({ tensor, size }) {
+    const copyTo = (encoder, target) => internals.storageOf(tensor).copyTo(encoder, target, size);
+    return { copyTo, release: internals.hold(tensor, this.gpu.device) };
   }
 
   async #readPrograms(file) {
@@ -141,7 +154,7 @@ export class Player {
   }
 
   // Returns a function that waits for the outputs, unless it leaves the report of faults to the next run.
-  async #submit(call, { saves = false, reports = true }) {
+  async #submit(call, { isAlone = false, reports = true }) {
     const [{ gpu, pacer }, { program }] = [this, call];
     this.#states.check();
     const prepared = await program.preparedFor(call.symbols);
@@ -150,13 +163,18 @@ export class Player {
     do {
       const { end, cost } = pacer.next(steps, start);
       gpu.guarded(() => {
-        const encoder = gpu.device.createCommandEncoder();
+        let encoder = gpu.device.createCommandEncoder();
         if (start === 0) {
           this.#writeInputs(encoder, call, prepared);
-          isSaved = saves && prepared.canFault && this.#states.save(encoder, program.states);
+          isSaved = isAlone && prepared.canFault && this.#states.save(encoder, program.states);
+          for (const cut of isAlone ? pacer.earlyCuts(end) : []) {
+            dispatch(encoder, steps, start, cut);
+            gpu.device.queue.submit([encoder.finish()]);
+            [encoder, start] = [gpu.device.createCommandEncoder(), cut];
+          }
         }
         dispatch(encoder, steps, start, end);
-        if (end === steps.length && reports) fetchOutputs = this.#stageOutputs(encoder, call, prepared, saves);
+        if (end === steps.length && reports) fetchOutputs = this.#stageOutputs(encoder, call, prepared, isAlone);
         gpu.device.queue.submit([encoder.finish()]);
       });
       start = end;
@@ -166,7 +184,7 @@ export class Player {
     return () => fetchOutputs((fault) => {
       this.programs.forEach((each) => { each.hasPreprocessed = false; });
       if (isSaved) this.#states.rollBack(program.states);
-      else if (!saves || program.states.length > 0) this.#states.spoil(fault);
+      else if (!isAlone || program.states.length > 0) this.#states.spoil(fault);
     });
   }
 
@@ -174,10 +192,9 @@ export class Player {
     for (const { buffer, dtype, shape } of outputs) {
       ensure(product(shape) * DTYPES.get(dtype).bytes === bytes[buffer], "an output does not fit its buffer");
     }
-    for (const { buffer, bytes: contents, tensor, size } of inputs.filter((input) => input.buffer !== null)) {
+    for (const { buffer, held, size } of inputs.filter((input) => input.buffer !== null)) {
       ensure(size === bytes[buffer], "an input does not fit its buffer");
-      if (tensor) internals.storageOf(tensor).copyTo(encoder, storages.get(buffer), size);
-      else storages.get(buffer).write(contents);
+      held.copyTo(encoder, storages.get(buffer));
     }
     if (scalars.length > 0) this.gpu.device.queue.writeBuffer(this.scalars, 0, scalars);
   }
@@ -192,7 +209,7 @@ export class Player {
     const wanted = fetched.map(({ buffer }) => [storages.get(buffer), bytes[buffer]]);
     // With nothing to fetch, the host need not wait for the GPU.
     const faultBytes = canFault || !isAlone || kept.length === 0 ? 4 : 0;
-    const collect = this.#readback.stage(encoder, [[this.faults, faultBytes], ...wanted]);
+    const collect = this.#readback.stage(encoder, [[this.faults, faultBytes], ...wanted], isAlone);
     encoder.clearBuffer(this.faults.page(0));
     return async (onFault) => {
       try {

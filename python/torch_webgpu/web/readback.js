@@ -14,7 +14,7 @@ export class Readback {
   }
 
   // Encodes the copies of so many bytes of each storage. Call the result after the submit.
-  stage(encoder, wanted) {
+  stage(encoder, wanted, isUrgent) {
     const results = wanted.map(([, bytes]) => new Uint8Array(bytes));
     // Small parts share a buffer, since each mapping is a round trip.
     const groups = [];
@@ -34,7 +34,7 @@ export class Readback {
     }
     return async () => {
       const mapped = groups.map(({ staging, bytes }) => staging.mapAsync(GPUMapMode.READ, 0, bytes));
-      await this.#gpu.checked(Promise.all(mapped));
+      await this.#gpu.checked(Promise.all(mapped), { isUrgent });
       groups.forEach((group) => this.#collect(group));
       return results;
     };

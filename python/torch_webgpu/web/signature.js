@@ -32,7 +32,7 @@ export class Signature {
     };
   }
 
-  // The run's symbols, scalars, each input as a copy of its bytes or a GpuTensor, and the shape of each output.
+  // The run's symbols, scalars, each input as its bytes or a GpuTensor, and the shape of each output.
   bind(given) {
     const names = this.inputs.map(({ name }) => name);
     const fix = `pass an object with each of ${JSON.stringify(names)}`;
@@ -55,7 +55,7 @@ export class Signature {
       const isBare = ArrayBuffer.isView(tensor) || Array.isArray(tensor);
       const data = elementsOf(port, isBare ? { data: tensor } : tensor);
       this.#bindShape(port, (isBare ? null : tensor.shape) ?? impliedShape(port, data), data.length, symbols);
-      return { buffer: port.buffer, bytes: new Uint8Array(data.buffer), size: data.byteLength };
+      return { buffer: port.buffer, bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength), size: data.byteLength };
     });
     const broken = this.conditions.find(({ margin }) => !(sizeOf(margin, symbols) >= 0));
     if (broken) {
@@ -134,12 +134,11 @@ function mistyped(port, found) {
   );
 }
 
-// A copy, since the run may have to wait its turn while the caller fills the array again.
 function elementsOf(port, { data, dtype }) {
   const { name, array } = DTYPES.get(port.dtype);
   if (dtype !== undefined && dtype !== name) throw mistyped(port, dtype);
   if (data instanceof array || (port.dtype === "f16" && data instanceof Uint16Array)) {
-    return port.dtype === "bool" ? data.map(Boolean) : data.slice();
+    return port.dtype === "bool" ? data.map(Boolean) : data;
   }
   // A Uint16Array holds the bits of floats, which plain numbers are not.
   if (!Array.isArray(data) || array === Uint16Array) {

@@ -39,7 +39,7 @@ export class GpuTensor {
       const reader = new Gpu(device);
       const collect = reader.guarded(() => {
         const encoder = device.createCommandEncoder();
-        const staged = new Readback(reader).stage(encoder, [[this.#storage, this.#storage.bytes]]);
+        const staged = new Readback(reader).stage(encoder, [[this.#storage, this.#storage.bytes]], true);
         device.queue.submit([encoder.finish()]);
         return staged;
       });

@@ -3,7 +3,8 @@
 import { ModelError, badInput } from "../errors.js";
 
 // How many steps are queued behind the one that the host waits for, so that the GPU never idles.
-const AHEAD = 2;
+// Quick steps need more, to cover the time that a browser takes to notice a result.
+const [LEAST_AHEAD, MOST_AHEAD, AHEAD_MS] = [2, 6, 8];
 
 // Each setting of sampling: its input, its value that has no effect, and the values that it may take.
 const SETTINGS = {
@@ -91,13 +92,17 @@ export class Decoder {
     const choose = this.#choice(options);
     await this.prefill(prompt, check);
     const [most, steps] = [Math.min(maxTokens, this.#config.context - prompt.length), []];
+    // When the latest tokens came.
+    const times = [];
     for (let [count, last] = [0, null]; count < most; count++) {
+      const ahead = Math.max(LEAST_AHEAD, times.filter((time) => time > performance.now() - AHEAD_MS).length);
       // The first token is shown before the shaders of the next step have to be ready.
-      while (steps.length <= Math.min(count, AHEAD) && count + steps.length < most) {
+      while (steps.length <= Math.min(count, ahead) && count + steps.length < most) {
         check();
         steps.push(await this.#queue(...(count + steps.length > 0 ? [["decode"]] : []), choose));
       }
       const { token: { data: [token] } } = await steps.shift().outputs;
+      if (times.push(performance.now()) > MOST_AHEAD) times.shift();
       check();
       if (last !== null) this.#cached.push(last);
       if (token < 0) throw badInput("The model gave no token a probability", "use other settings, or export it in another precision");
