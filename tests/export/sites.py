@@ -14,6 +14,7 @@ import torch_webgpu
 from support.saved_models import CHAT_TEMPLATE, VOCABULARY, save_tokenizer, saved_model
 from torch_webgpu._commands import export
 from torch_webgpu._export import chat_template
+from torch_webgpu._export.tasks import site
 from torch_webgpu._packed.quantizing import quantized
 
 PRETRAINED = {
@@ -150,4 +151,5 @@ class ToySite(Site):
         self._language_model = toy
         config = {"version": 1, "task": "text-generation", "model": "model.json", "chat": True}
         config |= {"context": 128, "chunk": 32, "stop_tokens": [2], "sampling": {}}
+        config |= site.identities(self.source)
         (self.source / "config.json").write_text(json.dumps(config))

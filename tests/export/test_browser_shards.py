@@ -176,6 +176,31 @@ def test_storage_can_be_left_alone(model):
     assert not model.download["isStored"] and model.stored() == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "answers", "code"),
+    [
+        ("model.json", False, "fetch"),
+        ("model.json", True, "truncated"),
+        (".bin", True, "truncated"),
+    ],
+)
+def test_a_stalled_download_ends(model, name, answers, code):
+    script = """async ([url, name, answers]) => {
+      const [real, quick] = [fetch, setTimeout];
+      let stalls = 0;
+      const stall = () => new Promise(() => { stalls++; });
+      window.fetch = async (...all) => {
+        if (!all[0].endsWith(name)) return real(...all);
+        return answers ? new Response(new ReadableStream({pull: stall})) : stall();
+      };
+      // Once a request has stalled, its time is up at once.
+      window.setTimeout = (then, ms) => (ms > 1000 ? quick(() => stalls > 0 && then(), 20) : quick(then, ms));
+      return failure(player.load(url, {storage: false})).finally(() => { window.fetch = real; });
+    }"""  # noqa: E501
+    failure = model.chromium.evaluate(script, [model.url, name, answers])
+    assert_failure(failure, code, "the server stopped sending")
+
+
 def test_a_load_can_be_cancelled(model):
     script = """(url) => {
       const stop = new AbortController();

@@ -150,7 +150,13 @@ def test_refusals_name_a_fix_and_write_nothing(tmp_path, capsys):
     dense = [*modules, {"path": "3", "type": "models.Dense"}]
     (tmp_path / "dense/model/modules.json").write_text(json.dumps(dense))
 
+    saved_model("embeddings", odd := tmp_path / "odd")
+    document = json.loads((odd / "tokenizer.json").read_bytes())
+    document["pre_tokenizer"] = {"type": "UnicodeScripts"}
+    (odd / "tokenizer.json").write_text(json.dumps(document))
+
     for arguments, cause in [
+        ((odd, fresh), "lacks the tokenizer's pre-tokenizer UnicodeScripts"),
         ((tmp_path / "empty", fresh), "cannot be loaded"),
         ((tmp_path / "absent", fresh), "cannot be loaded"),
         ((tmp_path / "answers", fresh), "none of a site's tasks"),

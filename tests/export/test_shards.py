@@ -40,6 +40,14 @@ def test_a_new_export_drops_only_its_own_old_shards(tmp_path):
     assert set(tmp_path.iterdir()) == {index, other, *listed(index), *listed(other)}
 
 
+def test_one_file_in_the_place_of_an_index_drops_its_shards(tmp_path):
+    index, other = tmp_path / "model.json", tmp_path / "other.json"
+    for path in index, other:
+        container.write(path, {"plan": b"{}"}, {"w": torch.arange(999)}, 1024)
+    container.write(index, {"plan": b"{}"}, {})
+    assert set(tmp_path.iterdir()) == {index, other, *listed(other)}
+
+
 def test_a_failed_export_leaves_the_old_model(tmp_path):
     def blocks():
         yield b"a" * 1024 + b"c" * 1024

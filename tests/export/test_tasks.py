@@ -1,5 +1,7 @@
 """Each task of a tiny exported site gives PyTorch's answers in Chromium."""
 
+import shutil
+
 import golden
 import pytest
 import torch
@@ -153,6 +155,21 @@ def test_transcription(chromium, load, worker):
         "failure(task.transcribe(new Float32Array(9), {language: 'x'}).next())"
     )
     assert_failure(failure, "input", "no language")
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "chat_template.json", "model.json"])
+def test_a_file_from_another_export_is_refused(chromium, site, name):
+    folder = shutil.copytree(site_of(site, "toy").source, site / f"mixed-{name}")
+    url, own = f"/{folder.name}/config.json", (folder / name).read_bytes()
+    # Each is still sound in itself.
+    if name == "model.json":
+        golden.in_shards(folder)
+    else:
+        (folder / name).write_bytes(own.replace(b"</s>", b"</t>"))
+    script = "async (url) => failure((await import('/web/tasks.js')).loadTask(url))"
+    assert_failure(chromium.evaluate(script, url), "corrupted", f"{name} is not the one")
+    shutil.copytree(site_of(site, "toy").source, folder, dirs_exist_ok=True)
+    chromium.evaluate(_LOAD, [url, False])
 
 
 @each_thread

@@ -9,6 +9,7 @@ from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
 from support.chromium import assert_failure
+from torch_webgpu._export.tasks.tokenizer import unsupported
 
 pytestmark = pytest.mark.slice
 
@@ -250,6 +251,35 @@ def test_what_it_cannot_do_is_refused(chromium):
         assert_failure(chromium.evaluate(script, document), code, cause)
 
 
+def test_the_export_command_refuses_just_what_the_player_does(chromium):
+    families = {
+        "normalizer": (norm, norm.Normalizer),
+        "pre_tokenizer": (pre, pre.PreTokenizer),
+        "post_processor": (processors, processors.PostProcessor),
+        "decoder": (decoders, decoders.Decoder),
+        "model": (models, models.Model),
+    }
+    steps = [
+        {stage: {"type": name, "vocab": []}}
+        for stage, (module, base) in families.items()
+        for name, kind in vars(module).items()
+        if isinstance(kind, type) and issubclass(kind, base) and name != "Sequence"
+    ]
+    patterns = r"""(a)\1 (?<n>a) [[:alpha:]] \p{Alnum} \p{han} \p{InBasicLatin} \R a\Kb (?m:.) (?#c)a
+        \p{Han}+ \P{Lu}|\p{^N} [(?][^\]\s] \(?a (?i:'s)(?<!a)(?>b) \x41\u0042\x{43} \\1 \p{Old_Italic}
+        """.split()  # noqa: E501, SIM905
+    for pattern in patterns:
+        split = {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": pattern}}
+        steps.append({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [split]}})
+    documents = [{"model": {"type": "WordLevel", "vocab": {}}} | step for step in steps]
+    script = """async (documents) => {
+      const {Tokenizer} = await import("/web/tokenizer.js");
+      return Promise.all(documents.map((json) => failure(Promise.resolve().then(() => new Tokenizer(json)))));
+    }"""  # noqa: E501
+    for document, failure in zip(documents, chromium.evaluate(script, documents), strict=True):
+        assert any(unsupported(document)) == (failure.get("code") == "unsupported"), document
+
+
 @pytest.mark.slow
 @pytest.mark.pretrained
 @pytest.mark.parametrize(
@@ -268,4 +298,6 @@ def test_what_it_cannot_do_is_refused(chromium):
 def test_a_published_tokenizer_agrees(chromium, site, name):
     from transformers import AutoTokenizer
 
-    assert_agrees(chromium, site, AutoTokenizer.from_pretrained(name).backend_tokenizer, 1000)
+    tokenizer = AutoTokenizer.from_pretrained(name).backend_tokenizer
+    assert not any(unsupported(json.loads(tokenizer.to_str())))
+    assert_agrees(chromium, site, tokenizer, 1000)

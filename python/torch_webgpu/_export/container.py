@@ -15,7 +15,6 @@ import torch
 
 from .._torch.dtypes import DTYPE_NAMES
 from . import shards
-from .atomic_write import replacing
 
 VERSION = 3
 #: The document that lists them. A file without it has the version before, for older players.
@@ -46,8 +45,7 @@ def write(
     blocks = itertools.chain([start], map(bytes_of, contents.values()))
     try:
         if shard_bytes is None:
-            with replacing(path) as file:
-                file.writelines(blocks)
+            shards.write_whole(path, blocks)
         else:
             shards.write(path, blocks, shard_bytes)
     except OSError as error:

@@ -35,8 +35,7 @@ def check_size(shard_bytes: object) -> None:
 def write(index: Path, blocks: Iterable[bytes | memoryview], shard_bytes: int) -> None:
     """`index` lists the whole new file, or keeps what it had. The shards that it drops go."""
     check_size(shard_bytes)
-    stem = re.sub(r"[^A-Za-z0-9_-]", "_", index.stem)[:64]
-    stale, created = _shards_of(index, stem), []
+    stem, stale, created = _stem_of(index), _shards_of(index), []
     listed: list[dict[str, object]] = []
     try:
         for contents in _cut(blocks, shard_bytes):
@@ -62,6 +61,18 @@ def write(index: Path, blocks: Iterable[bytes | memoryview], shard_bytes: int) -
     _remove(map(index.with_name, stale))
 
 
+def write_whole(path: Path, blocks: Iterable[bytes | memoryview]) -> None:
+    """As one file. If that takes the place of an index, its shards go."""
+    stale = _shards_of(path)
+    with replacing(path) as file:
+        file.writelines(blocks)
+    _remove(map(path.with_name, stale))
+
+
+def _stem_of(index: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", index.stem)[:64]
+
+
 def _cut(blocks: Iterable[bytes | memoryview], size: int) -> Iterator[bytearray]:
     shard = bytearray()
     for whole in blocks:
@@ -77,8 +88,9 @@ def _cut(blocks: Iterable[bytes | memoryview], size: int) -> Iterator[bytearray]
         yield shard
 
 
-def _shards_of(index: Path, stem: str) -> set[str]:
+def _shards_of(index: Path) -> set[str]:
     """Those that an earlier export to this path wrote."""
+    stem = _stem_of(index)
     try:
         if not index.is_file() or index.stat().st_size > _LONGEST_INDEX:
             return set()

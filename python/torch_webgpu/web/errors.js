@@ -15,6 +15,11 @@ export function corrupted(why) {
   return new ModelError("corrupted", `The model file is corrupted: ${why}`, fix);
 }
 
+export function mismatched(url) {
+  const fix = "upload all of the model's folder from one export, clear the host's cache, and load it again";
+  return new ModelError("corrupted", `The file ${url} is not the one that its config.json was exported with`, fix);
+}
+
 export function foreign(why) {
   const fix = "pass a file that torch_webgpu.export wrote";
   return new ModelError("foreign", `This is not a torch-webgpu model file: ${why}`, fix);

@@ -1,9 +1,9 @@
 // A model's shards as one source. Each is checked before it is used or stored, and few are held at once.
 
 import { isCount } from "./dtypes.js";
-import { ModelError, badInput, corrupted, ensure, foreign } from "./errors.js";
+import { ModelError, badInput, corrupted, ensure, foreign, mismatched } from "./errors.js";
 import { Store } from "./store.js";
-import { Chunks, StallWatch, unfetchable } from "./streams.js";
+import { Chunks, fetchInTime, unfetchable } from "./streams.js";
 
 // How many download while the one before them goes to the GPU.
 const AHEAD = 2;
@@ -28,6 +28,8 @@ export class Shards {
   static async open(text, url, options) {
     const listed = decode(text);
     if (!url) throw badInput("The model is an index of shards, which lie beside it", "pass its URL");
+    // The first shard has the checksums of all the rest.
+    if (options.firstShard && options.firstShard !== listed[0].sha256) throw mismatched(url);
     const shards = listed.map((shard) => ({ ...shard, url: new URL(shard.file, url).href, reached: 0 }));
     const digests = shards.map(({ sha256 }) => sha256);
     return new Shards(shards, options.storage === false ? new Store(url) : await Store.open(url, digests), options);
@@ -96,23 +98,16 @@ export class Shards {
 
   // Asks for the bytes that `part` lacks.
   async #request(part, cache) {
-    const [what, watch] = [`The model's shard ${part.shard.url}`, new StallWatch(this.#stop.signal)];
-    try {
-      const headers = part.filled > 0 ? { range: `bytes=${part.filled}-` } : {};
-      const response = await fetch(part.shard.url, { signal: watch.signal, cache, headers }).catch((error) => {
-        throw Object.assign(unfetchable(what, error.message), { canResume: true });
-      });
-      const { ok, status } = response;
-      const isFinal = status < 500 && ![408, 416, 429].includes(status);
-      if (!ok) throw Object.assign(unfetchable(what, `the server answered ${status}`), { isFinal });
-      if (status !== 206) part.filled = 0;
-      await this.#receive(response, part, (count) => {
-        watch.keepAlive();
-        this.downloaded += count;
-      });
-    } finally {
-      watch.end();
-    }
+    const what = `The model's shard ${part.shard.url}`;
+    const headers = part.filled > 0 ? { range: `bytes=${part.filled}-` } : {};
+    const response = await fetchInTime(part.shard.url, { signal: this.#stop.signal, cache, headers }).catch((error) => {
+      throw Object.assign(unfetchable(what, error.message), { canResume: true });
+    });
+    const { ok, status } = response;
+    const isFinal = status < 500 && ![408, 416, 429].includes(status);
+    if (!ok) throw Object.assign(unfetchable(what, `the server answered ${status}`), { isFinal });
+    if (status !== 206) part.filled = 0;
+    await this.#receive(response, part, (count) => { this.downloaded += count; });
   }
 
   async #receive(response, part, onBytes) {

@@ -13,7 +13,7 @@ export function unfetchable(what, why) {
 export async function fetchCurrent(source, what, signal) {
   const failed = (why) => unfetchable(`${what} ${source?.url ?? source}`, why);
   const response = source instanceof Response ? source
-    : await fetch(source, { signal, cache: "no-cache" }).catch((error) => {
+    : await fetchInTime(source, { signal, cache: "no-cache" }).catch((error) => {
       signal?.throwIfAborted();
       throw failed(error.message);
     });
@@ -22,24 +22,21 @@ export async function fetchCurrent(source, what, signal) {
   return response;
 }
 
-// Its signal aborts with the given one, or when no bytes have come for long.
-export class StallWatch {
-  #stall = new AbortController();
-  #timer;
+// As `fetch`, but it fails if the server does not answer.
+export function fetchInTime(source, options) {
+  const stall = new AbortController();
+  const signal = AbortSignal.any([stall.signal, options.signal, source?.signal].filter(Boolean));
+  return unlessStalled(fetch(source, { ...options, signal }), () => stall.abort());
+}
 
-  constructor(signal) {
-    this.signal = AbortSignal.any([this.#stall.signal, signal].filter(Boolean));
-    this.keepAlive();
-  }
-
-  keepAlive() {
-    this.end();
-    this.#timer = setTimeout(() => this.#stall.abort(new Error("the server stopped sending")), STALL_MS);
-  }
-
-  end() {
-    clearTimeout(this.#timer);
-  }
+function unlessStalled(promise, giveUp) {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => {
+      reject(new Error("the server stopped sending"));
+      giveUp();
+    }, STALL_MS);
+    promise.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
 }
 
 export class Chunks {
@@ -56,9 +53,10 @@ export class Chunks {
     }
   }
 
-  // The next bytes, which last until the next call, or null at the end.
+  // The next bytes, which last until the next call, or null at the end. It fails if none come for long.
   async read() {
-    const { done, value } = await (this.#memory ? this.#reader.read(new Uint8Array(this.#memory)) : this.#reader.read());
+    const next = this.#memory ? this.#reader.read(new Uint8Array(this.#memory)) : this.#reader.read();
+    const { done, value } = await unlessStalled(next, () => this.cancel());
     this.#memory &&= value?.buffer;
     return done ? null : value;
   }

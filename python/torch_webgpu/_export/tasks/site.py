@@ -15,6 +15,7 @@ from typing import Any
 from .. import chat_template, shards
 from ..atomic_write import replacing
 from ..writing import write
+from . import tokenizer
 from .language import TextGeneration
 from .task import Task
 
@@ -44,11 +45,11 @@ class Site:
         config["page"] = {file: zlib.crc32(contents) for file, contents in page.items()}
         with self._stage() as stage:
             if task.tokenizer is not None:
-                _put(stage / _TOKENIZER, _tokenizer_json(task.tokenizer))
+                _put(stage / _TOKENIZER, tokenizer.encoded(task.tokenizer))
             if isinstance(task, TextGeneration):
                 config["chat"] = self._write_template(stage / _TEMPLATE, task.tokenizer)
-            _put(stage / _CONFIG, json.dumps(config, indent=1).encode())
             write(task.entry_points(), stage / _MODEL, shards.SHARD_BYTES, self._report)
+            _put(stage / _CONFIG, json.dumps(config | identities(stage), indent=1).encode())
             if not accepts(stage / _MODEL):
                 return False
             self._report("Writing the page")
@@ -105,6 +106,15 @@ class Site:
                 _put(path, contents)
 
 
+def identities(folder: Path) -> dict[str, Any]:
+    """The fields of a config by which the player knows the other files of its export."""
+    paths = (path for name in (_TOKENIZER, _TEMPLATE) if (path := folder / name).exists())
+    return {
+        "checksums": {path.name: zlib.crc32(path.read_bytes()) for path in paths},
+        "first_shard": json.loads((folder / _MODEL).read_bytes())["shards"][0]["sha256"],
+    }
+
+
 def _earlier_page(folder: Path) -> dict[str, int]:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Fix: pass the path of a folder.")
@@ -116,16 +126,6 @@ def _earlier_page(folder: Path) -> dict[str, int]:
                 f"{folder} has files, and is not an exported site. Fix: pass a new or empty folder."
             ) from None
         return {}
-
-
-def _tokenizer_json(tokenizer: Any) -> bytes:
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise NotImplementedError(
-            f"A {type(tokenizer).__name__} has no tokenizer.json, which is what a page reads. "
-            "Fix: convert it to a fast tokenizer, and save that beside the model."
-        )
-    document = json.loads(tokenizer.backend_tokenizer.to_str())
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def _files(folder: Path) -> list[Path]:

@@ -1,8 +1,9 @@
 // Loads a task in the thread that asks for it.
 
-import { ModelError } from "../errors.js";
+import { crc32 } from "../crc32.js";
+import { ModelError, mismatched } from "../errors.js";
 import { Player } from "../player.js";
-import { Chunks, StallWatch, fetchCurrent, unfetchable } from "../streams.js";
+import { Chunks, fetchCurrent, unfetchable } from "../streams.js";
 import { Tokenizer } from "../tokenizer.js";
 import * as embeddings from "./embeddings.js";
 import * as imageClassification from "./image-classification.js";
@@ -27,12 +28,13 @@ export async function loadHere(url, options) {
   // A bad tokenizer ends the load before the weights have come.
   const stop = new AbortController();
   const signal = AbortSignal.any([stop.signal, options.signal].filter(Boolean));
-  const small = Promise.all(files(config).map((name) => fetchJson(new URL(name, url), signal)))
+  const small = Promise.all(files(config).map((name) => fetchJson(new URL(name, url), signal, config.checksums?.[name])))
     .then(([tokenizer, ...others]) => [tokenizer && new Tokenizer(tokenizer), ...others]);
   small.catch((error) => stop.abort(error));
   let player;
   try {
-    player = await Player.load(new URL(config.model, url), { ...options, signal }, expectedRuns(config));
+    const own = { signal, firstShard: config.first_shard };
+    player = await Player.load(new URL(config.model, url), { ...options, ...own }, expectedRuns(config));
     return { config, ...player.describe(), ...methods(player, config, ...await small), dispose: () => player.gpu.close() };
   } catch (error) {
     stop.abort(error);
@@ -41,18 +43,18 @@ export async function loadHere(url, options) {
   }
 }
 
-async function fetchJson(url, signal) {
-  const [watch, parts] = [new StallWatch(signal), []];
+async function fetchJson(url, signal, checksum) {
+  let [parts, found] = [[], 0];
   try {
-    const chunks = new Chunks((await fetchCurrent(url, "The file", watch.signal)).body);
-    for (let chunk; (chunk = await chunks.read()); watch.keepAlive()) parts.push(chunk.slice());
+    const chunks = new Chunks((await fetchCurrent(url, "The file", signal)).body);
+    for (let chunk; (chunk = await chunks.read()); found = crc32(chunk, found)) parts.push(chunk.slice());
   } catch (error) {
     signal?.throwIfAborted();
     throw error instanceof ModelError ? error : unfetchable(`The file ${url}`, error.message);
-  } finally {
-    watch.end();
   }
-  return new Response(new Blob(parts)).json().catch(({ message }) => {
+  const document = await new Response(new Blob(parts)).json().catch(({ message }) => {
     throw new ModelError("corrupted", `The file ${url} is not JSON (${message})`, "check its URL, or upload it again");
   });
+  if (found !== (checksum ?? found)) throw mismatched(url);
+  return document;
 }
