@@ -1,6 +1,7 @@
 """`python -m torch_webgpu export` writes a site for each task, or says why it cannot."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -155,7 +156,12 @@ def test_refusals_name_a_fix_and_write_nothing(tmp_path, capsys):
     document["pre_tokenizer"] = {"type": "UnicodeScripts"}
     (odd / "tokenizer.json").write_text(json.dumps(document))
 
+    for name, contents in ("comma", "[{},]"), ("bare", "[{}]"):
+        (shutil.copytree(text, tmp_path / name) / "modules.json").write_text(contents)
+
     for arguments, cause in [
+        ((tmp_path / "comma", fresh), "modules.json is not JSON"),
+        ((tmp_path / "bare", fresh), "a type and a path"),
         ((odd, fresh), "lacks the tokenizer's pre-tokenizer UnicodeScripts"),
         ((tmp_path / "empty", fresh), "cannot be loaded"),
         ((tmp_path / "absent", fresh), "cannot be loaded"),

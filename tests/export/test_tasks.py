@@ -169,6 +169,8 @@ def test_a_file_from_another_export_is_refused(chromium, site, name):
     script = "async (url) => failure((await import('/web/tasks.js')).loadTask(url))"
     assert_failure(chromium.evaluate(script, url), "corrupted", f"{name} is not the one")
     shutil.copytree(site_of(site, "toy").source, folder, dirs_exist_ok=True)
+    # As an editor on Windows may save it.
+    (folder / name).write_bytes(own.replace(b"\n", b"\r\n") + b"\r\n")
     chromium.evaluate(_LOAD, [url, False])
 
 

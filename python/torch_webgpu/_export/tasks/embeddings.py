@@ -109,7 +109,12 @@ def _pooling_of(source: str) -> tuple[str, bool]:
     """Its name, and whether the result is normalized."""
     if not (modules := hub.read_json(source, "modules.json")):
         return "mean", True
-    paths = {each["type"].rpartition(".")[2]: each["path"] for each in modules}
+    try:
+        paths = {each["type"].rpartition(".")[2]: each["path"] for each in modules}
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError(
+            f"modules.json of {source} is malformed. Fix: give each module a type and a path."
+        ) from None
     settings = "Pooling" in paths and hub.read_json(source, f"{paths['Pooling']}/config.json")
     modes = (settings or {}).get("pooling_mode") or [
         name.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")

@@ -24,11 +24,19 @@ def load(loader: Any, source: str) -> Any:
 
 def read_json(source: str, name: str) -> Any:
     """None if the model has no such file. It raises `ConnectionError` if that is unknown."""
-    if Path(source).is_dir():
-        path = Path(source, name)
-        return json.loads(path.read_bytes()) if path.exists() else None
+    if (path := _local_copy(source, name)) is None:
+        return None
     try:
-        return json.loads(Path(hub.hf_hub_download(source, name)).read_bytes())
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON ({error}). Fix: correct that file.") from None
+
+
+def _local_copy(source: str, name: str) -> Path | None:
+    if Path(source).is_dir():
+        return path if (path := Path(source, name)).exists() else None
+    try:
+        return Path(hub.hf_hub_download(source, name))
     except (errors.EntryNotFoundError, OSError) as error:
         # The cache remembers each file that the Hub has said is absent.
         known = hub.try_to_load_from_cache(source, name)

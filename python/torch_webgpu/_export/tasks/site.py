@@ -109,8 +109,9 @@ class Site:
 def identities(folder: Path) -> dict[str, Any]:
     """The fields of a config by which the player knows the other files of its export."""
     paths = (path for name in (_TOKENIZER, _TEMPLATE) if (path := folder / name).exists())
+    texts = {path.name: path.read_bytes().translate(None, b" \t\r\n") for path in paths}
     return {
-        "checksums": {path.name: zlib.crc32(path.read_bytes()) for path in paths},
+        "checksums": {name: zlib.crc32(text) for name, text in texts.items()},
         "first_shard": json.loads((folder / _MODEL).read_bytes())["shards"][0]["sha256"],
     }
 

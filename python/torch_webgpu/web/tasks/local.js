@@ -44,17 +44,24 @@ export async function loadHere(url, options) {
 }
 
 async function fetchJson(url, signal, checksum) {
-  let [parts, found] = [[], 0];
+  const parts = [];
   try {
     const chunks = new Chunks((await fetchCurrent(url, "The file", signal)).body);
-    for (let chunk; (chunk = await chunks.read()); found = crc32(chunk, found)) parts.push(chunk.slice());
+    for (let chunk; (chunk = await chunks.read());) parts.push(chunk.slice());
   } catch (error) {
     signal?.throwIfAborted();
     throw error instanceof ModelError ? error : unfetchable(`The file ${url}`, error.message);
   }
-  const document = await new Response(new Blob(parts)).json().catch(({ message }) => {
+  const text = await new Response(new Blob(parts)).text();
+  let document;
+  try {
+    document = JSON.parse(text);
+  } catch ({ message }) {
     throw new ModelError("corrupted", `The file ${url} is not JSON (${message})`, "check its URL, or upload it again");
-  });
-  if (found !== (checksum ?? found)) throw mismatched(url);
+  }
+  // Editors, formatters and Git change white space.
+  if (checksum !== undefined && checksum !== crc32(new TextEncoder().encode(text.replace(/[ \t\r\n]/g, "")))) {
+    throw mismatched(url);
+  }
   return document;
 }
