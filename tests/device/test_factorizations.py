@@ -22,6 +22,7 @@ from support.matrices import (
     widened,
 )
 from support.on_device import DEVICE
+from torch_webgpu._compiler.ops.decompositions.linalg import spectral
 
 SQUARE = [1, 2, 7, 30, 130]
 SHAPES = [(1, 1), (7, 7), (30, 17), (17, 30), (150, 130), (3, 300), (3000, 3)]
@@ -122,6 +123,25 @@ def test_eigh(size, dtype):
     assert_product([vectors, values.diag_embed(), vectors.mT], a + a.tril(-1).mT)
 
 
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("dtype", [torch.float64], ids=str, indirect=True)
+def test_eigh_needs_no_sweeps_for_eigenvalues_that_are_rounding_errors(dtype, monkeypatch):
+    """Fewer sweeps stand in for a larger matrix. These eigenvalues take about 16 to settle."""
+    half = matrices(40, 40, dtype)[1]
+    a = half @ half.mT
+
+    def within(sweeps):
+        monkeypatch.setattr(spectral, "MOST_SWEEPS", sweeps)
+        torch.compiler.reset()
+        return compile_whole(lambda a: linalg.eigh(a))(a)
+
+    values, vectors = within(12)
+    assert_orthonormal(vectors)
+    assert_product([vectors * values, vectors.mT], a)
+    with pytest.raises(linalg.LinAlgError, match="failed to converge"):
+        within(6)
+
+
 @each_size([*SHAPES[:4], (90, 81), (3000, 3)], in_slice=(17, 30))
 def test_svd(size, dtype):
     a, is_full = matrices(*size, dtype), size == (30, 17)
@@ -151,7 +171,8 @@ def test_eig(size, dtype):
     values, vectors = map(widened, on_gpu(linalg.eig, a))
     residual = widened(a).to(vectors.dtype) @ vectors - vectors * values[..., None, :]
     assert_small(residual, spectral_norm(a), dtype, size)
-    assert_small(linalg.vector_norm(vectors, dim=-2, keepdim=True) - 1, 1, dtype, 1)
+    # `sum` adds in a tree. The rounding errors of `vector_norm` would pile up.
+    assert_small(vectors.abs().square().sum(-2, keepdim=True).sqrt() - 1, 1, dtype, 1)
     # No eigenvalue is found twice, and those of a random matrix are real or in exact pairs.
     assert_small(
         (values.sum(-1) - widened(a).diagonal(0, 1, 2).sum(-1))[:, None, None],

@@ -36,8 +36,17 @@ class _Rotated(NamedTuple):
 
     w: Tensor
     v: Tensor
-    #: LAPACK's `info`: how many columns did not converge.
-    info: Tensor
+    #: Which columns were still being rotated at the end.
+    is_unsettled: Tensor
+
+    def info(self, errors: Tensor) -> Tensor:
+        """LAPACK's: how many columns did not converge, given a bound on what each lacks.
+
+        The smallest take the most sweeps, and are right once they lack only a rounding error.
+        """
+        norm = squared(self.w).sum((-2, -1)).sqrt()[..., None]
+        counts = errors.abs().amax(-2) > 8 * torch.finfo(errors.dtype).eps * norm
+        return (counts & self.is_unsettled).sum(-1, dtype=torch.int32)
 
 
 def _jacobi(name: str, a: Tensor) -> _Rotated:
@@ -50,11 +59,8 @@ def _jacobi(name: str, a: Tensor) -> _Rotated:
     both, quiet = end[..., :-2, :], end[..., -2:, :].amin(-2)
     both = from_reals(both) if a.is_complex() else both
     w, v = both[..., :n, :], both[..., n:, :]
-    # A column of rounding errors is as right as it can be, whether or not it has settled.
-    counts = w.abs().amax(-2) > 8 * torch.finfo(a.dtype).eps
-    info = (counts & (quiet < sweep - 1)).sum(-1, dtype=torch.int32)
     lengths = squared(v).sum(-2, keepdim=True).sqrt()
-    return _Rotated(in_units(w, lengths), in_units(v, lengths), info)
+    return _Rotated(in_units(w, lengths), in_units(v, lengths), quiet < sweep - 1)
 
 
 def _has_nan(a: Tensor) -> Tensor:
@@ -71,10 +77,12 @@ def eigh(a: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Te
         return a.real.new_empty(a.shape[:-1]), by_columns(a) if compute_v else a.new_empty(0)
     a = hermitian(a if UPLO.upper() == "L" else a.mH)
     unit = unit_of(a)
-    w, v, info = _jacobi("jacobi_eigh", in_units(a, unit))
+    w, v, _ = rotated = _jacobi("jacobi_eigh", in_units(a, unit))
+    values = (v.conj() * w).real.sum(-2)
+    info = rotated.info(w - v * values[..., None, :])
     # LAPACK has a formula for the smallest matrices, which cannot fail.
     check(torch.where(_has_nan(a), 1, info) if a.shape[-1] > 2 else info, "linalg.eigh")
-    values, order = ((v.conj() * w).real.sum(-2) * unit[..., 0]).sort()
+    values, order = (values * unit[..., 0]).sort()
     return by_rows(values), by_columns(_in_order(v, order)) if compute_v else a.new_empty(0)
 
 
@@ -101,8 +109,8 @@ def _tall_svd(a: Tensor, is_full: bool) -> tuple[Tensor, Tensor, Tensor]:
         return eye, a.real.new_empty(*a.shape[:-2], n), identity(n, n, a)
     unit = unit_of(a)
     packed, tau = geqrf(in_units(a, unit))
-    w, x, info = _jacobi("jacobi_svd", packed[..., :n, :].triu().mH)
-    check(torch.where(_has_nan(a), _NOT_A_NUMBER, info), "linalg.svd")
+    w, x, _ = rotated = _jacobi("jacobi_svd", packed[..., :n, :].triu().mH)
+    check(torch.where(_has_nan(a), _NOT_A_NUMBER, rotated.info(w)), "linalg.svd")
     values, order = squared(w).sum(-2).sqrt().sort(descending=True, stable=True)
 
     # Columns that vanish have no direction. QR completes the basis, and leaves the others.
