@@ -104,6 +104,8 @@ def test_results_have_the_strides_of_the_cpu(name):
         lambda x: F.embedding(x.long(), x.sum()),
         lambda x: torch.complex(x, x.int()),
         lambda x: x.long().logcumsumexp(0),
+        lambda x: F.avg_pool3d(x[None, None, None], 1, divisor_override=0),
+        lambda x: torch.histogramdd(x[None], [1, 1]),
     ],
 )
 def test_an_error_has_the_class_of_the_cpus(misuse):
@@ -111,6 +113,31 @@ def test_an_error_has_the_class_of_the_cpus(misuse):
         misuse(torch.ones(3))
     with pytest.raises(theirs.type):
         misuse(torch.ones(3, device=DEVICE))
+
+
+def test_bilinear_has_gradients():
+    def both(*leaves):
+        leaves = [each.detach().requires_grad_() for each in leaves]
+        return (result := F.bilinear(*leaves)), judging.gradients(result, leaves)
+
+    shapes = (2, 3, 4), (2, 3, 5), (6, 4, 5), (6,)
+    check_on_device(both, *map(torch.randn, shapes), terms=30, ulps=16)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+@torch.no_grad()
+def test_a_recurrent_layer_without_biases(kind):
+    layer, x = kind(3, 4, bias=False), torch.randn(2, 5, 3)
+    expected = layer(x)
+    assert_same(layer.to(DEVICE)(x.to(DEVICE)), expected, terms=16, ulps=16)
+
+
+@pytest.mark.skipif(not hasattr(torch.ops.aten, "cholesky"), reason="PyTorch has removed it")
+@pytest.mark.filterwarnings("ignore:torch.cholesky is deprecated")
+def test_the_old_cholesky_makes_its_out_contiguous():
+    a = torch.eye(3) + 1
+    ours, theirs = (torch.cholesky(x, out=x.new_empty(0)) for x in (a.to(DEVICE), a))
+    assert ours.stride() == theirs.stride()
 
 
 def test_fractional_pooling_of_volumes_has_a_gradient():

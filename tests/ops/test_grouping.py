@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from support.dtypes import skip_unless_computed
 from support.helpers import (
     INF,
     NAN,
@@ -36,6 +37,15 @@ def test_segment_reduce(reduce, initial):
     x.requires_grad_()
     for got, wanted in zip(observe(compile_whole(fn)), observe(fn), strict=True):
         assert_close(got, wanted, terms=2)
+
+
+@pytest.mark.sweep(0)
+@pytest.mark.parametrize("weight", [None, torch.float32, torch.float64, torch.int64], ids=str)
+def test_bincount_has_the_dtype_that_its_weights_ask_for(weight):
+    if weight not in (None, torch.float32):
+        skip_unless_computed(torch.float64)
+    x = torch.tensor([3, 0, 3, 1], dtype=torch.int32)
+    check_exact(lambda x: torch.bincount(x, weight and x.to(weight)) * 2, x)
 
 
 def test_segment_lengths_must_cover_the_data():

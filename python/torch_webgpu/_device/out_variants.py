@@ -40,8 +40,9 @@ def out_runner(call: Call, kernel_of: Callable[[OpOverload], Callable[..., Any]]
     is_widened = (
         names_of(functional.op)[1] in _WIDENING and "dtype" not in functional.kwargs | options
     )
-    # An `out` that must grow gets the result's strides, but that of a transform is contiguous.
-    keeps_order = not names_of(call.op)[1].startswith("_fft_")
+    # An `out` that must grow gets the result's strides, but these make it contiguous.
+    name = names_of(call.op)[1]
+    keeps_order = not (name.startswith("_fft_") or name == "cholesky")
     shell, run_functional, check_overlap = (
         call.emptied(),
         kernel_of(functional.op),

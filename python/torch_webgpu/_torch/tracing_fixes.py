@@ -14,6 +14,7 @@ from torch._library.fake_impl import FakeImplCtx
 from torch._subclasses import fake_impls
 
 from .layout import DEVICE_TYPE
+from .private import keep_outcome
 from .sparse import SPARSE_ROWS
 from .symbolic import clean_thread
 
@@ -24,7 +25,9 @@ _meta_kernels = torch.library.Library("aten", "IMPL", "Meta")
 
 def apply() -> None:
     _fix_unique()
+    _fix_bincount()
     _fix_rnns()
+    _fix_rnn_cells()
     _fix_fft()
     _fix_real_fft()
     _fix_bicubic_volumes()
@@ -54,6 +57,33 @@ def _fix_unique() -> None:
         torch.ops.aten._unique.default,
         lambda mode, op, x, *args, **kwargs: fixed(mode, op, x, None, *args, **kwargs)[:2],
     )
+
+
+def _fix_bincount() -> None:
+    """2.11 gives the counts the input's dtype, whatever the weights'."""
+    op, rules = torch.ops.aten.bincount.default, fake_impls.op_implementations_dict
+    describe: Any = rules[op]
+
+    def fixed(mode: Any, op: Any, x: Tensor, weights: Any = None, minlength: Any = 0) -> Any:
+        counts = describe(mode, op, x, weights, minlength)
+        if weights is None or keep_outcome(x.numel() == 0):
+            return counts.long()
+        return counts.float() if weights.dtype == torch.float32 else counts.double()
+
+    rules[op] = fixed
+
+
+def _fix_rnn_cells() -> None:
+    """2.11 asks for the device of a bias that is `None`."""
+    check: Any = _meta_registrations.rnn_cell_checkSizes
+
+    @functools.wraps(check)
+    def fixed(gates: Tensor, hidden_gates: Tensor, bias: Any, hidden_bias: Any, *rest: Any) -> None:
+        if bias is None and hidden_bias is None:
+            bias = hidden_bias = gates.new_empty(gates.shape[1:])
+        check(gates, hidden_gates, bias, hidden_bias, *rest)
+
+    _meta_registrations.rnn_cell_checkSizes = fixed  # type: ignore[assignment]
 
 
 def _fix_rnns() -> None:

@@ -24,6 +24,12 @@ KNOWN = [
         is_partial=True,
     ),
     Known(
+        "In place, a target that is smaller than the result is refused, where the CPU resizes it.",
+        "addbmm",
+        is_partial=True,
+        modes="eager-inplace",
+    ),
+    Known(
         "Of the ops on CSR matrices, only conversions and plain products are supported.",
         "sparse.mm.reduce sparse.sampled_addmm",
     ),

@@ -37,8 +37,8 @@ match too, and a bad input must raise the same class of error. There are these a
 - Among equal elements, `topk`, `kthvalue` and `mode` may name another index than the CPU does.
   Their gradients follow the index, so they are not compared in half types, where ties are common.
 - A half result also passes if it matches the CPU's float32 answer, because some of the CPU's
-  kernels round their partial sums. For `grid_sample` the error is measured against the largest
-  value.
+  kernels round their partial sums. For `grid_sample` and the CPU's flash attention op, the error is
+  measured against the largest value.
 - Where a CPU kernel takes no notice of an argument's strides, its answer for a dense one counts.
 - On the device, `lstsq` and 3-D convolutions may have other strides, the statistics of
   norms of halves are float32, and every index that is out of range raises `IndexError`.

@@ -27,6 +27,8 @@ _WIDE_STATISTICS = re.compile("native_layer_norm|.*batch_norm.*")
 _HALVES = (torch.float16, torch.bfloat16)
 #: In a half type eager rounds each tap's share of these, so its error goes with the largest value.
 _SUMMED_IN_HALVES = {"grid_sampler_2d", "grid_sampler_3d", "nn.functional.grid_sample"}
+#: Its gradient starts from a result that was rounded to halves, so the CPU's errs in the same way.
+_SUMMED_IN_HALVES |= {"torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"}
 #: Past this many samples that eager refuses, the rest are taken to be alike.
 _MOST_REFUSED = 40
 
@@ -72,7 +74,11 @@ def _of_samples(op, mode, count, seed):
         finding = compare(expected)
         if finding[0] is Status.WRONG and mode.dtype in _HALVES and is_defined:
             # Some of eager's kernels sum in a half type. Their float32 answer is as right.
-            finding = compare(_observe(op, mode, _in_float32(call, mode.dtype)))
+            wide = _observe(op, mode, _in_float32(call, mode.dtype))
+            # A result such as attention's logsumexp is float32 beside halves.
+            finding = compare(
+                {k: x.to(expected[k].dtype) if torch.is_tensor(x) else x for k, x in wide.items()}
+            )
         if finding[0] is Status.WRONG and call.plain:
             # Some of the CPU's kernels take no notice of strides, and so contradict themselves.
             plain = _observe(op, mode, call.plain)

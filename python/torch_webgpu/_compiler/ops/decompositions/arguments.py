@@ -85,6 +85,22 @@ def _bernoulli(x: Tensor, p: float = 0.5, **options: Any) -> None:
         raise RuntimeError(f"bernoulli got p={p}. Fix: pass a probability from 0 to 1.")
 
 
+def _divisor_at(place: int) -> Check:
+    def check(*args: Any, divisor_override: int | None = None, **options: Any) -> None:
+        if (args[place] if len(args) > place else divisor_override) == 0:
+            raise RuntimeError("divisor must be not zero. Fix: leave out divisor_override.")
+
+    return check
+
+
+def _bins(points: Tensor, bins: Any, **options: Any) -> None:
+    if points.dim() < 2 or keep_outcome(points.shape[-1] != len(bins)):
+        raise RuntimeError(
+            f"histogramdd got bins for {len(bins)} dimensions, and points of shape "
+            f"{list(points.shape)}. Fix: pass rows of points, and bins for each of their columns."
+        )
+
+
 CHECKS: dict[Any, Check] = {
     aten.full.default: _full,
     aten.full_like.default: _fill,
@@ -98,6 +114,10 @@ CHECKS: dict[Any, Check] = {
     aten.bucketize.Scalar: _bucketize,
     aten.uniform.default: _uniform,
     aten.bernoulli.p: _bernoulli,
+    aten.avg_pool3d.default: _divisor_at(6),
+    aten._histogramdd_bin_edges.default: _bins,
+    aten._histogramdd_from_bin_cts.default: _bins,
+    aten._histogramdd_from_bin_tensors.default: _bins,
 }
 
 

@@ -16,6 +16,33 @@ def addbmm(
     return torch.addmm(bias, rows, right.flatten(0, 1), beta=beta, alpha=alpha)
 
 
+@decomposes(aten._trilinear.default)
+def trilinear(
+    x: Tensor,
+    y: Tensor,
+    z: Tensor,
+    missing_in_x: Sequence[int],
+    missing_in_y: Sequence[int],
+    missing_in_z: Sequence[int],
+    summed: Sequence[int],
+    unroll_dim: int = 1,
+) -> Tensor:
+    """`bilinear` and its gradients. PyTorch 2.11 has no rule."""
+    rank = x.dim() + len(missing_in_x)
+
+    def without(*missing: Sequence[int]) -> list[int]:
+        """The dimensions but for those that are in all of `missing`."""
+        common = set.intersection(*({dim % rank for dim in each} for each in missing))
+        return [dim for dim in range(rank) if dim not in common]
+
+    a, b, c = (widened(each) if each.is_floating_point() else each for each in (x, y, z))
+    needed = {*without(summed), *without(missing_in_z)}
+    kept = [dim for dim in without(missing_in_x, missing_in_y) if dim in needed]
+    first = torch.einsum(a, without(missing_in_x), b, without(missing_in_y), kept)
+    result = torch.einsum(first, kept, c, without(missing_in_z), without(summed))
+    return result.to(x.dtype).contiguous()
+
+
 @decomposes(aten.hardshrink_backward.default, aten.softshrink_backward.default)
 def shrink_backward(grad: Tensor, x: Tensor, lambd: float) -> Tensor:
     return torch.where(x.abs() <= lambd, 0, grad)
