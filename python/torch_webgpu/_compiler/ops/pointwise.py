@@ -21,12 +21,20 @@ from .registry import Meta, aten, lowers, prims
 Formula = Callable[..., Scalar]
 
 
-def elementwise(*targets: Any, arity: int) -> Callable[[Formula], Formula]:
-    """Registers a formula. Its first `arity` arguments come as elements in the result's dtype."""
+def elementwise(
+    *targets: Any, arity: int, may_be_rough: bool = False
+) -> Callable[[Formula], Formula]:
+    """Registers a formula. Its first `arity` arguments come as elements in the result's dtype.
+
+    If it `may_be_rough`, it also takes `is_rough`, which says whether the result has only 16 bits.
+    """
 
     def register(formula: Formula) -> Formula:
         @lowers(*targets)
         def lower(out: Meta, *args: Any, **kwargs: Any) -> Tensor:
+            if may_be_rough:
+                kwargs["is_rough"] = out.dtype in scalar.PRECISIONS
+
             def element(at: Indices) -> Scalar:
                 operands = (a if a is None else operand(a, at, out.dtype) for a in args[:arity])
                 return formula(*operands, *args[arity:], **kwargs)
