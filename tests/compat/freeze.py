@@ -22,6 +22,7 @@ from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, Per
 
 import torch_webgpu
 from torch_webgpu import _native
+from torch_webgpu._compiler.ops.attention_dropout import DROPOUT_ATTENTION, stored_dropout_attention
 from torch_webgpu._packed.formats import format_named
 from torch_webgpu.packed import PackedLinear
 
@@ -262,6 +263,20 @@ def freeze_packed(path):
     freeze_program(path, lambda: compiled(forward)(x), lambda: forward(x), 256)
 
 
+def freeze_dropout(path):
+    """Its softmax has a `factor`."""
+    q, k, v, _ = attention_inputs(torch.float).values()
+    seeds = torch.randint(-(2**31), 2**31, q.shape[:3]).int()
+
+    def forward(q, k, v, seeds):
+        return DROPOUT_ATTENTION(q, k, v, seeds, None, 0.25, False, None)[:1]
+
+    def eager():
+        return [stored_dropout_attention(q, k, v, seeds, None, 0.25, False, None)]
+
+    freeze_program(path, lambda: compiled(forward)(q, k, v, seeds), eager, 20 * 16)
+
+
 def freeze(folder):
     folder.mkdir()
     torch.manual_seed(0)
@@ -286,6 +301,7 @@ def freeze(folder):
     freeze_later_routines(folder)
     freeze_rough(folder / "rough.json")
     freeze_packed(folder / "packed.json")
+    freeze_dropout(folder / "dropout.json")
 
     model, x = Quantized().requires_grad_(False), torch.randn(6, 32)
     freeze_model(folder / "quantized.safetensors", model, [{"x": x}], 32 + 64)

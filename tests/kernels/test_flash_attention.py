@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from support.helpers import INF, NAN, compile_whole, each_dtype, mismatch, sample
 from support.schedules import candidates, check_each, run_with, some
 from torch_webgpu import _native
+from torch_webgpu._compiler.ops.attention_dropout import DROPOUT_ATTENTION, stored_dropout_attention
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -19,6 +20,21 @@ def attention(query, key, value, mask=None):
 
 def causal(query, key, value):
     return F.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
+
+
+def padded(query, key, value):
+    """Its mask varies with the key alone."""
+    keys = torch.arange(key.shape[2])
+    mask = torch.where(keys % 3 == 1, -INF, keys % 4)
+    return attention(query, key, value, mask[None].to(key.dtype))
+
+
+def dropping(query, key, value):
+    seeds = (torch.arange(query[..., 0].numel()) * 48271).int().view(query.shape[:3])
+    args = query, key, value, seeds, None, 0.125, False, None
+    if torch.compiler.is_compiling():
+        return DROPOUT_ATTENTION(*args)[0]
+    return stored_dropout_attention(*args)
 
 
 def heads(queries, keys, width, dtype, make=sample, batch=2):
@@ -60,6 +76,9 @@ def against_float64(fn, args):
         (70, 100, 72, 3, causal),
         (20, 67, 128, 2, attention),
         (19, 45, 168, 1, causal),
+        (21, 131, 32, 1, padded),
+        (35, 141, 24, 2, dropping),
+        (2, 3, 1, 1, dropping),
         (2, 3, 1, 1, causal),
     ],
 )
@@ -72,9 +91,17 @@ def test_forward(queries, keys, width, split_k, fn, dtype, request):
 @pytest.mark.sweep(1)
 @each_dtype(FLOATS)
 @pytest.mark.parametrize(
-    ("queries", "keys", "width", "split_k"), [(64, 128, 64, 1), (37, 150, 21, 3), (2, 3, 1, 1)]
+    ("queries", "keys", "width", "split_k", "fn"),
+    [
+        (64, 128, 64, 1, causal),
+        (37, 150, 21, 3, causal),
+        (45, 71, 32, 2, padded),
+        (3, 5, 32, 1, causal),
+        (33, 70, 32, 1, dropping),
+        (2, 3, 1, 1, causal),
+    ],
 )
-def test_backward(queries, keys, width, split_k, dtype, request):
+def test_backward(queries, keys, width, split_k, fn, dtype, request):
     def gradients(attend, dtype):
         leaves = [each.detach().to(dtype).requires_grad_() for each in inputs]
         return torch.autograd.grad(attend(*leaves), leaves, gradient.to(dtype))
@@ -85,9 +112,21 @@ def test_backward(queries, keys, width, split_k, dtype, request):
             assert not problem, problem
 
     inputs, gradient = heads(queries, keys, width, dtype), sample(2, 2, queries, width, dtype=dtype)
-    wanted, schedules = gradients(causal, torch.float64), schedules_for(512, width, dtype, True)
-    args = [compile_whole(causal, dynamic=False), dtype]
+    wanted, schedules = gradients(fn, torch.float64), schedules_for(512, width, dtype, True)
+    args = [compile_whole(fn, dynamic=False), dtype]
     check_each(some(schedules, request), gradients, args, check, split_k)
+
+
+@pytest.mark.slow
+@each_dtype(FLOATS[1:])
+def test_an_infinite_gradient_of_the_last_query_stays_infinite(dtype):
+    """A step's rows past the end must be zero in a tile that serves two products."""
+    query, key, value = heads(19, 21, 32, dtype)
+    gradient = sample(2, 2, 19, 32, dtype=dtype)
+    gradient[:, -1, -1, 5] = INF
+    result = compile_whole(attention, dynamic=False)(query / 8, key, value.requires_grad_())
+    (found,) = torch.autograd.grad(result, value, gradient)
+    assert (found[..., 5] == INF).all() and found[..., :5].isfinite().all()
 
 
 @pytest.mark.sweep(2)
@@ -109,6 +148,14 @@ def test_decoding(queries, keys, width, split_k, dtype, request):
         some(schedules, request), compiled, args, against_float64(attention, args), split_k
     )
     assert any(name.startswith("flash decoding") for name in ran)
+
+
+@pytest.mark.slow
+@each_dtype(FLOATS)
+def test_decoding_with_dropout(dtype, request):
+    args, compiled = heads(3, 77, 21, dtype), compile_whole(dropping, dynamic=False)
+    schedules = [each for each in schedules_for(3, 128, torch.float32) if "flash_decoding" in each]
+    check_each(some(schedules, request), compiled, args, against_float64(dropping, args), 2)
 
 
 def check_streaming(fn, args, sizes, split_k=None):
@@ -134,7 +181,7 @@ def check_streaming(fn, args, sizes, split_k=None):
         (1, 200, 96, (128, 2, 2), 2),
     ],
 )
-@pytest.mark.parametrize("fn", [attention, causal])
+@pytest.mark.parametrize("fn", [attention, causal, dropping])
 def test_streaming(fn, queries, keys, width, sizes, split_k, dtype):
     mask = torch.rand(2, 2, queries, keys) < 0.7
     mask[0, 0], mask[1, 1, :, :-1] = False, False

@@ -1,18 +1,31 @@
 """Attention with dropout, whose kernels draw again what they dropped."""
 
+import json
+
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 from support.attention_dropout import check_dropout
 from support.helpers import compile_whole
+from support.without_gpu import compile_without_gpu
+from torch_webgpu import _native
 
 
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
-@pytest.mark.parametrize("mask", ["none", "causal", "bools"])
+@pytest.mark.parametrize("mask", ["none", "causal", "bools", "floats"])
 def test_values_and_gradients(mask, dtype):
     check_dropout(compile_whole, "cpu", mask, dtype)
+
+
+@pytest.mark.slice
+@pytest.mark.parametrize("mask", [None, torch.zeros(2, 1, 1, 512), torch.zeros(512, 512)])
+def test_it_computes_the_scores_once_and_stores_none(mask):
+    x = torch.zeros(2, 16, 512, 64)
+    low_ir = compile_without_gpu(lambda x, mask: attention(x, x, x, mask, 0.1), x, mask).low_ir
+    assert _native.Program(low_ir).text().count("contract_i3") == 1
+    assert max(each["len"] for each in json.loads(low_ir)["buffers"]) == x.numel()
 
 
 def test_each_weight_is_dropped_on_its_own():

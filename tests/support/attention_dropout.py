@@ -13,9 +13,17 @@ def check_dropout(prepare, device, mask, dtype):
     if mask != "none":
         allowed = allowed.tril() if mask == "causal" else (torch.rand(QUERIES, KEYS) < 0.7)
         allowed[:, 0] = True
-    options = {"causal": {"is_causal": True}, "bools": {"attn_mask": allowed.to(device)}}.get(
-        mask, {}
-    )
+    bias = torch.zeros(QUERIES, KEYS, dtype=dtype).masked_fill(~allowed, -INF)
+    if mask == "floats":
+        bias += torch.randn(QUERIES, KEYS)
+    if mask == "floats" and dtype != torch.float16:
+        # This absorbs the scores, and the log of the row's sum.
+        bias[3], allowed[3] = torch.finfo(dtype).min, True
+    options = {
+        "causal": {"is_causal": True},
+        "bools": {"attn_mask": allowed.to(device)},
+        "floats": {"attn_mask": bias.to(device)},
+    }.get(mask, {})
     fn = prepare(lambda *qkv: attention(*qkv, dropout_p=P, enable_gqa=True, **options))
 
     def run(*tensors):
@@ -32,7 +40,7 @@ def check_dropout(prepare, device, mask, dtype):
 
     leaves = q, k, v = [each.double().requires_grad_() for each in (q, k, v)]
     k, v = (each.repeat_interleave(2, 1) for each in (k, v))
-    weights = (q @ k.mT / KEYS**0.5).masked_fill(~allowed, -INF).softmax(-1)
+    weights = (q @ k.mT / KEYS**0.5 + bias.double()).softmax(-1)
     result = (weights * kept / (1 - P)) @ v
     expected = result, *torch.autograd.grad(result, leaves, grad.double())
     for got, wanted in zip(actual, expected, strict=True):

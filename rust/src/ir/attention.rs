@@ -17,8 +17,8 @@ pub enum Softmax {
     RowMax,
     /// `Σ exp(logit − row max)`, or zero if the row max is −∞.
     RowSum,
-    /// `Σ exp(logit − row max) · b`, or zero if the row max is −∞.
-    Contract { b: ValueId, precision: Precision },
+    /// `Σ exp(logit − row max) · factor · b`, or zero if the row max is −∞. The row sum has no factor.
+    Contract { b: ValueId, precision: Precision, factor: Option<ValueId> },
 }
 
 /// The keys that count for a row. Any other has the logit −∞, or weights of zero.
@@ -55,6 +55,8 @@ pub struct Attention {
     pub outputs: Vec<(ValueId, Contraction)>,
     /// What the softmax is of, if there is one.
     pub logit: Option<ValueId>,
+    /// What its weights are multiplied by on their way into the output, as under dropout.
+    pub factor: Option<ValueId>,
 }
 
 impl Attention {
@@ -72,7 +74,8 @@ impl Attention {
                 Value::Softmax(logit, _) if *found.logit.get_or_insert(logit) != logit => {
                     return None;
                 }
-                Value::Softmax(a, Softmax::Contract { b, precision }) => {
+                Value::Softmax(a, Softmax::Contract { b, precision, factor }) => {
+                    found.factor = factor;
                     found.outputs.push((id, Contraction { axis: KEY, a, b, precision }));
                 }
                 _ => {}
@@ -96,7 +99,7 @@ enum Stage {
 
 /// Whether each value varies only along the axes where its kernel computes it.
 pub(super) fn is_attention<S>(body: &Body<S>, types: &[Type]) -> bool {
-    let Some(Attention { scores, outputs, logit }) = Attention::of(&body.values) else {
+    let Some(Attention { scores, outputs, logit, factor }) = Attention::of(&body.values) else {
         return false;
     };
     let varies: Vec<_> =
@@ -115,7 +118,7 @@ pub(super) fn is_attention<S>(body: &Body<S>, types: &[Type]) -> bool {
     };
     let is_loaded = |id, fixed: &[usize]| fits(id, Stage::Loads, fixed);
     let is_weight = |id| fits(id, Stage::Scores, &[COLUMN, DEPTH]);
-    let masks = |id: Option<ValueId>, of: Type, fixed: &[usize]| {
+    let is_loaded_as = |id: Option<ValueId>, of: Type, fixed: &[usize]| {
         id.is_none_or(|id| types.get(id) == Some(&of) && is_loaded(id, fixed))
     };
     let Mask { first, last, keep } = body.mask;
@@ -126,8 +129,9 @@ pub(super) fn is_attention<S>(body: &Body<S>, types: &[Type]) -> bool {
             .all(|(_, c)| is_loaded(c.a, &[COLUMN, KEY]) && is_loaded(c.b, &[ROW, COLUMN]))
         && outputs.iter().all(|(_, c)| is_weight(c.a) && is_loaded(c.b, &[ROW, DEPTH]))
         && logit.is_none_or(is_weight)
-        && [first, last].into_iter().all(|id| masks(id, Type::I32, &[COLUMN, DEPTH, KEY]))
-        && masks(keep, Type::Bool, &[COLUMN, DEPTH])
+        && is_loaded_as(factor, Type::F32, &[COLUMN, DEPTH])
+        && [first, last].into_iter().all(|id| is_loaded_as(id, Type::I32, &[COLUMN, DEPTH, KEY]))
+        && is_loaded_as(keep, Type::Bool, &[COLUMN, DEPTH])
         && body.stores.iter().all(|s| [DEPTH, KEY].iter().all(|a| !s.depends_on(*a, &varies[*a])))
         && stores_outputs(body)
 }

@@ -164,8 +164,10 @@ impl<S> Value<S> {
             Self::Const(..) | Self::Scalar(..) => Vec::new(),
             Self::Index(index) | Self::Load(_, index) => index.values(),
             Self::Apply(_, arguments) => arguments.clone(),
-            Self::Contract(Contraction { a, b, .. })
-            | Self::Softmax(a, Softmax::Contract { b, .. }) => vec![*a, *b],
+            Self::Contract(Contraction { a, b, .. }) => vec![*a, *b],
+            Self::Softmax(logit, Softmax::Contract { b, factor, .. }) => {
+                [*logit, *b].into_iter().chain(*factor).collect()
+            }
             Self::Unpack(_, word, shift) => vec![*word, *shift],
             Self::Dequantize(code, scale, offset) => {
                 [*code, *scale].into_iter().chain(*offset).collect()
@@ -210,8 +212,9 @@ impl<S> Value<S> {
             Self::Contract(found) => {
                 Value::Contract(Contraction { a: value(found.a), b: value(found.b), ..*found })
             }
-            &Self::Softmax(logit, Softmax::Contract { b, precision }) => {
-                Value::Softmax(value(logit), Softmax::Contract { b: value(b), precision })
+            &Self::Softmax(logit, Softmax::Contract { b, precision, factor }) => {
+                let (b, factor) = (value(b), factor.map(value));
+                Value::Softmax(value(logit), Softmax::Contract { b, precision, factor })
             }
             Self::Softmax(logit, part) => Value::Softmax(value(*logit), *part),
             Self::Select(test, yes, no) => Value::Select(value(*test), value(*yes), value(*no)),

@@ -106,8 +106,9 @@ impl Display for Mask {
     }
 }
 
-fn contraction(name: &str, [a, b]: [ValueId; 2], precision: Precision) -> String {
-    format!("{name}(v{a}, v{b}, {})", format!("{precision:?}").to_lowercase())
+fn contraction(name: &str, arguments: &[ValueId], precision: Precision) -> String {
+    let arguments = joined(arguments.iter().map(|id| format!("v{id}")), ", ");
+    format!("{name}({arguments}, {})", format!("{precision:?}").to_lowercase())
 }
 
 impl Kernel {
@@ -127,10 +128,10 @@ impl Kernel {
             Value::Apply(op, _) => op.name().to_owned(),
             Value::Contract(found) => {
                 let name = format!("contract_i{}", found.axis);
-                return contraction(&name, [found.a, found.b], found.precision);
+                return contraction(&name, &value.arguments(), found.precision);
             }
-            Value::Softmax(logit, Softmax::Contract { b, precision }) => {
-                return contraction("softmax_contract", [*logit, *b], *precision);
+            Value::Softmax(_, Softmax::Contract { precision, .. }) => {
+                return contraction("softmax_contract", &value.arguments(), *precision);
             }
             Value::Softmax(_, Softmax::RowMax) => "row_max".to_owned(),
             Value::Softmax(_, Softmax::RowSum) => "row_sum".to_owned(),

@@ -12,16 +12,22 @@ pub struct Footprint {
     kept: u32,
     /// What a product takes only while it runs, and the next one reuses.
     passing: u32,
+    /// What an A takes on its way into registers, before the sweep begins.
+    before: u32,
 }
 
 impl Footprint {
     /// That of both, one after the other.
     pub fn then(self, other: Self) -> Self {
-        Self { kept: self.kept + other.kept, passing: self.passing.max(other.passing) }
+        Self {
+            kept: self.kept + other.kept,
+            passing: self.passing.max(other.passing),
+            before: self.before.max(other.before),
+        }
     }
 
     pub fn bytes(self) -> u32 {
-        self.kept + self.passing
+        (self.kept + self.passing).max(self.before)
     }
 }
 
@@ -33,11 +39,12 @@ impl Mma {
 
     /// For `count` products over `k`, each of an A from [`Self::hold`] and a B that a sweep brings.
     pub fn footprint_of_dots(&self, k: Dim, count: u32) -> Footprint {
-        let staged_at_once = match (&self.arithmetic, self.whole_k(k)) {
-            (Arithmetic::TensorCores(fragments), Some(len)) => len.min(fragments.held_at_once()),
-            _ => self.step,
-        };
-        self.with_b(self.operand_bytes(0, staged_at_once), k, count)
+        match (&self.arithmetic, self.whole_k(k)) {
+            (Arithmetic::TensorCores(_), Some(len)) => {
+                Footprint { before: self.operand_bytes(0, len), ..self.with_b(0, k, count) }
+            }
+            _ => self.with_b(self.operand_bytes(0, self.step), k, count),
+        }
     }
 
     /// Likewise if each A is a computed tile.
@@ -46,6 +53,11 @@ impl Mma {
             matches!(self.arithmetic, Arithmetic::TensorCores(it) if it.reuses_results());
         let a_bytes = if stays_in_registers { 0 } else { self.operand_bytes(0, k) };
         self.with_b(a_bytes, Dim::fixed(k.into()), count)
+    }
+
+    /// What `count` of [`Self::line`] take.
+    pub fn line_bytes(&self, count: u32) -> u32 {
+        count * SharedTile::bytes([1, self.shape[1]], 1, Scalar::F32)
     }
 
     /// What [`Accumulator::finish`](super::Accumulator::finish) takes.
@@ -83,10 +95,11 @@ impl Mma {
     }
 
     fn with_b(&self, a_bytes: u32, k: Dim, count: u32) -> Footprint {
-        match self.whole_k(k) {
-            Some(len) => Footprint { kept: count * self.operand_bytes(1, len), passing: a_bytes },
-            None => Footprint { kept: 0, passing: a_bytes + self.operand_bytes(1, self.step) },
-        }
+        let (kept, passing) = match self.whole_k(k) {
+            Some(len) => (count * self.operand_bytes(1, len), a_bytes),
+            None => (0, a_bytes + self.operand_bytes(1, self.step)),
+        };
+        Footprint { kept, passing, before: 0 }
     }
 
     /// The A (side 0) or the B (side 1) over `k` points, whichever way round it lies.

@@ -135,8 +135,12 @@ impl<'a> Team<'a, '_> {
             let scale = self.exponential.weight(old, shift);
             let mut sums: Vec<_> = query.sums.iter().map(|sum| sum.get() * scale).collect();
             for ((key, logit), values) in keys.iter().zip(logits).zip(&values) {
-                let weight = self.exponential.weight(logit, shift);
+                let mut weight = self.exponential.weight(logit, shift);
                 sums[0] = sums[0] + weight;
+                if let Some(factor) = self.attention.factor {
+                    let factor = self.g.values(&[factor], &at(query, *key))[0][0];
+                    weight = (weight * factor).bind("weight");
+                }
                 for (sum, value) in sums[1..].iter_mut().zip(values) {
                     // An infinity at the last key must not meet the zero weights past it.
                     let value = key.below(stop).bind("real").select(*value, b.f32(0.0)).bind("v");

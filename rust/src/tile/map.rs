@@ -53,6 +53,13 @@ impl<'a> Tile<'a> {
         Self::from_fn(self.block, self.layout.clone(), |at| new(self.get(at), at[0]).bind("v"))
     }
 
+    /// The product of each element with that of a tile in the same layout.
+    pub fn times(&self, other: &Self) -> Self {
+        Self::from_fn(self.block, self.layout.clone(), |at| {
+            (self.get(at) * other.get(at)).bind("v")
+        })
+    }
+
     /// The tile that `route` makes of it, which takes elements `of` any type one word at a time.
     pub(super) fn moved_as_words(&self, of: Type, route: impl Fn(&Self) -> Self) -> Self {
         let bits = self.map(|value, _| scalar::encode(of.dtype(), value));

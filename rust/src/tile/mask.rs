@@ -5,7 +5,8 @@
 
 use super::{Block, COLUMNS, Layout, Range, Sweep, Tile, Workgroup};
 use crate::ir::{COLUMN, DEPTH, DType, KEY, ReduceOp, Value, ValueId};
-use crate::shader::{Ty, Val};
+use crate::problem::Problem;
+use crate::shader::{Place, Ty, Val};
 
 pub struct Mask<'a, 'g> {
     g: &'g Workgroup<'a>,
@@ -16,6 +17,8 @@ pub struct Mask<'a, 'g> {
     last: Option<Vec<Val<'a>>>,
     /// Each of [`optional_biases`], and whether any of this thread's rows has it.
     biases: Vec<(ValueId, Val<'a>)>,
+    /// Whether a step may branch round the tests of single keys.
+    may_branch: bool,
 }
 
 impl<'a, 'g> Mask<'a, 'g> {
@@ -23,7 +26,7 @@ impl<'a, 'g> Mask<'a, 'g> {
     pub const SHARED_BYTES: u32 = 32;
 
     /// The problem's own, for the workgroup's rows.
-    pub fn new(g: &'g Workgroup<'a>, layout: Layout) -> Self {
+    pub fn new(g: &'g Workgroup<'a>, layout: Layout, may_branch: bool) -> Self {
         let load = |id| g.load(id, [g.tile[0], g.unit()], &layout.of_rows()).values;
         let is_needed =
             |is_zero| !load(is_zero).into_iter().fold(g.b.bool(true), |all, it| all & it);
@@ -35,6 +38,7 @@ impl<'a, 'g> Mask<'a, 'g> {
             first: g.problem.mask.first.map(load),
             last: g.problem.mask.last.map(load),
             layout,
+            may_branch,
         }
     }
 
@@ -74,27 +78,42 @@ impl<'a, 'g> Mask<'a, 'g> {
         })
     }
 
-    /// `tile` with `masked` at each key that does not count, or lies past the end.
-    pub fn apply(&self, tile: &Tile<'a>, masked: Val<'a>) -> Tile<'a> {
-        let (b, kept) = (self.g.b, self.kept(tile.block));
-        let places: Vec<_> = tile.values.iter().map(|value| b.var("masked", *value)).collect();
+    /// The `tiles` of one block, with `masked` at each key that does not count, or lies past the end.
+    pub fn apply(&self, tiles: &[Tile<'a>], masked: Val<'a>) -> Vec<Tile<'a>> {
+        let (b, tile, kept) = (self.g.b, &tiles[0], self.kept(tiles[0].block));
+        let variables = |tile: &Tile<'a>| -> Vec<_> {
+            tile.values.iter().map(|value| b.var("masked", *value)).collect()
+        };
+        let places: Vec<_> = tiles.iter().map(variables).collect();
         // Most steps lie inside the range of every row, and need no test of each key.
-        b.when(if kept.is_some() { b.bool(true) } else { !self.sees_all(tile.block[1]) }, || {
-            for (at @ [row, column], place) in tile.layout.positions([1, 1]).zip(&places) {
-                let key = tile.coordinate(COLUMNS, column).convert(Ty::I32).bind("key");
+        let may_branch = kept.is_none() && self.may_branch;
+        let needs_tests = if may_branch { !self.sees_all(tile.block[1]) } else { b.bool(true) };
+        b.when(needs_tests, || {
+            // Counted from the thread's first key, each of its keys is a literal.
+            let origin = tile.coordinate(COLUMNS, 0).convert(Ty::I32).bind("key");
+            let [first, last] = [&self.first, &self.last].map(|ends| {
+                let relative = |end: &Val<'a>| ((*end).max(b.i32(-1)) - origin).bind("end");
+                ends.as_ref().map(|ends| ends.iter().map(relative).collect::<Vec<_>>())
+            });
+            let offsets = &tile.layout.offsets[COLUMNS];
+            for (number, at @ [row, column]) in tile.layout.positions([1, 1]).enumerate() {
+                let key = b.i32((offsets[column] - offsets[0]) as i32);
                 let tests = [
-                    self.first.as_ref().map(|first| first[row].at_most(key)),
-                    self.last.as_ref().map(|last| key.at_most(last[row])),
+                    first.as_ref().map(|first| first[row].at_most(key)),
+                    last.as_ref().map(|last| key.at_most(last[row])),
                     kept.as_ref().map(|kept| kept.get(at)),
                 ];
                 let counts = tests
                     .into_iter()
                     .flatten()
                     .fold(tile.in_bounds(COLUMNS, column), |all, each| all & each);
-                place.update(|value| counts.select(value, masked));
+                for places in &places {
+                    places[number].update(|value| counts.select(value, masked));
+                }
             }
         });
-        Tile { values: places.iter().map(|place| place.get()).collect(), ..tile.clone() }
+        let read = |places: &Vec<Place<'a>>| places.iter().map(|place| place.get()).collect();
+        places.iter().map(|places| Tile { values: read(places), ..tile.clone() }).collect()
     }
 
     fn kept(&self, block: Block<'a>) -> Option<Tile<'a>> {
@@ -122,17 +141,18 @@ impl<'a, 'g> Mask<'a, 'g> {
 fn optional_biases<'g>(g: &'g Workgroup) -> impl Iterator<Item = (ValueId, ValueId)> + 'g {
     let values = &g.problem.values;
     let [by_key, by_depth, by_column] = [KEY, DEPTH, COLUMN].map(|axis| g.problem.dependents(axis));
-    let reads_no_sum = move |id| {
-        let mut needed = g.problem.needed(&[id], |_| false).into_iter().zip(values);
-        !needed.any(|(is_needed, value)| is_needed && value.is_reduction())
-    };
     values.iter().enumerate().filter_map(move |(id, value)| {
         let Value::Select(is_zero, zero, bias) = *value else { return None };
         let is_optional = values[zero] == Value::Const(DType::F32, 0)
             && by_key[bias]
             && !(by_key[is_zero] || by_depth[id] || by_column[id]);
-        (is_optional && reads_no_sum(id)).then_some((id, is_zero))
+        (is_optional && !reads_a_sum(g.problem, id)).then_some((id, is_zero))
     })
+}
+
+pub fn reads_a_sum(problem: &Problem, id: ValueId) -> bool {
+    let mut needed = problem.needed(&[id], |_| false).into_iter().zip(&problem.values);
+    needed.any(|(is_needed, value)| is_needed && value.is_reduction())
 }
 
 fn extreme<'a>(values: &[Val<'a>], op: ReduceOp) -> Val<'a> {

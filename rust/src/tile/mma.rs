@@ -36,6 +36,21 @@ pub enum Operand<'a> {
     Fragments(Vec<Vec<Val<'a>>>),
 }
 
+impl<'a> Operand<'a> {
+    /// A staged B, as that of a product whose K is its other side.
+    pub fn transposed(&self) -> Self {
+        let Self::Shared(tile, [own, k]) = *self else { unreachable!("it is staged") };
+        Self::Shared(tile.transposed(), [k, own])
+    }
+
+    /// An [`Mma::line`], repeated in each of these `rows`.
+    pub fn spread(&self, rows: Range<'a>, layout: Layout) -> Tile<'a> {
+        let Self::Shared(shared, block) = *self else { unreachable!("it is staged") };
+        let line = shared.read(block, &layout.of_columns());
+        Tile::from_fn([rows, block[COLUMNS]], layout, |[_, column]| line.get([0, column]))
+    }
+}
+
 impl Mma {
     pub fn threads(&self) -> u32 {
         self.layout().threads()
@@ -63,6 +78,10 @@ impl Mma {
     /// The step for a K of `len` points.
     pub fn step_for(&self, len: Dim) -> u32 {
         self.whole_k(len).unwrap_or(self.step)
+    }
+
+    pub fn is_on_tensor_cores(&self) -> bool {
+        matches!(self.arithmetic, Arithmetic::TensorCores(_))
     }
 
     pub(super) fn is_staged(&self) -> bool {

@@ -41,7 +41,7 @@ pub use fourier::Transform;
 pub use key_sweep::KeySweep;
 pub use layout::Layout;
 pub use map::Tile;
-pub use mask::Mask;
+pub use mask::{Mask, reads_a_sum};
 pub use mma::{Accumulator, Arithmetic, Mma, Operand};
 pub use range::{Block, Extent, Range};
 pub use reduce::{Reducer, Reduction};

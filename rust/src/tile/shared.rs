@@ -38,6 +38,11 @@ impl<'a> SharedTile<'a> {
         Self { first: (self.first + items).bind("n"), ..self }
     }
 
+    /// The same elements, with rows for columns.
+    pub fn transposed(self) -> Self {
+        Self { fast: 1 - self.fast, ..self }
+    }
+
     /// One of several tiles for `block` that lie one after the other.
     pub fn plane(self, block: Block<'a>, number: u32) -> Self {
         self.moved(1 - self.fast, self.first.builder.u32(number * block[1 - self.fast].len))

@@ -5,10 +5,10 @@
 
 use super::reduce::EXCHANGE_BYTES;
 use super::{
-    Accumulator, Arithmetic, Layout, Mma, ROWS, Reducer, Reduction, SharedTile, Tile, Workgroup,
+    Accumulator, COLUMNS, Layout, Mma, ROWS, Reducer, Reduction, SharedTile, Tile, Workgroup,
 };
 use crate::access::scalar;
-use crate::ir::{Op, ReduceOp, Softmax, Type, Value};
+use crate::ir::{COLUMN, DType, Dim, Index, Op, ReduceOp, Softmax, Store, Term, Type, Value};
 use crate::shader::{Place, Scalar, Val};
 
 /// How far a logit may lie above its row's base. The weight stays far below float16's largest.
@@ -35,9 +35,7 @@ impl<'a, 'g> OnlineSoftmax<'a, 'g> {
         Self {
             g,
             output,
-            exponential: Exponential {
-                is_rounded: matches!(scores.arithmetic, Arithmetic::TensorCores(_)),
-            },
+            exponential: Exponential { is_rounded: scores.is_on_tensor_cores() },
             row_max: per_row("row_max"),
             lazy_base: output.is_opaque().then(|| per_row("base")),
             row_sum: Reduction::new(g, SUM, &layout),
@@ -119,7 +117,24 @@ impl<'a> Workgroup<'a> {
                 Value::Softmax(_, Softmax::Contract { .. }) => Some((id, output.clone())),
                 _ => None,
             });
-        self.epilogue(&output.layout, &results.collect::<Vec<_>>());
+        let results: Vec<_> = results.collect();
+        let (once, everywhere): (Vec<_>, Vec<_>) =
+            self.problem.stores.iter().partition(|store| self.is_for_the_first_column(store));
+        self.store(&everywhere, self.tile, &output.layout, &results);
+        // No thread has that column anywhere but at its origin.
+        let mut layout = output.layout;
+        layout.offsets[COLUMNS].truncate(1);
+        self.store(&once, self.tile, &layout, &results);
+    }
+
+    /// Whether its mask says so, as that of a row's logsumexp does.
+    fn is_for_the_first_column(&self, store: &Store<Dim>) -> bool {
+        let values = &self.problem.values;
+        let Some(Value::Apply(Op::Eq, sides)) = store.mask.map(|id| &values[id]) else {
+            return false;
+        };
+        values[sides[0]] == Value::Index(Index::of(Term::Axis(COLUMN)))
+            && values[sides[1]] == Value::Const(DType::I32, 0)
     }
 }
 

@@ -140,6 +140,13 @@ impl<'a> Stage<'a> {
         Self { value, shared: room(fast, fragments.staged_item(), parts * copies), layout, format }
     }
 
+    /// Likewise for blocks of one row, which threads read as floats.
+    pub fn of_line(g: &Workgroup<'a>, value: ValueId, len: u32, copies: u32) -> Self {
+        let layout = Layout::coalesced([1, len], COLUMNS, [1, len], g.threads);
+        let shared = g.shared_tile([copies, len], COLUMNS, Ty::F32);
+        Self { value, shared, layout, format: Format::Floats }
+    }
+
     /// Runs the prologue on `block`.
     pub fn fetch(&self, g: &Workgroup<'a>, block: Block<'a>) -> Vec<Val<'a>> {
         let (fast, positions) = (self.shared.fast, self.layout.positions([1, 1]));

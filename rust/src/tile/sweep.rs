@@ -23,6 +23,8 @@ pub struct Source<'a, 'm> {
 enum Fixed<'a> {
     Own(Range<'a>),
     K(Extent<'a>),
+    /// It has one number for each point of a step, and is part of no product.
+    Line(Range<'a>),
 }
 
 impl Mma {
@@ -49,13 +51,18 @@ impl Mma {
     pub fn b_along_columns<'a>(&self, value: ValueId, k: Extent<'a>) -> Source<'a, '_> {
         Source { mma: self, value, side: 1, fixed: Fixed::K(k) }
     }
+
+    /// A float for each of its columns, for a sweep along those. [`Operand::spread`] reads it.
+    pub fn line<'a>(&self, g: &Workgroup<'a>, value: ValueId) -> Source<'a, '_> {
+        Source { mma: self, value, side: 1, fixed: Fixed::Line(g.unit()) }
+    }
 }
 
 impl<'a> Source<'a, '_> {
     /// Its own range and its K at a step.
     fn at(&self, step: Range<'a>) -> (Range<'a>, Extent<'a>) {
         match self.fixed {
-            Fixed::Own(own) => (own, step.as_extent()),
+            Fixed::Own(own) | Fixed::Line(own) => (own, step.as_extent()),
             Fixed::K(k) => (step, k),
         }
     }
@@ -65,6 +72,7 @@ impl<'a> Source<'a, '_> {
         match self.fixed {
             Fixed::Own(own) => (step.len <= self.mma.step).then_some([own, step]),
             Fixed::K(k) => self.mma.whole_k(k.len).map(|len| [step, k.range(k.begin, len)]),
+            Fixed::Line(unit) => Some([unit, step]),
         }
     }
 }
@@ -147,10 +155,7 @@ impl<'a> Sweep<'a, '_> {
                     pipeline.operands(range, fetched.collect(), start / self.step % self.buffers);
                 pipeline.wait();
                 if !registers.is_empty() {
-                    // The last step fetches its own operands again, which is cheaper than a branch.
-                    let next =
-                        (start + self.step).below(self.stop).select(start + self.step, start);
-                    let fetched = pipeline.fetch(self.extent.range(next, self.step)).concat();
+                    let fetched = pipeline.fetch(self.after(start)).concat();
                     registers
                         .iter()
                         .flatten()
@@ -166,6 +171,42 @@ impl<'a> Sweep<'a, '_> {
                 pipeline.wait();
             }
         });
+    }
+
+    /// Runs steps of two halves, each on sources of its own, which are staged during the other half.
+    /// That has as many barriers as [`Self::run`], and only one half's operands in registers.
+    pub fn alternate<T>(
+        self,
+        sources: [&[Source<'a, '_>]; 2],
+        first_half: impl FnOnce(Range<'a>, &[Operand<'a>]) -> T,
+        second_half: impl FnOnce(Range<'a>, T, &[Operand<'a>]),
+    ) {
+        let (g, b, first) = (self.g, self.g.b, self.extent.range(self.extent.begin, self.step));
+        b.reusing_shared(|| {
+            let [early, late] = sources.map(|each| Pipeline::new(g, each, first, 1));
+            let publish = |pipeline: &Pipeline<'a, '_>, range, fetched| {
+                let operands = pipeline.operands(range, fetched, b.u32(0));
+                b.barrier();
+                operands
+            };
+            let operands = publish(&early, first, early.fetch(first));
+            b.count([first.start, self.stop], self.step, |start| {
+                let range = self.extent.range(start, self.step);
+                let fetched = late.fetch(range);
+                let found = first_half(range, &operands);
+                let operands = publish(&late, range, fetched);
+                let next = self.after(start);
+                let fetched = early.fetch(next);
+                second_half(range, found, &operands);
+                publish(&early, next, fetched);
+            });
+        });
+    }
+
+    /// The step after the one at `start`. The last follows itself, which is cheaper than a branch.
+    fn after(&self, start: Val<'a>) -> Range<'a> {
+        let next = (start + self.step).below(self.stop).select(start + self.step, start);
+        self.extent.range(next, self.step)
     }
 }
 
@@ -186,9 +227,11 @@ impl<'a, 's> Pipeline<'a, 's> {
         let mut pipeline = Self { g, sources, stages: Vec::new() };
         for source in sources.iter().filter(|source| source.mma.is_staged()) {
             if let (None, Some(block)) = (pipeline.stage_of(source), source.block(first)) {
-                pipeline
-                    .stages
-                    .push((*source, Stage::new(g, source.mma, source.value, block, buffers)));
+                let stage = match source.fixed {
+                    Fixed::Line(_) => Stage::of_line(g, source.value, first.len, buffers),
+                    _ => Stage::new(g, source.mma, source.value, block, buffers),
+                };
+                pipeline.stages.push((*source, stage));
             }
         }
         pipeline

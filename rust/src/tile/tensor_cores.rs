@@ -30,11 +30,6 @@ pub struct Fragments {
 }
 
 impl Fragments {
-    /// The K that [`Mma::hold`] stages at once.
-    pub(super) fn held_at_once(self) -> u32 {
-        2 * self.size()
-    }
-
     pub(super) fn size(self) -> u32 {
         self.cores.fragment
     }
@@ -152,24 +147,17 @@ impl Fragments {
         g: &Workgroup<'a>,
         mma: &Mma,
         value: ValueId,
-        [own, k]: Block<'a>,
+        block: Block<'a>,
     ) -> Operand<'a> {
-        let (mut held, most) = (Vec::new(), self.held_at_once());
-        for start in (0..k.len).step_by(most as usize) {
-            let block = [own, k.extent.range(k.start + start, most.min(k.len - start))];
-            g.b.reusing_shared(|| {
-                let stage = Stage::new(g, mma, value, block, 1);
-                let tile = stage.write(block, stage.fetch(g, block), g.b.u32(0));
-                g.b.barrier();
-                held.extend(
-                    (0..block[1].len)
-                        .step_by(self.depth() as usize)
-                        .map(|k| self.load(mma.shape, 0, tile, k)),
-                );
-                g.b.barrier();
-            });
-        }
-        Operand::Fragments(held)
+        g.b.reusing_shared(|| {
+            let stage = Stage::new(g, mma, value, block, 1);
+            let tile = stage.write(block, stage.fetch(g, block), g.b.u32(0));
+            g.b.barrier();
+            let steps = (0..block[1].len).step_by(self.depth() as usize);
+            let held = steps.map(|k| self.load(mma.shape, 0, tile, k)).collect();
+            g.b.barrier();
+            Operand::Fragments(held)
+        })
     }
 
     pub(super) fn multiply<'a>(

@@ -31,8 +31,6 @@ def attention(
             f"Expected attn_mask to be bool, float32 or of the query's dtype, but it is "
             f"{attn_mask.dtype}. Fix: convert a mask of ones and zeros with .bool()."
         )
-    # A very low number in a mask would absorb the logsumexp, from which the weights are computed.
-    may_drop = (attn_mask is None or attn_mask.dtype == torch.bool) and not is_transforming()
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, -math.inf).to(query.dtype)
     is_plain = (
@@ -43,7 +41,7 @@ def attention(
         and query.shape[3] == key.shape[3]
         and 0 not in (*query.shape, *key.shape)
         and (query.shape[1] % key.shape[1] == 0 if enable_gqa else query.shape[1] == key.shape[1])
-        and (dropout_p == 0 or (0 < dropout_p < 1 and may_drop))
+        and (dropout_p == 0 or (0 < dropout_p < 1 and not is_transforming()))
         and (attn_mask is None or not (attn_mask.requires_grad or is_causal))
     )
     if not is_plain:

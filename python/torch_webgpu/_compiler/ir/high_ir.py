@@ -149,21 +149,35 @@ class LogSumExp(Computed):
     """
 
     empty: float
+    #: Whether it has a last dimension of two, for both of `logsumexp_parts`.
+    in_parts: bool
 
 
-def softmax_mean(logit: Scalar, value: Scalar, precision: Precision, masked: float) -> Scalar:
+def softmax_mean(
+    logit: Scalar, value: Scalar, precision: Precision, masked: float, factor: Scalar | None
+) -> Scalar:
     """The body of an `Attention` under a softmax. A row that is masked throughout is `masked`."""
     row_sum = scalar.SoftmaxRow(logit.dtype, "row_sum", logit)
-    output = scalar.SoftmaxContract(logit.dtype, logit, value, precision)
+    output = scalar.SoftmaxContract(logit.dtype, logit, value, precision, factor)
     # Zero weights still pass on a NaN among the values.
-    return scalar.where(row_sum.eq(0), output + masked, output / row_sum)
+    return output * scalar.where(row_sum.eq(0), masked, 1 / row_sum)
 
 
-def logsumexp(mean: Scalar, empty: float) -> Scalar:
-    """From what `softmax_mean` gave."""
+def logsumexp(mean: Scalar, empty: float) -> list[Scalar]:
+    """Its parts, from what `softmax_mean` gave."""
     row_sum = next(each for each in scalar.walk([mean]) if isinstance(each, scalar.SoftmaxRow))
     row_max = scalar.SoftmaxRow(row_sum.dtype, "row_max", row_sum.logit)
-    return scalar.where(row_sum.eq(0), empty, row_max + scalar.apply("log", row_sum))
+    return logsumexp_parts(row_max, row_sum, row_sum.eq(0), empty)
+
+
+def logsumexp_parts(
+    row_max: Scalar, row_sum: Scalar, is_masked: Scalar, empty: float
+) -> list[Scalar]:
+    """A row's logsumexp, and what its rounding lost, which beside a huge row max is the log."""
+    log = scalar.apply("log", row_sum)
+    total = row_max + log
+    lost = log - (total - row_max)
+    return [scalar.where(is_masked, empty, total), scalar.where(is_masked, 0, lost)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

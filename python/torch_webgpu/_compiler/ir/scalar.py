@@ -237,11 +237,12 @@ class SoftmaxRow(Scalar):
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxContract(Scalar):
-    """The sum of `exp(logit - row max) * b` over the keys."""
+    """The sum of `exp(logit - row max) * factor * b` over the keys."""
 
     logit: Scalar
     b: Scalar
     precision: Precision
+    factor: Scalar | None
 
 
 @dataclass(frozen=True, eq=False)

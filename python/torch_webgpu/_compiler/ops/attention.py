@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..ir import index, scalar
+from ..ir import scalar
 from ..ir.enums import Op
 from ..ir.high_ir import Map, Tensor
 from ..ir.index import Indices
@@ -94,6 +94,8 @@ class _Bias:
     mask_mode: float
     #: Of the row that a point is in.
     ends: Callable[[Indices], Ends] = lambda _: Ends()
+    #: Whether those come from a buffer.
+    loads_ends: bool = False
 
     def _element(self, at: Indices) -> Scalar:
         assert self.tensor is not None
@@ -139,7 +141,8 @@ class _Bias:
             bounds = Bounds((*query.shape[:3], key.shape[2]), self._element, (query, key, *others))
             if bounds.pay:
                 by_query, by_key = bounds.along(KEY), bounds.along(QUERY, sharers)
-                return replace(self, ends=by_query), replace(self, ends=by_key)
+                loading = replace(self, loads_ends=True)
+                return replace(loading, ends=by_query), replace(loading, ends=by_key)
         return self, self
 
 
@@ -160,15 +163,21 @@ def forward(
     value: Tensor,
     logit: Callable[[Indices, Scalar], Scalar],
     mask: Callable[[Indices], Mask],
+    factor: Callable[[Indices], Scalar] | None = None,
 ) -> Flash:
-    """Both functions take the coordinates of batch, head, query and key."""
+    """The functions take the coordinates of batch, head, query and key."""
+
+    def placed(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda batch, row, key, *rest: function((*heads.query(batch, row), *key), *rest)
+
     return Flash(
         [heads.batch, heads.queries, value.shape[3:], heads.depth, heads.keys],
         [(heads.by_query(query), _by_key(key))],
-        lambda batch, row, key, score: logit((*heads.query(batch, row), *key), score),
-        lambda batch, row, key: mask((*heads.query(batch, row), *key)),
+        placed(logit),
+        placed(mask),
         _transposed(_by_key(value)),
         query.dtype,
+        placed(factor) if factor else None,
     )
 
 
@@ -219,6 +228,24 @@ def backward(
     )
 
 
+def scaled_dot_product(
+    operands: Sequence[Tensor],
+    mask: Tensor | None,
+    mask_mode: float,
+    is_causal: bool,
+    scale: Any,
+    factor: Callable[[Indices], Scalar] | None = None,
+) -> Flash:
+    """Of the query, the key and the value."""
+    query, key, value = operands
+    bias, _ = _Bias(mask, mask_mode).bounded(is_causal, query, key, value)
+
+    def logit(at: Indices, score: Scalar) -> Scalar:
+        return bias.logit(at, score * _scale(query, scale))
+
+    return forward(Heads(query, key), query, key, value, logit, bias.mask, factor)
+
+
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu)
 def attention(
     outs: Sequence[Meta],
@@ -232,16 +259,10 @@ def attention(
     scale: Any = None,
 ) -> tuple[Tensor, Tensor]:
     """Attention with dropout is another op, so `dropout_p` is a `MaskMode`."""
-    heads = Heads(query, key)
-    bias, _ = _Bias(attn_mask, dropout_p).bounded(is_causal, query, key, value)
-
-    def logit(at: Indices, score: Scalar) -> Scalar:
-        return bias.logit(at, score * _scale(query, scale))
-
-    flash = forward(heads, query, key, value, logit, bias.mask)
+    flash = scaled_dot_product((query, key, value), attn_mask, dropout_p, is_causal, scale)
     masked = 0.0 if dropout_p == MaskMode.BUILT_IN else math.nan
     means, logsumexp = flash.under_softmax(query.shape[:3], masked)
-    return heads.for_queries(outs[0], means), outs[1].of(logsumexp.__getitem__)
+    return Heads(query, key).for_queries(outs[0], means), outs[1].of(logsumexp.__getitem__)
 
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu_backward)
@@ -271,8 +292,14 @@ def attention_backward(
 class Dropout(NamedTuple):
     #: One for each query.
     seeds: Tensor
-    #: From a seed, a key's number and a number that belongs to their weight, to that after dropout.
-    apply: Callable[[Scalar, Scalar, Scalar], Scalar]
+    #: From a seed and a key's number.
+    is_dropped: Callable[[Scalar, Scalar], Scalar]
+    #: What the other weights grow by.
+    gain: float
+
+    def factor(self, at: Indices, kept: Scalar) -> Scalar:
+        """At the coordinates of batch, head, query and key."""
+        return where(self.is_dropped(self.seeds[at[:3]], position(at[KEY])), 0, kept)
 
 
 @dataclass(frozen=True)
@@ -287,39 +314,32 @@ class Weights:
     is_causal: bool
     scale: Any
     dropout: Dropout | None = None
-
-    def _biases(self, *others: Tensor) -> tuple[_Bias, _Bias]:
-        bias = _Bias(self.mask, self.mask_mode)
-        return bias.bounded(self.is_causal, self.query, self.key, *others)
+    #: What the rounding of `logsumexp` lost.
+    remainder: Tensor | None = None
 
     def _probability(self, bias: _Bias, at: Indices, score: Scalar) -> Scalar:
         logit = bias.logit(at, score * _scale(self.query, self.scale))
         exp: Op = "rough_exp" if self.query.dtype in scalar.PRECISIONS else "exp"
-        return apply(exp, where(bias.keeps(at), logit, -math.inf) - self.logsumexp[at[:3]])
+        shifted = where(bias.keeps(at), logit, -math.inf) - self.logsumexp[at[:3]]
+        return apply(exp, shifted if self.remainder is None else shifted - self.remainder[at[:3]])
 
     def _dropped(self, at: Indices, number: Scalar) -> Scalar:
         if self.dropout is None:
             return number
-        return self.dropout.apply(self.dropout.seeds[at[:3]], position(at[3]), number)
+        return number * self.dropout.factor(at, scalar.as_scalar(self.dropout.gain, number.dtype))
 
     def _weight(self, bias: _Bias, at: Indices, score: Scalar) -> Scalar:
         return self._dropped(at, self._probability(bias, at, score))
-
-    def times(self, out: Meta, value: Tensor) -> Tensor:
-        heads, (bias, _) = Heads(self.query, self.key), self._biases(value)
-        weight = functools.partial(self._weight, bias)
-        flash = forward(heads, self.query, self.key, value, weight, bias.mask)
-        return heads.for_queries(out, flash.summed())
 
     def _sharing_a_binding(self, mean: Tensor, bias: _Bias) -> tuple["Weights", Tensor]:
         """WebGPU's baseline has eight bindings, which a plain mask already fills."""
         if self.mask is None or mean.dtype != torch.float32:
             return self, mean
-        if self.dropout is not None:
-            logsumexp, mean, seeds = side_by_side(self.logsumexp, mean, self.dropout.seeds)
-            dropout = self.dropout._replace(seeds=seeds)
-            return replace(self, logsumexp=logsumexp, dropout=dropout), mean
-        if bias.ends((index.ZERO,) * 4).first is None:
+        if self.dropout is not None and self.remainder is not None:
+            rows = side_by_side(self.logsumexp, self.remainder, self.dropout.seeds, mean)
+            dropout = self.dropout._replace(seeds=rows[2])
+            return replace(self, logsumexp=rows[0], remainder=rows[1], dropout=dropout), rows[3]
+        if not bias.loads_ends:
             return self, mean
         logsumexp, mean = side_by_side(self.logsumexp, mean)
         return replace(self, logsumexp=logsumexp), mean
@@ -336,7 +356,8 @@ class Weights:
         self, outs: Sequence[Meta], grad: Tensor, value: Tensor, result: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         mean = Rows(grad.shape, -1).reduce("add", lambda at: grad[at] * result[at])
-        by_query, by_key = self._biases(value, grad, self.logsumexp)
+        operands = self.query, self.key, value, grad, self.logsumexp
+        by_query, by_key = _Bias(self.mask, self.mask_mode).bounded(self.is_causal, *operands)
         weights, mean = self._sharing_a_binding(mean, by_query)
 
         def query_mask(at: Indices) -> Mask:

@@ -3,15 +3,15 @@
 Each query has a random seed, and a hash of that and a key's number decides on their weight.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ..ir import scalar
+from ..ir import high_ir, index, scalar
 from ..ir.high_ir import Tensor
-from ..ir.scalar import Scalar, where
-from .attention import Dropout, Weights, attention
+from .attention import Dropout, Heads, Weights, scaled_dot_product
 from .registry import Meta, aten, lowers
 
 _OPTIONS = "Tensor seeds, Tensor? mask, float p, bool is_causal, float? scale"
@@ -28,7 +28,7 @@ _BACKWARD = torch.ops.torch_webgpu.dropout_attention_backward.default
 @torch.library.register_fake(DROPOUT_ATTENTION, lib=_library)
 def _traced(query: torch.Tensor, *_: object) -> object:
     return torch.empty_like(query), query.new_empty(
-        query.shape[:3], dtype=scalar.widened(query.dtype)
+        *query.shape[:3], 2, dtype=scalar.widened(query.dtype)
     )
 
 
@@ -48,17 +48,24 @@ def _differentiate(ctx: Any, grad: torch.Tensor, _: torch.Tensor) -> tuple[Any, 
     return *backward(grad, *ctx.saved_tensors, *ctx.options), *[None] * 5
 
 
-def _differentiable(grad: torch.Tensor, *saved: Any) -> Sequence[torch.Tensor | None]:
-    """The gradients under `create_graph`, by way of the stored weights."""
-    *_, query, key, value, seeds, mask, p, is_causal, scale = saved
-    # One tensor may be several of them.
-    query, key, value = leaves = [each.view_as(each) for each in (query, key, value)]
+def stored_dropout_attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, seeds: torch.Tensor, *options: Any
+) -> torch.Tensor:
+    """The op's first result from plain ops, which store the weights."""
+    mask, p, is_causal, scale = options
     _, weights = aten._scaled_dot_product_attention_math(
         query, key, value, mask, 0.0, is_causal, scale=scale, enable_gqa=True
     )
     keys = torch.arange(key.shape[2], dtype=torch.int32, device=key.device)
-    weights = weights * ~_is_dropped(seeds[..., None], keys, p) / (1 - p)
-    result = weights @ value.repeat_interleave(query.shape[1] // key.shape[1], 1)
+    kept: torch.Tensor = weights * ~_is_dropped(seeds[..., None], keys, p) / (1 - p)
+    return kept @ value.repeat_interleave(query.shape[1] // key.shape[1], 1)
+
+
+def _differentiable(grad: torch.Tensor, *saved: Any) -> Sequence[torch.Tensor | None]:
+    """The gradients under `create_graph`."""
+    # One tensor may be several of them.
+    leaves = [each.view_as(each) for each in saved[2:5]]
+    result = stored_dropout_attention(*leaves, *saved[5:])
     wanted = [each for each in leaves if each.requires_grad]
     found = iter(torch.autograd.grad(result, wanted, grad, create_graph=True))
     return [next(found) if each.requires_grad else None for each in leaves]
@@ -78,11 +85,7 @@ def _is_dropped(seed: Any, key: Any, p: float) -> Any:
 
 
 def _dropout(seeds: Tensor, p: float) -> Dropout:
-    def dropped(seed: Scalar, key: Scalar, number: Scalar) -> Scalar:
-        kept = scalar.as_scalar(1 / (1 - p), number.dtype)
-        return number * where(_is_dropped(seed, key, p), 0, kept)
-
-    return Dropout(seeds, dropped)
+    return Dropout(seeds, functools.partial(_is_dropped, p=p), 1 / (1 - p))
 
 
 @lowers(DROPOUT_ATTENTION)
@@ -97,10 +100,14 @@ def dropout_attention(
     is_causal: bool,
     scale: Any,
 ) -> tuple[Tensor, Tensor]:
-    """A row's sum counts its dropped weights too, so an earlier kernel finds the logsumexp."""
-    _, logsumexp = attention(outs, query, key, value, 0, is_causal, attn_mask=mask, scale=scale)
-    weights = Weights(query, key, logsumexp, mask, 0, is_causal, scale, _dropout(seeds, p))
-    return weights.times(outs[0], value), logsumexp
+    """The logsumexp comes in two parts, since a very low number in a mask would absorb the log."""
+    dropout = _dropout(seeds, p)
+    # The gain comes last, where it cannot make a 16-bit weight overflow.
+    factor = functools.partial(dropout.factor, kept=scalar.as_scalar(1, outs[1].dtype))
+    flash = scaled_dot_product((query, key, value), mask, 0, is_causal, scale, factor)
+    means, logsumexp = flash.under_softmax(query.shape[:3], 0.0, in_parts=True)
+    result = Heads(query, key).for_queries(outs[0], lambda *at: means(*at) * dropout.gain)
+    return result, outs[1].of(logsumexp.__getitem__)
 
 
 @lowers(_BACKWARD)
@@ -118,5 +125,10 @@ def dropout_attention_backward(
     is_causal: bool,
     scale: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    weights = Weights(query, key, logsumexp, mask, 0, is_causal, scale, _dropout(seeds, p))
+    def part(number: int) -> Tensor:
+        last = index.as_index(number)
+        return high_ir.compute(seeds.shape, logsumexp.dtype, lambda at: logsumexp[(*at, last)])
+
+    dropout, remainder = _dropout(seeds, p), None if mask is None else part(1)
+    weights = Weights(query, key, part(0), mask, 0, is_causal, scale, dropout, remainder)
     return weights.gradients(outs, grad, value, result)

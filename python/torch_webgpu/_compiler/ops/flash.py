@@ -14,7 +14,7 @@ from ..ir.high_ir import Attention, LogSumExp, Tensor
 from ..ir.index import Indices
 from ..ir.scalar import Contract, Scalar
 from ..ir.sizes import Shape
-from .common import Rows
+from .common import Rows, chosen
 from .matmul import Contraction, GemmOperand
 from .norms import Softmax
 
@@ -49,6 +49,8 @@ class Flash:
     value: GemmOperand
     #: That of the operands. The weights may be rounded to it, as they are on CUDA.
     dtype: torch.dtype
+    #: From the coordinates of batch, row and key: what a softmax's weights are multiplied by.
+    factor: Callable[[Indices, Indices, Indices], Scalar] | None = None
 
     def summed(self) -> GemmOperand:
         if self._fits_one_kernel():
@@ -56,27 +58,45 @@ class Flash:
         return self._stored_gemm(self._stored_weights(0))
 
     def under_softmax(
-        self, row_shape: Shape, masked: float, empty: float = 0
+        self, row_shape: Shape, masked: float, empty: float = 0, in_parts: bool = False
     ) -> tuple[GemmOperand, Tensor]:
         """The sums if the weights are logits, and each row's logsumexp in a shape of that size.
 
         A row that is masked throughout has the logsumexp `empty`, and in one kernel gives `masked`.
+        `in_parts` is as for `LogSumExp`.
         """
+        shape = (*row_shape, 2) if in_parts else row_shape
         if self._fits_one_kernel():
+            batch, row, _, _, key = self._coordinates
+            factor = self.factor(batch, row, key) if self.factor else None
             result = self._kernel(
-                lambda w, v: high_ir.softmax_mean(w, v, self._precision, masked), -math.inf
+                lambda w, v: high_ir.softmax_mean(w, v, self._precision, masked, factor), -math.inf
             )
             anchor = result[(index.ZERO,) * result.rank]
-            return self._elements(result), LogSumExp(row_shape, result.dtype, anchor, empty)
+            return self._elements(result), LogSumExp(shape, result.dtype, anchor, empty, in_parts)
         logits = self._stored_weights(-math.inf)
         softmax = Softmax(Rows(logits.shape, -1), logits.__getitem__)
 
         def logsumexp(at: Indices) -> Scalar:
-            row = index.unflatten(index.flatten(at, row_shape), logits.shape[:2])
-            return softmax.logsumexp(row, empty)
+            row = index.flatten(at[: len(row_shape)], row_shape)
+            parts = softmax.logsumexp(index.unflatten(row, logits.shape[:2]), empty)
+            return chosen(at[-1], parts) if in_parts else parts[0]
 
-        weights = high_ir.compute(logits.shape, self._wide, softmax.weight)
-        return self._stored_gemm(weights), high_ir.compute(row_shape, self._wide, logsumexp)
+        def weight(flat: Indices) -> Scalar:
+            found = softmax.weight(flat)
+            return found * self.factor(*self._of_weight(flat)) if self.factor else found
+
+        weights = high_ir.compute(logits.shape, self._wide, weight)
+        return self._stored_gemm(weights), high_ir.compute(shape, self._wide, logsumexp)
+
+    @property
+    def _coordinates(self) -> list[Indices]:
+        return list(map(index.unflatten, index.axes(self._sizes), self.shapes))
+
+    def _of_weight(self, flat: Indices) -> list[Indices]:
+        """The coordinates of batch, row and key, from those among the stored weights."""
+        batch, rows, _, _, keys = self.shapes
+        return list(map(index.unflatten, flat, (batch, rows, keys)))
 
     @property
     def _sizes(self) -> Shape:
@@ -97,7 +117,7 @@ class Flash:
         return Contract(self._wide, axis, a, b, self._precision)
 
     def _kernel(self, total: Callable[[Scalar, Scalar], Scalar], hidden: float) -> Tensor:
-        batch, row, column, depth, key = map(index.unflatten, index.axes(self._sizes), self.shapes)
+        batch, row, column, depth, key = self._coordinates
         scores = (
             self._contract(Over.DEPTH, left(batch, row, depth), right(batch, key, depth))
             for left, right in self.scores
@@ -120,7 +140,7 @@ class Flash:
         scores = [Contraction([batch, rows, keys, depth], *operands) for operands in self.scores]
 
         def element(flat: Indices) -> Scalar:
-            at = list(map(index.unflatten, flat, (batch, rows, keys)))
+            at = self._of_weight(flat)
             weight = self.weight(*at, *(score(*at) for score in scores))
             return scalar.where(self.mask(*at).counts(scalar.position(flat[2])), weight, hidden)
 

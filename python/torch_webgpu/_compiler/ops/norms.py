@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import high_ir
-from ..ir.high_ir import Tensor
+from ..ir.high_ir import Tensor, logsumexp_parts
 from ..ir.index import Indices
 from ..ir.scalar import Scalar, apply, where
 from .common import Rows, reshaped
@@ -37,10 +37,9 @@ class Softmax:
         """The probability, but zero in a row that is masked throughout."""
         return where(self._is_masked(self._rows.row(at)), 0, self.probability(at))
 
-    def logsumexp(self, row: Indices, empty: float = 0) -> Scalar:
-        """The log of the sum of exponentials, and `empty` for a row that is masked throughout."""
-        found = self._row_max[row] + apply("log", self._row_sum[row])
-        return where(self._is_masked(row), empty, found)
+    def logsumexp(self, row: Indices, empty: float) -> list[Scalar]:
+        """In two parts, of which the first is `empty` for a row that is masked throughout."""
+        return logsumexp_parts(self._row_max[row], self._row_sum[row], self._is_masked(row), empty)
 
 
 def _softmax(part: Callable[[Softmax, Indices], Scalar]) -> Callable[..., Tensor]:

@@ -160,7 +160,7 @@ class _Lowering:
         for tensor, member in group.members.items():
             step = member.step
             if isinstance(tensor, LogSumExp):
-                stores.append(self._logsumexp(tensor, group.gemm, results[group.gemm]))
+                stores += self._logsumexp(tensor, group.gemm, results[group.gemm])
                 continue
             if isinstance(tensor, Gemm):
                 at = _gemm_axes(group, tensor)
@@ -191,12 +191,15 @@ class _Lowering:
             stores.append(_Store(tensor, self._address(tensor, at), value, mask))
         return stores
 
-    def _logsumexp(self, tensor: LogSumExp, attention: Tensor, mean: Scalar) -> _Store:
+    def _logsumexp(self, tensor: LogSumExp, attention: Tensor, mean: Scalar) -> list[_Store]:
         *row, column = index.axes(attention.shape)
-        at = index.unflatten(index.flatten(row, attention.shape[:2]), tensor.shape)
-        is_first = scalar.position(column).eq(0)
-        value = high_ir.logsumexp(mean, tensor.empty)
-        return _Store(tensor, self._address(tensor, at), value, is_first)
+        count, is_first = 1 + tensor.in_parts, scalar.position(column).eq(0)
+        start = index.flatten(row, attention.shape[:2]) * count
+        places = (index.unflatten(start + number, tensor.shape) for number in range(count))
+        return [
+            _Store(tensor, self._address(tensor, at), value, is_first)
+            for at, value in zip(places, high_ir.logsumexp(mean, tensor.empty), strict=False)
+        ]
 
     def _address(self, tensor: Tensor, at: Sequence[Index]) -> Index:
         return index.strided(at, self.strides[tensor])
@@ -246,10 +249,11 @@ class _Lowering:
             case scalar.SoftmaxRow():
                 return body.add("softmax", *arguments, value.part)
             case scalar.SoftmaxContract():
-                logit, b = arguments
-                return body.add(
-                    "softmax", logit, {"contract": {"b": b, "precision": value.precision}}
-                )
+                logit, b, *factor = arguments
+                fields = {"b": b, "precision": value.precision}
+                if factor:
+                    fields["factor"] = factor[0]
+                return body.add("softmax", logit, {"contract": fields})
             case scalar.Masked():
                 body.mask = {name: body.numbers[part] for name, part in value.mask.items()}
                 return arguments[0]

@@ -72,7 +72,7 @@ fn renamed_value(old: v1::Value) -> Option<Value<Size>> {
             (v1::Attend::Peak, &[logit]) => Value::Softmax(logit, Softmax::RowMax),
             (v1::Attend::Total, &[logit]) => Value::Softmax(logit, Softmax::RowSum),
             (v1::Attend::Softened, &[logit, b]) => {
-                Value::Softmax(logit, Softmax::Contract { b, precision })
+                Value::Softmax(logit, Softmax::Contract { b, precision, factor: None })
             }
             _ => return None,
         },
@@ -185,7 +185,7 @@ fn state_precisions(values: &mut [Value<Size>], operands: &[DType]) {
                     found.precision = narrow;
                 }
                 Value::Contract(_) => are_scores_narrow = false,
-                Value::Softmax(_, Softmax::Contract { b, precision })
+                Value::Softmax(_, Softmax::Contract { b, precision, .. })
                     if are_scores_narrow && is_narrow[*b] =>
                 {
                     *precision = narrow;

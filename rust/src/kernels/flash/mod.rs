@@ -2,6 +2,7 @@
 
 mod algorithm;
 mod candidates;
+mod feed;
 
 use std::fmt::{Display, Formatter, Result};
 
@@ -16,6 +17,7 @@ use crate::ir::{Attention, DEPTH, Family};
 use crate::problem::Problem;
 use crate::target::Target;
 use crate::tile::{Grid, Launch, Mask, Mma, OnlineSoftmax, Staging, Workgroup};
+use feed::Feed;
 
 /// The queries' fragments and the outputs stay in registers, which bounds both.
 const WIDEST: u32 = 128;
@@ -37,9 +39,12 @@ impl Schedule for Flash {
     fn launch(&self, problem: &Problem, target: &Target) -> Option<Launch> {
         let attention = attention(problem)?;
         let [qk, pv] = self.products(problem, &attention, target)?;
-        let scores = qk.footprint_of_dots(problem.axes[DEPTH].len, attention.scores.len() as u32);
+        let Feed { twins, lines, .. } = Feed::of(problem, &attention, [&qk, &pv]);
+        let staged = twins.iter().filter(|twin| twin.is_none()).count() as u32;
+        let scores = qk.footprint_of_dots(problem.axes[DEPTH].len, staged);
         let outputs = pv.footprint_of_tiles(self.keys, attention.outputs.len() as u32);
         let bytes = scores.then(outputs).bytes()
+            + qk.line_bytes(lines.len() as u32)
             + OnlineSoftmax::shared_bytes(&qk, &pv)
             + Mask::SHARED_BYTES;
         let grid = if problem.mask.last.is_some() { Grid::LastRowsFirst } else { Grid::Swizzled };

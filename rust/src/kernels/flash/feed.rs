@@ -1,0 +1,74 @@
+//! What each step of flash attention stages in shared memory, and when.
+
+use crate::ir::{Attention, COLUMN, DEPTH, Dim, Index, KEY, ROW, Term, Type, Value, ValueId};
+use crate::problem::Problem;
+use crate::tile::{Mma, reads_a_sum};
+
+/// Any further ones are loaded where they are used.
+const MOST_LINES: usize = 4;
+
+pub struct Feed {
+    /// For each score: the output whose V is the same matrix as its K, so that one tile serves both.
+    /// The backward pass has such twins.
+    pub twins: Vec<Option<usize>>,
+    /// The loaded floats that vary with the key alone, such as a mask of padding. Each thread needs
+    /// many, and would otherwise wait for them in the middle of a step.
+    pub lines: Vec<ValueId>,
+    /// Whether V is staged while the scores are computed, and the next K while the outputs are.
+    pub alternates: bool,
+}
+
+impl Feed {
+    pub fn of(problem: &Problem, attention: &Attention, [qk, pv]: [&Mma; 2]) -> Self {
+        let Attention { scores, outputs, logit, .. } = attention;
+        let holds_queries =
+            qk.is_on_tensor_cores() && qk.whole_k(problem.axes[DEPTH].len).is_some();
+        // A tile with padding would need zeros along another side in each product.
+        let fills_a_tile = [DEPTH, COLUMN]
+            .map(|axis| problem.axes[axis])
+            .iter()
+            .all(|span| span.start.is(0) && span.len.is(pv.shape[1].into()));
+        let twin = |key| {
+            let found = outputs.iter().position(|(_, it)| are_twins(problem, key, it.b));
+            found.filter(|_| holds_queries && fills_a_tile)
+        };
+        let twins: Vec<_> = scores.iter().map(|(_, it)| twin(it.b)).collect();
+        let keys = problem.row_len();
+        Self {
+            lines: if holds_queries { lines(problem, attention) } else { Vec::new() },
+            alternates: holds_queries
+                && logit.is_some()
+                && (keys.value > qk.shape[1].into() || !keys.is_fixed() && keys.value > 0)
+                && problem.mask.keep.is_none()
+                && twins.iter().all(Option::is_none),
+            twins,
+        }
+    }
+}
+
+/// Whether `value` loads along the columns what `key` loads along the depth.
+fn are_twins(problem: &Problem, key: ValueId, value: ValueId) -> bool {
+    let [Value::Load(own, key), Value::Load(other, value)] =
+        [key, value].map(|id| &problem.values[id])
+    else {
+        return false;
+    };
+    let mut key = key.clone();
+    key.replace_axis(DEPTH, &Term::Axis(COLUMN));
+    let count = |index: &Index<Dim>, term: &_| index.terms.iter().filter(|it| *it == term).count();
+    own == other
+        && key.offset == value.offset
+        && key.terms.iter().chain(&value.terms).all(|it| count(&key, it) == count(value, it))
+}
+
+fn lines(problem: &Problem, attention: &Attention) -> Vec<ValueId> {
+    let ([by_row, by_key], types) = ([ROW, KEY].map(|it| problem.dependents(it)), problem.types());
+    let is_line = |id: ValueId| {
+        by_key[id] && !by_row[id] && types[id] == Type::F32 && !reads_a_sum(problem, id)
+    };
+    let weights: Vec<_> =
+        attention.outputs.iter().map(|(_, it)| it.a).chain(attention.logit).collect();
+    let needed = problem.needed(&weights, |id| problem.values[id].is_reduction() || is_line(id));
+    let is_worth_it = |id: &ValueId| is_line(*id) && !problem.loads_behind(*id).is_empty();
+    (0..needed.len()).filter(|id| needed[*id]).filter(is_worth_it).take(MOST_LINES).collect()
+}
