@@ -1,4 +1,4 @@
-"""`mode="reduce-overhead"` submits commands that were recorded before the call."""
+"""A replay submits commands that were recorded before the call."""
 
 import pytest
 import torch
@@ -33,6 +33,18 @@ def test_a_replay_sees_new_inputs_and_weights_and_keeps_old_results(replays):
         compiled(torch.full((5,), 8))
     assert replays() == count + 1
     assert torch.equal(compiled(ids), table(ids) * 2)
+
+
+def test_a_long_program_is_replayed_by_default(replays):
+    def many_kernels(x):
+        for _ in range(20):
+            x = x.cumsum(0) % 5
+        return x
+
+    compiled = torch.compile(many_kernels, backend="webgpu", fullgraph=True)
+    for x in torch.randint(5, (5, 6), dtype=torch.int32):
+        assert torch.equal(compiled(x), many_kernels(x))
+    assert replays() >= 2
 
 
 def test_a_replay_draws_new_numbers(replays):

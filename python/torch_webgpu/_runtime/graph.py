@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 import traceback
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -49,6 +51,7 @@ class Sized:
         self.home = _DEVICE if _DEVICE in homes else _WEIGHT
         self.many = [number for number, home in enumerate(homes) if home is self.home]
         self.others = [number for number, home in enumerate(homes) if home is not self.home]
+        self.pick_many = _picker(self.many)
         self._written = [self.many.index(n) for n in written if homes[n] is self.home]
         #: The buffers of those inputs, if they lie as in the call that was remembered.
         self.bind_together: Callable[[list[torch.Tensor]], Sequence[Buffer] | None] = lambda _: None
@@ -84,6 +87,11 @@ class CompiledGraph:
         self.sized = functools.lru_cache(32)(
             lambda symbols: Sized(*signature.layouts(dict(symbols)), written)
         )
+        self._constants = [at for at in signature.inputs if not isinstance(at, int)]
+        behind = itertools.count(-len(self._constants))
+        self._pick_inputs = _picker(
+            [at if isinstance(at, int) else next(behind) for at in signature.inputs]
+        )
         self._is_new = True
         takes_boxed_arguments(self)
 
@@ -110,8 +118,7 @@ class CompiledGraph:
         signature = self.signature
         call = CallValues(arguments, signature.bind_symbols(arguments))
         sized = self.sized(tuple(call.symbols.items()))
-        inputs = [arguments[at] if isinstance(at, int) else at for at in signature.inputs]
-        return call, sized, inputs
+        return call, sized, self._pick_inputs([*arguments, *self._constants])
 
     def _numbers(self, call: CallValues) -> tuple[list[int], list[int]]:
         """The program's symbols and scalars."""
@@ -124,7 +131,7 @@ class CompiledGraph:
         """The buffer of each input, and what `_separate` returns."""
         weights.heed_other_threads()
         search, self._is_new = AliasSearch(inputs, self._is_new), False
-        many = [inputs[number] for number in sized.many]
+        many = sized.pick_many(inputs)
         if (together := sized.bind_together(many)) is not None:
             buffers = list(together)
             for number in sized.others:
@@ -153,6 +160,14 @@ class CompiledGraph:
             if written.get(memory_of(tensor), number) != number:
                 inputs[number] = relocated(tensor)
         return write_backs
+
+
+def _picker(positions: list[int]) -> Callable[[list[Any]], list[Any]]:
+    """What takes the items at `positions` from a list, with no loop in Python over many."""
+    if len(positions) < 2:
+        return lambda items: [items[at] for at in positions]
+    pick = operator.itemgetter(*positions)
+    return lambda items: list(pick(items))
 
 
 def with_retry(run: Callable[[], _T]) -> _T:

@@ -55,7 +55,7 @@ struct Table {
 }
 
 pub struct Exchange {
-    tensor_type: Py<PyType>,
+    pub tensor_type: Py<PyType>,
     adopt: unsafe extern "C" fn(*mut c_void, *mut *mut PyObject) -> c_int,
     describe: unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int,
 }

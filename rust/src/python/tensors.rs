@@ -155,9 +155,12 @@ impl Layouts {
 
 /// It is `None` unless the memory of each holds just what it seems to.
 fn describe_all(tensors: &Bound<PyList>, layouts: &mut Vec<i64>) -> PyResult<Option<Vec<u64>>> {
-    let (exchange, is_neg) = (Exchange::get(tensors.py())?, intern!(tensors.py(), "is_neg"));
+    let exchange = Exchange::get(tensors.py())?;
+    // Looked up once, and not in each tensor's own dictionary.
+    let is_neg =
+        exchange.tensor_type.bind(tensors.py()).getattr(intern!(tensors.py(), "is_neg"))?;
     let describe = |tensor: Bound<PyAny>| {
-        let is_negated = tensor.call_method0(is_neg)?.is_truthy()?;
+        let is_negated = is_neg.call1((&tensor,))?.is_truthy()?;
         Ok(exchange.describe(&tensor, layouts).filter(|_| !is_negated))
     };
     tensors.iter().map(describe).collect()

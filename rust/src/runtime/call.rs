@@ -190,7 +190,8 @@ impl Runtime {
 
         let (first, storages, scalars) = (leases.skipped, &storages, call.scalars);
         let steps = Steps { instance, first, storages, scalars, faults, patience };
-        if executable.replays { self.replay_or_encode(&steps) } else { self.encode(&steps) }?;
+        let replays = executable.replays || self.queue.would_delay(ready.steps.len() - first);
+        if replays { self.replay_or_encode(&steps) } else { self.encode(&steps) }?;
         STATS.dispatches.add((ready.steps.len() - leases.skipped) as u64);
         preprocessing.note_queued(&call.arguments);
         Ok(leases)

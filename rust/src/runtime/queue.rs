@@ -16,6 +16,7 @@ use crate::plan::Work;
 /// encodes the rest, and each next one twice as many.
 const FIRST_SUBMIT: usize = 8;
 const LARGEST_SUBMIT: usize = 64;
+const LONG_PROGRAM: usize = 2 * FIRST_SUBMIT + 1;
 /// Likewise for a submit's [`Work::cost`], from each wait on.
 const FIRST_COST: u64 = 1 << 31;
 const LARGEST_COST: u64 = 1 << 36;
@@ -132,9 +133,14 @@ impl Queue {
         Ok(start as u32)
     }
 
+    /// Whether the GPU would stand idle while the host encodes and submits so many dispatches.
+    pub fn would_delay(&self, dispatches: usize) -> bool {
+        dispatches >= LONG_PROGRAM && self.finished == self.closed
+    }
+
     /// Notes that this many dispatches are about to follow.
     pub fn expect(&mut self, dispatches: usize) {
-        if dispatches > 2 * FIRST_SUBMIT {
+        if dispatches >= LONG_PROGRAM {
             let first = if self.runs_ahead { LARGEST_SUBMIT } else { FIRST_SUBMIT };
             (self.dispatches, self.batch_size) = (0, first);
             self.submitter.wake();
