@@ -109,6 +109,26 @@ def test_convolution_and_batches(images, weight, dtype, request):
     check_each(schedules, compile_whole(fn, dynamic=False), args, exactly(fn, args))
 
 
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(
+    ("channels", "form"),
+    [(8, torch.channels_last), (8, torch.contiguous_format), (3, torch.channels_last)],
+    ids=str,
+)
+def test_padding_is_loaded_under_a_condition(channels, form, request):
+    """Channels that lie side by side share the condition, and so do a tall kernel's columns."""
+
+    def fn(images, weight, tall):
+        return F.conv2d(images, weight, None, 2, (3, 1), (2, 1)), F.conv2d(
+            images, tall, padding=(1, 0)
+        )
+
+    shapes = [(2, channels, 7, 8), (9, channels, 3, 3), (9, channels, 3, 1)]
+    args = [whole(*shape).contiguous(memory_format=form) for shape in shapes]
+    schedules = some(schedules_for(4096, 4096, 2048, torch.float32), request)
+    check_each(schedules, compile_whole(fn, dynamic=False), args, exactly(fn, args))
+
+
 @pytest.mark.parametrize(
     ("shape", "side", "stride"),
     [((2, 5, 13, 11), 3, 1), ((1, 3, 9, 14), 7, 2), ((1, 2, 1, 2), 3, 1)],

@@ -6,6 +6,7 @@
 mod address;
 mod buffers;
 mod halves;
+mod padding;
 mod run;
 pub mod scalar;
 
@@ -16,7 +17,7 @@ pub use buffers::Buffers;
 pub use run::Run;
 
 use crate::ir::{DType, Dim, Index, Op, Store, Type, Value, ValueId};
-use crate::problem::{Pattern, Problem, Vector, is_in_bounds};
+use crate::problem::{Pattern, Problem, Vector};
 use crate::shader::{Builder, Builtin, Ty, Val};
 use buffers::Access;
 
@@ -103,29 +104,6 @@ impl<'a> Evaluator<'a> {
         roots.iter().map(|id| all.iter().filter_map(|values| values[*id]).collect()).collect()
     }
 
-    /// The words that hold the two-byte elements of a point's eight neighbours where all of
-    /// `conditions` hold, and zeros elsewhere.
-    pub fn packed(
-        &self,
-        (operand, index): (usize, &Index<Dim>),
-        conditions: &[ValueId],
-        point: &Point<'a>,
-    ) -> Val<'a> {
-        let (b, element) = (self.b, Element { point, number: 0, values: &[] });
-        let at = if is_in_bounds(index, self.problem.operands[operand], self.problem) {
-            self.index(&self.problem.unclamped(index, conditions), element, true)
-        } else {
-            self.address(operand, index, element, true)
-        };
-        let load = || self.access(operand, Access::LoadPacked, &[at]);
-        let each = self.values(conditions, point).into_iter().map(|neighbours| neighbours[0]);
-        let Some(holds) = each.reduce(|all, one| all & one) else { return load().bind("q") };
-        // A load under a condition takes fewer instructions than clamps and a select of each word.
-        let words = b.var("q", b.zero(Ty::WORDS));
-        b.when(holds, || words.set(load()));
-        words.get()
-    }
-
     /// Computes what `stores` write at `point` if it is `live`. The caller commits several points'
     /// writes together, so that their loads are in flight together.
     pub fn stores(
@@ -195,6 +173,11 @@ impl<'a> Evaluator<'a> {
         let (b, of) = (self.b, self.types[id]);
         let value = |id: &ValueId| element.value(*id);
         let hidden = |word| if b.hides_uniforms { b.prelude("opaque", &[word]) } else { word };
+        if let Some([at, end]) = self.problem.range_test(id) {
+            // A negative number is a huge one without its sign, so one comparison tests both ends.
+            let end = value(&end).apply(Builtin::Max, &[b.zero(Ty::I32)]);
+            return value(&at).bitcast(Ty::U32).below(end.bitcast(Ty::U32));
+        }
         match &self.problem.values[id] {
             Value::Const(dtype, bits) => scalar::constant(b, *dtype, *bits),
             Value::Scalar(dtype, slot) => {

@@ -11,6 +11,9 @@ use crate::shader::{Scalar, Ty};
 use crate::target::{Target, TensorCores};
 use crate::tile::{Arithmetic, Fma, Fragments, Mma, Staging};
 
+/// One thread adds up a sum's parts from all slices.
+const MOST_SLICES: u32 = 16;
+
 pub fn multiprocessors(target: &Target) -> i64 {
     (target.busy_threads / Target::MULTIPROCESSOR_THREADS).max(1)
 }
@@ -83,15 +86,11 @@ impl Cores {
         };
         let arithmetic = match self {
             Self::Fma { threads, slices }
-                if slices <= WIDTH
+                if slices <= step.min(MOST_SLICES)
                     && are_powers_of_two(&[shape[0], shape[1], step], 256)
                     && divides(threads, WIDTH, slices) =>
             {
-                let lanes_across = if staging == Staging::Chained { threads[1] } else { 8 };
-                Arithmetic::Fma(Fma {
-                    layout: Fma::patches(shape, threads, slices, lanes_across),
-                    staging,
-                })
+                Arithmetic::Fma(Fma::new(shape, threads, slices, staging))
             }
             Self::Tensor { subgroups } => {
                 let TensorFormat { cores, input, parts } =

@@ -157,6 +157,14 @@ pub fn ceil_div(top: i64, bottom: impl Into<i64>) -> i64 {
     (top + bottom - 1) / bottom
 }
 
+/// The length that a segment of at least `len` points gets, and a factor of it.
+pub fn rounded_segment(len: i64) -> (i64, i64) {
+    let len = len.max(2);
+    // Whole multiples keep vectors and steps from straddling segments.
+    let factor = 1 << len.min(64).ilog2();
+    (ceil_div(len, factor) * factor, factor)
+}
+
 /// Whether each of `sizes` is a power of two in `1..=most`.
 fn are_powers_of_two(sizes: &[u32], most: u32) -> bool {
     sizes.iter().all(|size| size.is_power_of_two() && *size <= most)

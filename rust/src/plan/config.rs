@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ir::Dim;
-use crate::kernels::{AnySchedule, ceil_div};
+use crate::kernels::{AnySchedule, ceil_div, rounded_segment};
 use crate::problem::Problem;
 use crate::target::Target;
 
@@ -43,10 +43,8 @@ impl Config {
         problem.inner?;
         let (schedule, splits) = self.choose(problem, target);
         let len = problem.row_len().value;
-        let segment = ceil_div(len, splits).min(schedule.longest_segment()).max(2);
-        // Whole multiples keep vectors and steps from straddling segments.
-        let factor = 1 << segment.min(64).ilog2();
-        let segment = ceil_div(segment, factor) * factor;
+        let (segment, factor) =
+            rounded_segment(ceil_div(len, splits).min(schedule.longest_segment()));
         let is_fixed = problem.points().is_fixed();
         (segment < len).then(|| {
             if is_fixed { Dim::fixed(segment) } else { Dim::dynamic(segment, "segment", factor) }

@@ -9,6 +9,7 @@ mod rewrites;
 mod vector;
 
 pub use bounds::{is_in_bounds, pages, reached};
+pub use conditions::PaddedLoad;
 pub use instructions::weight;
 pub use vector::{PACKED, Pattern, Vector, WIDTH, distance, step};
 

@@ -15,8 +15,6 @@ use super::{Error, Runtime, STATS};
 use crate::ir::Program;
 use crate::plan::{Config, KernelPlan, Plan};
 
-/// A dispatch's cost besides its own time.
-const DISPATCH_SECONDS: f64 = 2e-6;
 /// A candidate must beat the default by more than noise would.
 const MARGIN: f64 = 0.97;
 /// A GPU that has been idle, as it is while pipelines compile, runs slowly at first.
@@ -192,7 +190,8 @@ impl Runtime {
     ) -> Result<f64, Error> {
         let Some(instance) = self.instance_of(domain, plan)? else { return Ok(f64::INFINITY) };
         let seconds = self.on_zeros(domain, &instance, &instance.launches(0), timing)?;
-        Ok(seconds.iter().map(|seconds| seconds + DISPATCH_SECONDS).sum())
+        // Timing a dispatch adds about as much to it as the host pays to queue it.
+        Ok(seconds.iter().sum())
     }
 
     fn instance_of(

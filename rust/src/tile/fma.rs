@@ -35,20 +35,19 @@ pub enum Staging {
 }
 
 impl Fma {
-    /// `threads` down and across `shape`, so many slices of them, and `lanes_across` neighbouring
-    /// threads in a row. A squarer block of neighbours reads fewer vectors.
-    pub fn patches(
-        shape: [u32; 2],
-        [down, across]: [u32; 2],
-        slices: u32,
-        lanes_across: u32,
-    ) -> Layout {
-        let near = lanes_across.min(across);
-        let one_slice = Layout::patch([WIDTH; 2])
+    /// For `threads` down and across `shape`, and so many slices of them.
+    pub fn new(shape: [u32; 2], [down, across]: [u32; 2], slices: u32, staging: Staging) -> Self {
+        // A squarer block of neighbours reads fewer vectors.
+        let near = if staging == Staging::Chained { across } else { across.min(8) };
+        let mut one_slice = Layout::patch([WIDTH; 2])
             .spread(COLUMNS, near)
             .spread(ROWS, down)
             .spread(COLUMNS, across / near);
-        one_slice.replicated(down * across * slices).covering(shape)
+        if staging == Staging::Shared && near > 1 && down > 1 {
+            // Shared memory serves vectors twice as fast if four neighbours want only two.
+            one_slice.bits[1..=near.ilog2() as usize].rotate_right(1);
+        }
+        Self { layout: one_slice.replicated(down * across * slices).covering(shape), staging }
     }
 
     pub(super) fn slices(&self) -> u32 {

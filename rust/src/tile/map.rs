@@ -8,7 +8,7 @@ use super::range::Axis;
 use super::{Block, COLUMNS, Layout, Range, Workgroup};
 use crate::access::{Point, Write, scalar};
 use crate::ir::{Dim, Family, Index, Store, Type, ValueId};
-use crate::problem::{Vector, WIDTH};
+use crate::problem::{PaddedLoad, Vector, WIDTH};
 use crate::shader::Val;
 
 /// The points whose loads a thread starts at once, unless a row has more.
@@ -42,6 +42,13 @@ impl<'a> Tile<'a> {
     pub fn get(&self, [row, column]: [usize; 2]) -> Val<'a> {
         let columns = self.layout.offsets[COLUMNS].len();
         self.values[row * columns + column % columns]
+    }
+
+    fn set(&mut self, positions: impl Iterator<Item = [usize; 2]>, values: Vec<Val<'a>>) {
+        let columns = self.layout.offsets[COLUMNS].len();
+        for ([row, column], value) in positions.zip(values) {
+            self.values[row * columns + column] = value;
+        }
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &[Val<'a>]> {
@@ -113,6 +120,24 @@ impl<'a> Workgroup<'a> {
         self.map(&[value], block, layout, &[]).swap_remove(0)
     }
 
+    /// Likewise for a padded load, with one test for each element or each `vector`.
+    pub(super) fn load_padded(
+        &self,
+        load: &PaddedLoad,
+        block: Block<'a>,
+        layout: &Layout,
+        vector: Option<Rc<Vector>>,
+    ) -> Tile<'a> {
+        let side = |axis| usize::from(self.fastest_axis(block[COLUMNS]) == Some(axis));
+        let vectorized = vector.map(|vector| (side(vector.axis), vector));
+        let mut tile = Tile::from_fn(block, layout.clone(), |_| self.b.u32(0));
+        for at in layout.positions(group(&vectorized)) {
+            let (point, _) = self.locate(block, layout, at, vectorized.clone());
+            tile.set(neighbours(at, &vectorized), self.padded(load, &point));
+        }
+        tile
+    }
+
     /// Starts the loads among `roots` now. A later [`Self::map`] of the same points finds them bound.
     pub fn prefetch(&self, roots: &[ValueId], block: Block<'a>, layout: &Layout) {
         self.map(roots, block, layout, &[]);
@@ -129,13 +154,11 @@ impl<'a> Workgroup<'a> {
         let indices: Vec<_> = roots.iter().flat_map(|id| self.problem.loads_behind(*id)).collect();
         let vectorized = self.vectorize(block, layout, &indices);
         let blank = Tile::from_fn(block, layout.clone(), |_| self.b.u32(0));
-        let (mut tiles, columns) = (vec![blank; roots.len()], layout.offsets[COLUMNS].len());
+        let mut tiles = vec![blank; roots.len()];
         for at in layout.positions(group(&vectorized)) {
             let (point, _) = self.point_with(inputs, block, layout, at, &vectorized);
             for (tile, values) in tiles.iter_mut().zip(self.values(roots, &point)) {
-                for ([row, column], value) in neighbours(at, &vectorized).zip(values) {
-                    tile.values[row * columns + column] = value;
-                }
+                tile.set(neighbours(at, &vectorized), values);
             }
         }
         tiles

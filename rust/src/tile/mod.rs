@@ -51,6 +51,7 @@ pub use shared_row::SharedRow;
 pub use softmax::OnlineSoftmax;
 pub use sort::BlockSort;
 pub use stage::is_gathered;
+pub use sweep::Prefetch;
 pub use sweep::Sweep;
 pub use tensor_cores::Fragments;
 pub use turn::turning_bytes;

@@ -10,8 +10,8 @@ use super::unpacking::Unpacking;
 use super::{
     Arithmetic, Block, COLUMNS, Fragments, Layout, Mma, SharedTile, Staging, Tile, Workgroup,
 };
-use crate::ir::{DType, Dim, Index, Value, ValueId};
-use crate::problem::{PACKED, Problem, Vector, WIDTH, distance};
+use crate::ir::{DType, ValueId};
+use crate::problem::{PACKED, PaddedLoad, Problem, Vector, WIDTH, distance};
 use crate::shader::{Scalar, Ty, Val};
 
 /// The most floats along K that neighbouring threads fetch side by side. Their writes transpose, and
@@ -41,44 +41,16 @@ pub struct Stage<'a> {
 
 enum Format<'a> {
     Floats,
+    /// Floats that are loaded as they are, one or a vector at a time, with zeros round them.
+    Padded(PaddedLoad<'a>, Option<Rc<Vector>>),
     /// Halves that are computed in this layout, and rounded to this type.
     Rounded(Layout, Scalar),
-    Copied(Copied<'a>),
+    /// Halves that lie in a buffer as they are wanted, so that their bits can be copied.
+    Copied(PaddedLoad<'a>, Rc<Vector>),
     /// Packed weights, which are rounded to this type.
     Packed(Box<Unpacking<'a>>, Scalar),
     /// Floats that are computed in this layout, and written as a high and a low bfloat16.
     Split(Layout),
-}
-
-/// Halves that lie in a buffer as they are wanted, so that their bits can be copied.
-struct Copied<'a> {
-    operand: usize,
-    index: &'a Index<Dim>,
-    vector: Rc<Vector>,
-    /// They are zero unless all of these hold, as a convolution's padding is.
-    conditions: Vec<ValueId>,
-}
-
-impl<'a> Copied<'a> {
-    fn of(problem: &'a Problem, mut value: ValueId, dtype: DType, axis: usize) -> Option<Self> {
-        let is_zero = |id: ValueId| match problem.values[id] {
-            Value::Cast(_, from) => matches!(problem.values[from], Value::Const(_, 0)),
-            ref other => matches!(other, Value::Const(_, 0)),
-        };
-        let mut conditions = Vec::new();
-        while let Value::Select(condition, yes, no) = problem.values[value]
-            && is_zero(no)
-        {
-            conditions.push(condition);
-            value = yes;
-        }
-        let Value::Load(operand, ref index) = problem.values[value] else { return None };
-        let vector = Rc::new(Vector::of_width(PACKED, axis, problem, [index].into_iter())?);
-        let is_plain = problem.operands[operand].dtype == dtype
-            && index.values().is_empty()
-            && conditions.iter().all(|id| vector.shared[*id]);
-        is_plain.then_some(Self { operand, index, vector, conditions })
-    }
 }
 
 impl<'a> Stage<'a> {
@@ -110,12 +82,14 @@ impl<'a> Stage<'a> {
                 let item =
                     g.shared_floats(has_vectors && fast == 0 && fma.staging != Staging::Chained);
                 let layout = Layout::coalesced(shape, fast, run, g.threads);
-                return Self {
-                    value,
-                    shared: room(0, item, copies),
-                    layout,
-                    format: Format::Floats,
-                };
+                let padded = problem.padded_load(value).filter(|it| !it.conditions.is_empty());
+                let padded = padded.and_then(|load| {
+                    let vector = || load.vector(problem, axes[fast], WIDTH).map(Rc::new);
+                    let vector = if has_vectors { Some(vector()?) } else { None };
+                    Some(Format::Padded(load, vector))
+                });
+                let format = padded.unwrap_or(Format::Floats);
+                return Self { value, shared: room(0, item, copies), layout, format };
             }
         };
         // A fragment loads either way round, so the tile lies as its buffer does.
@@ -131,7 +105,11 @@ impl<'a> Stage<'a> {
         let mut layout = elements.clone();
         layout.offsets[fast].retain(|offset| offset % PACKED == 0);
         let dtype = if input == Scalar::F16 { DType::F16 } else { DType::Bf16 };
-        let copied = Copied::of(problem, value, dtype, axes[fast]).map(Format::Copied);
+        let load = problem.padded_load(value);
+        let copied = load.filter(|it| problem.operands[it.operand].dtype == dtype).and_then(|it| {
+            let vector = it.vector(problem, axes[fast], PACKED)?;
+            Some(Format::Copied(it, Rc::new(vector)))
+        });
         let format = match (packed, parts) {
             (Some(packed), _) => Format::Packed(Box::new(packed), input),
             (_, 1) => copied.unwrap_or(Format::Rounded(elements, input)),
@@ -152,11 +130,13 @@ impl<'a> Stage<'a> {
         let (fast, positions) = (self.shared.fast, self.layout.positions([1, 1]));
         match &self.format {
             Format::Floats => g.load(self.value, block, &self.layout).values,
-            Format::Copied(copied) => {
-                let vectorized = || Some((fast, Rc::clone(&copied.vector)));
+            Format::Padded(load, vector) => {
+                g.load_padded(load, block, &self.layout, vector.clone()).values
+            }
+            Format::Copied(load, vector) => {
+                let vectorized = || Some((fast, Rc::clone(vector)));
                 let points = positions.map(|at| g.locate(block, &self.layout, at, vectorized()).0);
-                let source = (copied.operand, copied.index);
-                points.map(|point| g.packed(source, &copied.conditions, &point)).collect()
+                points.map(|point| g.packed(load, &point)).collect()
             }
             Format::Rounded(layout, input) => {
                 let tile = g.load(self.value, block, layout).filled(COLUMNS, g.b.f32(0.0));

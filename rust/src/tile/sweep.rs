@@ -77,6 +77,18 @@ impl<'a> Source<'a, '_> {
     }
 }
 
+/// Where a step fetches the next one's operands. Drivers put a load off until shortly before its use,
+/// which is too late for one that misses the cache. An earlier place takes more registers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Prefetch {
+    /// After the barrier that publishes this step's.
+    Late,
+    /// Before that barrier, which few loads are moved past.
+    Early,
+    /// There too, and in a branch, which none leaves.
+    Pinned,
+}
+
 pub struct Sweep<'a, 'g> {
     g: &'g Workgroup<'a>,
     extent: Extent<'a>,
@@ -85,12 +97,20 @@ pub struct Sweep<'a, 'g> {
     stop: Val<'a>,
     is_one_step: bool,
     buffers: u32,
+    prefetch: Prefetch,
 }
 
 impl<'a> Workgroup<'a> {
     pub fn sweep(&self, extent: Extent<'a>, step: u32) -> Sweep<'a, '_> {
-        let sweep =
-            Sweep { g: self, extent, step, stop: extent.end, is_one_step: false, buffers: 1 };
+        let sweep = Sweep {
+            g: self,
+            extent,
+            step,
+            stop: extent.end,
+            is_one_step: false,
+            buffers: 1,
+            prefetch: Prefetch::Late,
+        };
         sweep.single_step_if_fits(extent.len.is_fixed())
     }
 
@@ -112,6 +132,10 @@ impl<'a> Sweep<'a, '_> {
 
     pub fn double_buffered(self, is_so: bool) -> Self {
         Self { buffers: 1 + u32::from(is_so), ..self }
+    }
+
+    pub fn prefetching(self, prefetch: Prefetch) -> Self {
+        Self { prefetch, ..self }
     }
 
     /// Leaves out the steps that lie wholly before `first`, or after `last`.
@@ -153,14 +177,21 @@ impl<'a> Sweep<'a, '_> {
                     registers.iter().map(|each| each.iter().map(|place| place.get()).collect());
                 let operands =
                     pipeline.operands(range, fetched.collect(), start / self.step % self.buffers);
-                pipeline.wait();
-                if !registers.is_empty() {
-                    let fetched = pipeline.fetch(self.after(start)).concat();
-                    registers
-                        .iter()
-                        .flatten()
-                        .zip(fetched)
-                        .for_each(|(place, value)| place.set(value));
+                let fetch = |next: Range<'a>| {
+                    let fetched = pipeline.fetch(next).concat();
+                    registers.iter().flatten().zip(fetched).for_each(|(place, it)| place.set(it));
+                };
+                if self.prefetch == Prefetch::Late {
+                    pipeline.wait();
+                }
+                if self.prefetch == Prefetch::Pinned {
+                    let next = start + self.step;
+                    b.when(next.below(self.stop), || fetch(self.extent.range(next, self.step)));
+                } else if !registers.is_empty() {
+                    fetch(self.after(start));
+                }
+                if self.prefetch != Prefetch::Late {
+                    pipeline.wait();
                 }
                 body(range, &operands);
                 if self.buffers == 1 {

@@ -124,7 +124,6 @@ fn main(
         shared_u32x4[n19 + 136u + 544u] = v5;
         shared_u32x4[n19 + 272u + 544u] = v6;
         shared_u32x4[n19 + 408u + 544u] = v7;
-        workgroupBarrier();
         let start3 = select(start2, start2 + 128u, ((start2 + 128u) < 512u));
         let n20 = start3 + origin1;
         let n21 = n2 * 512u + n20;
@@ -151,6 +150,7 @@ fn main(
         next5 = q13;
         next6 = q14;
         next7 = q15;
+        workgroupBarrier();
         let origin2 = thread / 64u * 16u;
         let n29 = origin2 * 17u;
         let fragment0 = coopLoadT<coop_mat16x16<bf16, A>>(&fragment_view[n29], 17u);

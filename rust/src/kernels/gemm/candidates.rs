@@ -3,15 +3,16 @@
 //! Large tiles do more arithmetic for each load, but leave multiprocessors idle unless there are many
 //! of them. Split-K makes more, at the price of a dispatch that merges the parts.
 
-use super::{Gemm, fma_tiles, tensor, tensor_tiles};
-use crate::kernels::cores::multiprocessors;
+use super::{Gemm, fma_tiles, gathers, tensor, tensor_tiles};
+use crate::kernels::cores::{Cores, multiprocessors};
+use crate::kernels::{ceil_div, rounded_segment};
 use crate::problem::Problem;
 use crate::target::Target;
 use crate::tile::Grid;
 
 const SPLITS: [i64; 11] = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128];
 /// The cycles for a merge: to start it, and for each partial result on a multiprocessor.
-const MERGE_CYCLES: f64 = 6500.0;
+const MERGE_CYCLES: f64 = 5500.0;
 const PARTIAL_CYCLES: f64 = 0.3;
 
 pub fn of(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
@@ -20,7 +21,7 @@ pub fn of(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         return fma_tiles::ranked(problem, target);
     }
     // A gather can leave the tensor cores nothing to gain.
-    if tensor_tiles::gathers(problem)
+    if gathers(problem).contains(&true)
         || tensor(problem, target).is_some_and(|it| it.may_lose_to_fma())
     {
         all.insert(all.len().min(4), fma_tiles::ranked(problem, target)[0]);
@@ -30,6 +31,11 @@ pub fn of(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
 
 pub fn workgroups(problem: &Problem, gemm: &Gemm) -> i64 {
     Grid::Swizzled(gemm.tile).workgroups(problem).value
+}
+
+/// The most points of `k` in one of so many splits.
+pub fn segment(k: i64, splits: i64) -> i64 {
+    rounded_segment(ceil_div(k, splits)).0.min(k)
 }
 
 /// Each tile with each split, the fastest first. A tile comes with its cycles at any split.
@@ -49,7 +55,16 @@ pub fn by_cycles(
     };
     let mut timed = Vec::new();
     for (gemm, cycles) in models {
-        let splits = SPLITS.into_iter().filter(|splits| *splits <= most_splits);
+        let mut splits = Vec::from(SPLITS);
+        if let Cores::Fma { .. } = gemm.cores {
+            // Arithmetic bounds these, so it pays to give all multiprocessors the same work.
+            let tiles = workgroups(problem, &gemm).max(1);
+            splits.extend([1, 2, 3].map(|each| (each * multiprocessors(target) / tiles).max(1)));
+            splits.iter_mut().for_each(|it| *it = ceil_div(k, segment(k, *it)).max(1));
+            splits.sort_unstable();
+            splits.dedup();
+        }
+        let splits = splits.into_iter().filter(|splits| *splits <= most_splits);
         timed.extend(splits.map(|splits| (cycles(splits) + merge(splits), gemm, splits)));
     }
     timed.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -2,8 +2,8 @@
 //!
 //! The constants are a least-squares fit to `benches/sweep.py linear convolution` on an NVIDIA H200.
 
-use super::Gemm;
-use super::candidates::{by_cycles, workgroups};
+use super::candidates::{by_cycles, segment, workgroups};
+use super::{Gemm, gathers};
 use crate::kernels::cores::{Cores, multiprocessors};
 use crate::kernels::{Schedule, ceil_div};
 use crate::problem::Problem;
@@ -13,54 +13,70 @@ const fn fma(tile: [u32; 2], step: u32, threads: [u32; 2], slices: u32) -> Gemm 
     Gemm { tile, step, cores: Cores::Fma { threads, slices }, double_buffered: false }
 }
 
+const fn double_buffered(gemm: Gemm) -> Gemm {
+    Gemm { double_buffered: true, ..gemm }
+}
+
 const SMALLEST: Gemm = fma([32, 32], 16, [8, 8], 1);
 /// Its threads take so many registers that few run at once. That pays only in a long product.
 const WIDEST: Gemm = fma([128, 128], 16, [16, 8], 1);
 const LONG_PRODUCT: i64 = 1 << 35;
 
 /// Each with the share of a multiprocessor's peak that it reaches when that is full.
-const FMA_TILES: [(Gemm, f64); 13] = [
-    (WIDEST, 0.79),
-    (Gemm { double_buffered: true, ..fma([128, 128], 8, [16, 16], 1) }, 0.69),
-    (fma([128, 128], 16, [16, 16], 1), 0.77),
+const FMA_TILES: [(Gemm, f64); 15] = [
+    (WIDEST, 0.74),
+    (double_buffered(fma([128, 128], 8, [16, 16], 1)), 0.67),
+    (fma([128, 128], 16, [16, 16], 1), 0.7),
     (fma([128, 128], 8, [16, 16], 1), 0.68),
-    (fma([128, 64], 16, [16, 8], 1), 0.73),
-    (fma([64, 128], 16, [8, 16], 1), 0.72),
-    (fma([64, 64], 16, [8, 16], 1), 0.67),
+    (fma([128, 64], 16, [16, 8], 1), 0.71),
+    (fma([64, 128], 16, [8, 16], 1), 0.69),
+    (fma([64, 64], 16, [8, 16], 1), 0.65),
     (SMALLEST, 0.44),
-    (fma([64, 64], 32, [8, 16], 2), 0.58),
-    (fma([64, 32], 64, [8, 8], 4), 0.5),
-    (fma([32, 32], 64, [8, 8], 4), 0.42),
-    (fma([32, 32], 32, [8, 8], 2), 0.4),
-    (fma([16, 32], 64, [4, 8], 4), 0.33),
+    (fma([64, 64], 32, [8, 16], 2), 0.63),
+    (double_buffered(fma([64, 32], 32, [8, 8], 4)), 0.57),
+    (fma([64, 32], 64, [8, 8], 4), 0.52),
+    (fma([32, 32], 64, [4, 8], 8), 0.49),
+    (fma([32, 32], 64, [8, 8], 4), 0.47),
+    (fma([32, 32], 32, [8, 8], 2), 0.48),
+    (fma([16, 32], 64, [4, 8], 4), 0.42),
 ];
 
 /// The products that a multiprocessor does in a cycle.
 const RATE: f64 = 128.0;
 /// The cycles that one thread needs for a step however idle the GPU is: a fixed wait, and some for
 /// each of its products.
-const STEP_CYCLES: f64 = 140.0;
-const PRODUCT_CYCLES: f64 = 0.8;
+const STEP_CYCLES: f64 = 230.0;
+const PRODUCT_CYCLES: f64 = 1.15;
+/// A multiprocessor's cycles for each result.
+const RESULT_CYCLES: f64 = 0.26;
+/// The epilogue is written out for each of a thread's results, and that code must be fetched.
+const CODE_CYCLES: f64 = 40.0;
+/// An element that is loaded on its own costs this many products.
+const GATHER: u32 = 8;
 
 pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
     if problem.ignores_sizes() {
         return vec![(SMALLEST, 1)];
     }
-    let k = problem.row_len().value;
+    let (k, gathers) = (problem.row_len().value, gathers(problem));
     let is_long = k >= 2048 && problem.points().value >= LONG_PRODUCT;
     let tiles = FMA_TILES.into_iter().filter(|(gemm, _)| is_long || *gemm != WIDEST);
     let models = tiles.filter_map(|(gemm, share)| {
         let threads = gemm.launch(problem, target)?.threads;
+        let gathered: u32 = (0..2).filter(|side| gathers[*side]).map(|side| gemm.tile[side]).sum();
+        let results = gemm.tile[0] * gemm.tile[1];
         Some((gemm, move |splits: i64| {
             let side_by_side =
                 ceil_div(workgroups(problem, &gemm) * splits, multiprocessors(target));
             let rounds =
                 ceil_div(side_by_side * i64::from(threads), Target::MULTIPROCESSOR_THREADS) as f64;
-            let products = f64::from(gemm.tile[0] * gemm.tile[1] * gemm.step);
+            let products = f64::from((results + GATHER * gathered) * gemm.step);
             // Waiting and arithmetic overlap, though not fully.
             let step = (side_by_side as f64 * products / (RATE * share))
                 .hypot(rounds * STEP_CYCLES + products / f64::from(threads) * PRODUCT_CYCLES);
-            (ceil_div(ceil_div(k, splits), gemm.step) as f64 + 0.5) * step
+            (ceil_div(segment(k, splits), gemm.step) as f64 + 0.5) * step
+                + side_by_side as f64 * f64::from(results) * RESULT_CYCLES
+                + f64::from(results / threads) * CODE_CYCLES
         }))
     });
     by_cycles(problem, target, models)

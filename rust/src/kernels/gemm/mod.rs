@@ -20,7 +20,7 @@ use super::cores::{Cores, TensorFormat};
 use crate::ir::{COLUMN, Contraction, Family, K, ROW, Value, ValueId};
 use crate::problem::Problem;
 use crate::target::Target;
-use crate::tile::{Grid, Launch, Mma, Staging, Workgroup};
+use crate::tile::{Grid, Launch, Mma, Prefetch, Staging, Workgroup, is_gathered};
 
 /// A product with no more rows or columns than this is too thin for tiles.
 const THIN: i64 = 4;
@@ -46,7 +46,10 @@ impl Schedule for Gemm {
     fn launch(&self, problem: &Problem, target: &Target) -> Option<Launch> {
         let (count, mma) = (contractions(problem)?.len() as u32, self.mma(problem, target)?);
         let stages = mma.staging_bytes(count) << u32::from(self.double_buffered);
-        let fits = stages + mma.result_bytes() <= target.workgroup_bytes
+        // The results reuse the stages' memory if that holds vectors too.
+        let reuses = matches!(self.cores, Cores::Fma { .. }) && target.component_stores;
+        let results = mma.result_bytes().saturating_sub(if reuses { stages } else { 0 });
+        let fits = stages + results <= target.workgroup_bytes
             && count * self.tile[0] * self.tile[1] <= MOST_SUMS * mma.threads()
             && count * (mma.sum_registers() + mma.prefetch_registers())
                 <= mma.spare_registers(target);
@@ -62,8 +65,11 @@ impl Schedule for Gemm {
             .iter()
             .flat_map(|(_, it)| [mma.a_along_k(it.a, rows), mma.b_along_k(it.b, columns)]);
 
+        // A product that needs sliced-K has no other workgroups to run while it waits for a load.
+        let is_sliced = matches!(self.cores, Cores::Fma { slices: 2.., .. });
+        let prefetch = if is_sliced { Prefetch::Pinned } else { Prefetch::Early };
         let sweep = g.sweep(k, mma.step_for(k.len)).double_buffered(self.double_buffered);
-        sweep.run(&sources.collect::<Vec<_>>(), |_, operands| {
+        sweep.prefetching(prefetch).run(&sources.collect::<Vec<_>>(), |_, operands| {
             sums.iter().zip(operands.chunks(2)).for_each(|(sum, pair)| sum.mma(&pair[0], &pair[1]));
         });
         g.store_sums(products.iter().map(|(id, _)| *id).zip(&sums));
@@ -78,6 +84,15 @@ impl Gemm {
 
 fn tensor(problem: &Problem, target: &Target) -> Option<TensorFormat> {
     TensorFormat::of(contractions(problem)?.into_iter().map(|(_, each)| each), target)
+}
+
+/// Whether the elements of an A, and those of a B, are loaded one by one.
+fn gathers(problem: &Problem) -> [bool; 2] {
+    let all = contractions(problem).unwrap_or_default();
+    [
+        all.iter().any(|(_, it)| is_gathered(problem, it.a, [ROW, K])),
+        all.iter().any(|(_, it)| is_gathered(problem, it.b, [COLUMN, K])),
+    ]
 }
 
 /// Whether tiles can run it, and are not mostly empty.

@@ -4,13 +4,11 @@
 //! products and convolutions on an NVIDIA H100, which `benches/sweep.py linear convolution` can check.
 
 use super::candidates::{by_cycles, workgroups};
-use super::{Gemm, contractions, tensor};
-use crate::ir::{COLUMN, K, ROW};
+use super::{Gemm, gathers, tensor};
 use crate::kernels::cores::{Cores, TensorFormat, multiprocessors};
 use crate::kernels::{Schedule, ceil_div};
 use crate::problem::Problem;
 use crate::target::Target;
-use crate::tile::is_gathered;
 
 /// The tile and the step in fragments. Each has 2 × 2 subgroups, and the last fits any problem.
 const TILES: [([u32; 2], u32); 12] = [
@@ -52,7 +50,7 @@ pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         cores: Cores::Tensor { subgroups: [2, 2] },
         double_buffered: false,
     });
-    let gathers = gathers(problem);
+    let gathers = gathers(problem).contains(&true);
     // A long step of a large tile takes too many registers to gather into.
     let has_room = |gemm: &Gemm| !gathers || (gemm.tile[0] + gemm.tile[1]) * gemm.step <= 128 * 64;
     let mut tiles = sized.filter(|gemm| has_room(gemm) && gemm.launch(problem, target).is_some());
@@ -78,11 +76,4 @@ pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         (gemm, cycles)
     };
     by_cycles(problem, target, tiles.map(model))
-}
-
-/// Whether an operand's elements are loaded one by one.
-pub fn gathers(problem: &Problem) -> bool {
-    contractions(problem).into_iter().flatten().any(|(_, it)| {
-        is_gathered(problem, it.a, [ROW, K]) || is_gathered(problem, it.b, [COLUMN, K])
-    })
 }
