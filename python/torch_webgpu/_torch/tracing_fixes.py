@@ -83,7 +83,7 @@ def _fix_rnn_cells() -> None:
             bias = hidden_bias = gates.new_empty(gates.shape[1:])
         check(gates, hidden_gates, bias, hidden_bias, *rest)
 
-    _meta_registrations.rnn_cell_checkSizes = fixed  # type: ignore[assignment]
+    _meta_registrations.rnn_cell_checkSizes = fixed
 
 
 def _fix_rnns() -> None:
