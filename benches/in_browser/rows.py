@@ -38,6 +38,7 @@ class Decoding:
         model, ids = self._build(), torch.zeros(1, 1).long()
         entry_points = LanguageModel(model, _CONTEXT).entry_points()
         write({each: entry_points[each] for each in _DECODING}, path, SHARD_BYTES)
+        model.apply(_computing_distinct_rows)
         ids = torch.cat([ids, model(ids, use_cache=False).logits.argmax(-1)], 1)
         return {
             "config": {"context": _CONTEXT, "stop_tokens": [], "sampling": {}},
@@ -87,6 +88,15 @@ def _packed(module: Any) -> torch.nn.Module:
         return PackedEmbedding(words, "Q4_0", columns, dtype=torch.float32)
     bias = None if module.bias is None else torch.zeros(rows)
     return PackedLinear(words, "Q4_0", columns, bias, torch.float32)
+
+
+def _computing_distinct_rows(layer: Any) -> None:
+    """The layer's results stay the same, and the CPU need not unpack a billion weights for them."""
+    if isinstance(layer, PackedLinear):
+        rows = torch.arange(len(layer.words)) % _DISTINCT_ROWS
+        for name, whole in list(layer.named_parameters()):
+            setattr(layer, name, torch.nn.Parameter(whole[:_DISTINCT_ROWS], requires_grad=False))
+        layer.register_forward_hook(lambda _, __, result: result[..., rows])
 
 
 @dataclass
