@@ -91,7 +91,7 @@ def test_runs_that_overlap_go_in_order_and_keep_their_inputs(with_golden):
 def test_large_inputs_are_kept_too(chromium, site):
     of_function(lambda x: x.flip(0) + 1, [torch.zeros(20_000)]).export(site / "large-input")
     chromium.load("large-input")
-    # More runs than there are kept buffers, from a part of an array, and from one that can grow.
+    # More runs than there are kept buffers, from a part of an array, also of one that can grow.
     script = """async (options) => {
       const x = new Float32Array(new ArrayBuffer(80_012, options), 12);
       const runs = Array.from({length: 7}, (_, run) => {

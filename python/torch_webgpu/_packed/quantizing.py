@@ -96,7 +96,7 @@ def _is_matrix(model: nn.Module, name: str) -> bool:
     owner, _, attribute = name.rpartition(".")
     module = model.get_submodule(owner)
     if isinstance(module, nn.Linear) or is_transposed(module):
-        return attribute == "weight" and module.weight.dim() == 2
+        return attribute == "weight" and model.get_parameter(name).dim() == 2
     if isinstance(module, nn.MultiheadAttention):
         return attribute.endswith("proj_weight")
     return is_packable(model, name)

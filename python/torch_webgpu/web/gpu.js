@@ -52,8 +52,8 @@ export class Gpu {
   }
 
   // Whole vectors, since a shader may read the last element as part of one.
-  buffer(bytes, usage) {
-    const buffer = this.device.createBuffer({ size: Math.ceil(Math.max(bytes, 1) / 16) * 16, usage });
+  buffer(bytes, usage, options) {
+    const buffer = this.device.createBuffer({ size: Math.ceil(Math.max(bytes, 1) / 16) * 16, usage, ...options });
     this.#buffers.add(buffer);
     return buffer;
   }

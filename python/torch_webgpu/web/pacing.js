@@ -5,14 +5,16 @@ const SUBMIT_MS = 40;
 // The estimated operations in a submit, until this GPU has been timed.
 const FIRST_BUDGET = { small: 2 ** 33, large: 2 ** 35 };
 const [LEAST_BUDGET, MOST_BUDGET] = [2 ** 28, 2 ** 40];
-// An idle GPU starts on so many dispatches while the browser checks the rest, in submits that grow by a factor.
-const HEAD_START = { dispatches: 12, growth: 3 };
+// Fewer steps than this are checked in about the time that a second submit takes.
+const MANY_STEPS = 32;
+
+// How many of a submit's steps an idle GPU should start on while the browser checks the rest.
+export const headStart = (count) => (count < MANY_STEPS ? 0 : count >> 2);
 
 export class Pacer {
   #gpu;
   #queued = null;
   #idleSince = 0;
-  headStart = HEAD_START;
 
   constructor(gpu) {
     this.#gpu = gpu;
@@ -24,12 +26,6 @@ export class Pacer {
     let [end, cost] = [start, 0];
     while (end < steps.length && (end === start || cost + steps[end].cost <= this.budget)) cost += steps[end++].cost;
     return { end, cost };
-  }
-
-  // Where to cut a run's first submit, which has so many steps.
-  * earlyCuts(count) {
-    const { dispatches, growth } = this.headStart;
-    for (let cut = dispatches; 2 * cut <= count; cut *= growth) yield cut;
   }
 
   // Times the submit that was just made, and waits for the one before.

@@ -6,7 +6,7 @@ import { ModelError, badInput, ensure, trusting } from "./errors.js";
 import { ModelFile } from "./file.js";
 import { Gpu } from "./gpu.js";
 import { Pool, Storage } from "./memory.js";
-import { Pacer } from "./pacing.js";
+import { Pacer, headStart } from "./pacing.js";
 import { Program } from "./program.js";
 import { openSource } from "./source.js";
 import { Stored } from "./stored.js";
@@ -167,10 +167,10 @@ export class Player {
         if (start === 0) {
           this.#writeInputs(encoder, call, prepared);
           isSaved = isAlone && prepared.canFault && this.#states.save(encoder, program.states);
-          for (const cut of isAlone ? pacer.earlyCuts(end) : []) {
-            dispatch(encoder, steps, start, cut);
+          if (isAlone && (start = headStart(end)) > 0) {
+            dispatch(encoder, steps, 0, start);
             gpu.device.queue.submit([encoder.finish()]);
-            [encoder, start] = [gpu.device.createCommandEncoder(), cut];
+            encoder = gpu.device.createCommandEncoder();
           }
         }
         dispatch(encoder, steps, start, end);

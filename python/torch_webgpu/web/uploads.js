@@ -1,13 +1,14 @@
 // Takes a run's inputs from the caller at once, who may fill the arrays again while the run waits its turn.
 
-import { Storage } from "./memory.js";
+import { inWords } from "./memory.js";
 
-// Between these sizes the copy is made on the GPU. Fresh memory on the host costs more than the upload.
-const [LEAST_BYTES, MOST_BYTES] = [64 << 10, 128 << 20];
-const KEPT_STORAGES = 4;
+// Between these sizes an input goes straight into a mapped buffer, which saves two copies on the host.
+const [LEAST_BYTES, MOST_BYTES] = [64 << 10, 64 << 20];
+const KEPT_BUFFERS = 4;
 
 export class Uploads {
   #gpu;
+  // Each is mapped.
   #idle = [];
 
   constructor(gpu) {
@@ -16,20 +17,30 @@ export class Uploads {
 
   // {copyTo(encoder, storage), release()} for these bytes as they are now.
   take(bytes) {
-    const size = bytes.length;
-    // WebGPU takes no view of memory that can grow.
-    if (size < LEAST_BYTES || size > MOST_BYTES || bytes.buffer.resizable || bytes.buffer.growable) {
+    if (bytes.length < LEAST_BYTES || bytes.length > MOST_BYTES) {
       const copy = bytes.slice();
       return { copyTo: (_, target) => target.write(copy), release() {} };
     }
-    const at = this.#idle.findIndex((each) => each.bytes >= size);
-    const storage = at < 0 ? new Storage(this.#gpu, size, MOST_BYTES) : this.#idle.splice(at, 1)[0];
-    this.#gpu.guarded(() => storage.write(bytes));
-    return {
-      copyTo: (encoder, target) => storage.copyTo(encoder, target, size),
-      release: () => {
-        if (this.#idle.push(storage) > KEPT_STORAGES) this.#gpu.free(this.#idle.shift().page(0));
-      },
+    const length = inWords(bytes.length);
+    const staging = this.#gpu.guarded(() => this.#filled(bytes));
+    const copyTo = (encoder, target) => {
+      for (const { buffer, at, done, size } of target.parts(0, length)) encoder.copyBufferToBuffer(staging, done, buffer, at, size);
     };
+    return { copyTo, release: () => this.#keep(staging) };
+  }
+
+  #filled(bytes) {
+    const at = this.#idle.findIndex(({ size }) => size >= bytes.length && size <= 2 * bytes.length);
+    const usage = GPUBufferUsage.MAP_WRITE | GPUBufferUsage.COPY_SRC;
+    const staging = at < 0 ? this.#gpu.buffer(bytes.length, usage, { mappedAtCreation: true }) : this.#idle.splice(at, 1)[0];
+    new Uint8Array(staging.getMappedRange()).set(bytes);
+    staging.unmap();
+    return staging;
+  }
+
+  #keep(staging) {
+    staging.mapAsync(GPUMapMode.WRITE).then(() => {
+      if (this.#idle.push(staging) > KEPT_BUFFERS) this.#gpu.free(this.#idle.shift());
+    }, () => this.#gpu.free(staging));
   }
 }
