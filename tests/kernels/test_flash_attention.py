@@ -29,6 +29,12 @@ def padded(query, key, value):
     return attention(query, key, value, mask[None].to(key.dtype))
 
 
+def blocked(query, key, value):
+    """Its mask is the same for 32 keys on end, which is a whole step of some schedules."""
+    blocks = query[..., :5, None].detach().expand(-1, -1, -1, -1, 32)
+    return attention(query, key, value, blocks.flatten(-2)[..., : key.shape[2]])
+
+
 def dropping(query, key, value):
     seeds = (torch.arange(query[..., 0].numel()) * 48271).int().view(query.shape[:3])
     args = query, key, value, seeds, None, 0.125, False, None
@@ -77,6 +83,7 @@ def against_float64(fn, args):
         (20, 67, 128, 2, attention),
         (19, 45, 168, 1, causal),
         (21, 131, 32, 1, padded),
+        (23, 150, 16, 2, blocked),
         (35, 141, 24, 2, dropping),
         (2, 3, 1, 1, dropping),
         (2, 3, 1, 1, causal),
@@ -97,6 +104,7 @@ def test_forward(queries, keys, width, split_k, fn, dtype, request):
         (37, 150, 21, 3, causal),
         (45, 71, 32, 2, padded),
         (3, 5, 32, 1, causal),
+        (19, 131, 16, 1, blocked),
         (33, 70, 32, 1, dropping),
         (2, 3, 1, 1, causal),
     ],

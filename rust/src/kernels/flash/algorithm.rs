@@ -75,7 +75,7 @@ impl<'a> QueryBlock<'a, '_> {
         let Self { g, qk, pv, attention } = self;
         let Attention { scores, outputs, .. } = attention;
         let ([rows, columns], depth) = (g.tile, g.extent(DEPTH));
-        let Feed { twins, lines, alternates } = Feed::of(g.problem, attention, [qk, pv]);
+        let Feed { twins, lines, steady, alternates } = Feed::of(g.problem, attention, [qk, pv]);
         // NVIDIA's compiler moves the prefetch of a step that branches down to the step's end.
         let mask = Mask::new(g, qk.layout(), alternates || !qk.is_on_tensor_cores());
         let sweep = mask.sweep(qk.shape[1]);
@@ -94,6 +94,8 @@ impl<'a> QueryBlock<'a, '_> {
             let (values, staged) = late.split_at(outputs.len());
             let spread = staged.iter().map(|line| line.spread(rows, qk.layout()));
             known.extend(lines.iter().copied().zip(spread).chain(mask.biases([rows, step])));
+            let once = |id| g.load(id, [rows, step], &qk.layout().of_rows());
+            known.extend(steady.iter().map(|id| (*id, once(*id))));
             let tiles = g.map(wanted, [rows, step], &qk.layout(), &known);
             body(mask.apply(&tiles, masked), values);
         };

@@ -14,6 +14,8 @@ pub struct Feed {
     /// The loaded floats that vary with the key alone, such as a mask of padding. Each thread needs
     /// many, and would otherwise wait for them in the middle of a step.
     pub lines: Vec<ValueId>,
+    /// The values that vary with the key but not within a step, such as the bits of a block mask.
+    pub steady: Vec<ValueId>,
     /// Whether V is staged while the scores are computed, and the next K while the outputs are.
     pub alternates: bool,
 }
@@ -36,6 +38,7 @@ impl Feed {
         let keys = problem.row_len();
         Self {
             lines: if holds_queries { lines(problem, attention) } else { Vec::new() },
+            steady: steady(problem, attention, qk.shape[1]),
             alternates: holds_queries
                 && logit.is_some()
                 && (keys.value > qk.shape[1].into() || !keys.is_fixed() && keys.value > 0)
@@ -66,9 +69,45 @@ fn lines(problem: &Problem, attention: &Attention) -> Vec<ValueId> {
     let is_line = |id: ValueId| {
         by_key[id] && !by_row[id] && types[id] == Type::F32 && !reads_a_sum(problem, id)
     };
+    let is_loaded = |id: &ValueId| !problem.loads_behind(*id).is_empty();
+    outermost(problem, attention, is_line).filter(is_loaded).take(MOST_LINES).collect()
+}
+
+fn steady(problem: &Problem, attention: &Attention, step: u32) -> Vec<ValueId> {
+    let are_steps_aligned = problem.axes[KEY].start.has_factor(step)
+        && problem.segments.is_none_or(|each| each.len.has_factor(step));
+    let mut moves: Vec<bool> = Vec::new();
+    for value in &problem.values {
+        moves.push(
+            value.is_reduction()
+                || value.index().is_some_and(|index| moves_within(index, step))
+                || value.arguments().iter().any(|id| moves[*id]),
+        );
+    }
+    let by_key = problem.dependents(KEY);
+    outermost(problem, attention, |id| are_steps_aligned && by_key[id] && !moves[id]).collect()
+}
+
+/// Whether it may differ between the keys of one step, leaving aside the values that it reads.
+fn moves_within(index: &Index<Dim>, step: u32) -> bool {
+    index.terms.iter().any(|(_, term)| match term {
+        Term::Div(of, by) if *of == Index::of(Term::Axis(KEY)) => {
+            !(by.is_fixed() && by.value > 0 && by.has_factor(step))
+        }
+        Term::Div(of, _) | Term::Mod(of, _) | Term::Within(of, _) => moves_within(of, step),
+        Term::Axis(axis) => *axis == KEY,
+        Term::Value(..) => false,
+    })
+}
+
+/// The values of some `kind` that the weights read, other than through one of that kind.
+fn outermost(
+    problem: &Problem,
+    attention: &Attention,
+    kind: impl Fn(ValueId) -> bool,
+) -> impl Iterator<Item = ValueId> {
     let weights: Vec<_> =
         attention.outputs.iter().map(|(_, it)| it.a).chain(attention.logit).collect();
-    let needed = problem.needed(&weights, |id| problem.values[id].is_reduction() || is_line(id));
-    let is_worth_it = |id: &ValueId| is_line(*id) && !problem.loads_behind(*id).is_empty();
-    (0..needed.len()).filter(|id| needed[*id]).filter(is_worth_it).take(MOST_LINES).collect()
+    let needed = problem.needed(&weights, |id| problem.values[id].is_reduction() || kind(id));
+    (0..needed.len()).filter(move |id| needed[*id] && kind(*id))
 }
