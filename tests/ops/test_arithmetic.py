@@ -223,3 +223,14 @@ def test_sums_and_products_keep_their_grouping():
         }
 
     check_exact(fn, torch.full((8,), 1e25), torch.full((8,), 1e-25), sample(999), sample(999))
+
+
+@each_dtype([torch.float32, torch.float64])
+def test_differences_keep_their_order(dtype):
+    """A driver would rather add up first what is the same for a whole row."""
+
+    def fn(x, large, small):
+        return (x - large) - small, (x - large) + small, small - (x - large)
+
+    large = torch.full((3, 1), -1e30, dtype=dtype)
+    check_exact(fn, large.repeat(1, 64), large, sample(3, 1, dtype=dtype))

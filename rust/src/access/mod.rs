@@ -207,7 +207,14 @@ impl<'a> Evaluator<'a> {
                 value(code).apply(Builtin::Fma, &[value(scale), value(offset)])
             }
             Value::Apply(op, ids) => {
-                let arguments: Vec<_> = ids.iter().map(value).collect();
+                // A difference is hidden only from the sums that it could be regrouped with.
+                let argument = |id: &ValueId| match (op, &self.problem.values[*id], of) {
+                    (Op::Add | Op::Sub, Value::Apply(Op::Sub, _), Type::F32 | Type::F64) => {
+                        b.prelude(&format!("opaque_{}", of.name()), &[value(id)])
+                    }
+                    _ => value(id),
+                };
+                let arguments: Vec<_> = ids.iter().map(argument).collect();
                 let result = scalar::apply(*op, self.types[ids[0]], &arguments);
                 match (op, of) {
                     // Drivers regroup visible sums and products, which moves roundings and overflows.
