@@ -52,6 +52,8 @@ fn attention_is_refused_where_its_kernel_could_not_compute_a_value() {
         ("values/2/contract/axis", json!(2)),
         ("values/5", json!({"softmax": [3, "row_sum"]})),
         ("values/5", json!({"softmax": [2, {"contract": {"b": 3, "precision": "f16"}}]})),
+        ("values/4/softmax/1/contract", json!({"b": 3, "precision": "exact", "factor": 2})),
+        ("values/4/softmax/1/contract", json!({"b": 3, "precision": "exact", "factor": 3})),
         ("values/5", contract(4, [2, 3], "exact")),
         ("values/7/index/terms/0/1", json!({"axis": 4})),
         ("values/7", json!({"cast": ["i32", 2]})),

@@ -95,10 +95,16 @@ fn on_tensor_cores(
     let mut all = Vec::from([4, 2, 1].map(|keys| flash(4, 1, keys)));
     // A tall tile stages the keys for twice as many queries, if its outputs leave it the registers.
     let tall = flash(4, 2, 4);
+    // It wastes more at the last rows, and along the diagonal of a causal mask.
+    let padded = |flash: Flash| {
+        problem.axes[ROW].len.div_ceil(flash.tile[0]).value * i64::from(flash.tile[0])
+    };
+    let wastes_little = problem.axes[ROW].len.value >= 8 * i64::from(tall.tile[0])
+        || problem.mask.last.is_none() && padded(tall) == padded(all[0]);
     let tall_pays = attention.logit.is_some()
         && width <= 4 * size
         && !problem.ignores_sizes()
-        && problem.axes[ROW].len.value >= 8 * i64::from(tall.tile[0])
+        && wastes_little
         && Grid::Swizzled(tall.tile).workgroups(problem).value >= 4 * multiprocessors(target);
     all.push(flash(8, 1, 2));
     all.insert(if tall_pays { 0 } else { all.len() }, tall);

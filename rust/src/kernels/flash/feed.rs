@@ -2,7 +2,7 @@
 
 use crate::ir::{Attention, COLUMN, DEPTH, Dim, Index, KEY, ROW, Term, Type, Value, ValueId};
 use crate::problem::Problem;
-use crate::tile::{Mma, reads_a_sum};
+use crate::tile::{Arithmetic, Mma, reads_a_sum};
 
 /// Any further ones are loaded where they are used.
 const MOST_LINES: usize = 4;
@@ -36,10 +36,14 @@ impl Feed {
         };
         let twins: Vec<_> = scores.iter().map(|(_, it)| twin(it.b)).collect();
         let keys = problem.row_len();
+        // A subgroup with more queries gains less from it, and has no registers to spare.
+        let is_short = matches!(qk.arithmetic, Arithmetic::TensorCores(it)
+            if qk.shape[0] == it.subgroups[0] * it.cores.fragment);
         Self {
             lines: if holds_queries { lines(problem, attention) } else { Vec::new() },
             steady: steady(problem, attention, qk.shape[1]),
             alternates: holds_queries
+                && is_short
                 && logit.is_some()
                 && (keys.value > qk.shape[1].into() || !keys.is_fixed() && keys.value > 0)
                 && problem.mask.keep.is_none()
