@@ -36,6 +36,9 @@ pub struct Gemm {
     cores: Cores,
     #[serde(default)]
     double_buffered: bool,
+    /// Whether it fetches two steps ahead, which keeps more of a large operand on its way.
+    #[serde(default)]
+    deep: bool,
 }
 
 impl Schedule for Gemm {
@@ -51,7 +54,7 @@ impl Schedule for Gemm {
         let results = mma.result_bytes().saturating_sub(if reuses { stages } else { 0 });
         let fits = stages + results <= target.workgroup_bytes
             && count * self.tile[0] * self.tile[1] <= MOST_SUMS * mma.threads()
-            && count * (mma.sum_registers() + mma.prefetch_registers())
+            && count * (mma.sum_registers() + self.steps_ahead() * mma.prefetch_registers())
                 <= mma.spare_registers(target);
         fits.then(|| Launch { threads: mma.threads(), grid: Grid::Swizzled(self.tile) })
     }
@@ -65,11 +68,9 @@ impl Schedule for Gemm {
             .iter()
             .flat_map(|(_, it)| [mma.a_along_k(it.a, rows), mma.b_along_k(it.b, columns)]);
 
-        // A product that needs sliced-K has no other workgroups to run while it waits for a load.
-        let is_sliced = matches!(self.cores, Cores::Fma { slices: 2.., .. });
-        let prefetch = if is_sliced { Prefetch::Pinned } else { Prefetch::Early };
         let sweep = g.sweep(k, mma.step_for(k.len)).double_buffered(self.double_buffered);
-        sweep.prefetching(prefetch).run(&sources.collect::<Vec<_>>(), |_, operands| {
+        let (sweep, sources) = (sweep.prefetching(self.prefetch()), Vec::from_iter(sources));
+        sweep.run_ahead(self.steps_ahead(), &sources, |_, operands| {
             sums.iter().zip(operands.chunks(2)).for_each(|(sum, pair)| sum.mma(&pair[0], &pair[1]));
         });
         g.store_sums(products.iter().map(|(id, _)| *id).zip(&sums));
@@ -77,6 +78,19 @@ impl Schedule for Gemm {
 }
 
 impl Gemm {
+    fn steps_ahead(&self) -> u32 {
+        1 + u32::from(self.deep)
+    }
+
+    /// Small tiles are for products with few other workgroups to run while one waits for a load.
+    fn prefetch(&self) -> Prefetch {
+        let is_small = match self.cores {
+            Cores::Fma { slices, .. } => slices > 1,
+            Cores::Tensor { .. } => self.tile[0] <= 32,
+        };
+        if is_small { Prefetch::Pinned } else { Prefetch::Early }
+    }
+
     fn mma(&self, problem: &Problem, target: &Target) -> Option<Mma> {
         self.cores.mma(self.tile, self.step, Staging::Shared, tensor(problem, target))
     }
@@ -119,6 +133,7 @@ fn contractions(problem: &Problem) -> Option<Vec<(ValueId, Contraction)>> {
 impl Display for Gemm {
     fn fmt(&self, f: &mut Formatter) -> Result {
         write!(f, "GEMM: {}x{}x{} tiles, {}", self.tile[0], self.tile[1], self.step, self.cores)?;
-        f.write_str(if self.double_buffered { ", double-buffered" } else { "" })
+        f.write_str(if self.double_buffered { ", double-buffered" } else { "" })?;
+        f.write_str(if self.deep { ", two steps ahead" } else { "" })
     }
 }
