@@ -279,6 +279,12 @@ def test_many_small_matrices_stay_in_registers():
     assert len(routines) == 2 and all(each.endswith("in registers") for each in routines)
 
 
+@pytest.mark.sweep(0)
+def test_a_large_batch_of_triangular_systems():
+    a, b = (torch.randn(20_000, 8, 8) + 8 * torch.eye(8)).triu(), torch.randn(20_000, 8, 1)
+    assert_solves(a, compile_whole(lambda a, b: linalg.solve_triangular(a, b, upper=True))(a, b), b)
+
+
 def test_more_matrices_than_a_grid_has_workgroups():
     a = torch.randn(70_000, 2, 2)
     assert_product(torch.lu_unpack(*on_gpu(linalg.lu_factor, a)), a)

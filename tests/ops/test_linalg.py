@@ -1,5 +1,6 @@
 """Compiled linear algebra, on matrices so well conditioned that errors stay those of a sum."""
 
+import functools
 import json
 
 import pytest
@@ -119,6 +120,14 @@ def test_the_program_does_not_grow_with_the_matrix():
         return sum(len(kernel["bodies"]) or 1 for kernel in kernels)
 
     assert length(2048) == length(40) > length(32) == length(8)
+
+
+@pytest.mark.no_gpu
+def test_one_kernel_fills_both_operands_of_a_routine():
+    a, b = torch.empty(20_000, 8, 8), torch.empty(20_000, 8, 1)
+    compiled = compile_without_gpu(functools.partial(linalg.solve_triangular, upper=True), a, b)
+    kernels = json.loads(compiled.low_ir)["kernels"]
+    assert [len(kernel["bodies"]) for kernel in kernels] == [2, 0, 1]
 
 
 def test_a_matrix_that_is_too_large_is_refused():

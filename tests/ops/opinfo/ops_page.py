@@ -34,7 +34,7 @@ tensors. It uses float32 unless its name has another dtype. An op passes if its 
 after the call and its gradients match the CPU's. On the device its strides and its aliasing must
 match too, and a bad input must raise the same class of error. There are these allowances:
 
-- Among equal elements, `topk`, `kthvalue` and `mode` may name another index than the CPU does.
+- Among equal elements, `topk`, `kthvalue`, `mode` and `msort` may take another than the CPU does.
   Their gradients follow the index, so they are not compared in half types, where ties are common.
 - A half result also passes if it matches the CPU's float32 answer, because some of the CPU's
   kernels round their partial sums. For `grid_sample` and the CPU's flash attention op, the error is

@@ -17,8 +17,8 @@ from support import judging
 from support.judging import DEVICE, duplicated, named, tensors_in
 from support.sweeping import PASSED, Status, Verdict, summary, worst
 
-#: Which of several equal elements these name is not defined, so their indices are not compared.
-_FREE_TIES = {"topk", "kthvalue", "mode"}
+#: Which of several equal elements these take is not defined, so their indices are not compared.
+_FREE_TIES = {"topk", "kthvalue", "mode", "msort"}
 #: The CPU's strides come from its algorithm: a slice of LAPACK's workspace, or a kernel without
 #: the channels-last form that its other convolutions have.
 _FREE_STRIDES = {"linalg.lstsq", "nn.functional.conv3d", "nn.functional.conv_transpose3d"}
@@ -133,7 +133,8 @@ def _observe(op, mode, call, device="cpu"):
     results = mode.judged(op, function)(*args, **kwargs)
     if op.name in _FREE_TIES:
         # Rounding to a half type makes ties, and the gradient follows the index.
-        results = results[0].detach() if mode.dtype in _HALVES else results[0]
+        results = results if isinstance(results, Tensor) else results[0]
+        results = results.detach() if mode.dtype in _HALVES else results
     if mode.is_eager and _WIDE_STATISTICS.fullmatch(op.name) and isinstance(results, tuple):
         results = [each.to(results[0].dtype) for each in results]
     if mode.calls is with_out:

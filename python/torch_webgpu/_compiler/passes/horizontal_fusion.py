@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ..ir import low_ir, sizes
 from ..ir.enums import Family
-from ..ir.high_ir import Concatenation, Tensor
+from ..ir.high_ir import Concatenation, Routine, Tensor
 from .group import Group
 from .limits import MOST_CODE, Limits
 from .reinplacing import Kernels
@@ -91,13 +91,21 @@ def _go_together(groups: Sequence[Group]) -> bool:
             group.family not in (Family.SORT, Family.FOURIER, Family.ROUTINE) for group in large
         )
     if any(group.family != Family.GEMM for group in large):
-        return False
+        return _fill_one_routine(large)
     # Those that differ only in their columns get schedules that are alike.
     shapes = {(g.gemm.shape[:2], g.gemm.inner) for g in large}
     # So do the phases of one transposed convolution, which differ in their taps.
     phases = {(g.gemm.origin, g.gemm.shape[1:]) for g in large}
     return 1 in (len(shapes), len(phases)) and bool(
         set.intersection(*(group.inputs for group in large))
+    )
+
+
+def _fill_one_routine(groups: Sequence[Group]) -> bool:
+    """Whether they copy a routine's operands, which it needs at the same time."""
+    filled = {tensor for group in groups for tensor in group.results}
+    return all(group.family == Family.MAP for group in groups) and any(
+        isinstance(each, Routine) and filled == {each, *each.operands} for each in filled
     )
 
 
