@@ -6,11 +6,12 @@
 use std::collections::VecDeque;
 use std::hint::black_box;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use rayon::prelude::*;
-use wgpu::{BufferUsages as Usage, MapMode};
+use wgpu::{BufferUsages as Usage, MapMode, WriteOnly};
 
+use super::gpu::lock;
 use super::submitter::Submission;
 use super::unified::{self, HostAddress};
 use super::{Error, Gpu, Patience, Queue, STATS, Storage};
@@ -20,8 +21,9 @@ const CHUNK_BYTES: usize = 4 << 20;
 const SPARE_BYTES: usize = 256;
 const RING_LEN: usize = 4;
 const HOST_PAGE_BYTES: usize = 4096;
-/// One core cannot copy as fast as the bus delivers, so larger parts are shared out.
-const PARALLEL_BYTES: usize = 512 << 10;
+/// One core cannot copy as fast as the bus delivers, so a copy of this size is shared out.
+const PARALLEL_BYTES: usize = 1 << 20;
+const SHARE_BYTES: usize = 256 << 10;
 
 pub(super) struct Transfers {
     /// Each with the count of batches after which it is mapped again. The first is being filled.
@@ -108,7 +110,7 @@ impl Transfers {
                 assert!(within + len as u64 <= page.buffer.size());
                 // SAFETY: the range is within the buffer, which neither the GPU nor a thread uses.
                 let place = unsafe { from_raw_parts_mut(start.add(within as usize).as_ptr(), len) };
-                copy(place, &bytes[..len]);
+                copy(WriteOnly::from_mut(place), &bytes[..len]);
                 (at, bytes) = (at + len as u64, &bytes[len..]);
                 continue;
             }
@@ -118,7 +120,7 @@ impl Transfers {
             let (staging, start) = self.reserve(queue, padded)?;
             let range = start..start + padded as u64;
             let mut view = staging.get_mapped_range_mut(range).map_err(Error::device)?;
-            view.slice(..len).copy_from_slice(&bytes[..len]);
+            copy(view.slice(..len), &bytes[..len]);
             let encoder = queue.encoder();
             encoder.copy_buffer_to_buffer(&staging, start, &page.buffer, within, padded as u64);
             queue.hold([page]);
@@ -171,7 +173,8 @@ impl Transfers {
             let HostAddress(start) = host.expect("it is direct");
             assert!(target.len() as u64 <= source.size());
             // SAFETY: the range is within the buffer, and the GPU is idle.
-            copy(target, unsafe { from_raw_parts(start.as_ptr(), target.len()) });
+            let source = unsafe { from_raw_parts(start.as_ptr(), target.len()) };
+            copy(WriteOnly::from_mut(target), source);
         }
         Ok(())
     }
@@ -253,7 +256,8 @@ impl Transfers {
         for (at, target) in parts {
             let view = view(*at as u64, target.len().next_multiple_of(4) as u64)?;
             STATS.bytes_staged.add(target.len() as u64);
-            copy(target, &view[..target.len()]);
+            let source = &view[..target.len()];
+            copy(WriteOnly::from_mut(&mut **target), source);
         }
         buffer.unmap();
         in_flight.pop_front();
@@ -261,12 +265,25 @@ impl Transfers {
     }
 }
 
-fn copy(target: &mut [u8], source: &[u8]) {
-    if target.len() < 2 * PARALLEL_BYTES {
+fn copy(mut target: WriteOnly<[u8]>, source: &[u8]) {
+    if source.len() < PARALLEL_BYTES {
         return target.copy_from_slice(source);
     }
-    let pairs = target.par_chunks_mut(PARALLEL_BYTES).zip(source.par_chunks(PARALLEL_BYTES));
-    pairs.for_each(|(target, source)| target.copy_from_slice(source));
+    let helpers = (source.len() / SHARE_BYTES).min(rayon::current_num_threads()) - 1;
+    let shares = Mutex::new((target, source.chunks(SHARE_BYTES)));
+    let next = || {
+        let (rest, sources) = &mut *lock(&shares);
+        let source = sources.next()?;
+        Some((rest.split_off(..source.len()).expect("both have one length"), source))
+    };
+    let work = || {
+        std::iter::from_fn(next).for_each(|(mut target, source)| target.copy_from_slice(source));
+    };
+    // This thread works too, and takes the shares of helpers that are slow to wake.
+    rayon::in_place_scope(|scope| {
+        (0..helpers).for_each(|_| scope.spawn(|_| work()));
+        work();
+    });
 }
 
 /// A fresh tensor's page faults cost more than the copy, so they are taken while the GPU works.
