@@ -37,9 +37,14 @@ def packed_or_whole(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor | Pack
     """A shape of three numbers is a 4-bit layer's outputs, blocks, and weights in a block."""
     if len(shape) < 3:
         return whole(shape, dtype)
-    scales = torch.ones(*shape[:2], 1, dtype=torch.float16).view(torch.uint8)
-    nibbles = torch.randint(256, (*shape[:2], 16), dtype=torch.uint8)
-    return PackedLinear.from_gguf(torch.cat([scales, nibbles], -1).flatten(1), "Q4_0").to(dtype)
+    # Packing is slow, so a large layer repeats its first rows.
+    outputs, blocks, _ = shape
+    rows = min(outputs, 101)
+    scales = torch.ones(rows, blocks, 1, dtype=torch.float16).view(torch.uint8)
+    nibbles = torch.randint(256, (rows, blocks, 16), dtype=torch.uint8)
+    first = PackedLinear.from_gguf(torch.cat([scales, nibbles], -1).flatten(1), "Q4_0")
+    words = first.words[torch.arange(outputs) % rows]
+    return PackedLinear(words, first.format, first.in_features, dtype=dtype)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+import torch
+
 from . import interruptions
 
 _T = TypeVar("_T")
@@ -80,6 +82,8 @@ def _serve(pipe: Any, environment: Mapping[str, str]) -> None:
     interruptions.ignore()
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
+    # The CPU's ops are small, and on a busy machine their threads would mostly wait for each other.
+    torch.set_num_threads(1)
     # The parent may close the pipe in the middle of a step.
     with contextlib.suppress(EOFError, OSError):
         while True:
