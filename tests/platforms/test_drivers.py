@@ -22,8 +22,9 @@ def swiftshader():
 
 def lavapipe(subgroup=8):
     debian("libvulkan1", "/usr/lib/*/libvulkan.so.1")
-    # With these vectors, which it never picks itself, its lowering of cooperative matrices crashes.
-    limits = {"TORCH_WEBGPU_LIMITS": "portable"} if subgroup > 8 else {}
+    # With wider vectors, which it never picks, it crashes on cooperative matrices and float64.
+    lesser = {"TORCH_WEBGPU_LIMITS": "portable", "_TORCH_WEBGPU_INJECT": "no-float64"}
+    limits = lesser if subgroup > 8 else {}
     return {"VK_DRIVER_FILES": mesa(), "LP_NATIVE_VECTOR_WIDTH": 32 * subgroup, **limits}
 
 

@@ -42,7 +42,9 @@ pub fn target(info: &AdapterInfo, opened: &wgpu::DeviceDescriptor, settings: &Se
         component_stores: !settings.baseline && info.backend == Backend::Vulkan,
         float_atomics: features.contains(Features::SHADER_FLOAT32_ATOMIC),
         // Only Vulkan rounds and takes roots in float64.
-        float64: features.contains(FLOAT64) && info.backend == Backend::Vulkan,
+        float64: features.contains(FLOAT64)
+            && info.backend == Backend::Vulkan
+            && !settings.injects("no-float64"),
         inlines_uniforms: is_software,
         walks_uniforms: info.backend == Backend::Gl,
         registers: if is_software || RICH_IN_REGISTERS.contains(&info.vendor) { 256 } else { 128 },
