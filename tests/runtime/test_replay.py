@@ -47,6 +47,21 @@ def test_a_long_program_is_replayed_by_default(replays):
     assert replays() >= 2
 
 
+def test_old_recordings_are_dropped(replays):
+    compiled = torch.compile(
+        lambda x: x * 2, backend="webgpu", mode="reduce-overhead", dynamic=True
+    )
+
+    def is_replayed(length):
+        before, x = replays(), torch.randn(length)
+        assert torch.equal(compiled(x), x * 2)
+        return replays() > before
+
+    for length in range(5, 150):
+        assert any(is_replayed(length) for _ in range(8))
+    assert not is_replayed(5)
+
+
 def test_a_replay_draws_new_numbers(replays):
     def draws(compiled):
         torch.manual_seed(0)

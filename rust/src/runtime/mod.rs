@@ -66,6 +66,7 @@ pub(crate) use gpu::lock;
 use pipelines::{Pipeline, Pipelines};
 use pool::Pool;
 use queue::Queue;
+use replay::Recorded;
 use transfer::Transfers;
 use tuner::Allowance;
 
@@ -84,6 +85,7 @@ pub struct Runtime {
     transfers: Transfers,
     idle_readbacks: Vec<wgpu::Buffer>,
     queue: Queue,
+    recorded: Recorded,
     faults: Faults,
     clock: Option<Clock>,
 }
@@ -113,6 +115,7 @@ impl Runtime {
             transfers: Transfers::new(&gpu)?,
             idle_readbacks: Vec::new(),
             queue: Queue::new(Arc::clone(&gpu), fails_silently)?,
+            recorded: Recorded::default(),
             private_pools: Vec::new(),
             faults: Faults::new(&gpu)?,
             clock: None,
@@ -194,6 +197,7 @@ impl Runtime {
     /// Frees the pool's idle memory.
     pub fn empty_cache(&mut self) -> Result<(), Error> {
         self.queue.submit()?;
+        self.recorded.keep(0);
         self.pools().for_each(|pool| pool.empty());
         self.gpu.wait_with(None, Patience::UntilInterrupted)
     }

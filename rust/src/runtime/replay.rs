@@ -3,7 +3,8 @@
 //! wgpu's command buffers can be submitted once only. So each such call also records the commands
 //! of the next while the GPU is busy, and the next has only to submit them.
 
-use std::sync::{Arc, Mutex};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, Weak};
 
 use super::call::Storages;
 use super::faults::RECORDED_WORD;
@@ -15,6 +16,8 @@ use super::{Error, Patience, Runtime, STATS};
 
 /// A loop that keeps its last result takes turns with a few sets of buffers.
 const KEPT_CALLS: usize = 4;
+/// The recordings of all programs. Metal loses the device at 4,096 unsubmitted command buffers.
+const MOST_RECORDINGS: usize = 128;
 
 /// What an instance's recent calls left for the next one like them, by all that their commands name.
 pub(super) struct Recordings(Mutex<Recent<Vec<u64>, Slot>>);
@@ -25,6 +28,30 @@ type Slot = Arc<Mutex<Vec<Recording>>>;
 impl Default for Recordings {
     fn default() -> Self {
         Self(Mutex::new(Recent::new(KEPT_CALLS)))
+    }
+}
+
+/// The slots that may hold recordings, each with their number, the oldest first.
+#[derive(Default)]
+pub(super) struct Recorded(VecDeque<(Weak<Mutex<Vec<Recording>>>, usize)>);
+
+impl Recorded {
+    /// Notes that `slot` gets `count` recordings, and drops the oldest to make room.
+    fn note(&mut self, slot: &Slot, count: usize) {
+        self.0.retain(|(other, _)| other.as_ptr() != Arc::as_ptr(slot));
+        self.keep(MOST_RECORDINGS - count);
+        self.0.push_back((Arc::downgrade(slot), count));
+    }
+
+    /// Drops all but the `most` latest recordings.
+    pub fn keep(&mut self, most: usize) {
+        let mut total: usize = self.0.iter().map(|(_, count)| count).sum();
+        while total > most
+            && let Some((slot, count)) = self.0.pop_front()
+        {
+            slot.upgrade().inspect(|slot| lock(slot).clear());
+            total -= count;
+        }
     }
 }
 
@@ -71,8 +98,12 @@ impl Runtime {
             outcome?;
         }
 
-        let mut next = Vec::new();
-        for part in self.parts(steps) {
+        let (parts, mut next) = (self.parts(steps), Vec::new());
+        if parts.len() > MOST_RECORDINGS {
+            return Ok(());
+        }
+        self.recorded.note(&slot, parts.len());
+        for part in parts {
             let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
             let mut pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
             for number in part {
