@@ -3,6 +3,7 @@
 import { element, make, open, showProblem, since } from "./page.js";
 
 const [log, prompt, send, temperature] = ["log", "prompt", "send", "temperature"].map(element);
+const RATE = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 
 open((model) => {
   const { chat, sampling } = model.config;
@@ -38,7 +39,7 @@ open((model) => {
           showProblem(new Error("The answer was cut short, since the model's context is full. It will now forget the oldest turns."));
         }
         first ??= performance.now();
-        if (token !== null && count++ > 0) element("speed").textContent = `${((count - 1) / since(first)).toFixed(1)} tokens a second`;
+        if (token !== null && count++ > 0) element("speed").textContent = `${RATE.format((count - 1) / since(first))} tokens a second`;
       }
     } finally {
       reply.ariaBusy = "false";
