@@ -19,7 +19,6 @@ def test_values_and_gradients(mask, dtype):
     check_dropout(compile_whole, "cpu", mask, dtype)
 
 
-@pytest.mark.slice
 @pytest.mark.parametrize("mask", [None, torch.zeros(2, 1, 1, 512), torch.zeros(512, 512)])
 def test_it_computes_the_scores_once_and_stores_none(mask):
     x = torch.zeros(2, 16, 512, 64)
