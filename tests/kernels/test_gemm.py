@@ -50,30 +50,6 @@ def test_tiles(sizes, split_k, dtype, request):
     assert any(name.startswith("GEMM") for name in ran)
 
 
-PAIRED_STEPS = pytest.mark.parametrize(
-    ("sizes", "split_k"), [((19, 67, 768), 1), ((32, 8, 1024), 2), ((9, 40, 392), 1)], ids=str
-)
-
-
-@pytest.mark.sweep(1)
-@PAIRED_STEPS
-def test_two_steps_ahead(sizes, split_k):
-    cores = {"fma": {"threads": [8, 8], "slices": 2}}
-    schedule = {"gemm": {"tile": [32, 32], "step": 16, "cores": cores, "deep": True}}
-    args, compiled = operands(*sizes, torch.float32), compile_whole(both_ways, dynamic=False)
-    ran = check_each([schedule], compiled, args, exactly(both_ways, args), split_k)
-    assert any("two steps ahead" in name for name in ran)
-
-
-@pytest.mark.slow
-@each_dtype(FLOATS[1:])
-@PAIRED_STEPS
-def test_few_rows_of_a_large_weight(sizes, split_k, dtype):
-    args, compiled = operands(*sizes, dtype), compile_whole(both_ways, dynamic=False)
-    schedules = schedules_for(32, 14336, 4096, dtype)[:3]
-    check_each(schedules, compiled, args, exactly(both_ways, args), split_k)
-
-
 @pytest.mark.sweep(2)
 @each_dtype(FLOATS[:2])
 @pytest.mark.parametrize("sizes", [(128, 128, 24), (131, 136, 24), (70, 67, 9)], ids=str)

@@ -98,7 +98,6 @@ pub struct Sweep<'a, 'g> {
     is_one_step: bool,
     buffers: u32,
     prefetch: Prefetch,
-    steps_ahead: u32,
 }
 
 impl<'a> Workgroup<'a> {
@@ -111,7 +110,6 @@ impl<'a> Workgroup<'a> {
             is_one_step: false,
             buffers: 1,
             prefetch: Prefetch::Late,
-            steps_ahead: 1,
         };
         sweep.single_step_if_fits(extent.len.is_fixed())
     }
@@ -158,22 +156,6 @@ impl<'a> Sweep<'a, '_> {
 
     /// Likewise, with each source's operand at that step.
     pub fn run(self, sources: &[Source<'a, '_>], body: impl FnOnce(Range<'a>, &[Operand<'a>])) {
-        let mut body = Some(body);
-        self.run_ahead(1, sources, |range, operands| {
-            body.take().expect("a round of the loop has one step")(range, operands);
-        });
-    }
-
-    /// Likewise with the loads of so many `steps` in flight, if that divides the number of all steps.
-    pub fn run_ahead(
-        mut self,
-        steps: u32,
-        sources: &[Source<'a, '_>],
-        mut body: impl FnMut(Range<'a>, &[Operand<'a>]),
-    ) {
-        if self.extent.has_factor(steps * self.step) {
-            self.steps_ahead = steps;
-        }
         if self.extent.len.value == 0 {
             return;
         }
@@ -188,19 +170,32 @@ impl<'a> Sweep<'a, '_> {
             }
             let var =
                 |values: Vec<Val>| values.into_iter().map(|value| b.var("next", value)).collect();
-            let (step, ahead) = (self.step, self.steps_ahead * self.step);
-            let in_flight = (0..self.steps_ahead).map(|number| {
-                let fetched = pipeline.fetch(self.extent.range(first.start + number * step, step));
-                fetched.into_iter().map(var).collect()
-            });
-            let in_flight: Vec<Vec<Vec<Place>>> = in_flight.collect();
-            b.count([first.start, self.stop], ahead, |start| {
-                for (number, registers) in (0..).zip(&in_flight) {
-                    let range = self.extent.range(start + number * step, step);
-                    body(range, &self.advance(&pipeline, range, registers));
-                    if self.buffers == 1 {
-                        pipeline.wait();
-                    }
+            let registers: Vec<Vec<Place>> = pipeline.fetch(first).into_iter().map(var).collect();
+            b.count([first.start, self.stop], self.step, |start| {
+                let range = self.extent.range(start, self.step);
+                let fetched =
+                    registers.iter().map(|each| each.iter().map(|place| place.get()).collect());
+                let operands =
+                    pipeline.operands(range, fetched.collect(), start / self.step % self.buffers);
+                let fetch = |next: Range<'a>| {
+                    let fetched = pipeline.fetch(next).concat();
+                    registers.iter().flatten().zip(fetched).for_each(|(place, it)| place.set(it));
+                };
+                if self.prefetch == Prefetch::Late {
+                    pipeline.wait();
+                }
+                if self.prefetch == Prefetch::Pinned {
+                    let next = start + self.step;
+                    b.when(next.below(self.stop), || fetch(self.extent.range(next, self.step)));
+                } else if !registers.is_empty() {
+                    fetch(self.after(start));
+                }
+                if self.prefetch != Prefetch::Late {
+                    pipeline.wait();
+                }
+                body(range, &operands);
+                if self.buffers == 1 {
+                    pipeline.wait();
                 }
             });
             if self.buffers > 1 {
@@ -239,39 +234,9 @@ impl<'a> Sweep<'a, '_> {
         });
     }
 
-    /// Publishes the operands of `range`, which are in `registers`, and fetches later ones into those.
-    fn advance(
-        &self,
-        pipeline: &Pipeline<'a, '_>,
-        range: Range<'a>,
-        registers: &[Vec<Place<'a>>],
-    ) -> Vec<Operand<'a>> {
-        let fetched = registers.iter().map(|each| each.iter().map(|place| place.get()).collect());
-        let copy = range.start / self.step % self.buffers;
-        let operands = pipeline.operands(range, fetched.collect(), copy);
-        let fetch = |next: Range<'a>| {
-            let fetched = pipeline.fetch(next).concat();
-            registers.iter().flatten().zip(fetched).for_each(|(place, it)| place.set(it));
-        };
-        if self.prefetch == Prefetch::Late {
-            pipeline.wait();
-        }
-        if self.prefetch == Prefetch::Pinned {
-            let next = range.start + self.steps_ahead * self.step;
-            self.g.b.when(next.below(self.stop), || fetch(self.extent.range(next, self.step)));
-        } else if !registers.is_empty() {
-            fetch(self.after(range.start));
-        }
-        if self.prefetch != Prefetch::Late {
-            pipeline.wait();
-        }
-        operands
-    }
-
-    /// The step to fetch during the one at `start`. The last fetches itself, which is cheaper than a branch.
+    /// The step after the one at `start`. The last follows itself, which is cheaper than a branch.
     fn after(&self, start: Val<'a>) -> Range<'a> {
-        let next = start + self.steps_ahead * self.step;
-        let next = next.below(self.stop).select(next, start);
+        let next = (start + self.step).below(self.stop).select(start + self.step, start);
         self.extent.range(next, self.step)
     }
 }

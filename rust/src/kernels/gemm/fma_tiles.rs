@@ -10,7 +10,7 @@ use crate::problem::Problem;
 use crate::target::Target;
 
 const fn fma(tile: [u32; 2], step: u32, threads: [u32; 2], slices: u32) -> Gemm {
-    Gemm { tile, step, cores: Cores::Fma { threads, slices }, double_buffered: false, deep: false }
+    Gemm { tile, step, cores: Cores::Fma { threads, slices }, double_buffered: false }
 }
 
 const fn double_buffered(gemm: Gemm) -> Gemm {

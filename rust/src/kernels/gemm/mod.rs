@@ -36,9 +36,6 @@ pub struct Gemm {
     cores: Cores,
     #[serde(default)]
     double_buffered: bool,
-    /// Whether it fetches two steps ahead, which keeps more of a large operand on its way.
-    #[serde(default)]
-    deep: bool,
 }
 
 impl Schedule for Gemm {
@@ -54,7 +51,7 @@ impl Schedule for Gemm {
         let results = mma.result_bytes().saturating_sub(if reuses { stages } else { 0 });
         let fits = stages + results <= target.workgroup_bytes
             && count * self.tile[0] * self.tile[1] <= MOST_SUMS * mma.threads()
-            && count * (mma.sum_registers() + self.steps_ahead() * mma.prefetch_registers())
+            && count * (mma.sum_registers() + mma.prefetch_registers())
                 <= mma.spare_registers(target);
         fits.then(|| Launch { threads: mma.threads(), grid: Grid::Swizzled(self.tile) })
     }
@@ -69,8 +66,7 @@ impl Schedule for Gemm {
             .flat_map(|(_, it)| [mma.a_along_k(it.a, rows), mma.b_along_k(it.b, columns)]);
 
         let sweep = g.sweep(k, mma.step_for(k.len)).double_buffered(self.double_buffered);
-        let (sweep, sources) = (sweep.prefetching(self.prefetch()), Vec::from_iter(sources));
-        sweep.run_ahead(self.steps_ahead(), &sources, |_, operands| {
+        sweep.prefetching(self.prefetch()).run(&sources.collect::<Vec<_>>(), |_, operands| {
             sums.iter().zip(operands.chunks(2)).for_each(|(sum, pair)| sum.mma(&pair[0], &pair[1]));
         });
         g.store_sums(products.iter().map(|(id, _)| *id).zip(&sums));
@@ -78,10 +74,6 @@ impl Schedule for Gemm {
 }
 
 impl Gemm {
-    fn steps_ahead(&self) -> u32 {
-        1 + u32::from(self.deep)
-    }
-
     /// Small tiles are for products with few other workgroups to run while one waits for a load.
     fn prefetch(&self) -> Prefetch {
         let is_small = match self.cores {
@@ -133,7 +125,6 @@ fn contractions(problem: &Problem) -> Option<Vec<(ValueId, Contraction)>> {
 impl Display for Gemm {
     fn fmt(&self, f: &mut Formatter) -> Result {
         write!(f, "GEMM: {}x{}x{} tiles, {}", self.tile[0], self.tile[1], self.step, self.cores)?;
-        f.write_str(if self.double_buffered { ", double-buffered" } else { "" })?;
-        f.write_str(if self.deep { ", two steps ahead" } else { "" })
+        f.write_str(if self.double_buffered { ", double-buffered" } else { "" })
     }
 }

@@ -49,7 +49,6 @@ pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         step: step * cores.fragment / format.halves(),
         cores: Cores::Tensor { subgroups: [2, 2] },
         double_buffered: false,
-        deep: false,
     });
     let gathers = gathers(problem).contains(&true);
     // A long step of a large tile takes too many registers to gather into.
@@ -76,12 +75,5 @@ pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         };
         (gemm, cycles)
     };
-    let mut ranked = by_cycles(problem, target, tiles.map(model));
-    // Few rows leave a product bound by how much of its weight is on its way from memory.
-    if let Some(&(best, splits)) = ranked.first().filter(|(it, _)| it.tile[0] <= 2 * cores.fragment)
-    {
-        let more = [Gemm { deep: true, ..best }, Gemm { step: best.step / 2 * 3, ..best }];
-        ranked.splice(1..1, more.map(|gemm| (gemm, splits)));
-    }
-    ranked
+    by_cycles(problem, target, tiles.map(model))
 }
