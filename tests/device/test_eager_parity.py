@@ -79,6 +79,8 @@ LAID_OUT = {
     "nearest of a transposed row": lambda x, y: F.interpolate(x[0], 7),
     "gradient of padding": gradient_of(lambda x, y: F.pad(x, [1] * 4, "reflect")),
     "gradient of mse_loss": gradient_of(F.mse_loss),
+    "view_copy": lambda x, y: torch.view_copy(x, (16, 24)),
+    "attention": lambda x, y: F.scaled_dot_product_attention(x, y, y),
     "real transform": lambda x, y: torch.view_as_real(torch.fft.rfft(y, dim=1)),
     "gradient of softshrink": gradient_of(lambda x, y: F.softshrink(x)),
     "transform with out": lambda x, y: torch.fft.hfft(y, dim=1, out=y.new_empty(0)),

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from ..._torch.private import is_transforming
+from ..._torch.private import is_transforming, keep_outcome
 from ..ops.attention_dropout import DROPOUT_ATTENTION
 from ..ops.registry import aten
 
@@ -51,11 +51,15 @@ def attention(
     if attn_mask is not None:
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
     if dropout_p == 0:
-        return aten._scaled_dot_product_flash_attention_for_cpu(
+        out, _ = aten._scaled_dot_product_flash_attention_for_cpu(
             query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=scale
-        )[0]
-    seeds = torch.randint(-(2**31), 2**31, query.shape[:3], device=query.device).int()
-    return DROPOUT_ATTENTION(query, key, value, seeds, attn_mask, dropout_p, is_causal, scale)[0]
+        )
+    else:
+        seeds = torch.randint(-(2**31), 2**31, query.shape[:3], device=query.device).int()
+        out, _ = DROPOUT_ATTENTION(query, key, value, seeds, attn_mask, dropout_p, is_causal, scale)
+    # The result lies as the query does, unless PyTorch's fused kernels would refuse the strides.
+    is_scattered = any(keep_outcome(each.stride(-1) != 1) for each in (query, key, value))
+    return out.contiguous() if is_scattered else out
 
 
 def keep_dropout_whole(module: GraphModule) -> None:

@@ -94,7 +94,6 @@ _BORROWED = [
     aten.upsample_bilinear2d,
     aten.upsample_linear1d,
     aten.upsample_trilinear3d,
-    aten.view_copy,
 ]
 
 # Before Dynamo or the exporter traces anything for us.

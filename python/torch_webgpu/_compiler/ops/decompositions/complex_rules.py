@@ -24,6 +24,7 @@ _ANY_DTYPE = {
     aten.replication_pad1d_backward,
     aten.replication_pad2d_backward,
     aten.replication_pad3d_backward,
+    aten.view_copy,
     torch.ops.prims.copy_strided,
     torch.ops.prims.scalar_tensor,
 }
