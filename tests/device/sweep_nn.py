@@ -61,7 +61,7 @@ def _modules(info, mode):
         if (given := sample.forward_input) is None:
             continue
         made = sample.constructor_input
-        module = info.module_cls(*made.args, **made.kwargs).train(is_training)
+        module = info.module_cls(*made.args, **made.kwargs).float().train(is_training)
         for each in module.modules():
             if isinstance(each, nn.TransformerEncoder):
                 # This shortcut changes the padded positions, and the device never takes it.

@@ -79,11 +79,11 @@ def _shard(text):
 
 
 def recorded(path):
-    """The latest verdict of each case in a file of results, and the fewest samples of any."""
+    """The latest verdict of each case in a file of results, and each mode's fewest samples."""
     rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     latest = {(row[0], row[1]): row for row in rows}.values()
     verdicts = [Verdict(name, mode, Status(status), why) for name, mode, status, why, _ in latest]
-    return verdicts, min((row[4] for row in latest), default=0)
+    return verdicts, {row[1]: row[4] for row in sorted(latest, key=lambda row: -row[4])}
 
 
 def run(parser, options, cases, judge, is_surprise=is_failure):
