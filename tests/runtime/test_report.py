@@ -140,6 +140,13 @@ def test_a_check_runs_on_the_gpu_and_sees_a_wrong_result(monkeypatch):
 
 
 @pytest.mark.slow
+def test_causal_attention_is_credited_only_with_what_its_mask_keeps():
+    # Two products, each of two heads of 128 queries, 128 keys and 64 columns.
+    unmasked = 2 * 2 * (2 * 128 * 128 * 64)
+    assert steps.timing("attention, float32", 512).flops == pytest.approx(unmasked / 2, rel=0.1)
+
+
+@pytest.mark.slow
 def test_the_cases_reach_every_schedule_in_the_registry():
     low_ir, symbols = program("softmax")
     with pytest.raises(ValueError, match="expected one of") as refusal:

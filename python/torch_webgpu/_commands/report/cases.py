@@ -61,6 +61,8 @@ class Case:
     terms: int = 0
     #: The results are then the gradients of the arguments.
     backward: bool = False
+    #: The part of its arithmetic that no mask skips. A plan counts all of it.
+    density: float = 1
 
     def arguments(self, shapes: Shapes) -> list[Any]:
         torch.manual_seed(0)
@@ -105,7 +107,7 @@ def _flash(dtype: torch.dtype, backward: bool = False) -> Case:
         return [(1, max(n // 256, 1), n // 4, 64)] * 3
 
     shapes = [(1, 2, 150, 64)] * 3
-    return Case(_causal, shapes, large, dtype, normal, terms=214, backward=backward)
+    return Case(_causal, shapes, large, dtype, normal, terms=214, backward=backward, density=0.5)
 
 
 _ROWS = [(37, 333)]

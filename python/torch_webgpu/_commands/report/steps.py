@@ -64,7 +64,7 @@ def timing(name: str, side: int) -> Timing:
         ", ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes)),
         sum(time.seconds for time in times),
         sum(time.bytes for time in times),
-        sum(time.flops for time in times),
+        round(case.density * sum(time.flops for time in times)),
         "coopMultiplyAdd" in longest.wgsl,
         longest.schedule,
     )
