@@ -116,6 +116,25 @@ def test_subclasses_and_hooked_layers_are_packed_and_keep_their_code(exports, pa
     assert_close(found, model(ids), terms=7 * 64)
 
 
+class Constrained(nn.Linear):
+    def forward(self, x):
+        self.weight.data[:, 3:].clamp_(-0.01, 0.01)
+        return super().forward(x)
+
+
+class Constraining(nn.Sequential):
+    def forward(self, x):
+        self[0].weight *= 0.5
+        return super().forward(x)
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("model", [Constrained(64, 32), Constraining(nn.Linear(64, 32))])
+def test_a_write_to_a_packed_weight_is_refused(model, path):
+    with pytest.raises(NotImplementedError, match=r"writes to a layer's weight.*Fix:"):
+        torch_webgpu.export(model.eval(), (torch.ones(2, 64),), path, quantize="int8")
+
+
 @pytest.mark.no_gpu
 def test_a_table_of_positions_stays_even_if_it_is_the_largest():
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}

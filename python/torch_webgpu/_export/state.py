@@ -32,6 +32,11 @@ def lost_state(what: str) -> NotImplementedError:
 class PlainWrites(TorchFunctionMode):
     """Turns `.data` into what a trace can follow, and refuses the writes that it cannot."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        #: The copies that stand for packed weights, by their storages.
+        self._unpacked: dict[int, Tensor] = {}
+
     def __torch_function__(
         self, function: Callable[..., Any], _: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -47,7 +52,19 @@ class PlainWrites(TorchFunctionMode):
         target = args[0] if args and (is_in_place or name in _ASSIGNMENTS) else kwargs.get("out")
         if isinstance(target, Tensor) and not exported.is_traced(target):
             raise lost_state("writes to a tensor that is neither a buffer nor a parameter")
-        return function(*args, **kwargs)
+        if (
+            self._unpacked
+            and isinstance(target, Tensor)
+            and storage_identity(target) in self._unpacked
+        ):
+            raise NotImplementedError(
+                "The model writes to a layer's weight, and a packed weight cannot change. "
+                "Fix: change the weight before the export, or export without quantizing."
+            )
+        result = function(*args, **kwargs)
+        if name == "dequantize.default" and isinstance(args[0], torch.nn.Parameter):
+            self._unpacked[storage_identity(result)] = result
+        return result
 
 
 class Aliases(TorchFunctionMode):
