@@ -62,10 +62,6 @@ def _modules(info, mode):
             continue
         made = sample.constructor_input
         module = info.module_cls(*made.args, **made.kwargs).float().train(is_training)
-        for each in module.modules():
-            if isinstance(each, nn.TransformerEncoder):
-                # This shortcut changes the padded positions, and the device never takes it.
-                each.use_nested_tensor = False
         if info.is_lazy:
             module(*given.args, **given.kwargs)  # It draws its weights in its first call.
         yield functools.partial(_run_module, module, (given.args, given.kwargs))

@@ -96,6 +96,24 @@ def test_an_encoder_with_padding(mask_check):
     assert model.cpu().use_nested_tensor
 
 
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(
+    ("padded", "has_norm", "grad"),
+    [([3, 4], False, False), ([3, 4], True, False), ([1], True, False), ([4], False, True)],
+)
+def test_an_encoder_s_padded_positions(padded, has_norm, grad):
+    """The CPU's are zeros before the norm, unless the mask has gaps or a gradient is wanted."""
+    layer, norm = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), nn.LayerNorm(8)
+    nn.init.normal_(norm.bias)
+    model = nn.TransformerEncoder(layer, 2, norm if has_norm else None).eval()
+    x, padding = torch.randn(2, 5, 8), torch.zeros(2, 5, dtype=torch.bool)
+    padding[1, padded] = True
+    with torch.set_grad_enabled(grad):
+        expected = model(x, None, padding)
+        result = model.to(DEVICE)(x.to(DEVICE), None, padding.to(DEVICE))
+    assert_same(result.detach(), expected.detach(), terms=16, ulps=16)
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
     [

@@ -79,6 +79,7 @@ PATCHES: dict[str, Replacement] = {
     ),
     # Python code that would take a slow or an unsupported path
     "nn.TransformerEncoder.use_nested_tensor": with_(transformer_encoder.UnlessOnDevice()),
+    "nn.TransformerEncoder.__call__": with_(transformer_encoder.call),
     "optim.adam._multi_tensor_adam": adam.in_one_pass,
     "_tensor_str._tensor_str": patching.printing_from_cpu,
 }

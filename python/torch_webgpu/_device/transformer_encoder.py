@@ -1,4 +1,7 @@
-"""Keeps `nn.TransformerEncoder` from packing a padded batch into a nested tensor on the device."""
+"""Keeps `nn.TransformerEncoder` from packing a padded batch into a nested tensor on the device.
+
+The padded positions still get what unpacking would leave there.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import torch
 from .._torch.layout import is_on_device
 
 _NAME = "use_nested_tensor"
+_FORWARD = torch.nn.TransformerEncoder.forward
 
 
 def _own_setting(encoder: Any) -> Any:
@@ -38,3 +42,44 @@ class UnlessOnDevice:
 
     def __set__(self, encoder: Any, value: bool) -> None:
         encoder.__dict__[_NAME] = value
+
+
+def call(encoder: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The encoder's `__call__`. TorchScript would not compile a replacement for its `forward`."""
+    result = torch.nn.Module.__call__(encoder, *args, **kwargs)
+    if torch.compiler.is_compiling() or type(encoder).forward is not _FORWARD:
+        return result
+    if (padding := _dropped_padding(encoder, *args, **kwargs)) is None:
+        return result
+    zeros = torch.zeros_like(result)
+    return torch.where(
+        padding[..., None], zeros if encoder.norm is None else encoder.norm(zeros), result
+    )
+
+
+def _dropped_padding(
+    encoder: Any,
+    src: Any,
+    mask: Any = None,
+    src_key_padding_mask: Any = None,
+    is_causal: bool | None = None,
+) -> torch.Tensor | None:
+    """The positions that PyTorch's shortcut for inference would leave out."""
+    if not (isinstance(src, torch.Tensor) and is_on_device(src) and src.dim() == 3):
+        return None
+    first = encoder.layers[0]
+    tensors = (src, *first.parameters())
+    if (
+        src_key_padding_mask is None
+        or mask is not None
+        or not (vars(encoder).get(_NAME) and torch.backends.mha.get_fastpath_enabled())
+        or first.training
+        or torch.is_autocast_enabled(src.device.type)
+        or torch.overrides.has_torch_function(tensors)
+        or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
+    ):
+        return None
+    padding: torch.Tensor = src_key_padding_mask != 0
+    # It is taken only if all padding is at the ends of the rows.
+    has_gaps = (padding[:, :-1] & ~padding[:, 1:]).any()
+    return padding & ~has_gaps
