@@ -194,7 +194,7 @@ def test_refusals_name_their_cause_and_a_fix(path):
         ((Held(assigns=True), (torch.ones(2),)), {}, NotImplementedError, "holds the old tensor"),
         ((program, x), {}, TypeError, "already has its example"),
         ((program,), {"quantize": "int4"}, TypeError, "no layers left"),
-        ((model.recall, x), {"quantize": "int4"}, ValueError, "no plain linear layer"),
+        ((model.recall, x), {"quantize": "int4"}, ValueError, "no linear layer"),
         ((model.recall, x), {"context": 8}, TypeError, "causal LM"),
         ((model.recall,), {}, TypeError, "args is a NoneType"),
         (({"a": model.recall}, x), {}, TypeError, "args does not match"),
