@@ -93,3 +93,25 @@ export class Pool {
     this.#taken.clear();
   }
 }
+
+// The `most` latest staging buffers that are not in use.
+export class IdleBuffers {
+  #gpu;
+  #most;
+  #buffers = [];
+
+  constructor(gpu, most) {
+    this.#gpu = gpu;
+    this.#most = most;
+  }
+
+  // One with a size in that range, if there is any.
+  take(leastBytes, mostBytes) {
+    const at = this.#buffers.findIndex(({ size }) => size >= leastBytes && size <= mostBytes);
+    return at < 0 ? undefined : this.#buffers.splice(at, 1)[0];
+  }
+
+  keep(buffer) {
+    if (this.#buffers.push(buffer) > this.#most) this.#gpu.free(this.#buffers.shift());
+  }
+}

@@ -1,16 +1,17 @@
 // Brings bytes back from the GPU. Several downloads may be under way, each with its own staging buffer.
 
-import { inWords } from "./memory.js";
+import { IdleBuffers, inWords } from "./memory.js";
 
 const MOST_STAGED = 128 << 20;
 const KEPT_BUFFERS = 8;
 
 export class Readback {
   #gpu;
-  #idle = [];
+  #idle;
 
   constructor(gpu) {
     this.#gpu = gpu;
+    this.#idle = new IdleBuffers(gpu, KEPT_BUFFERS);
   }
 
   // Encodes the copies of so many bytes of each storage. Call the result after the submit.
@@ -44,11 +45,11 @@ export class Readback {
     const mapped = staging.getMappedRange(0, bytes);
     for (const { result, done, size, offset } of parts) result.set(new Uint8Array(mapped, offset, size), done);
     staging.unmap();
-    if (this.#idle.push(staging) > KEPT_BUFFERS) this.#gpu.free(this.#idle.shift());
+    this.#idle.keep(staging);
   }
 
   #take(bytes) {
-    const at = this.#idle.findIndex(({ size }) => size >= bytes && size <= 2 * bytes + 4096);
-    return at < 0 ? this.#gpu.buffer(bytes, GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST) : this.#idle.splice(at, 1)[0];
+    const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
+    return this.#idle.take(bytes, 2 * bytes + 4096) ?? this.#gpu.buffer(bytes, usage);
   }
 }

@@ -1,6 +1,6 @@
 // Takes a run's inputs from the caller at once, who may fill the arrays again while the run waits its turn.
 
-import { inWords } from "./memory.js";
+import { IdleBuffers, inWords } from "./memory.js";
 
 // Between these sizes an input goes straight into a mapped buffer, which saves two copies on the host.
 const [LEAST_BYTES, MOST_BYTES] = [64 << 10, 64 << 20];
@@ -9,10 +9,11 @@ const KEPT_BUFFERS = 4;
 export class Uploads {
   #gpu;
   // Each is mapped.
-  #idle = [];
+  #idle;
 
   constructor(gpu) {
     this.#gpu = gpu;
+    this.#idle = new IdleBuffers(gpu, KEPT_BUFFERS);
   }
 
   // {copyTo(encoder, storage), release()} for these bytes as they are now.
@@ -30,17 +31,15 @@ export class Uploads {
   }
 
   #filled(bytes) {
-    const at = this.#idle.findIndex(({ size }) => size >= bytes.length && size <= 2 * bytes.length);
+    const idle = this.#idle.take(bytes.length, 2 * bytes.length);
     const usage = GPUBufferUsage.MAP_WRITE | GPUBufferUsage.COPY_SRC;
-    const staging = at < 0 ? this.#gpu.buffer(bytes.length, usage, { mappedAtCreation: true }) : this.#idle.splice(at, 1)[0];
+    const staging = idle ?? this.#gpu.buffer(bytes.length, usage, { mappedAtCreation: true });
     new Uint8Array(staging.getMappedRange()).set(bytes);
     staging.unmap();
     return staging;
   }
 
   #keep(staging) {
-    staging.mapAsync(GPUMapMode.WRITE).then(() => {
-      if (this.#idle.push(staging) > KEPT_BUFFERS) this.#gpu.free(this.#idle.shift());
-    }, () => this.#gpu.free(staging));
+    staging.mapAsync(GPUMapMode.WRITE).then(() => this.#idle.keep(staging), () => this.#gpu.free(staging));
   }
 }
