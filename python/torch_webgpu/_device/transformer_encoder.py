@@ -68,16 +68,17 @@ def _dropped_padding(
     if not (isinstance(src, torch.Tensor) and is_on_device(src) and src.dim() == 3):
         return None
     first = encoder.layers[0]
-    tensors = (src, *first.parameters())
     if (
         src_key_padding_mask is None
         or mask is not None
         or not (vars(encoder).get(_NAME) and torch.backends.mha.get_fastpath_enabled())
         or first.training
         or torch.is_autocast_enabled(src.device.type)
-        or torch.overrides.has_torch_function(tensors)
-        or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
     ):
+        return None
+    tensors = (src, *first.parameters())
+    needs_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    if needs_gradient or torch.overrides.has_torch_function(tensors):
         return None
     padding: torch.Tensor = src_key_padding_mask != 0
     # It is taken only if all padding is at the ends of the rows.
