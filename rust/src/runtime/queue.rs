@@ -16,10 +16,11 @@ use crate::plan::Work;
 /// encodes the rest, and each next one twice as many.
 const FIRST_SUBMIT: usize = 8;
 const LARGEST_SUBMIT: usize = 64;
-const LONG_PROGRAM: usize = 2 * FIRST_SUBMIT + 1;
 /// Likewise for a submit's [`Work::cost`], from each wait on.
 const FIRST_COST: u64 = 1 << 31;
 const LARGEST_COST: u64 = 1 << 36;
+/// The fewest dispatches in a long program.
+const LONG_PROGRAM: usize = 2 * FIRST_SUBMIT + 1;
 /// How many submits the host may be ahead, which bounds the memory that they hold.
 const MOST_IN_FLIGHT: u64 = 32;
 

@@ -27,7 +27,7 @@ pub struct Tile<'a> {
 pub type Inputs<'a, 't> = &'t [(ValueId, Tile<'a>)];
 
 /// A side of a tile, along which a thread computes several neighbours at once.
-type Vectorized = Option<(usize, Rc<Vector>)>;
+pub(super) type Vectorized = Option<(usize, Rc<Vector>)>;
 
 impl<'a> Tile<'a> {
     pub fn from_fn(
@@ -120,16 +120,14 @@ impl<'a> Workgroup<'a> {
         self.map(&[value], block, layout, &[]).swap_remove(0)
     }
 
-    /// Likewise for a padded load, with one test for each element or each `vector`.
+    /// Likewise for a padded load, with one test for each element or each vector.
     pub(super) fn load_padded(
         &self,
         load: &PaddedLoad,
         block: Block<'a>,
         layout: &Layout,
-        vector: Option<Rc<Vector>>,
+        vectorized: Vectorized,
     ) -> Tile<'a> {
-        let side = |axis| usize::from(self.fastest_axis(block[COLUMNS]) == Some(axis));
-        let vectorized = vector.map(|vector| (side(vector.axis), vector));
         let mut tile = Tile::from_fn(block, layout.clone(), |_| self.b.u32(0));
         for at in layout.positions(group(&vectorized)) {
             let (point, _) = self.locate(block, layout, at, vectorized.clone());

@@ -5,6 +5,7 @@
 
 use std::rc::Rc;
 
+use super::map::Vectorized;
 use super::range::Axis;
 use super::unpacking::Unpacking;
 use super::{
@@ -42,7 +43,7 @@ pub struct Stage<'a> {
 enum Format<'a> {
     Floats,
     /// Floats that are loaded as they are, one or a vector at a time, with zeros round them.
-    Padded(PaddedLoad<'a>, Option<Rc<Vector>>),
+    Padded(PaddedLoad<'a>, Vectorized),
     /// Halves that are computed in this layout, and rounded to this type.
     Rounded(Layout, Scalar),
     /// Halves that lie in a buffer as they are wanted, so that their bits can be copied.
@@ -85,7 +86,7 @@ impl<'a> Stage<'a> {
                 let padded = problem.padded_load(value).filter(|it| !it.conditions.is_empty());
                 let padded = padded.and_then(|load| {
                     let vector = || load.vector(problem, axes[fast], WIDTH).map(Rc::new);
-                    let vector = if has_vectors { Some(vector()?) } else { None };
+                    let vector = if has_vectors { Some((fast, vector()?)) } else { None };
                     Some(Format::Padded(load, vector))
                 });
                 let format = padded.unwrap_or(Format::Floats);
@@ -130,8 +131,8 @@ impl<'a> Stage<'a> {
         let (fast, positions) = (self.shared.fast, self.layout.positions([1, 1]));
         match &self.format {
             Format::Floats => g.load(self.value, block, &self.layout).values,
-            Format::Padded(load, vector) => {
-                g.load_padded(load, block, &self.layout, vector.clone()).values
+            Format::Padded(load, vectorized) => {
+                g.load_padded(load, block, &self.layout, vectorized.clone()).values
             }
             Format::Copied(load, vector) => {
                 let vectorized = || Some((fast, Rc::clone(vector)));
