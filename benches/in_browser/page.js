@@ -13,9 +13,9 @@ let device;
 // The device is as the player's own, but for its timestamps.
 export async function openAdapter() {
   const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
-  const { info, features } = adapter;
+  const { info, features, limits: { maxStorageBuffersPerShaderStage } } = adapter;
   const requiredFeatures = ["shader-f16", "subgroups", "timestamp-query"].filter((name) => features.has(name));
-  device = await adapter.requestDevice({ requiredFeatures });
+  device = await adapter.requestDevice({ requiredFeatures, requiredLimits: { maxStorageBuffersPerShaderStage } });
   const f16 = features.has("shader-f16") ? "with" : "without";
   return `${info.vendor} ${info.architecture}, subgroups of ${info.subgroupMinSize}, ${f16} shader-f16`;
 }

@@ -133,6 +133,17 @@ def freeze_later_routines(folder):
     freeze_model(folder / "later_routines.safetensors", LaterRoutines(), calls, 16 * 16)
 
 
+class Projections(nn.ModuleDict):
+    def forward(self, x):
+        return {name: layer(x) for name, layer in self.items()}
+
+
+def freeze_fused(folder):
+    """Its one kernel has a form with ten bindings."""
+    model = Projections({name: nn.Linear(8, 4) for name in "qkv"})
+    freeze_model(folder / "fused.safetensors", model, [{"x": torch.randn(3, 8)}], 8)
+
+
 def assert_like_eager(actual, expected):
     within = 1e-2 if actual.dtype == torch.half else 1e-4
     torch.testing.assert_close(actual, expected, rtol=within, atol=within)
@@ -299,6 +310,7 @@ def freeze(folder):
     freeze_model(folder / "decoder.safetensors", Decoder(), calls, 16 * 16, sizes)
 
     freeze_later_routines(folder)
+    freeze_fused(folder)
     freeze_rough(folder / "rough.json")
     freeze_packed(folder / "packed.json")
     freeze_dropout(folder / "dropout.json")

@@ -48,6 +48,7 @@ from .passes import Limits, lowering
 from .passes.limits import example_bytes
 
 __all__ = [
+    "ANY_GPU",
     "BASELINE",
     "CACHED_ATTENTION",
     "INDEX_CHECKS",
@@ -70,6 +71,8 @@ __all__ = [
 
 #: What every WebGPU implementation can bind.
 BASELINE = Limits(bindings=8, binding_bytes=BASELINE_BINDING_BYTES)
+#: For a file, whose one Low IR serves every GPU. Many have twice the baseline's bindings.
+ANY_GPU = replace(BASELINE, likely_extra_bindings=BASELINE.bindings)
 #: A backward graph that is given this much runs in stages, and frees it on the way.
 STAGED_BYTES = 32 << 20
 

@@ -37,8 +37,7 @@ def documents_of(traced: Trace, stored: Stored) -> dict[str, bytes]:
     )
     results, outputs = _results(program)
     graph = api.ExportedGraph(program, shapes.symbols, names, list(outputs.values()), stored.states)
-    # At the baseline's limits, so that the one Low IR serves every GPU.
-    compiled = api.compile(graph, api.BASELINE, api.Options(verbose=is_debugging()))
+    compiled = api.compile(graph, api.ANY_GPU, api.Options(verbose=is_debugging()))
     interface = compiled.interface
 
     symbols = shapes.number_as(compiled.symbols)

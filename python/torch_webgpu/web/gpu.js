@@ -1,9 +1,11 @@
 // One model's use of a device: opening it, its buffers, and turning its errors into exceptions.
 
 import { ModelError, gpuFailure, gpuLost, modelDisposed } from "./errors.js";
+import { inVectors } from "./memory.js";
 import { Poller } from "./polling.js";
 
 const OPTIONAL_FEATURES = ["shader-f16", "subgroups"];
+const BASELINE_BINDINGS = 8;
 // A browser tells no count of cores. These vendors' GPUs are mostly integrated ones, or software.
 const SMALL_VENDORS = /^(apple|intel|arm|qualcomm|samsung|img-tec|google|mesa|microsoft)$/;
 const ERROR_FILTERS = ["out-of-memory", "validation", "internal"];
@@ -41,6 +43,7 @@ export class Gpu {
     // Kernels number their threads by subgroup, which takes a built-in that came later.
     const hasSubgroups = has("subgroups") && navigator.gpu.wgslLanguageFeatures?.has("subgroup_id");
     this.subgroupSize = hasSubgroups ? subgroupMinSize ?? 4 : 0;
+    this.bindings = baseline ? BASELINE_BINDINGS : device.limits.maxStorageBuffersPerShaderStage;
     this.size = size ?? (isFallbackAdapter || SMALL_VENDORS.test(vendor) ? "small" : "large");
     this.#record = recordOf(device);
     this.#record.users++;
@@ -51,9 +54,8 @@ export class Gpu {
     return this.#record.lost.then((error) => (this.#failure?.code === "disposed" ? new Promise(() => {}) : error));
   }
 
-  // Whole vectors, since a shader may read the last element as part of one.
   buffer(bytes, usage, options) {
-    const buffer = this.device.createBuffer({ size: Math.ceil(Math.max(bytes, 1) / 16) * 16, usage, ...options });
+    const buffer = this.device.createBuffer({ size: inVectors(bytes), usage, ...options });
     this.#buffers.add(buffer);
     return buffer;
   }
@@ -61,6 +63,13 @@ export class Gpu {
   free(buffer) {
     this.#buffers.delete(buffer);
     buffer.destroy();
+  }
+
+  // The command buffer of what `record` does with an encoder.
+  encode(record) {
+    const encoder = this.device.createCommandEncoder();
+    record(encoder);
+    return encoder.finish();
   }
 
   // WebGPU reports errors on the side, and would otherwise hand back zeros. `checked` throws them.
@@ -141,7 +150,8 @@ async function openDevice() {
   const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
   if (!adapter) throw unsupported(" adapter", upgrade);
   const requiredFeatures = OPTIONAL_FEATURES.filter((name) => adapter.features.has(name));
-  return adapter.requestDevice({ requiredFeatures }).catch(({ message }) => {
+  const requiredLimits = { maxStorageBuffersPerShaderStage: adapter.limits.maxStorageBuffersPerShaderStage };
+  return adapter.requestDevice({ requiredFeatures, requiredLimits }).catch(({ message }) => {
     throw gpuFailure(message);
   });
 }

@@ -3,6 +3,15 @@
 import { DTYPES, MOST_ELEMENTS, isCount } from "./dtypes.js";
 import { ensure } from "./errors.js";
 
+const SLAB_BYTES = 64 << 20;
+
+const roundingUpTo = (unit) => (bytes) => Math.ceil(bytes / unit) * unit;
+export const inWords = roundingUpTo(4);
+// A shader may read the last element as part of a vector, and a binding cannot be empty.
+export const inVectors = (bytes) => roundingUpTo(16)(Math.max(bytes, 1));
+// To where the next binding in a buffer may start.
+export const inBindings = roundingUpTo(256);
+
 export function checkedBytes(bytes, dtype) {
   ensure(isCount(bytes) && bytes <= MOST_ELEMENTS * DTYPES.get(dtype).bytes, `a buffer claims ${bytes} bytes`);
   return bytes;
@@ -12,6 +21,7 @@ export class Storage {
   #gpu;
   #pageBytes;
   #pages = [];
+  #packed = null;
 
   constructor(gpu, bytes, pageBytes) {
     this.#gpu = gpu;
@@ -19,11 +29,32 @@ export class Storage {
     this.bytes = bytes;
   }
 
-  // A plan for a range of sizes may bind pages past the end. Those get a stub.
+  // Puts those that fit a page side by side in a few buffers, since a browser's checks of a dispatch take
+  // time for each buffer. No shader may write them: a dispatch cannot read one part of a buffer and write another.
+  static pack(storages) {
+    let slab;
+    for (const storage of storages.filter((each) => each.bytes <= Math.min(each.#pageBytes, SLAB_BYTES))) {
+      const size = inVectors(storage.bytes);
+      if (!(slab?.bytes + size <= SLAB_BYTES)) slab = { bytes: 0, buffer: null };
+      storage.#packed = { slab, offset: slab.bytes, size };
+      slab.bytes += inBindings(size);
+    }
+  }
+
+  // As a binding. It takes memory when it is first asked for.
   page(number) {
-    const bytes = Math.min(this.#pageBytes, this.bytes - number * this.#pageBytes);
+    return this.#pages[number] ??= this.#allocate(number);
+  }
+
+  #allocate(number) {
     const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
-    return this.#pages[number] ??= this.#gpu.buffer(bytes, STORAGE | COPY_SRC | COPY_DST);
+    const create = (bytes) => this.#gpu.buffer(bytes, STORAGE | COPY_SRC | COPY_DST);
+    if (number === 0 && this.#packed) {
+      const { slab, offset, size } = this.#packed;
+      return { buffer: slab.buffer ??= create(slab.bytes), offset, size };
+    }
+    // A plan for a range of sizes may bind pages past the end. Those get a stub.
+    return { buffer: create(Math.min(this.#pageBytes, this.bytes - number * this.#pageBytes)), offset: 0 };
   }
 
   // The part of each page that lies in a span: its buffer, where in that and in the span, its size.
@@ -31,7 +62,8 @@ export class Storage {
     for (let done = 0; done < bytes;) {
       const [number, at] = [Math.floor((start + done) / this.#pageBytes), (start + done) % this.#pageBytes];
       const size = Math.min(bytes - done, this.#pageBytes - at);
-      yield { buffer: this.page(number), at, done, size };
+      const { buffer, offset } = this.page(number);
+      yield { buffer, at: offset + at, done, size };
       done += size;
     }
   }
@@ -57,8 +89,6 @@ export class Storage {
     }
   }
 }
-
-export const inWords = (bytes) => Math.ceil(bytes / 4) * 4;
 
 // The memory that lives for one run. Runs go one at a time, so each may use all of it.
 export class Pool {

@@ -8,8 +8,8 @@ const [LEAST_BUDGET, MOST_BUDGET] = [2 ** 28, 2 ** 40];
 // Fewer steps than this are checked in about the time that a second submit takes.
 const MANY_STEPS = 32;
 
-// How many of a submit's steps an idle GPU should start on while the browser checks the rest.
-export const headStart = (count) => (count < MANY_STEPS ? 0 : count >> 2);
+// The spans in which to submit a run's first steps, so that an idle GPU starts while the browser checks the rest.
+export const withHeadStart = (end) => (end < MANY_STEPS ? [[0, end]] : [[0, end >> 2], [end >> 2, end]]);
 
 export class Pacer {
   #gpu;

@@ -32,6 +32,7 @@ export class Plan {
     };
     const fits = (number, kernel) => {
       const variant = variants[number];
+      if (variant.fused !== undefined && !(variant.fused < number && fits(variant.fused, kernel))) return false;
       return areFormulas(variant.scratch) && variant.dispatches.every((dispatch) => {
         const { shader, pages, parameters, grid, cost, first_row: firstRow } = dispatch;
         const bound = shaders[shader].bindings.filter((kind) => kind === "read" || kind === "write");
@@ -56,7 +57,7 @@ export class Plan {
   // The variant of each kernel in the first range that holds these sizes, if one does.
   variantsFor(symbols) {
     const range = this.ranges.find(({ most }) => symbols.every((value, id) => value <= most[id]));
-    return range && this.#schedule(range).variants.map((number) => this.variants[number]);
+    return range && this.#schedule(range).variants.map((number) => this.#best(this.variants[number]));
   }
 
   // The optional features that some kernel uses on this device.
@@ -75,6 +76,13 @@ export class Plan {
       if (!this.#pipelines.has(shader.wgsl)) this.#pipelines.set(shader.wgsl, this.#pipeline(shader));
       return [number, await this.#pipelines.get(shader.wgsl)];
     })));
+  }
+
+  // Its fused form, if it has one that the device can bind.
+  #best(variant) {
+    const fused = this.variants[variant.fused];
+    const storages = ({ shader }) => this.shaders[shader].bindings.filter((kind) => BINDING_TYPES[kind] !== "uniform");
+    return fused?.dispatches.every((dispatch) => storages(dispatch).length <= this.#gpu.bindings) ? fused : variant;
   }
 
   #schedules({ schedules, small_schedules: forSmall }) {

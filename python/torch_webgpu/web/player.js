@@ -6,7 +6,7 @@ import { ModelError, badInput, ensure, trusting } from "./errors.js";
 import { ModelFile } from "./file.js";
 import { Gpu } from "./gpu.js";
 import { Pool, Storage } from "./memory.js";
-import { Pacer, headStart } from "./pacing.js";
+import { Pacer, withHeadStart } from "./pacing.js";
 import { Program } from "./program.js";
 import { openSource } from "./source.js";
 import { Stored } from "./stored.js";
@@ -162,25 +162,25 @@ export class Player {
     let [start, isSaved, fetchOutputs] = [0, false, null];
     do {
       const { end, cost } = pacer.next(steps, start);
-      gpu.guarded(() => {
-        let encoder = gpu.device.createCommandEncoder();
-        if (start === 0) {
+      const spans = isAlone && start === 0 ? withHeadStart(end) : [[start, end]];
+      gpu.guarded(() => spans.forEach(([from, to]) => {
+        const before = from === 0 && gpu.encode((encoder) => {
           this.#writeInputs(encoder, call, prepared);
           isSaved = isAlone && prepared.canFault && this.#states.save(encoder, program.states);
-          if (isAlone && (start = headStart(end)) > 0) {
-            dispatch(encoder, steps, 0, start);
-            gpu.device.queue.submit([encoder.finish()]);
-            encoder = gpu.device.createCommandEncoder();
-          }
-        }
-        dispatch(encoder, steps, start, end);
-        if (end === steps.length && reports) fetchOutputs = this.#stageOutputs(encoder, call, prepared, isAlone);
-        gpu.device.queue.submit([encoder.finish()]);
-      });
+        });
+        const after = to === steps.length && reports && gpu.encode((encoder) => {
+          fetchOutputs = this.#stageOutputs(encoder, call, prepared, isAlone);
+        });
+        gpu.device.queue.submit([before, program.passes.take(steps, from, to), after].filter(Boolean));
+      }));
       start = end;
       if (end < steps.length) await pacer.pace(cost);
     } while (start < steps.length);
     program.hasPreprocessed = true;
+    if (isAlone) {
+      const { afterPreprocessing: next } = prepared;
+      gpu.guarded(() => program.passes.expect(next, withHeadStart(pacer.next(next, 0).end)));
+    }
     return () => fetchOutputs((fault) => {
       this.programs.forEach((each) => { each.hasPreprocessed = false; });
       if (isSaved) this.#states.rollBack(program.states);
@@ -210,7 +210,7 @@ export class Player {
     // With nothing to fetch, the host need not wait for the GPU.
     const faultBytes = canFault || !isAlone || kept.length === 0 ? 4 : 0;
     const collect = this.#readback.stage(encoder, [[this.faults, faultBytes], ...wanted], isAlone);
-    encoder.clearBuffer(this.faults.page(0));
+    encoder.clearBuffer(this.faults.page(0).buffer);
     return async (onFault) => {
       try {
         const [faults, ...contents] = await collect();
@@ -230,17 +230,6 @@ export class Player {
       return Object.fromEntries(outputs.map(({ name }) => [name, results.get(name)]));
     };
   }
-}
-
-function dispatch(encoder, steps, start, end) {
-  const pass = encoder.beginComputePass();
-  for (let at = start; at < end; at++) {
-    const { pipeline, group, width, height } = steps[at];
-    pass.setPipeline(pipeline);
-    pass.setBindGroup(0, group);
-    pass.dispatchWorkgroups(width, height);
-  }
-  pass.end();
 }
 
 function faultOf(bits) {

@@ -2,11 +2,11 @@
 
 import { badInput, ensure } from "./errors.js";
 import { tableOf } from "./formulas.js";
-import { Storage, checkedBytes } from "./memory.js";
+import { Storage, checkedBytes, inBindings } from "./memory.js";
+import { Passes } from "./passes.js";
 import { Plan } from "./plan.js";
 import { Signature } from "./signature.js";
 
-const UNIFORM_ALIGNMENT = 256;
 // How many sets of sizes keep their bind groups.
 const KEPT_SIZES = 32;
 // For a file that gives no costs.
@@ -28,6 +28,7 @@ export class Program {
   constructor(player, manifest, lowIr, plan) {
     const { gpu, stored, pipelines } = this.#player = player;
     this.signature = new Signature(manifest, lowIr);
+    this.passes = new Passes(gpu);
     this.#buffers = lowIr.buffers;
     this.#plan = new Plan(gpu, plan, lowIr.buffers.length, pipelines);
     const { formulas, kernels, preprocessing, pageBytes } = this.#plan;
@@ -92,7 +93,7 @@ export class Program {
 
   #bind(dispatches, pipelines) {
     const { gpu, scalars, faults } = this.#player;
-    const sizeOf = ({ parameters }) => Math.ceil(4 * parameters.length / UNIFORM_ALIGNMENT) * UNIFORM_ALIGNMENT;
+    const sizeOf = ({ parameters }) => inBindings(4 * parameters.length);
     const words = new Uint32Array(dispatches.reduce((all, each) => all + sizeOf(each) / 4, 0));
     const parameters = gpu.buffer(words.byteLength, GPUBufferUsage.UNIFORM | GPUBufferUsage.COPY_DST);
     let offset = 0;
@@ -103,13 +104,11 @@ export class Program {
       const own = {
         parameters: { buffer: parameters, offset, size: sizeOf(dispatch) },
         scalars: { buffer: scalars },
-        faults: { buffer: faults.page(0) },
+        faults: faults.page(0),
       };
       offset += sizeOf(dispatch);
       const pages = [...dispatch.pages];
-      const entries = bindings.map((kind, binding) => {
-        return { binding, resource: own[kind] ?? { buffer: pages.shift() } };
-      });
+      const entries = bindings.map((kind, binding) => ({ binding, resource: own[kind] ?? pages.shift() }));
       const group = gpu.device.createBindGroup({ layout, entries });
       return { pipeline, group, width, height, cost, isPreprocessing, canFault: bindings.includes("faults") };
     });

@@ -29,8 +29,8 @@ export class Readback {
     });
     for (const group of groups) {
       group.staging = this.#take(group.bytes);
-      for (const { buffer, size, offset } of group.parts) {
-        encoder.copyBufferToBuffer(buffer, 0, group.staging, offset, inWords(size));
+      for (const { buffer, at, size, offset } of group.parts) {
+        encoder.copyBufferToBuffer(buffer, at, group.staging, offset, inWords(size));
       }
     }
     return async () => {

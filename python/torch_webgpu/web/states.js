@@ -46,12 +46,13 @@ export class States {
 
   #restore(states, which) {
     this.#gpu.guarded(() => {
-      const encoder = this.#gpu.device.createCommandEncoder();
-      for (const { live, [which]: source } of states) {
-        if (source) source.copyTo(encoder, live, live.bytes);
-        else for (const { buffer } of live.parts(0, live.bytes)) encoder.clearBuffer(buffer);
-      }
-      this.#gpu.device.queue.submit([encoder.finish()]);
+      const commands = this.#gpu.encode((encoder) => {
+        for (const { live, [which]: source } of states) {
+          if (source) source.copyTo(encoder, live, live.bytes);
+          else for (const { buffer } of live.parts(0, live.bytes)) encoder.clearBuffer(buffer);
+        }
+      });
+      this.#gpu.device.queue.submit([commands]);
     });
   }
 }

@@ -42,6 +42,9 @@ export class Stored {
 
   // Streams the rest of the file to the GPU, and returns the states.
   async upload(file) {
+    const items = [...this.#items.values()];
+    const weights = items.filter(({ saved }) => !saved);
+    Storage.pack(weights.map(({ live }) => live));
     let [queued, before] = [0, null];
     for (const name of file.unread()) {
       await file.read(name, async (block, offset) => {
@@ -56,7 +59,6 @@ export class Stored {
       });
     }
     await file.finish();
-    const items = [...this.#items.values()];
     const bytes = items.reduce((all, { live }) => all + live.bytes, 0);
     const states = new States(this.#gpu, items.filter(({ saved }) => saved), bytes);
     states.reset();

@@ -28,7 +28,7 @@ export class GpuTensor {
 
   get buffer() {
     this.#check();
-    return this.#storage.bytes <= PAGE_BYTES ? this.#storage.page(0) : null;
+    return this.#storage.bytes <= PAGE_BYTES ? this.#storage.page(0).buffer : null;
   }
 
   async read() {

@@ -74,8 +74,15 @@ impl Dispatch {
     }
 }
 
+/// Dispatches for independent problems: one if it can hold them all, and else those of each half.
+pub fn emit_all(parts: &[(Problem, AnySchedule)], target: &Target) -> Vec<Dispatch> {
+    let whole = if parts.len() > 1 { emit_fused(parts, target) } else { Some(emit(parts, target)) };
+    let halves = parts.chunks(parts.len().div_ceil(2));
+    whole.map_or_else(|| halves.flat_map(|it| emit_all(it, target)).collect(), |one| vec![one])
+}
+
 /// Each schedule can launch its problem, and all with the same number of threads.
-pub fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
+fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
     let rewritten = parts.iter().map(|(problem, schedule)| {
         let (launch, problem) =
             (schedule.launch(problem, target).expect("it was chosen"), schedule.rewrite(problem));
@@ -115,7 +122,7 @@ pub fn emit(parts: &[(Problem, AnySchedule)], target: &Target) -> Dispatch {
 }
 
 /// One dispatch for several independent problems, if their workgroups are alike and the limits allow.
-pub fn emit_fused(parts: &[(Problem, AnySchedule)], target: &Target) -> Option<Dispatch> {
+fn emit_fused(parts: &[(Problem, AnySchedule)], target: &Target) -> Option<Dispatch> {
     let lead = lead(parts);
     let threads = parts
         .iter()

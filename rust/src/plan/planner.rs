@@ -62,6 +62,17 @@ impl Plan {
         target: &Target,
         config: &Config,
     ) -> Result<Self, Error> {
+        Self::of_some(program, |_| true, symbols, target, config)
+    }
+
+    /// Likewise, but with no dispatches for the kernels that are not `wanted`.
+    pub(crate) fn of_some(
+        program: &Program,
+        wanted: impl Fn(&Kernel) -> bool,
+        symbols: &[Dim],
+        target: &Target,
+        config: &Config,
+    ) -> Result<Self, Error> {
         let mut lens = Vec::with_capacity(program.buffers.len());
         for buffer in &program.buffers {
             lens.push(count(buffer.len.over(symbols), || format!("Tensor {}", buffer.name))?);
@@ -81,7 +92,8 @@ impl Plan {
             );
             let plan = match seen.get(&key) {
                 Some(plan) => Arc::clone(plan),
-                None => Arc::new(planner.kernel(kernel, key.1.clone())?),
+                None if wanted(kernel) => Arc::new(planner.kernel(kernel, key.1.clone())?),
+                None => Arc::default(),
             };
             kernels.push(Arc::clone(seen.entry(key).or_insert(plan)));
         }
@@ -172,14 +184,7 @@ impl Planner<'_> {
             count(Some(operand.len), what)?;
             plan.scratch_dims.push(operand.len * Dim::fixed(operand.dtype.bytes() as i64));
         }
-        for stage in stages {
-            match (stage.len() > 1).then(|| dispatch::emit_fused(&stage, self.target)).flatten() {
-                Some(fused) => plan.dispatches.push(fused),
-                None => plan
-                    .dispatches
-                    .extend(stage.chunks(1).map(|one| dispatch::emit(one, self.target))),
-            }
-        }
+        plan.dispatches.extend(stages.iter().flat_map(|it| dispatch::emit_all(it, self.target)));
         Ok(plan)
     }
 

@@ -116,6 +116,6 @@ def _fits(both: _Fused, limits: Limits) -> bool:
     bindings += sum(step.reductions for step in steps) if both.is_multi_tensor else 0
     return (
         len(both.groups) <= (low_ir.MOST_BODIES if both.is_multi_tensor else MOST_BODIES)
-        and bindings <= limits.bindings
+        and bindings <= limits.bindings + limits.likely_extra_bindings
         and sum(step.code_size for step in steps) <= MOST_BODIES // 2 * MOST_CODE
     )

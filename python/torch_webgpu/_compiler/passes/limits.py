@@ -23,6 +23,8 @@ class Limits:
     bindings: int
     binding_bytes: int
     has_subgroups: bool = False
+    #: Horizontal fusion may count on so many more. A GPU that lacks them runs the bodies apart.
+    likely_extra_bindings: int = 0
 
     def cost(self, tensors: Iterable[Tensor]) -> int:
         """Bindings for the tensors. One larger than a binding is read across a seam."""

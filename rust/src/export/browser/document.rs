@@ -1,6 +1,7 @@
 //! Writes plans as the JSON that `docs/reference/model-file.md` describes.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
@@ -10,8 +11,13 @@ use crate::plan::{Dispatch, KernelPlan, Plan};
 use crate::problem::Slot;
 use crate::shader::Binding;
 
-/// The plan for each least subgroup size, fastest first.
-type Plans = [(Option<u32>, Plan)];
+/// What is planned for one least subgroup size.
+pub struct Plans {
+    pub subgroup_size: Option<u32>,
+    pub baseline: Plan,
+    /// The kernels that are fused horizontally, with more bindings than the baseline has.
+    pub fused: Plan,
+}
 
 /// A list in which equal items appear once.
 #[derive(Default)]
@@ -47,7 +53,8 @@ impl<'a> Document<'a> {
         Self { program, page_bytes, formulas, known, shaders, variants, ranges }
     }
 
-    pub fn add_range(&mut self, most: Vec<i64>, for_large: &Plans, for_small: &Plans) {
+    /// The fastest plans come first.
+    pub fn add_range(&mut self, most: Vec<i64>, for_large: &[Plans], for_small: &[Plans]) {
         let mut range = json!({"most": most, "schedules": self.schedules(for_large)});
         let small = self.schedules(for_small);
         if small != range["schedules"] {
@@ -56,12 +63,12 @@ impl<'a> Document<'a> {
         self.ranges.push(range);
     }
 
-    fn schedules(&mut self, plans: &Plans) -> Json {
+    fn schedules(&mut self, plans: &[Plans]) -> Json {
         let mut schedules: Vec<(u32, Vec<usize>)> = Vec::new();
-        for (subgroup_size, plan) in plans {
+        for Plans { subgroup_size, baseline, fused } in plans {
             let mut seen = HashMap::new();
-            let kernels = plan.kernels.iter().map(|kernel| {
-                *seen.entry(std::sync::Arc::as_ptr(kernel)).or_insert_with(|| self.variant(kernel))
+            let kernels = baseline.kernels.iter().zip(&fused.kernels).map(|(kernel, fused)| {
+                *seen.entry(Arc::as_ptr(kernel)).or_insert_with(|| self.kernel(kernel, fused))
             });
             let kernels: Vec<usize> = kernels.collect();
             schedules.retain(|(_, earlier)| *earlier != kernels);
@@ -71,10 +78,20 @@ impl<'a> Document<'a> {
         schedules.into_iter().map(schedule).collect()
     }
 
-    fn variant(&mut self, kernel: &KernelPlan) -> usize {
+    /// The number of its variant.
+    fn kernel(&mut self, baseline: &KernelPlan, fused: &KernelPlan) -> usize {
+        let mut variant = self.variant(baseline);
+        if (1..baseline.dispatches.len()).contains(&fused.dispatches.len()) {
+            let fused = self.variant(fused);
+            variant["fused"] = self.variants.add(fused).into();
+        }
+        self.variants.add(variant)
+    }
+
+    fn variant(&mut self, kernel: &KernelPlan) -> Json {
         let scratch = self.formulas(&kernel.scratch_dims);
         let dispatches: Vec<Json> = kernel.dispatches.iter().map(|d| self.dispatch(d)).collect();
-        self.variants.add(json!({"scratch": scratch, "dispatches": dispatches}))
+        json!({"scratch": scratch, "dispatches": dispatches})
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Json {

@@ -10,15 +10,17 @@ mod ranges;
 pub use dialect::{for_browsers, save_all};
 
 use super::Manifest;
-use crate::ir::{Dim, FormulaScope, Program};
+use crate::ir::{Dim, FormulaScope, Kernel, Program};
 use crate::plan::{Config, Error, Plan};
 use crate::target::Target;
-use document::Document;
+use document::{Document, Plans};
 
 /// The smallest subgroup of each variant, fastest first: that of most GPUs, and WebGPU's least.
 const SUBGROUP_SIZES: [Option<u32>; 3] = [Some(32), Some(4), None];
 /// About the size of an integrated GPU, which gains nothing from work that is split finer.
 const SMALL_GPU_MULTIPROCESSORS: i64 = 16;
+/// The most storage buffers that Chromium lets a shader bind.
+const MOST_BINDINGS: usize = 16;
 
 pub struct BrowserPlan {
     pub json: Vec<u8>,
@@ -34,8 +36,12 @@ pub fn plan(program: &Program, manifest: &Manifest, page_bytes: u64) -> Result<B
     let small = Target { busy_threads, registers: 128, ..large.clone() };
     let plan_for = |gpu: &Target, dims: &[Dim]| {
         let plan = |subgroup_size| {
-            let target = Target { subgroup_size, ..gpu.clone() };
-            Ok((subgroup_size, Plan::over(program, dims, &target, &Config::default())?))
+            let (target, config) = (Target { subgroup_size, ..gpu.clone() }, Config::default());
+            let baseline = Plan::over(program, dims, &target, &config)?;
+            let target = Target { bindings: MOST_BINDINGS, ..target };
+            let is_fused = |kernel: &Kernel| kernel.bodies.len() > 1;
+            let fused = Plan::of_some(program, is_fused, dims, &target, &config)?;
+            Ok(Plans { subgroup_size, baseline, fused })
         };
         SUBGROUP_SIZES.into_iter().map(plan).collect::<Result<Vec<_>, Error>>()
     };
