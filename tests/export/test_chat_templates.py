@@ -2,12 +2,15 @@
 
 import json
 import random
+import re
 
 import pytest
+import transformers as hf
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from support.chromium import assert_failure
-from torch_webgpu._export import chat_template
+from support.saved_models import CHAT_TEMPLATE, save_tokenizer
+from torch_webgpu._export import chat_template, template_support
 
 pytestmark = pytest.mark.slice
 
@@ -58,6 +61,15 @@ TEMPLATES = [
     {{ [3, 1, 2] | reject('odd') | first }} {{ range(9, 0, -4) | list }} {{ [2, 7] | max }}
     {{ '12' | int + 1 }} {{ 'tool_calls' in messages[2] }} {{ 'x' if not messages }} {{ '=' * 3 }}
     {{ strftime_now('%Y') | length }} {{ [1, [2]] == [1, [2]] }} {{ 1 < 2 < 2 }} {{ {} or [] or 0 }}""",  # noqa: E501
+    """{% set all = [{'a': 'b', 'n': 2}, {'a': 'B', 'n': 1}, {'a': 'a', 'n': 2}] %}
+    {{ all | map(attribute='a') | unique(case_sensitive=true) | list }} {{ all | unique(attribute='n') | list }}
+    {{ all | sort(attribute='n,a', reverse=true) }} {{ all | max(attribute='a') }} {{ all | min(true, 'a') }}
+    {{ all | sum(attribute='n', start=1) }} {{ [[1], [2]] | sum(start=[]) }} {{ 'ff' | int(base=16) }}
+    {{ 'xax' | trim(chars='x') }} {{ 'aa' | replace('a', 'b', count=1) }} {{ [1, 2, 1].count(1) }}
+    {{ '🙂abab'.find('a', 2) }} {{ '🙂abab'.rfind('b', -4, -1) }} {{ 'abab'.count('a', 1) }} {{ 'ab'.startswith('b', 1) }}
+    {{ 'a\r\n\nb\n'.splitlines(true) }} {{ ''.splitlines() }} {{ [1, 5] | select('>', 2) | list }} {{ dict([('a', 1)]) }}
+    {% set ns = namespace(items=[1], values=2) %}{{ ns.items }} {{ ns.values }} {{ all[0]['items'] is defined }}
+    {% for _ in 'a' %}{{ loop.depth }}{% endfor %}""",  # noqa: E501
 ]
 
 _RENDER = """async (text) => {
@@ -109,6 +121,7 @@ def test_a_failure_names_its_cause(chromium):
         ("{{ 'a' + messages[3].content }}", "input", "cannot apply Add"),
         ("{{ missing.role }}", "input", "missing is undefined"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "input", "refuses"),
+        ("{{ 'a' | items }}", "input", "is not a dict"),
         ("{{ 'a' | wordwrap }}", "unsupported", "filter wordwrap"),
         ("{{ ''.constructor('1') }}", "unsupported", "function constructor"),
         ("{% include 'a' %}", "unsupported", "Include node"),
@@ -116,3 +129,75 @@ def test_a_failure_names_its_cause(chromium):
         assert_failure(rendered(chromium, source), code, cause)
     with pytest.raises(NotImplementedError, match=r"line 2.*Fix: "):
         chat_template.parse("\n{% if %}", SPECIAL)
+
+
+def test_messages_are_tidied_as_transformers_does(chromium):
+    source = "{% for m in messages %}{{ m.content }},{{ m.thinking }},{{ m.reasoning_content }};{% endfor %}"  # noqa: E501
+    messages = [{"content": None, "reasoning": "a"}, {"thinking": "b", "reasoning_content": "c"}]
+    assert rendered(chromium, source, messages) == ",a,a;,b,c;"
+
+
+def test_the_export_command_knows_the_players_names(chromium):
+    script = """async (json) => {
+      const {ChatTemplate, STATEMENTS, EXPRESSIONS} = await import("/web/template.js");
+      const {FILTERS, TESTS, METHODS, GLOBALS} = await import("/web/template/builtins.js");
+      const codes = [..."%abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"].flatMap((each) => [`%${each}`, `%-${each}`]);
+      const dates = codes.filter((code) => { try { return new ChatTemplate(json).render([], {code}); } catch {} });
+      const tables = {node: {...STATEMENTS, ...EXPRESSIONS}, filter: FILTERS, test: TESTS, function: GLOBALS, ...METHODS};
+      return {...Object.fromEntries(Object.entries(tables).map(([kind, all]) => [kind, Object.keys(all)])), "date format": dates};
+    }"""  # noqa: E501
+    found = chromium.evaluate(script, chat_template.parse("{{ strftime_now(code) }}", {}))
+    played = dict(template_support.PLAYED)
+    # The export command cannot know whose method is called.
+    methods = played.pop("method")
+    for kind in str, list, dict:
+        assert set(found.pop(kind.__name__)) == methods & set(dir(kind))
+    assert {kind: set(names) for kind, names in found.items()} == played
+
+
+@pytest.fixture(scope="module")
+def write(tmp_path_factory):
+    save_tokenizer(folder := tmp_path_factory.mktemp("template"))
+    tokenizer = hf.PreTrainedTokenizerFast.from_pretrained(folder)
+
+    def write(source):
+        tokenizer.chat_template = source
+        return chat_template.write(folder / "chat_template.json", tokenizer)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("source", "lack"),
+    [
+        ("{{ 'a' | wordwrap }}", "filter wordwrap"),
+        ("{% filter center %}a{% endfilter %}", "filter center"),
+        ("{{ ['a'] | map('urlize') | list }}", "filter urlize"),
+        ("{{ 'a' is lower }}", "test lower"),
+        ("{{ messages | selectattr('role', 'upper') | list }}", "test upper"),
+        ("{{ messages[0].role.zfill(3) }}", "method zfill"),
+        ("{% for _ in 'a' %}{{ loop.changed(1) }}{% endfor %}", "method changed"),
+        ("{{ joiner()() }}", "name joiner"),
+        ("{% for _ in 'a' recursive %}{% endfor %}", "recursive loop"),
+        ("{% autoescape false %}{% endautoescape %}", "node ScopedEvalContextModifier"),
+        ("{{ '%s' % 1 }}", "formatting with %"),
+        ("{{ '{:>3}'.format(1) }}", "format {:>3}"),
+        ("{{ strftime_now('%d %j') }}", "date format %j"),
+    ],
+)
+def test_what_the_player_lacks_is_found_at_export(chromium, write, source, lack):
+    assert rendered(chromium, source)["code"] == "unsupported"
+    with pytest.raises(NotImplementedError, match=rf"{re.escape(lack)} \(line 2\).*Fix: "):
+        write(f"{{% if messages | length > 1 %}}\n{source}{{% endif %}}")
+    (note,) = write(f"{{{{ messages | tojson }}}}{{% if tools %}}{source}{{% endif %}}")
+    assert lack in note and "Fix: " in note
+
+
+def test_only_a_template_with_a_problem_gets_a_note(write):
+    for source in TEMPLATES:
+        assert not list(template_support.unsupported(chat_template._tree(source)))
+    assert write(CHAT_TEMPLATE + "{% set kwargs = 1 %}{{ kwargs }}") == []
+    (note,) = write("{{ raise_exception('A system message is needed.') }}")
+    assert "system message is needed" in note and "Fix: " in note
+    with pytest.raises(NotImplementedError, match=r"no default.*Fix: "):
+        write({"rag": CHAT_TEMPLATE})

@@ -18,13 +18,20 @@ export class ChatTemplate {
 
   render(messages, variables = {}) {
     const defaults = { tools: null, documents: null, add_generation_prompt: true };
-    const globals = Object.assign(Object.create(null), GLOBALS, this.#json.special_tokens, defaults, variables, { messages });
+    const globals = Object.assign(Object.create(null), GLOBALS, this.#json.special_tokens, defaults, variables);
     try {
-      return captured(this.#json.body, globals);
+      return captured(this.#json.body, Object.assign(globals, { messages: messages.map(tidied) }));
     } catch (error) {
       throw error instanceof ModelError ? error : refusal(error.message);
     }
   }
+}
+
+// As transformers does, it drops the fields that are null, and gives the reasoning each name that templates read.
+function tidied(message) {
+  const fields = Object.fromEntries(Object.entries(message).filter(([, value]) => (value ?? null) !== null));
+  const reasoning = fields.reasoning_content ?? fields.thinking ?? fields.reasoning;
+  return reasoning === undefined ? fields : { thinking: reasoning, ...fields, reasoning_content: reasoning };
 }
 
 // A scope inherits from the one around it.
@@ -52,7 +59,7 @@ function handler(table, { node }) {
   return table[node];
 }
 
-const STATEMENTS = {
+export const STATEMENTS = {
   Output({ nodes }, scope, output) {
     for (const node of nodes) output.push(str(evaluate(node, scope)));
   },
@@ -101,7 +108,7 @@ const STATEMENTS = {
 function loopAt(all, at) {
   const { length } = all;
   return {
-    length, index0: at, index: at + 1, revindex0: length - at - 1, revindex: length - at,
+    length, depth0: 0, depth: 1, index0: at, index: at + 1, revindex0: length - at - 1, revindex: length - at,
     first: at === 0, last: at === length - 1, previtem: all[at - 1], nextitem: all[at + 1],
     cycle: (choices) => choices[at % choices.length],
   };
@@ -148,6 +155,7 @@ const isNumber = (value) => ["number", "boolean"].includes(typeof value);
 // `others` takes operands that are not both numbers, and returns undefined if they do not fit.
 const arithmetic = (compute, others) => (node, scope) => {
   const [a, b] = [defined(node.left, scope), defined(node.right, scope)];
+  if (node.node === "Mod" && typeof a === "string") throw unsupported("formatting with %");
   const result = isNumber(a) && isNumber(b) ? compute(a, b) : others?.(a, b);
   if (result === undefined) throw refusal(`it cannot apply ${node.node} to ${repr(a)} and ${repr(b)}`);
   return result;
@@ -155,7 +163,7 @@ const arithmetic = (compute, others) => (node, scope) => {
 
 const list = ({ items }, scope) => items.map((each) => evaluate(each, scope));
 
-const EXPRESSIONS = {
+export const EXPRESSIONS = {
   TemplateData: ({ data }) => data,
   Const: ({ value }) => value,
   Name: ({ name }, scope) => scope[name],
@@ -169,7 +177,9 @@ const EXPRESSIONS = {
   Getitem({ of, arg }, scope) {
     const value = defined(of, scope);
     if (arg.node === "Slice") return slice(value, ...[arg.start, arg.stop, arg.step].map((each) => evaluate(each, scope)));
-    return item(value, evaluate(arg, scope));
+    const key = evaluate(arg, scope);
+    const found = item(value, key);
+    return found === undefined ? method(value, key) : found;
   },
   Call(node, scope) {
     const called = evaluate(node.of, scope);

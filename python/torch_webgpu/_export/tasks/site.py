@@ -48,6 +48,9 @@ class Site:
                 _put(stage / _TOKENIZER, tokenizer.encoded(task.tokenizer))
             if isinstance(task, TextGeneration):
                 config["chat"] = self._write_template(stage / _TEMPLATE, task.tokenizer)
+            # The user may rather stop here than wait for the compiler.
+            for note in self.notes:
+                self._report(note)
             write(task.entry_points(), stage / _MODEL, shards.SHARD_BYTES, self._report)
             _put(stage / _CONFIG, json.dumps(config | identities(stage), indent=1).encode())
             if not accepts(stage / _MODEL):
@@ -85,9 +88,8 @@ class Site:
 
     def _write_template(self, path: Path, tokenizer: Any) -> bool:
         try:
-            chat_template.write(path, tokenizer)
-        # transformers raises the second for named templates with no default.
-        except (NotImplementedError, ValueError) as error:
+            self.notes += chat_template.write(path, tokenizer) if tokenizer.chat_template else []
+        except NotImplementedError as error:
             self.notes.append(f"The page continues text, and does not chat. {error}")
         return path.exists()
 

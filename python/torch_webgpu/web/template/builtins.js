@@ -1,9 +1,13 @@
 // The filters, tests, methods and functions that chat templates use. Each takes (positional, named) arguments.
+// _export/template_support.py lists their names, so that the export command can tell what a template lacks.
 
-import { areEqual, contains, isDict, isTrue, itemsOf, own, refusal, slice, str, templateRange, toJson, unsupported } from "./values.js";
+import {
+  Namespace, areEqual, contains, isDict, isTrue, itemsOf, own, pairsOf, refusal, slice, str, templateRange, toJson, unsupported,
+} from "./values.js";
 
 const SPACE = String.raw`[\p{White_Space}\x1c-\x1f]`;
-const LINE_BREAK = /\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]/;
+const BREAKS = String.raw`\n\r\v\f\x1c-\x1e\x85\u2028\u2029`;
+const LINE = new RegExp(String.raw`(?!$)([^${BREAKS}]*)(?:\r\n|[${BREAKS}]|$)`, "g");
 
 // For a function with these parameters, of which the first is never named.
 function taking(names, body) {
@@ -11,8 +15,8 @@ function taking(names, body) {
 }
 
 const plain = (body) => (args) => body(...args);
-const ofText = (body) => plain((value, ...rest) => body(str(value), ...rest));
-const lines = (text) => text.split(LINE_BREAK).filter((line, at, all) => line || at < all.length - 1);
+const ofText = (body, ...names) => taking(names, (value, ...rest) => body(str(value), ...rest));
+const lines = (text, keepsEnds) => Array.from(text.matchAll(LINE), (match) => match[keepsEnds ? 0 : 1]);
 const capitalize = (text) => slice(text, 0, 1).toUpperCase() + slice(text, 1).toLowerCase();
 
 function strip(text, characters, sides) {
@@ -37,7 +41,12 @@ function rsplit(text, separator, most) {
 }
 
 const replace = (text, old, fresh, most) => split(text, old, most ?? -1).join(fresh);
-const characterAt = (text, at) => (at < 0 ? -1 : [...text.slice(0, at)].length);
+
+// For a method that looks for something between an optional start and end. `body` also gets how many items come before.
+const searching = (body) => plain((all, part, start, end) => body(slice(all, start, end), part, itemsOf(slice(all, 0, start ?? 0)).length));
+const finding = (how) => searching((text, part, skipped) => {
+  return text.includes(part) ? skipped + [...text.slice(0, text[how](part))].length : -1;
+});
 
 const TEXT_METHODS = {
   strip: plain((text, characters) => strip(text, characters, "lr")),
@@ -45,15 +54,15 @@ const TEXT_METHODS = {
   rstrip: plain((text, characters) => strip(text, characters, "r")),
   split: taking(["sep", "maxsplit"], split),
   rsplit: taking(["sep", "maxsplit"], rsplit),
-  splitlines: plain(lines),
-  startswith: plain((text, starts) => [starts].flat().some((start) => text.startsWith(start))),
-  endswith: plain((text, ends) => [ends].flat().some((end) => text.endsWith(end))),
+  splitlines: taking(["keepends"], lines),
+  startswith: searching((text, starts) => [starts].flat().some((start) => text.startsWith(start))),
+  endswith: searching((text, ends) => [ends].flat().some((end) => text.endsWith(end))),
   removeprefix: plain((text, start) => (text.startsWith(start) ? text.slice(start.length) : text)),
   removesuffix: plain((text, end) => (text.endsWith(end) ? text.slice(0, text.length - end.length) : text)),
-  find: plain((text, part) => characterAt(text, text.indexOf(part))),
-  rfind: plain((text, part) => characterAt(text, text.lastIndexOf(part))),
-  count: plain((text, part) => text.split(part).length - 1),
-  replace: plain(replace),
+  find: finding("indexOf"),
+  rfind: finding("lastIndexOf"),
+  count: searching((text, part) => text.split(part).length - 1),
+  replace: taking(["old", "new", "count"], replace),
   join: plain((text, items) => itemsOf(items).join(text)),
   upper: plain((text) => text.toUpperCase()),
   lower: plain((text) => text.toLowerCase()),
@@ -73,8 +82,15 @@ const DICT_METHODS = {
   values: plain(Object.values),
 };
 
+const LIST_METHODS = {
+  count: plain((items, wanted) => items.filter((each) => areEqual(each, wanted)).length),
+};
+
+export const METHODS = { str: TEXT_METHODS, list: LIST_METHODS, dict: DICT_METHODS };
+
 export function method(value, name) {
-  const found = own(typeof value === "string" ? TEXT_METHODS : isDict(value) ? DICT_METHODS : {}, name);
+  const type = typeof value === "string" ? "str" : Array.isArray(value) ? "list" : isDict(value) && "dict";
+  const found = type && !(value instanceof Namespace) ? own(METHODS[type], name) : undefined;
   return found && ((args, named) => found([value, ...args], named));
 }
 
@@ -98,11 +114,15 @@ export const COMPARISONS = {
 };
 
 const isIterable = (value) => value !== null && ["undefined", "string", "object"].includes(typeof value);
-const TESTS = {
+export const TESTS = {
   ...COMPARISONS,
   equalto: areEqual,
   "==": areEqual,
   "!=": COMPARISONS.ne,
+  "<": COMPARISONS.lt,
+  "<=": COMPARISONS.lteq,
+  ">": COMPARISONS.gt,
+  ">=": COMPARISONS.gteq,
   le: COMPARISONS.lteq,
   ge: COMPARISONS.gteq,
   sameas: (a, b) => a === b,
@@ -138,21 +158,29 @@ const selecting = (keeps, byAttribute) => ([all, ...rest]) => {
   });
 };
 
-function sorted(items, keyOf, isCaseSensitive, reverse) {
-  const key = (each) => (typeof keyOf(each) === "string" && !isCaseSensitive ? keyOf(each).toLowerCase() : keyOf(each));
+const attributeOr = (path) => (each) => ((path ?? null) === null ? each : atPath(each, path));
+
+// What items are compared by.
+const keyOf = (path, isCaseSensitive) => (each) => {
+  const key = attributeOr(path)(each);
+  return typeof key === "string" && !isCaseSensitive ? key.toLowerCase() : key;
+};
+
+function sorted(items, key, reverse) {
   return items.toSorted((a, b) => (key(a) < key(b) ? -1 : Number(key(a) > key(b))) * (reverse ? -1 : 1));
 }
 
-const attributeOr = (path) => (each) => (path === undefined ? each : atPath(each, path));
-const number = (round) => taking(["default"], (value, otherwise = 0) => {
-  return Number.isNaN(Number(value ?? NaN)) || value === "" ? otherwise : round(Number(value));
+const comparing = (body) => taking(["case_sensitive", "attribute"], (value, byCase, path) => body(itemsOf(value), keyOf(path, byCase)));
+const number = (round) => taking(["default", "base"], (value, otherwise = 0, base = 10) => {
+  const found = base !== 10 && typeof value === "string" ? parseInt(value, base) : Number(value ?? NaN);
+  return Number.isNaN(found) || value === "" ? otherwise : round(found);
 });
 const length = plain((value) => itemsOf(value).length);
 const orDefault = taking(["default_value", "boolean"], (value, otherwise = "", ifFalse = false) => {
   return value === undefined || (ifFalse && !isTrue(value)) ? otherwise : value;
 });
 
-const FILTERS = {
+export const FILTERS = {
   length,
   count: length,
   default: orDefault,
@@ -166,20 +194,19 @@ const FILTERS = {
   first: plain((value) => itemsOf(value)[0]),
   last: plain((value) => itemsOf(value).at(-1)),
   reverse: plain((value) => slice(value, null, null, -1)),
-  min: plain((value) => sorted(itemsOf(value), attributeOr())[0]),
-  max: plain((value) => sorted(itemsOf(value), attributeOr(), false, true)[0]),
-  sum: plain((value) => itemsOf(value).reduce((all, each) => all + each, 0)),
-  unique: plain((value) => itemsOf(value).filter((each, at, all) => {
-    const folded = (one) => (typeof one === "string" ? one.toLowerCase() : one);
-    return all.findIndex((other) => areEqual(folded(other), folded(each))) === at;
-  })),
-  items: plain((value) => Object.entries(value ?? {})),
-  trim: ofText((text, characters) => strip(text, characters, "lr")),
+  min: comparing((items, key) => sorted(items, key)[0]),
+  max: comparing((items, key) => sorted(items, key, true)[0]),
+  unique: comparing((items, key) => items.filter((each, at) => items.findIndex((other) => areEqual(key(other), key(each))) === at)),
+  sum: taking(["attribute", "start"], (value, path, start = 0) => {
+    return itemsOf(value).map(attributeOr(path)).reduce((all, each) => all.concat?.(each) ?? all + each, start);
+  }),
+  items: plain((value = {}) => pairsOf(value)),
+  trim: ofText((text, characters) => strip(text, characters, "lr"), "chars"),
   upper: ofText((text) => text.toUpperCase()),
   lower: ofText((text) => text.toLowerCase()),
   capitalize: ofText(capitalize),
   title: ofText((text) => text.replace(/[^-\s({[<]+/gu, capitalize)),
-  replace: ofText((text, old, fresh, most) => replace(text, str(old), str(fresh), most)),
+  replace: ofText((text, old, fresh, most) => replace(text, str(old), str(fresh), most), "old", "new", "count"),
   join: taking(["d", "attribute"], (value, glue, path) => itemsOf(value).map(attributeOr(path)).map(str).join(str(glue))),
   tojson: taking(["ensure_ascii", "indent", "separators", "sort_keys"], toJson),
   indent: taking(["width", "first", "blank"], (text, width = 4, first = false, blank = false) => {
@@ -187,10 +214,11 @@ const FILTERS = {
     return lines(`${text}\n`).map((line, at) => ((at === 0 ? first : line || blank) ? margin : "") + line).join("\n");
   }),
   sort: taking(["reverse", "case_sensitive", "attribute"], (value, reverse, byCase, path) => {
-    return sorted(itemsOf(value), attributeOr(path), byCase, reverse);
+    // The sort is stable, so the first of several attributes goes last.
+    return (path?.split?.(",") ?? [path]).reduceRight((items, each) => sorted(items, keyOf(each, byCase), reverse), itemsOf(value));
   }),
   dictsort: taking(["case_sensitive", "by", "reverse"], (value, byCase, by, reverse) => {
-    return sorted(Object.entries(value), (pair) => pair[by === "value" ? 1 : 0], byCase, reverse);
+    return sorted(pairsOf(value), keyOf(by === "value" ? 1 : 0, byCase), reverse);
   }),
   select: selecting(true, false),
   reject: selecting(false, false),
@@ -222,11 +250,11 @@ function strftimeNow(format) {
   });
 }
 
-const dict = ([first = {}], named) => ({ ...first, ...named });
+const dict = ([first = {}], named) => ({ ...Array.isArray(first) ? Object.fromEntries(first) : first, ...named });
 
 export const GLOBALS = {
   dict,
-  namespace: dict,
+  namespace: (args, named) => Object.setPrototypeOf(dict(args, named), Namespace.prototype),
   range: plain(templateRange),
   strftime_now: plain(strftimeNow),
   raise_exception: plain((message) => {

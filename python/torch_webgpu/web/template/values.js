@@ -5,6 +5,9 @@ import { ModelError, badInput } from "../errors.js";
 
 export const isDict = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 
+// Unlike a dict, it has no methods that could hide an attribute.
+export class Namespace {}
+
 export const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
 
 export function unsupported(what) {
@@ -20,6 +23,11 @@ export function itemsOf(value) {
   if (typeof value === "string" || Array.isArray(value)) return [...value];
   if (isDict(value)) return Object.keys(value);
   throw refusal(`${repr(value)} is not iterable`);
+}
+
+export function pairsOf(value) {
+  if (!isDict(value)) throw refusal(`${repr(value)} is not a dict`);
+  return Object.entries(value);
 }
 
 export function isTrue(value) {
