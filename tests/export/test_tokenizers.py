@@ -267,6 +267,7 @@ def test_the_export_command_refuses_just_what_the_player_does(chromium):
     ]
     patterns = r"""(a)\1 (?<n>a) [[:alpha:]] \p{Alnum} \p{han} \p{InBasicLatin} \R a\Kb (?m:.) (?#c)a
         \p{Han}+ \P{Lu}|\p{^N} [(?][^\]\s] \(?a (?i:'s)(?<!a)(?>b) \x41\u0042\x{43} \\1 \p{Old_Italic}
+        [\b] [a]\b \p{Whitespace} \p{Xdigit} \p{Other_Math} \p{Other_Letter} \p{Hyphen} \p{Ascii}
         """.split()  # noqa: E501, SIM905
     for pattern in patterns:
         split = {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": pattern}}

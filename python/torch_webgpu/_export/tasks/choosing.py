@@ -37,6 +37,9 @@ def task_of(source: str, name: str | None) -> type[Task]:
     with contextlib.suppress(ConnectionError):
         if hub.read_json(source, "modules.json"):
             return Embeddings
+    # timm's files name no class of transformers.
+    if config.model_type == "timm_wrapper" and config.num_labels:
+        return ImageClassification
     for task, tables in _TABLES.items():
         for table in tables.split():
             listed = getattr(modeling_auto, table).get(config.model_type, ())
@@ -51,15 +54,14 @@ def task_of(source: str, name: str | None) -> type[Task]:
 
 
 def load_model(task: type[Task], source: str, dtype: str) -> Any:
-    try:
+    with hub.explaining(
+        f"{source} cannot be loaded for {task.name}",
+        "check that the model is one for that task, and has its weights: whole files, not "
+        "pointers of Git LFS, with the sizes that config.json gives",
+    ):
         model, info = task.loader.from_pretrained(
             source, dtype=getattr(torch, dtype), trust_remote_code=False, output_loading_info=True
         )
-    except (OSError, ValueError) as error:
-        raise ValueError(
-            f"{source} cannot be loaded for {task.name}. {hub.summary(error)}\n"
-            "Fix: check that the model has its weights, and is one for that task."
-        ) from error
     # Embeddings do not use the pooler, which many checkpoints lack.
     if missing := sorted(name for name in info["missing_keys"] if "pooler" not in name):
         raise ValueError(

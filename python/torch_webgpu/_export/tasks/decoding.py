@@ -87,6 +87,8 @@ class Decoder(torch.nn.Module):
     def config(self, tokenizer: Any) -> dict[str, Any]:
         settings = self.model.generation_config
         own = {name: getattr(settings, name, None) for name in _SAMPLING}
+        # Files that were written for other servers turn it off with -1.
+        own["top_k"] = own["top_k"] and max(own["top_k"], 0)
         stops = settings.eos_token_id
         stops = [*stops] if isinstance(stops, list | tuple) else [stops]
         return {

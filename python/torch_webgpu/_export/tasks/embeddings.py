@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import transformers
+from tokenizers import normalizers
 from torch import Tensor
 from torch.export import Dim
 
@@ -15,6 +17,7 @@ from ..loading import LoadedModel
 from ..writing import EntryPoint
 from . import hub
 from .task import BATCH, SAMPLE_TEXT, Task, context_of
+from .tokenizer import load_tokenizer
 
 USUAL_CONTEXT = 512
 #: From the states, batch × tokens × width, and the mask, batch × tokens × 1.
@@ -54,12 +57,15 @@ class Embeddings(Task):
                 f"A {type(model).__name__} does not map tokens alone to states. "
                 "Fix: use a text encoder, or call torch_webgpu.export on a wrapper of your own."
             )
-        self.tokenizer = hub.load(transformers.AutoTokenizer, source)
+        self.tokenizer = load_tokenizer(source, model)
         self._pooling = _pooling_of(source)
         self._embedder = Embedder(model, *self._pooling)
-        own = (hub.read_json(source, "sentence_bert_config.json") or {}).get("max_seq_length")
-        usual = own or min(USUAL_CONTEXT, self.tokenizer.model_max_length)
-        self._context = context_of(model.config, context, usual)
+        own = hub.read_json(source, "sentence_bert_config.json") or {}
+        self._settings = hub.read_json(source, "config_sentence_transformers.json") or {}
+        if own.get("do_lower_case"):
+            _lower_case(self.tokenizer)
+        usual = own.get("max_seq_length") or min(USUAL_CONTEXT, self.tokenizer.model_max_length)
+        self._context = context_of(model.config, context, int(min(usual, _free_positions(model))))
         if context is not None:
             _check_positions(model, context, self.tokenizer(SAMPLE_TEXT).input_ids[1])
         self._pad = self.tokenizer.pad_token_id or 0
@@ -82,6 +88,25 @@ class Embeddings(Task):
             "normalized": self._embedder.is_normalized,
         }
 
+    def notes(self) -> list[str]:
+        notes, settings = [], self._settings
+        if prompt := (settings.get("prompts") or {}).get(settings.get("default_prompt_name")):
+            notes.append(
+                f"The site leaves out the model's default prompt. Fix: put {prompt!r} before each "
+                "text that main.js embeds."
+            )
+        if length := settings.get("truncate_dim"):
+            notes.append(
+                f"The site gives whole embeddings. Fix: keep the first {length} numbers of each, "
+                "for those of sentence-transformers."
+            )
+        if self.tokenizer.truncation_side == "left":
+            notes.append(
+                "The site cuts off the end of a long text, where the tokenizer would cut off its "
+                f"start. Fix: embed texts of at most {self._context} tokens."
+            )
+        return notes
+
     def answer(self, file: LoadedModel) -> Tensor:
         embeddings: Tensor = file["embed"](*self._sample)["embeddings"]
         return embeddings
@@ -91,6 +116,19 @@ class Embeddings(Task):
         embed, texts = Embedder(model, *self._pooling).embed, zip(*self._sample, strict=True)
         alone = (embed(ids[None, mask > 0], mask[None, mask > 0]) for ids, mask in texts)
         return torch.cat([each["embeddings"] for each in alone])
+
+
+def _lower_case(tokenizer: Any) -> None:
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        others = [] if backend.normalizer is None else [backend.normalizer]
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *others])
+
+
+def _free_positions(model: Any) -> float:
+    """Where a table of positions has a row for padding, a text's positions start after it."""
+    tables = (each for name, each in model.named_modules() if name.endswith("position_embeddings"))
+    padded = (each for each in tables if getattr(each, "padding_idx", None) is not None)
+    return min((each.num_embeddings - each.padding_idx - 1 for each in padded), default=math.inf)
 
 
 def _check_positions(model: Any, context: int, token: int) -> None:
@@ -116,9 +154,14 @@ def _pooling_of(source: str) -> tuple[str, bool]:
             f"modules.json of {source} is malformed. Fix: give each module a type and a path."
         ) from None
     settings = "Pooling" in paths and hub.read_json(source, f"{paths['Pooling']}/config.json")
-    modes = (settings or {}).get("pooling_mode") or [
+    if not settings:
+        raise ValueError(
+            f"{source} has a modules.json, and no config of a Pooling module. "
+            "Fix: pass the whole folder of a model for embeddings, with its subfolders."
+        )
+    modes = settings.get("pooling_mode") or [
         name.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
-        for name, is_on in (settings or {}).items()
+        for name, is_on in settings.items()
         if name.startswith("pooling_mode_") and is_on
     ]
     mode = modes if isinstance(modes, str) else " and ".join(modes)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,25 @@ from huggingface_hub import errors
 
 def load(loader: Any, source: str) -> Any:
     """With an auto class of transformers, such as that of tokenizers."""
-    try:
+    with explaining(
+        f"{source} cannot be loaded by {loader.__name__}",
+        "pass the name of a model on the Hugging Face Hub, or a folder into which save_pretrained "
+        "wrote both the model and its tokenizer or processor. Their classes must be ones that "
+        "transformers has",
+    ):
         return loader.from_pretrained(source, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+
+
+@contextlib.contextmanager
+def explaining(what: str, fix: str) -> Iterator[None]:
+    """For calls of libraries, in which a bad file can raise anything."""
+    try:
+        yield
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
         raise ValueError(
-            f"{source} cannot be loaded by {loader.__name__}. {summary(error)}\n"
-            "Fix: pass the name of a model on the Hugging Face Hub, or a folder that "
-            "save_pretrained wrote. Its classes must be ones that transformers has."
+            f"{what}. {type(error).__name__}: {summary(error)}\nFix: {fix}."
         ) from error
 
 

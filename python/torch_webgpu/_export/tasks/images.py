@@ -61,6 +61,16 @@ class ImageClassification(Task):
         rows, columns = (torch.linspace(0, 255, size) for size in self._size)
         red, green = torch.meshgrid(rows, columns, indexing="ij")
         self._sample = torch.stack([red, green, 255 - red, green], -1).byte()
+        with hub.explaining(
+            "The model cannot read what its image processor gives",
+            "save the processor that it was trained with beside it",
+        ):
+            count = probabilities(model, plain[0][None]).shape[1]
+        if sorted(self._labels) != list(range(count)):
+            raise ValueError(
+                f"The model has {count} classes, and id2label of its config.json does not name "
+                f"just those. Fix: number the labels there from 0 to {count - 1}."
+            )
 
     def entry_points(self) -> dict[str, EntryPoint]:
         example, sizes = torch.stack([self._sample] * 2), ({0: Dim("batch", min=1, max=BATCH)},)

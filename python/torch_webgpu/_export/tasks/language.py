@@ -12,9 +12,9 @@ from ..._generation.forward import is_causal, last_logits
 from ..._torch.whole_models import replica
 from ..loading import LoadedModel
 from ..writing import EntryPoint
-from . import hub
 from .decoding import Decoder, two_steps
-from .task import SAMPLE_TEXT, Task, context_of
+from .task import SAMPLE_TEXT, Task, context_of, generation_notes
+from .tokenizer import load_tokenizer
 
 USUAL_CONTEXT = 2048
 
@@ -70,7 +70,7 @@ class TextGeneration(Task):
     name, loader, answers = "text-generation", transformers.AutoModelForCausalLM, "logits"
 
     def __init__(self, source: str, model: Any, context: int | None) -> None:
-        self.tokenizer = hub.load(transformers.AutoTokenizer, source)
+        self.tokenizer = load_tokenizer(source, model)
         self._decoder = LanguageModel(model, context)
 
     def entry_points(self) -> dict[str, EntryPoint]:
@@ -78,6 +78,9 @@ class TextGeneration(Task):
 
     def config(self) -> dict[str, Any]:
         return self._decoder.config(self.tokenizer)
+
+    def notes(self) -> list[str]:
+        return generation_notes(self._decoder.model)
 
     def answer(self, file: LoadedModel) -> Tensor:
         prompt = self.tokenizer(SAMPLE_TEXT).input_ids[: self._decoder.chunk]

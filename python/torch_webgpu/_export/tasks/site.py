@@ -43,6 +43,7 @@ class Site:
         config = {"version": VERSION, "task": task.name, "name": name, "model": _MODEL}
         config |= {"quantize": quantize} | task.config()
         config["page"] = {file: zlib.crc32(contents) for file, contents in page.items()}
+        self.notes += task.notes()
         with self._stage() as stage:
             if task.tokenizer is not None:
                 _put(stage / _TOKENIZER, tokenizer.encoded(task.tokenizer))

@@ -11,13 +11,15 @@ import transformers
 from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from ..._generation.cache import Layer, SkippingHiddenKeys
 from ..loading import LoadedModel
 from ..writing import EntryPoint
 from . import hub
 from .decoding import Decoder, Tensors, two_steps
-from .task import Task, context_of
+from .task import Task, context_of, generation_notes
+from .tokenizer import load_tokenizer
 
 USUAL_CONTEXT = 448
 
@@ -34,7 +36,11 @@ class Transcriber(Decoder):
         self.register_buffer("window", torch.hann_window(extractor.n_fft))
         self.register_buffer("mel_filters", torch.tensor(extractor.mel_filters.T).float())
         with torch.no_grad():
-            hidden = self._hidden(torch.zeros(self.samples))
+            with hub.explaining(
+                "The model cannot read what its feature extractor gives",
+                "save the processor that it was trained with beside it",
+            ):
+                hidden = self._hidden(torch.zeros(self.samples))
             self.heard = Tensors(list(map(torch.zeros_like, self._keys_and_values(hidden))))
         self.hidden_shape = tuple(hidden.shape)
         self.allocate()
@@ -98,15 +104,17 @@ class SpeechToText(Task):
     name, loader, answers = "speech-to-text", transformers.AutoModelForSpeechSeq2Seq, "logits"
 
     def __init__(self, source: str, model: Any, context: int | None) -> None:
-        self.tokenizer = hub.load(transformers.AutoTokenizer, source)
+        self.tokenizer = load_tokenizer(source, model)
         self._extractor = hub.load(transformers.AutoFeatureExtractor, source)
         if not isinstance(self._extractor, transformers.WhisperFeatureExtractor):
             raise NotImplementedError(
                 f"The model prepares audio with a {type(self._extractor).__name__}, and a site "
                 "computes only Whisper's spectrogram. Fix: use a model that takes that."
             )
+        # Dither is noise for training, and would only blur the check.
+        self._extractor.dither = 0.0
         self._decoder = Transcriber(model, self._extractor, context)
-        self._settings = model.generation_config
+        self._prompt, self._languages = _prompt_of(model)
         # A second of a rising tone.
         times = torch.linspace(0, 1, self._extractor.sampling_rate)[: self._decoder.samples]
         self._sound = (2 * math.pi * (200 + 400 * times) * times).sin() / 2
@@ -115,19 +123,15 @@ class SpeechToText(Task):
         return self._decoder.entry_points()
 
     def config(self) -> dict[str, Any]:
-        settings = self._settings
-        languages = getattr(settings, "lang_to_id", None) or {}
-        prompt = [settings.decoder_start_token_id]
-        if languages and getattr(settings, "is_multilingual", True):
-            prompt += [None, settings.task_to_id["transcribe"]]
-        if (untimed := getattr(settings, "no_timestamps_token_id", None)) is not None:
-            prompt.append(untimed)
         return self._decoder.config(self.tokenizer) | {
             "sampling_rate": self._extractor.sampling_rate,
             "samples": self._decoder.samples,
-            "prompt": prompt,
-            "languages": {k.strip("<|>"): v for k, v in languages.items() if None in prompt},
+            "prompt": self._prompt,
+            "languages": self._languages,
         }
+
+    def notes(self) -> list[str]:
+        return generation_notes(self._decoder.model, ("suppress_tokens", "begin_suppress_tokens"))
 
     def answer(self, file: LoadedModel) -> Tensor:
         config = self.config()
@@ -145,3 +149,28 @@ class SpeechToText(Task):
         features, tokens = found.input_features.to(model.dtype), torch.tensor([self._tokens])
         logits: Tensor = model(features, decoder_input_ids=tokens, use_cache=False).logits
         return logits[0, -2:].masked_fill(self._decoder.suppressed.flip(0), -math.inf)
+
+
+def _prompt_of(model: Any) -> tuple[list[int | None], dict[str, int]]:
+    """The tokens that start a transcript, and the languages that may fill a None among them."""
+    settings = vars(model.generation_config)
+    language, task, tasks = (settings.get(name) for name in ("language", "task", "task_to_id"))
+    named = (settings.get("lang_to_id") or {}) if settings.get("is_multilingual", True) else {}
+    languages = {name.strip("<|>"): token for name, token in named.items()}
+    # The older way to say the language and the task.
+    forced = settings.get("forced_decoder_ids") or getattr(model.config, "forced_decoder_ids", None)
+    tokens = [token for _, token in forced] if forced and not (language or task) else []
+    if languages:
+        with hub.explaining(
+            f"The generation config has no token for its language {language!r} or task {task!r}",
+            "correct generation_config.json",
+        ):
+            code = language and language.lower().strip("<|>")
+            tokens = tokens or [code and languages[TO_LANGUAGE_CODE.get(code, code)]]
+            if len(tokens) == 1 and (task or tasks):
+                tokens.append(settings["task_to_id"][task or "transcribe"])
+    else:
+        tokens = [each for each in tokens if each is not None]
+    if (untimed := settings.get("no_timestamps_token_id")) not in (None, *tokens):
+        tokens.append(untimed)
+    return [settings["decoder_start_token_id"], *tokens], languages if None in tokens else {}
