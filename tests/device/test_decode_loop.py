@@ -240,6 +240,13 @@ def test_the_newer_switch_for_tf32_is_accepted():
 
 
 @slow
+def test_local_attention_goes_to_the_ordinary_loop(reasons):
+    model = tiny_decoder("gpt_neo", 1, attention_types=[[["local"], 1]], window_size=8)
+    check((model, copy.deepcopy(model).to(DEVICE)), count=4)
+    assert "local attention" in reasons.pop()
+
+
+@slow
 def test_longrope_goes_to_the_ordinary_loop(reasons):
     rope = {"rope_type": "longrope", "factor": 2.0, "original_max_position_embeddings": 8}
     rope |= {"short_factor": [1.0] * 4, "long_factor": [3.0] * 4}

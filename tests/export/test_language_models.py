@@ -145,6 +145,7 @@ def test_refusals_name_a_fix(path):
     rope = {"rope_type": "longrope", "rope_theta": 100.0, "original_max_position_embeddings": 8}
     rope |= {"factor": 2.0, "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
     stretched = tiny_decoder("llama", 1, rope_parameters=rope, max_position_embeddings=16)
+    local = tiny_decoder("gpt_neo", 1, attention_types=[[["local"], 1]])
     for arguments, options, kind, cause in [
         ((model, (ids,)), {}, TypeError, "DynamicCache.*Fix:.*no example"),
         ((model, {"input_ids": ids, "cache": cache}), {}, TypeError, "StaticCache.*no example"),
@@ -155,6 +156,7 @@ def test_refusals_name_a_fix(path):
         ((tiny_decoder("llama", 1, is_causal=False),), {}, NotImplementedError, "not causal.*Fix:"),
         ((t5,), {}, NotImplementedError, "has an encoder.*Fix:"),
         ((mamba,), {}, NotImplementedError, "cache.*Fix:"),
+        ((local,), {}, NotImplementedError, "local attention.*Fix:"),
     ]:
         with pytest.raises(kind, match=cause):
             torch_webgpu.export(*arguments, path, **options)

@@ -36,6 +36,8 @@ def likely_slabs(model: Any) -> list[Slab]:
         raise Unsupported("the model has no static cache") from error
     if any(type(layer) not in _PLAIN_LAYERS for layer in layers):
         raise Unsupported("the model's cache holds more than keys and values")
+    if "local" in getattr(config, "attention_layers", ()):
+        raise Unsupported("the model's local attention takes every cache for a full one")
     try:
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         depth = (

@@ -41,8 +41,8 @@ class Decoder(torch.nn.Module):
             slabs = likely_slabs(self.model)
         except Unsupported as reason:
             raise NotImplementedError(
-                f"A file cannot keep this model's cache, since {reason}. Fix: use a model whose "
-                "layers all keep keys and values, or export a wrapper whose state is in buffers."
+                f"A file cannot keep this model's cache, since {reason}. Fix: use another "
+                "architecture, or export a wrapper whose state is in buffers."
             ) from None
         guessed = [
             zeros.new_zeros(1, each.heads, 2, each.depth, dtype=each.dtype) for each in slabs
