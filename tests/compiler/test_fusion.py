@@ -1,11 +1,14 @@
 """How many kernels a graph becomes. `ops/test_fused_kernels.py` checks what they compute."""
 
+import json
+
 import pytest
 import torch.nn.functional as F
 
 from support.fusion import DYNAMIC, ONE_KERNEL, arguments
 from support.helpers import sample
 from support.without_gpu import compile_without_gpu
+from torch_webgpu import _native
 from torch_webgpu._compiler.api import Limits
 
 pytestmark = pytest.mark.no_gpu
@@ -55,3 +58,15 @@ def test_the_limits_decide_where_a_kernel_is_split():
     for bindings, kernels in (8, 2), (16, 1):
         limits = Limits(bindings, binding_bytes=2**27)
         assert counts_of(lambda *terms: sum(terms), *terms, limits=limits)["kernels"] == kernels
+
+
+def test_an_epilogue_may_take_every_binding_and_its_gemm_still_splits():
+    def residual(x, w, *rest):
+        return (F.batch_norm(F.conv2d(x, w), *rest[:4]) + rest[4]).relu()
+
+    norm = [sample(8) for _ in range(4)]
+    tensors = sample(1, 4096, 3, 3), sample(8, 4096, 1, 1), *norm, sample(1, 8, 3, 3)
+    compiled = compile_without_gpu(residual, *tensors)
+    assert [len(each["operands"]) for each in json.loads(compiled.low_ir)["kernels"]] == [8]
+    dispatches, _ = _native.Program(compiled.low_ir).plan(compiled.symbols, "{}")
+    assert len(dispatches) == 2

@@ -260,11 +260,7 @@ class _Fuser:
         inside = {step.tensor for step in steps}
         stored = [t for t in inside if t in self.layouts or not self.readers[t] <= inside]
         loaded = {tensor for step in steps for tensor in step.inputs} - inside
-        scratch = sum(step.reductions for step in steps)
-        if _attention_count(steps) > 1:
-            # When its keys are split, the part that loads the most stores only to scratch.
-            scratch = max(0, scratch - len(stored))
-        extra = any(step.can_fault for step in steps) + scratch
+        extra = any(step.can_fault for step in steps) + _scratch_bindings(steps, len(stored))
         return (
             self.limits.cost([*stored, *loaded]) + extra <= self.limits.bindings
             and sum(step.code_size for step in steps) <= MOST_CODE
@@ -322,6 +318,20 @@ def _shared_work(step: Step) -> Hashable | None:
 
 def _attention_count(steps: Sequence[Step]) -> int:
     return sum(isinstance(step.tensor, Attention) for step in steps)
+
+
+def _scratch_bindings(steps: Sequence[Step], stored: int) -> int:
+    """How many more bindings than the whole kernel one of its parts may take, if it is split."""
+    scratch = sum(step.reductions for step in steps)
+    if _attention_count(steps) > 1:
+        # The part that loads the most stores only to scratch.
+        return max(0, scratch - stored)
+    gemm = next((step for step in steps if type(step.tensor) is Gemm), None)
+    if gemm and scratch == 1:
+        # So does a GEMM's, and the merge needs none of its operands, unless the epilogue does.
+        epilogue = {tensor for step in steps if step is not gemm for tensor in step.inputs}
+        return int(epilogue.issuperset(gemm.inputs))
+    return scratch
 
 
 def _search(edges: Mapping[Group, dict[Group, None]], start: Group, end: Group) -> Iterator[bool]:
