@@ -61,6 +61,11 @@ class ImageClassification(Task):
         rows, columns = (torch.linspace(0, 255, size) for size in self._size)
         red, green = torch.meshgrid(rows, columns, indexing="ij")
         self._sample = torch.stack([red, green, 255 - red, green], -1).byte()
+        self._unscaled = {"do_resize": False}
+        if not hasattr(self._processor, "do_resize"):
+            # timm's always scales, which leaves only a plain image as it is.
+            self._unscaled = {}
+            self._sample[:] = torch.tensor([200, 90, 30, 255])
         with hub.explaining(
             "The model cannot read what its image processor gives",
             "save the processor that it was trained with beside it",
@@ -92,13 +97,16 @@ class ImageClassification(Task):
         return found
 
     def reference(self, model: Any) -> Tensor:
-        values = self._values(self._sample[..., :3], do_resize=False)
+        values = self._values(self._sample[..., :3], **self._unscaled)
         return probabilities(model, values[None])
 
     def _values(self, image: Tensor, **options: Any) -> Tensor:
         """From height × width × RGB to what the model takes."""
-        options |= {"return_tensors": "pt", "input_data_format": "channels_last"}
-        values: Tensor = self._processor(image.byte().numpy(), **options).pixel_values[0]
+        # Only this task needs Pillow, and transformers has said so by now if it is missing.
+        from PIL import Image
+
+        picture = Image.fromarray(image.byte().numpy())
+        values: Tensor = self._processor(picture, return_tensors="pt", **options).pixel_values[0]
         return values
 
     def _resizing(self) -> dict[str, int]:
