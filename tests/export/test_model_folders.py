@@ -6,7 +6,9 @@ import shutil
 import pytest
 import torch
 import transformers as hf
+from PIL import Image
 
+from support.helpers import assert_close
 from support.saved_models import BUILDERS, VOCABULARY, saved_model
 from torch_webgpu._commands import export
 from torch_webgpu._export.tasks import choosing, site, tokenizer
@@ -57,6 +59,8 @@ def task_in(folder):
         (TEXT, {"tokenizer.json": {"decoder": {"type": "New"}}}, "by AutoTokenizer"),
         (TEXT, {"model.safetensors": "version https://git-lfs"}, "Git LFS"),
         (TEXT, {CONFIG: {"vocab_size": 300}}, "the sizes that config.json gives"),
+        (TEXT, {GENERATION: '{"top_k": 1,}'}, "generation_config.json is not JSON"),
+        (TEXT, {GENERATION: {"temperature": "0.5"}}, "temperature is '0.5'"),
         (EMBEDDINGS, {"1_Pooling/config.json": None}, "no config of a Pooling"),
         (IMAGES, {PROCESSOR: {"size": 24}}, "what its image processor gives"),
         (IMAGES, {CONFIG: {"id2label": dict.fromkeys("123456", "a")}}, "from 0 to 5"),
@@ -117,6 +121,24 @@ def test_a_note_comes_before_compiling(changed, tmp_path, capsys, monkeypatch, t
 def test_a_transcript_starts_as_the_generation_config_says(changed, settings, prompt):
     config = task_in(changed(SPEECH, {GENERATION: settings})).config()
     assert (config["prompt"], bool(config["languages"])) == (prompt, None in prompt)
+
+
+@pytest.mark.slow
+def test_a_model_of_timm_classifies(tmp_path):
+    timm = pytest.importorskip("timm")
+    sizes = {"input_size": (3, 32, 32), "crop_pct": 0.8}
+    model = timm.create_model("test_resnet", pretrained_cfg_overlay=sizes).eval()
+    timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
+    # transformers cannot take these, and timm's published models lack them.
+    config = json.loads((tmp_path / CONFIG).read_bytes())
+    (tmp_path / CONFIG).write_text(json.dumps(config | {"model_args": {}}))
+    task = task_in(str(tmp_path))
+    classify, (pixels,), _ = task.entry_points()["classify"]
+    assert (task.config()["resize"], task.config()["height"]) == ({"shortest_edge": 40}, 32)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(transform(Image.fromarray(pixels[0, ..., :3].numpy()))[None]).softmax(1)
+    for found in classify(pixels[:1])["probabilities"], task.reference(classify.__self__.model):
+        assert_close(found.detach(), expected.detach(), terms=1024)
 
 
 def test_a_negative_top_k_is_off(changed):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 import torch
@@ -68,4 +69,20 @@ def load_model(task: type[Task], source: str, dtype: str) -> Any:
             f"{source} has no {missing[0]}, which {task.name} needs, so that would be random. "
             "Fix: use a model that was trained for that task."
         )
+    if model.can_generate():
+        with contextlib.suppress(ConnectionError):
+            _check_generation_config(source)
     return model.eval()
+
+
+def _check_generation_config(source: str) -> None:
+    """transformers passes over one that is not JSON, and takes any value."""
+    settings = hub.read_json(source, "generation_config.json") or {}
+    for name in "eos_token_id", "temperature", "top_k", "top_p", "min_p", "repetition_penalty":
+        value = settings.get(name)
+        items = [] if value is None else value if isinstance(value, list) else [value]
+        if not all(isinstance(each, int | float) and math.isfinite(each) for each in items):
+            raise ValueError(
+                f"{name} is {value!r} in generation_config.json of {source}. "
+                "Fix: write a number there, without quotes."
+            )
