@@ -139,7 +139,8 @@ def test_messages_are_tidied_as_transformers_does(chromium):
 
 def test_the_export_command_knows_the_players_names(chromium):
     script = """async (json) => {
-      const {ChatTemplate, STATEMENTS, EXPRESSIONS} = await import("/web/template.js");
+      const {ChatTemplate} = await import("/web/template.js");
+      const {STATEMENTS, EXPRESSIONS} = await import("/web/template/interpreter.js");
       const {FILTERS, TESTS, METHODS, GLOBALS} = await import("/web/template/builtins.js");
       const codes = [..."%abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"].flatMap((each) => [`%${each}`, `%-${each}`]);
       const dates = codes.filter((code) => { try { return new ChatTemplate(json).render([], {code}); } catch {} });

@@ -1,6 +1,6 @@
 """Finds the parts of a chat template that the player lacks.
 
-The names are those of the tables in web/template.js and its folder. A test keeps them equal.
+The names are those of the tables in web/template. A test keeps them equal.
 """
 
 import re
