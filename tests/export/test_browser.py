@@ -87,6 +87,14 @@ def test_runs_that_overlap_go_in_order_and_keep_their_inputs(with_golden):
     assert with_golden.evaluate(script) == expected
 
 
+@pytest.mark.parametrize("count", [70_001, 1_200_001, 5_000_003])
+def test_a_large_input_arrives_whole(chromium, site, count):
+    x = torch.randint(2, (count,)).bool()
+    of_function(torch.logical_not, [x]).export(site / "pieces")
+    chromium.load("pieces")
+    assert torch.equal(chromium.run({"x": x})["output"], ~x)
+
+
 @pytest.mark.slow
 def test_large_inputs_are_kept_too(chromium, site):
     of_function(lambda x: x.flip(0) + 1, [torch.zeros(20_000)]).export(site / "large-input")
@@ -94,14 +102,14 @@ def test_large_inputs_are_kept_too(chromium, site):
     # More runs than there are kept buffers, from a part of an array, also of one that can grow.
     script = """async (options) => {
       const x = new Float32Array(new ArrayBuffer(80_012, options), 12);
-      const runs = Array.from({length: 7}, (_, run) => {
+      const runs = Array.from({length: 19}, (_, run) => {
         x.forEach((_, at) => { x[at] = at + run; });
         return model.run({x});
       });
       return (await Promise.all(runs)).map(({output: {data}}) => [data[0], data.at(-1)]);
     }"""
     for options in {}, {}, {"maxByteLength": 10**5}:
-        assert chromium.evaluate(script, options) == [[20_000 + n, 1 + n] for n in range(7)]
+        assert chromium.evaluate(script, options) == [[20_000 + n, 1 + n] for n in range(19)]
 
 
 def test_a_model_describes_itself(with_golden):

@@ -4,7 +4,9 @@ import { IdleBuffers, inWords } from "./memory.js";
 
 // Between these sizes an input goes straight into a mapped buffer, which saves two copies on the host.
 const [LEAST_BYTES, MOST_BYTES] = [64 << 10, 64 << 20];
-const KEPT_BUFFERS = 4;
+// The browser copies one piece to the GPU while the page fills the next.
+const [PIECE_BYTES, MOST_PIECES] = [1 << 20, 4];
+const KEPT_BUFFERS = 4 * MOST_PIECES;
 
 export class Uploads {
   #gpu;
@@ -22,12 +24,18 @@ export class Uploads {
       const copy = bytes.slice();
       return { copyTo: (_, target) => target.write(copy), release() {} };
     }
-    const length = inWords(bytes.length);
-    const staging = this.#gpu.guarded(() => this.#filled(bytes));
-    const copyTo = (encoder, target) => {
-      for (const { buffer, at, done, size } of target.parts(0, length)) encoder.copyBufferToBuffer(staging, done, buffer, at, size);
-    };
-    return { copyTo, release: () => this.#keep(staging) };
+    const most = inWords(bytes.length / Math.min(Math.ceil(bytes.length / PIECE_BYTES), MOST_PIECES));
+    const pieces = [];
+    for (let start = 0; start < bytes.length; start += most) {
+      // Only a submit makes the browser start on the piece before.
+      if (start > 0) this.#gpu.device.queue.submit([]);
+      const piece = bytes.subarray(start, start + most);
+      pieces.push({ start, length: inWords(piece.length), staging: this.#gpu.guarded(() => this.#filled(piece)) });
+    }
+    const copyTo = (encoder, target) => pieces.forEach(({ start, length, staging }) => {
+      for (const { buffer, at, done, size } of target.parts(start, length)) encoder.copyBufferToBuffer(staging, done, buffer, at, size);
+    });
+    return { copyTo, release: () => pieces.forEach(({ staging }) => this.#keep(staging)) };
   }
 
   #filled(bytes) {
