@@ -101,8 +101,15 @@ def test_a_norm_and_a_gate_need_no_kernel_of_their_own(rows):
 
 
 @pytest.mark.sweep(1)
-@each_dtype(FLOATS[1:])
-@pytest.mark.parametrize("rows", [2, 7])
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [
+        *((rows, dtype) for rows in (2, 7) for dtype in FLOATS[1:]),
+        pytest.param(3, torch.float32, marks=pytest.mark.slice),
+        (8, torch.float32),
+    ],
+    ids=str,
+)
 def test_a_few_rows_of_a_large_plain_weight(rows, dtype):
     x, weight = whole(rows, 1096, dtype=dtype), whole(501, 1096, dtype=dtype)
     result, (schedule,) = run_with(compile_whole(lambda x, w: x @ w.T, dynamic=False), x, weight)

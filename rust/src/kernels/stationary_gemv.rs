@@ -13,7 +13,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use serde::{Deserialize, Serialize};
 
-use super::wide_gemv::{MOST_PRODUCTS, packed_or_plain_run, weights};
+use super::wide_gemv::{MOST_PRODUCTS, packed_or_plain_run, plain_dtype, weights};
 use super::{Schedule, THREADS, are_powers_of_two, ceil_div};
 use crate::ir::{COLUMN, Family, K, ROW, Value};
 use crate::problem::Problem;
@@ -42,10 +42,10 @@ pub struct StationaryGemv {
 impl Schedule for StationaryGemv {
     fn candidates(problem: &Problem, target: &Target) -> Vec<(Self, i64)> {
         let Some(run) = packed_or_plain_run(problem) else { return Vec::new() };
-        let (weights, len) = (weights(problem), problem.row_len().value);
-        // Without a norm, plain weights keep up with memory in a plain reduction.
-        let is_plain = matches!(problem.values[weights[0]], Value::Load(..));
-        let gains = len >= SHORTEST_ROW && (!is_plain || problem.passes().len() > 1);
+        let (len, has_norm) = (problem.row_len().value, problem.passes().len() > 1);
+        // A plain reduction keeps up with memory for wider weights, and for halves without a norm.
+        let suits = plain_dtype(problem).is_none_or(|dtype| dtype.bytes() == 2 && has_norm);
+        let gains = len >= SHORTEST_ROW && suits;
         if !gains || target.subgroup_size.is_none() {
             return Vec::new();
         }

@@ -1,8 +1,8 @@
-//! A GEMV of one to eight rows, for packed or 16-bit weights that lie along K.
+//! A GEMV of one to eight rows, for weights that lie along K.
 //!
 //! ```text
 //!               along K ─►
-//!   column 0    t0 ··· t0 t1 ··· t1 …     A thread takes a run of K, which is 16 bytes of each of
+//!   column 0    t0 ··· t0 t1 ··· t1 …     A thread takes a run of K, which is 16 or 32 bytes of each of
 //!   column 1    t0 ··· t0 t1 ··· t1 …     its columns, and multiplies it by every row.
 //! ```
 //!
@@ -14,7 +14,7 @@ use std::fmt::{Display, Formatter, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Schedule, THREADS, are_powers_of_two, ceil_div};
-use crate::ir::{COLUMN, Family, K, ROW, Value, ValueId};
+use crate::ir::{COLUMN, DType, Family, K, ROW, Value, ValueId};
 use crate::problem::{PACKED, Problem, Vector};
 use crate::target::Target;
 use crate::tile::{Grid, Launch, Patch, Runs, Workgroup};
@@ -46,13 +46,16 @@ impl Schedule for WideGemv {
         let (columns, runs) = (4, problem.row_len().value / i64::from(run));
         let patches = ceil_div(problem.rows().value, columns * rows(problem));
         let to_fill = ceil_div(target.busy_threads, patches);
-        let lanes = (to_fill.max(32).min(runs).clamp(1, 128) as u32).next_power_of_two();
+        let is_f32 = plain_dtype(problem) == Some(DType::F32);
+        let wanted = if is_f32 { 64 } else { to_fill.max(32) };
+        let lanes = (wanted.min(runs).clamp(1, 128) as u32).next_power_of_two();
         // One row is done sooner in a single round than in two.
         let takes_two = rows(problem) == 1 && lanes < 128 && ceil_div(runs, lanes) == 2;
         let lanes = lanes << u32::from(takes_two);
         // Registers are short with several rows or weights, and a byte would take a whole one.
         let prefetches = runs > lanes.into() && rows(problem) <= 2 && is_in_words(problem);
-        let (is_single, steps) = (weights(problem).len() == 1, if run == PACKED { 2 } else { 1 });
+        let is_single = weights(problem).len() == 1;
+        let steps = if run == PACKED && !is_f32 { 2 } else { 1 };
         let plain = Self { threads: 128, lanes, columns, run, steps, prefetches: false };
         let default = Self { prefetches: prefetches && is_single, ..plain };
         let variants = [
@@ -110,25 +113,33 @@ pub fn weights(problem: &Problem) -> Vec<ValueId> {
     problem.values.iter().filter_map(b).collect()
 }
 
-/// The length of a run, if it is a GEMM whose weights are packed or have 16 bits, and lie along K.
-pub fn packed_or_plain_run(problem: &Problem) -> Option<u32> {
-    let weight = *weights(problem).first().filter(|_| problem.family == Family::Gemm)?;
-    let Value::Load(operand, index) = &problem.values[weight] else {
-        return problem.packed_run(weight, K);
-    };
-    let is_half = problem.operands[*operand].dtype.bytes() == 2;
-    Vector::of_width(PACKED, K, problem, [index].into_iter()).filter(|_| is_half).map(|_| PACKED)
+/// That of its weights, unless they are packed or computed.
+pub fn plain_dtype(problem: &Problem) -> Option<DType> {
+    let Value::Load(operand, _) = problem.values[*weights(problem).first()?] else { return None };
+    Some(problem.operands[operand].dtype)
 }
 
-/// The same if it gains from runs. 16-bit floats do so only with several rows, since a plain
-/// reduction keeps up with memory for one.
+/// The length of a run, if it is a GEMM whose weights are packed or plain, and lie along K.
+pub fn packed_or_plain_run(problem: &Problem) -> Option<u32> {
+    let weight = *weights(problem).first().filter(|_| problem.family == Family::Gemm)?;
+    let Value::Load(_, index) = &problem.values[weight] else {
+        return problem.packed_run(weight, K);
+    };
+    Vector::of_width(PACKED, K, problem, [index].into_iter()).map(|_| PACKED)
+}
+
+/// The same if it gains from runs. Plain weights do so only with several rows, since a reduction
+/// keeps up with memory for fewer.
 fn run_len(problem: &Problem) -> Option<u32> {
-    packed_or_plain_run(problem).filter(|_| {
-        !matches!(problem.values[weights(problem)[0]], Value::Load(..))
-            || rows(problem) > 1
-                && problem.is_large()
-                && problem.axes[COLUMN].len.value > MOST_ROWS.into()
-    })
+    let run = packed_or_plain_run(problem)?;
+    let least_rows = match plain_dtype(problem) {
+        None => return Some(run),
+        Some(DType::F32) => 3,
+        Some(dtype) if dtype.bytes() == 2 => 2,
+        Some(_) => return None,
+    };
+    let is_wide = problem.is_large() && problem.axes[COLUMN].len.value > MOST_ROWS.into();
+    (rows(problem) >= least_rows && is_wide).then_some(run)
 }
 
 fn is_in_words(problem: &Problem) -> bool {
