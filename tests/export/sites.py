@@ -98,6 +98,8 @@ class Site:
         model = self._model(hf.AutoModelForSpeechSeq2Seq)
         if "max_new_tokens" not in options:
             options["max_length"] = model.config.max_target_positions
+        # Told neither a task nor a language, transformers leaves out the task's token.
+        options["task"] = "transcribe"
         return self.text_of(model.generate(features.input_features, **options)[0].tolist())
 
 
