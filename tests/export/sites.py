@@ -25,8 +25,13 @@ PRETRAINED = {
 }
 
 
-@functools.cache
 def site_of(root, task, is_pretrained=False):
+    """The cache would tell a default from the same value when it is passed."""
+    return _site_of(root, task, is_pretrained)
+
+
+@functools.cache
+def _site_of(root, task, is_pretrained):
     return ToySite(root) if task == "toy" else Site(root, task, is_pretrained)
 
 
@@ -100,6 +105,8 @@ class Site:
             options["max_length"] = model.config.max_target_positions
         # Told neither a task nor a language, transformers leaves out the task's token.
         options["task"] = "transcribe"
+        # It would take a tiny model's bytes for timestamps, and decode the window again from there.
+        options["force_unique_generate_call"] = True
         return self.text_of(model.generate(features.input_features, **options)[0].tolist())
 
 
