@@ -6,7 +6,7 @@ import { Store } from "./store.js";
 import { Chunks, fetchInTime, unfetchable } from "./streams.js";
 
 // How many download while the one before them goes to the GPU.
-const AHEAD = 2;
+const AHEAD = 1;
 // The pauses before a download is tried again, in milliseconds. They start over when it gets further.
 const PAUSES = [250, 1000];
 const LARGEST_SHARD = 2 ** 31 - 1;

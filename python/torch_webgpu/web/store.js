@@ -1,5 +1,7 @@
 // Keeps a model's shards in the browser's Cache Storage. If that is full or denied, it keeps none or some.
 
+import { streamOf } from "./streams.js";
+
 const PREFIX = "torch-webgpu:";
 
 // Without the query, which is often a version or a signature.
@@ -40,7 +42,7 @@ export class Store {
   async put(digest, bytes) {
     if (!this.isWritable) return false;
     try {
-      await this.#cache.put(this.#key(digest), new Response(bytes));
+      await this.#cache.put(this.#key(digest), new Response(streamOf(bytes)));
       return true;
     } catch {
       return this.isWritable = false;

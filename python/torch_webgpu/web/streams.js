@@ -39,6 +39,13 @@ function unlessStalled(promise, giveUp) {
   });
 }
 
+// A response that is made of the bytes themselves would copy them all.
+export function streamOf(bytes) {
+  let at = 0;
+  const pull = (stream) => (at < bytes.length ? stream.enqueue(bytes.subarray(at, at += CHUNK_BYTES)) : stream.close());
+  return new ReadableStream({ pull });
+}
+
 export class Chunks {
   #reader;
   #memory = null;
