@@ -1,4 +1,4 @@
-"""Runs a forward pass of each causal language model of transformers, tiny, against the CPU."""
+"""Runs each causal language model of transformers, tiny, against the CPU."""
 
 import copy
 import functools
@@ -16,7 +16,7 @@ import torch_webgpu
 from support import judging, sweeping
 from support.judging import DEVICE
 
-MODES = ("eager", "compiled")
+MODES = ("eager", "compiled", "generate")
 #: Of the largest logit. Two layers chain dozens of sums of dozens of terms.
 _TOLERANCE = 256 * torch.finfo(torch.float32).eps
 _MOST_WEIGHTS = 30_000_000
@@ -43,6 +43,8 @@ _NAMES = {
         qk_nope_head_dim rotary_dim mamba_d_state ssm_state_size state_size
         mamba_chunk_size chunk_size
         """,
+    # Shorter than a prompt.
+    5: "sliding_window window_size attention_window_size attention_chunk_size",
     4: """
         num_attention_heads n_head n_heads num_heads decoder_attention_heads attention_heads
         encoder_attention_heads num_decoder_attention_heads num_encoder_attention_heads
@@ -126,6 +128,15 @@ def _logits(model, tokens):
     return {"logits": model(input_ids=tokens, use_cache=False).logits}
 
 
+def _generated(model, tokens):
+    """From a batch whose first prompt is padded."""
+    mask = torch.ones_like(tokens)
+    mask[0, :2] = 0
+    generate = type(model).generate if tokens.is_cpu else torch_webgpu.generate
+    options = {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    return {"tokens": generate(model, tokens * mask, attention_mask=mask, **options)}
+
+
 def judge(name, mode, samples, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -140,7 +151,7 @@ def judge(name, mode, samples, seed):
             if backend := backends.get(device):
                 torch.compiler.reset()
                 placed = torch.compile(placed, backend=backend)
-            return _logits(placed, tokens.to(device))
+            return (_generated if mode == "generate" else _logits)(placed, tokens.to(device))
 
         backends = {DEVICE: "webgpu"} if mode == "compiled" else {}
         finding = judging.against_cpu(job, _TOLERANCE)

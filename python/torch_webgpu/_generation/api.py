@@ -123,7 +123,7 @@ def _check_settings(model: Any, config: Any, model_kwargs: dict[str, Any]) -> No
         f"the mode is {mode.value}": mode.value not in ("greedy_search", "sample"),
         "the model has an encoder": model.config.is_encoder_decoder,
         "the model has a loop of its own": type(model)._sample is not hf.GenerationMixin._sample,
-        "the model is not causal": not is_causal(text),
+        "the model is not causal": not is_causal(model),
         f"its attention is {text._attn_implementation}": text._attn_implementation
         not in ("sdpa", "eager"),
         "its inputs are prepared from outside": _has_own_inputs(model),

@@ -135,9 +135,12 @@ class Forward:
         return logits
 
 
-def is_causal(config: Any) -> bool:
+def is_causal(model: Any) -> bool:
+    config = model.config.get_text_config(decoder=True)
     looks_ahead = getattr(config, "use_bidirectional_attention", None) in (True, "all")
-    return bool(getattr(config, "is_causal", True)) and not looks_ahead
+    # BERT's kin look ahead unless they are told not to. Other configs have the field, and ignore it.
+    is_encoder = any(vars(each).get("is_decoder") is False for each in model.modules())
+    return bool(getattr(config, "is_causal", True)) and not (looks_ahead or is_encoder)
 
 
 def last_logits(

@@ -27,7 +27,7 @@ class LanguageModel(Decoder):
                 "Fix: export its encoder and its decoder as two entry points, each with an example."
             )
         config = model.config.get_text_config(decoder=True)
-        if not is_causal(config):
+        if not is_causal(model):
             raise NotImplementedError(
                 "The model is not causal, so a KV cache would change its results. "
                 "Fix: export it with an example call and use_cache=False."
