@@ -247,6 +247,14 @@ def test_local_attention_goes_to_the_ordinary_loop(reasons):
 
 
 @slow
+def test_bert_goes_to_the_ordinary_loop_unless_it_is_a_decoder(reasons):
+    for is_decoder in True, False:
+        model = tiny_decoder("bert", 1, is_decoder=is_decoder)
+        check((model, copy.deepcopy(model).to(DEVICE)), count=4)
+    assert "not causal" in reasons.pop()
+
+
+@slow
 def test_longrope_goes_to_the_ordinary_loop(reasons):
     rope = {"rope_type": "longrope", "factor": 2.0, "original_max_position_embeddings": 8}
     rope |= {"short_factor": [1.0] * 4, "long_factor": [3.0] * 4}

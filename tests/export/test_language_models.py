@@ -154,6 +154,7 @@ def test_refusals_name_a_fix(path):
         ((copy.deepcopy(model).train(),), {}, ValueError, "training mode. Fix:"),
         ((stretched,), {"context": 9}, ValueError, "LongRoPE.*Fix:.*at most 8"),
         ((tiny_decoder("llama", 1, is_causal=False),), {}, NotImplementedError, "not causal.*Fix:"),
+        ((tiny_decoder("bert", 1),), {}, NotImplementedError, "not causal.*Fix:"),
         ((t5,), {}, NotImplementedError, "has an encoder.*Fix:"),
         ((mamba,), {}, NotImplementedError, "cache.*Fix:"),
         ((local,), {}, NotImplementedError, "local attention.*Fix:"),

@@ -61,6 +61,7 @@ def task_in(folder):
         (TEXT, {CONFIG: {"vocab_size": 300}}, "the sizes that config.json gives"),
         (TEXT, {GENERATION: '{"top_k": 1,}'}, "generation_config.json is not JSON"),
         (TEXT, {GENERATION: {"temperature": "0.5"}}, "temperature is '0.5'"),
+        (EMBEDDINGS, {"tokenizer_config.json": {"model_max_length": "9"}}, "length is '9'"),
         (EMBEDDINGS, {"1_Pooling/config.json": None}, "no config of a Pooling"),
         (IMAGES, {PROCESSOR: {"size": 24}}, "what its image processor gives"),
         (IMAGES, {CONFIG: {"id2label": dict.fromkeys("123456", "a")}}, "from 0 to 5"),

@@ -3,6 +3,7 @@
 import copy
 import functools
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 import torch_webgpu
 from support import judging, sweeping
 from support.judging import DEVICE
+from torch_webgpu._export.tasks.decoding import two_steps
 
-MODES = ("eager", "compiled", "generate")
+MODES = ("eager", "compiled", "generate", "export")
 #: Of the largest logit. Two layers chain dozens of sums of dozens of terms.
 _TOLERANCE = 256 * torch.finfo(torch.float32).eps
 _MOST_WEIGHTS = 30_000_000
@@ -128,13 +130,58 @@ def _logits(model, tokens):
     return {"logits": model(input_ids=tokens, use_cache=False).logits}
 
 
-def _generated(model, tokens):
+def _generated(model, tokens, **options):
     """From a batch whose first prompt is padded."""
     mask = torch.ones_like(tokens)
     mask[0, :2] = 0
     generate = type(model).generate if tokens.is_cpu else torch_webgpu.generate
-    options = {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    options |= {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
     return {"tokens": generate(model, tokens * mask, attention_mask=mask, **options)}
+
+
+def _judge_forward(model, tokens, is_compiled):
+    def job(device):
+        placed = copy.deepcopy(model).to(device)
+        # It is compiled on the device, so that the GPU also runs what lies between two graphs.
+        if backend := backends.get(device):
+            torch.compiler.reset()
+            placed = torch.compile(placed, backend=backend)
+        return _logits(placed, tokens.to(device))
+
+    backends = {DEVICE: "webgpu"} if is_compiled else {}
+    finding = judging.against_cpu(job, _TOLERANCE)
+    if finding[0] is sweeping.Status.WRONG and backends:
+        # A model may take another path while it is traced, whatever the backend.
+        backends["cpu"] = "eager"
+        finding = judging.against_cpu(job, _TOLERANCE) or finding
+    return finding
+
+
+def _judge_generate(model, tokens):
+    def job(device):
+        return _generated(copy.deepcopy(model).to(device), tokens.to(device), **options[device])
+
+    options = {"cpu": {}, DEVICE: {}}
+    finding = judging.against_cpu(job, _TOLERANCE)
+    if finding and finding[0] is sweeping.Status.WRONG:
+        # Moshi's window is only in its cache, so transformers itself has two answers.
+        options["cpu"] = {"use_cache": False}
+        finding = judging.against_cpu(job, _TOLERANCE) or finding
+    return finding or (sweeping.Status.UNTESTED, "it cannot generate on the CPU")
+
+
+def _judge_export(model, tokens):
+    def observe():
+        with tempfile.TemporaryDirectory() as folder:
+            torch_webgpu.export(model, path := Path(folder, "model"), context=24)
+            return two_steps(torch_webgpu.load(path), tokens[0].tolist())
+
+    def compare(found):
+        logits, read = found
+        expected = _logits(model, torch.tensor([read]))["logits"][0, -2:]
+        judging.assert_alike({"logits": logits}, {"logits": expected}, _TOLERANCE, is_normwise=True)
+
+    return judging.attempt(observe, compare)
 
 
 def judge(name, mode, samples, seed):
@@ -144,22 +191,11 @@ def judge(name, mode, samples, seed):
         if model is None:
             return sweeping.Status.UNTESTED, tokens
         torch_webgpu.enable_device()
-
-        def job(device):
-            placed = copy.deepcopy(model).to(device)
-            # It is compiled on the device, so that the GPU also runs what lies between two graphs.
-            if backend := backends.get(device):
-                torch.compiler.reset()
-                placed = torch.compile(placed, backend=backend)
-            return (_generated if mode == "generate" else _logits)(placed, tokens.to(device))
-
-        backends = {DEVICE: "webgpu"} if mode == "compiled" else {}
-        finding = judging.against_cpu(job, _TOLERANCE)
-        if finding[0] is sweeping.Status.WRONG and backends:
-            # A model may take another path while it is traced, whatever the backend.
-            backends["cpu"] = "eager"
-            finding = judging.against_cpu(job, _TOLERANCE) or finding
-        return finding
+        if mode == "export":
+            return _judge_export(model, tokens)
+        if mode == "generate":
+            return _judge_generate(model, tokens)
+        return _judge_forward(model, tokens, is_compiled=mode == "compiled")
 
 
 if __name__ == "__main__":

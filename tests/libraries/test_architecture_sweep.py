@@ -2,7 +2,7 @@
 
 import pytest
 from comparing import on_gpu
-from sweep_architectures import MODES, judge
+from sweep_architectures import judge
 
 from support.sweeping import PASSED
 
@@ -13,7 +13,7 @@ def test_one():
         assert judge("llama", "eager", samples=1, seed=0) == PASSED
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["eager", "compiled", "generate"])
 @pytest.mark.parametrize("name", ["llama4_text", "qwen3_5_text", "mamba2", "deepseek_v3"])
 def test_architecture(name, mode):
     with on_gpu():

@@ -14,6 +14,7 @@ from ..._generation.unsupported import Unsupported
 from ..loading import LoadedModel
 from ..snapshot import Snapshot
 from ..writing import EntryPoint
+from . import hub
 from .sequence import TokenSequence
 
 #: The most tokens of one `prefill`, which bounds a browser's memory and its longest run.
@@ -47,7 +48,8 @@ class Decoder(torch.nn.Module):
         guessed = [
             zeros.new_zeros(1, each.heads, 2, each.depth, dtype=each.dtype) for each in slabs
         ]
-        with torch.no_grad():
+        cause = "The model cannot run with a KV cache of a fixed size"
+        with torch.no_grad(), hub.explaining(cause, "export it with an example call"):
             logits, written = self._run(zeros.view(1), zeros, guessed)
         if all(old is new for old, new in zip(guessed, written, strict=True)):
             raise NotImplementedError(

@@ -52,6 +52,11 @@ _ITEM = re.compile(
 
 def load_tokenizer(source: str, model: Any) -> Any:
     tokenizer = hub.load(transformers.AutoTokenizer, source)
+    if not isinstance(tokenizer.model_max_length, int | float):
+        raise ValueError(
+            f"model_max_length is {tokenizer.model_max_length!r} in tokenizer_config.json of "
+            f"{source}. Fix: write a number there, without quotes."
+        )
     vocabulary, fix = tokenizer.get_vocab(), "Fix: save the model's own tokenizer beside it."
     # Where the files are missing, transformers makes one up, with at most a token for a space.
     if len(vocabulary.keys() - tokenizer.all_special_tokens) <= 1:
