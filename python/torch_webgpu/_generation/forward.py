@@ -138,7 +138,7 @@ class Forward:
 def is_causal(model: Any) -> bool:
     config = model.config.get_text_config(decoder=True)
     looks_ahead = getattr(config, "use_bidirectional_attention", None) in (True, "all")
-    # BERT's kin look ahead unless they are told not to. Other configs have the field, and ignore it.
+    # BERT's kin look ahead unless told not to. Other models ignore their config's field.
     is_encoder = any(vars(each).get("is_decoder") is False for each in model.modules())
     return bool(getattr(config, "is_causal", True)) and not (looks_ahead or is_encoder)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ..._generation.forward import is_causal, last_logits
 from ..._torch.whole_models import replica
@@ -40,11 +42,27 @@ class LanguageModel(Decoder):
                 f"not fit the keys in its cache. Fix: pass a context of at most {short}."
             )
         super().__init__(_with_fixed_rope(model), context)
-        self.allocate()
+        self._own_mask = _NoticingOwnMask()
+        with self._own_mask:
+            self.allocate()
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         last = torch.arange(tokens.shape[1], device=tokens.device)[-1:]
-        return last_logits(self.model, cache, tokens, positions, last)
+        shape = (1, cache.layers[0].max_cache_len)
+        mask = tokens.new_ones(shape, dtype=torch.bool) if self._own_mask.was_made else None
+        return last_logits(self.model, cache, tokens, positions, last, mask)
+
+
+class _NoticingOwnMask(TorchFunctionMode):
+    """Given no mask, some models make one as long as the text so far, which only the GPU knows."""
+
+    was_made = False
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.was_made |= function is torch.ones and any(map(torch.is_tensor, args))
+        return function(*args, **kwargs or {})
 
 
 def _short_context(config: Any) -> int | None:
