@@ -1,5 +1,6 @@
 """Ways in which a file goes bad, each with the cause that every loader must name."""
 
+import gzip
 import json
 import zlib
 
@@ -16,7 +17,8 @@ def join(header, data):
 
 def document(file, name):
     header, data = split(file)
-    return json.loads(data[slice(*header[f"__webgpu__.{name}"]["data_offsets"])])
+    text = data[slice(*header[f"__webgpu__.{name}"]["data_offsets"])]
+    return json.loads(gzip.decompress(text) if text.startswith(b"\x1f") else text)
 
 
 def with_header(change):

@@ -29,7 +29,7 @@ def round_trip(path, function, inputs, dims=None, **buffers):
 def test_safetensors_finds_the_weights_by_their_names(exported, name):
     case, path = exported(name)
     with safetensors.safe_open(path, "pt") as file:
-        assert file.metadata()["version"] == "2"
+        assert file.metadata()["version"] == "3"
         keys = file.keys()
         weights = {key: file.get_tensor(key) for key in keys if not key.startswith("__webgpu__.")}
     state = case.model.state_dict()

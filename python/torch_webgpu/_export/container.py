@@ -17,7 +17,7 @@ from .._torch.dtypes import DTYPE_NAMES
 from . import shards
 
 VERSION = 3
-#: The document that lists them. A file without it has the version before, for older players.
+#: The document that lists them.
 ENTRY_POINTS = "entry_points"
 #: A flag in gzip's header.
 _HAS_COMMENT = 16
@@ -62,8 +62,8 @@ def free_name(name: str, taken: Collection[str]) -> str:
 
 
 def _aligned(name: str, text: bytes) -> bytes:
-    """An entry point's plan is megabytes of WGSL, and hosts do not compress binary files."""
-    if not name.startswith("plan."):
+    """A plan is megabytes of WGSL, and hosts do not compress binary files."""
+    if name.partition(".")[0] != "plan":
         return text + b" " * (-len(text) % 8)
     packed = gzip.compress(text, mtime=0)
     # Nothing may follow a gzip stream, so the padding is a comment in its header.
@@ -75,7 +75,7 @@ def _header(contents: Mapping[str, torch.Tensor]) -> bytes:
     checksums = {name: zlib.crc32(bytes_of(tensor)) for name, tensor in contents.items()}
     metadata = {
         "format": "torch-webgpu",
-        "version": str(VERSION if f"__webgpu__.{ENTRY_POINTS}" in contents else 2),
+        "version": str(VERSION),
         "checksums": json.dumps(checksums, separators=(",", ":")),
     }
     header: dict[str, object] = {"__metadata__": metadata}
