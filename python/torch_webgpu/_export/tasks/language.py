@@ -22,6 +22,8 @@ USUAL_CONTEXT = 2048
 
 
 class LanguageModel(Decoder):
+    _needs_mask = False
+
     def __init__(self, model: Any, context: int | None) -> None:
         if model.config.is_encoder_decoder:
             raise NotImplementedError(
@@ -42,14 +44,14 @@ class LanguageModel(Decoder):
                 f"not fit the keys in its cache. Fix: pass a context of at most {short}."
             )
         super().__init__(_with_fixed_rope(model), context)
-        self._own_mask = _NoticingOwnMask()
-        with self._own_mask:
+        with _NoticingOwnMask() as own_mask:
             self.allocate()
+        self._needs_mask = own_mask.was_made
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         last = torch.arange(tokens.shape[1], device=tokens.device)[-1:]
         shape = (1, cache.layers[0].max_cache_len)
-        mask = tokens.new_ones(shape, dtype=torch.bool) if self._own_mask.was_made else None
+        mask = tokens.new_ones(shape, dtype=torch.bool) if self._needs_mask else None
         return last_logits(self.model, cache, tokens, positions, last, mask)
 
 
