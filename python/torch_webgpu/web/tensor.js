@@ -37,12 +37,9 @@ export class GpuTensor {
       const { device } = this.#gpu;
       // Its staging buffer goes with it.
       const reader = new Gpu(device);
-      const collect = reader.guarded(() => {
-        const encoder = device.createCommandEncoder();
-        const staged = new Readback(reader).stage(encoder, [[this.#storage, this.#storage.bytes]], true);
-        device.queue.submit([encoder.finish()]);
-        return staged;
-      });
+      let collect;
+      const stage = (encoder) => { collect = new Readback(reader).stage(encoder, [[this.#storage, this.#storage.bytes]], true); };
+      reader.guarded(() => device.queue.submit([reader.encode(stage)]));
       const [bytes] = await collect().finally(() => reader.close());
       return { data: new this.#type.array(bytes.buffer), shape: [...this.shape], dtype: this.dtype };
     } finally {
