@@ -131,12 +131,15 @@ def _logits(model, tokens):
     return {"logits": model(input_ids=tokens, use_cache=False).logits}
 
 
-def _generated(model, tokens, **options):
+def _generated(model, tokens):
     """From a batch whose first prompt is padded."""
     mask = torch.ones_like(tokens)
     mask[0, :2] = 0
     generate = type(model).generate if tokens.is_cpu else torch_webgpu.generate
-    options |= {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    options = {"max_new_tokens": 6, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    if tokens.is_cpu and model.config.model_type == "moshi":
+        # Its window is only in its cache, so transformers itself has two answers.
+        options["use_cache"] = False
     return {"tokens": generate(model, tokens * mask, attention_mask=mask, **options)}
 
 
@@ -160,14 +163,9 @@ def _judge_forward(model, tokens, is_compiled):
 
 def _judge_generate(model, tokens):
     def job(device):
-        return _generated(copy.deepcopy(model).to(device), tokens.to(device), **options[device])
+        return _generated(copy.deepcopy(model).to(device), tokens.to(device))
 
-    options = {"cpu": {}, DEVICE: {}}
     finding = judging.against_cpu(job, _TOLERANCE)
-    if finding and finding[0] is sweeping.Status.WRONG:
-        # Moshi's window is only in its cache, so transformers itself has two answers.
-        options["cpu"] = {"use_cache": False}
-        finding = judging.against_cpu(job, _TOLERANCE) or finding
     return finding or (sweeping.Status.UNTESTED, "it cannot generate on the CPU")
 
 
