@@ -17,6 +17,7 @@ import torch_webgpu
 from support import judging, sweeping
 from support.judging import DEVICE
 from torch_webgpu._export.tasks.decoding import two_steps
+from torch_webgpu._export.tasks.language import LanguageModel
 
 MODES = ("eager", "compiled", "generate", "export")
 #: Of the largest logit. Two layers chain dozens of sums of dozens of terms.
@@ -173,7 +174,8 @@ def _judge_export(model, tokens):
     def observe():
         with tempfile.TemporaryDirectory() as folder:
             torch_webgpu.export(model, path := Path(folder, "model"), context=24)
-            return two_steps(torch_webgpu.load(path), tokens[0].tolist())
+            chunk = min(LanguageModel(model, 24).chunk, 4)
+            return two_steps(torch_webgpu.load(path), tokens[0].tolist(), chunk)
 
     def compare(found):
         logits, read = found

@@ -14,7 +14,7 @@ from transformers.generation.utils import GENERATION_MODES_MAPPING
 from .._torch.layout import is_on_device
 from . import loop
 from .decoder import CHUNKS, Decoder
-from .forward import is_causal
+from .forward import CACHE_NAMES, is_causal
 from .sampling import Sampler
 from .snapshot import Snapshot
 from .unsupported import Unsupported
@@ -23,7 +23,6 @@ from .unsupported import Unsupported
 _DROPPED = ("assistant_model", "synced_gpus", "token_healing", "custom_generate")
 #: The arguments for the model that the loop provides by itself.
 _PROVIDED = ("attention_mask", "position_ids", "cache_position", "logits_to_keep", "use_cache")
-_CACHE_NAMES = ("cache", "past_key_values")
 
 
 def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -106,6 +105,8 @@ def _decode(
         pad_token = pad_token.cpu()
     max_length = stopping_criteria.max_length or config.max_length
     decoder = Decoder(Snapshot(model), mask, max_length)
+    if decoder.is_recurrent and (config.prefill_chunk_size or max_length) < prompt.shape[1]:
+        raise Unsupported("prefill_chunk_size is set, and the model has recurrent layers")
 
     if streamer is not None:
         streamer.put(prompt)
@@ -117,8 +118,8 @@ def _decode(
 
 def _check_settings(model: Any, config: Any, model_kwargs: dict[str, Any]) -> None:
     mode, text = config.get_generation_mode(), model.config.get_text_config(decoder=True)
-    caches = [model_kwargs.get(name) for name in _CACHE_NAMES]
-    others = model_kwargs.keys() - {*_PROVIDED, *_CACHE_NAMES}
+    caches = [model_kwargs.get(name) for name in CACHE_NAMES]
+    others = model_kwargs.keys() - {*_PROVIDED, *CACHE_NAMES}
     reasons = {
         f"the mode is {mode.value}": mode.value not in ("greedy_search", "sample"),
         "the model has an encoder": model.config.is_encoder_decoder,

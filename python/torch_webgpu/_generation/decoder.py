@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._artifact import Boxed
-from .cache import new_tensors
-from .forward import Forward, Step
+from .forward import Forward, Step, last_logits
+from .layout import Layout, Slab
 from .snapshot import Snapshot
 
 #: A prompt goes in by chunks of the last size, and its end is padded to the least that holds it.
@@ -38,32 +38,22 @@ class Decoder:
         self._capacity = (
             capacity_for(wanted) if wanted > SHORT else min(SHORT, capacity_for(wanted))
         )
-        self._chunks = [
-            (start, next((size for size in CHUNKS if size >= self._length - start), CHUNKS[-1]))
-            for start in range(0, self._length, CHUNKS[-1])
-        ]
         # The compiler fits a program to the sizes that it is traced with.
-        for count in 1, CHUNKS[-1]:
-            self._program(count, capacity_for(wanted))
+        self._program(1, capacity_for(wanted))
         self._decode = self._program(1)
-        self._prefill = {size: self._program(size) for _, size in self._chunks}
+        self.is_recurrent = bool(self._forward.layout.states)
+        if not self.is_recurrent:
+            self._program(CHUNKS[-1], capacity_for(wanted))
+            self._prefill = {size: self._program(size) for _, size in self._chunks()}
 
     def prefill(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """Takes the prompt from the CPU, and returns the logits of the token after it."""
-        self._cache = new_tensors(self._forward.slabs, self._batch, self._capacity, self._device)
-        mask = self._mask()
-        for start, size in self._chunks:
-            # The end repeats the last token. No real one sees those, and decoding overwrites them.
-            places = torch.arange(start, start + size, device="cpu").clamp(max=self._length - 1)
-            room = self._capacity - start - size
-            step = self._step(
-                tokens[:, places], positions[:, places], room, places[-1:] - start, mask
-            )
-            (logits,) = self._prefill[size]([*step, *self._cache, *self._snapshot.weights])
-        room = self._capacity - self._length
+        mask, room = self._mask(), self._capacity - self._length
+        first = torch.zeros(1, dtype=torch.int64, device="cpu")
         #: As if the prompt's last token had just been decoded. The sampler moves it on.
-        self.step = self._step(tokens[:, -1:], positions[:, -1:], room, places[:1] * 0, mask)
-        return logits  # type: ignore[no-any-return]
+        self.step = self._step(tokens[:, -1:], positions[:, -1:], room, first, mask)
+        read = self._read_at_once if self.is_recurrent else self._read_in_chunks
+        return read(tokens, positions, mask)
 
     def decode(self) -> Tensor:
         """Takes the token in `step`, and returns the logits of the next."""
@@ -73,11 +63,47 @@ class Decoder:
         (logits,) = self._decode([*self.step, *self._cache, *self._snapshot.weights])
         return logits  # type: ignore[no-any-return]
 
+    def _chunks(self) -> list[tuple[int, int]]:
+        """The start and the size of each."""
+        return [
+            (start, next((size for size in CHUNKS if size >= self._length - start), CHUNKS[-1]))
+            for start in range(0, self._length, CHUNKS[-1])
+        ]
+
+    def _read_in_chunks(self, tokens: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+        self._cache = self._forward.layout.zeros(self._batch, self._capacity, self._device)
+        for start, size in self._chunks():
+            # The end repeats the last token. No real one sees those, and decoding overwrites them.
+            places = torch.arange(start, start + size, device="cpu").clamp(max=self._length - 1)
+            room = self._capacity - start - size
+            step = self._step(
+                tokens[:, places], positions[:, places], room, places[-1:] - start, mask
+            )
+            (logits,) = self._prefill[size]([*step, *self._cache, *self._snapshot.weights])
+        return logits  # type: ignore[no-any-return]
+
+    def _read_at_once(self, tokens: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+        """Op by op, since a padded chunk would enter a state, and a scan fixes a trace's length."""
+        model = self._snapshot.replica(self._snapshot.weights)
+        layout, places = Layout.likely(model), torch.arange(self._length, device=self._device)
+        empty = layout.zeros(self._batch, self._length, self._device)
+        cache = layout.cache(model.config, empty, places[0], self._length)
+        inputs = (each.to(self._device) for each in (tokens, positions))
+        padding = None if self._padding is None else mask[:, : self._length]
+        logits = last_logits(model, cache, *inputs, places[-1:], padding)
+        self._cache = Layout.of(cache)[1]
+        self._add_room(self._capacity - self._length)
+        return logits
+
+    def _add_room(self, count: int) -> None:
+        for number, part in enumerate(self._forward.layout.parts):
+            if isinstance(part, Slab):
+                self._cache[number] = pad(self._cache[number], (0, 0, 0, count))
+
     def _grow(self) -> None:
         added = capacity_for(self._length) - self._capacity
         self._capacity += added
-        for number, tensor in enumerate(self._cache):
-            self._cache[number] = pad(tensor, (0, 0, 0, added))
+        self._add_room(added)
         self.step = self.step._replace(room=self.step.room + added, mask=self._mask())
         self._decode = self._program(1)
 

@@ -13,7 +13,8 @@ import torch
 from .. import _native
 from .._artifact import Boxed
 from .._torch.symbolic import Tracer
-from .cache import SkippingHiddenKeys, likely_slabs, slab_of, traced_cache
+from .cache import SkippingHiddenKeys
+from .layout import Layout
 from .programs import compile_function, example
 from .snapshot import Snapshot
 from .unsupported import Unsupported
@@ -22,6 +23,8 @@ from .unsupported import Unsupported
 KEPT_STATES = 4
 #: Up to this many tokens each read their own experts.
 FEW_TOKENS = 8
+#: The names under which models take their cache.
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 _lock = threading.RLock()
 _kept: weakref.WeakKeyDictionary[Any, dict[Hashable, Forward]] = weakref.WeakKeyDictionary()
@@ -42,15 +45,15 @@ class Step(NamedTuple):
     mask: torch.Tensor
 
 
-class _WrongSlabs(Exception):
-    """The trace has found that the cache needs other shapes."""
+class _WrongLayout(Exception):
+    """The trace has found that the cache needs other tensors."""
 
 
 class Forward:
     """It holds nothing of the model, whose weights come with each call."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.slabs = likely_slabs(snapshot.model)
+        self.layout = Layout.likely(snapshot.model)
         self._variants: dict[Hashable, list[tuple[Callable[[Sequence[float]], bool], Boxed]]] = {}
         self._refusals: dict[Hashable, str] = {}
 
@@ -96,8 +99,8 @@ class Forward:
             example(tracer, like(0, dtype=torch.bool), (batch, capacity) if is_padded else (0,)),
         ]
         cache = [
-            example(tracer, like(0, dtype=dtype), (batch, heads, capacity, depth))
-            for heads, depth, dtype in self.slabs
+            example(tracer, like(0, dtype=part.dtype), part.shape(batch, capacity))
+            for part in self.layout.parts
         ]
         examples = [*step, *cache, *(example(tracer, each) for each in snapshot.weights)]
         first_weight = len(step) + len(cache)
@@ -110,23 +113,27 @@ class Forward:
             program = compile_function(
                 tracer, forward, examples, range(first_weight, len(examples))
             )
-        except _WrongSlabs:
+        except _WrongLayout:
             if not may_retry:
                 raise
             return self._compile(snapshot, shape, is_padded, may_retry=False)
         return tracer.guard(), program
 
     def _logits(self, model: Any, step: Step, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        count, capacity = step.tokens.shape[1], tensors[0].shape[2]
-        # As an element of a range, the size is known to the autotuner and needs no upload.
-        start = torch.arange(capacity, device=step.room.device)[capacity - count] - step.room
-        cache = traced_cache(model.config, tensors, start, count)
-        mask = step.mask if step.mask.dim() == 2 else None
+        count, capacity = step.tokens.shape[1], self.layout.capacity(tensors)
+        if capacity is None:
+            start = step.positions[0, 0]
+        else:
+            # As an element of a range, the size is known to the autotuner and needs no upload.
+            start = torch.arange(capacity, device=step.room.device)[capacity - count] - step.room
+        cache = self.layout.cache(model.config, tensors, start, count)
+        # Without attention, a model would apply the whole mask to the new token.
+        mask = step.mask if step.mask.dim() == 2 and capacity is not None else None
         logits = last_logits(model, cache, step.tokens, step.positions, step.last, mask)
-        written = [each for layer in cache.layers for each in (layer.keys, layer.values)]
-        if (slabs := list(map(slab_of, written))) != self.slabs:
-            self.slabs = slabs
-            raise _WrongSlabs
+        layout, written = Layout.of(cache)
+        if layout.parts != self.layout.parts:
+            self.layout = layout
+            raise _WrongLayout
         changed = [pair for pair in zip(tensors, written, strict=True) if pair[0] is not pair[1]]
         if not changed:
             raise NotImplementedError("it does not use its cache")
@@ -162,7 +169,7 @@ def last_logits(
         "attention_mask": mask,
     }
     arguments = {name: value for name, value in optional.items() if name in takes}
-    arguments["cache" if "cache" in takes else "past_key_values"] = cache
+    arguments[next((name for name in CACHE_NAMES if name in takes), "past_key_values")] = cache
     with SkippingHiddenKeys():
         logits = model(input_ids=tokens, use_cache=True, return_dict=True, **arguments).logits
     if not (is_one or "logits_to_keep" in takes):

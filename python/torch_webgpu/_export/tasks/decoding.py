@@ -1,7 +1,8 @@
-"""The entry points of a model that writes token by token, and its KV cache."""
+"""The entry points of a model that writes token by token, and its cache."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.export import Dim
 
-from ..._generation.cache import likely_slabs, slab_of, traced_cache
+from ..._generation.layout import Layout, State
 from ..._generation.unsupported import Unsupported
 from ..loading import LoadedModel
 from ..snapshot import Snapshot
@@ -33,33 +34,33 @@ class Decoder(torch.nn.Module):
         super().__init__()
         if model.training:
             raise ValueError("The model is in training mode. Fix: call model.eval() first.")
-        self.model, self.context, self.chunk = model, context, min(CHUNK, context - 1)
+        self.model, self.context = model, context
 
+    @torch.no_grad()
     def allocate(self) -> None:
         """Runs one token, which shows the shapes of the cache and of the logits."""
-        zeros = torch.zeros((), dtype=torch.int64, device=self.model.device)
         try:
-            slabs = likely_slabs(self.model)
+            self._layout = Layout.likely(self.model)
         except Unsupported as reason:
             raise NotImplementedError(
                 f"A file cannot keep this model's cache, since {reason}. Fix: use another "
                 "architecture, or export a wrapper whose state is in buffers."
             ) from None
-        guessed = [
-            zeros.new_zeros(1, each.heads, 2, each.depth, dtype=each.dtype) for each in slabs
-        ]
-        cause = "The model cannot run with a KV cache of a fixed size"
-        with torch.no_grad(), hub.explaining(cause, "export it with an example call"):
-            logits, written = self._run(zeros.view(1), zeros, guessed)
-        if all(old is new for old, new in zip(guessed, written, strict=True)):
+        guessed = self._zeros(2)
+        logits, self._layout, written = self._run_first_token(guessed)
+        if len(guessed) == len(written) and all(map(operator.is_, guessed, written)):
             raise NotImplementedError(
                 "The model does not use the KV cache that it is given. "
                 "Fix: export it with an example call, which needs no cache."
             )
-        self.cache = Tensors(
-            [zeros.new_zeros(1, h, self.context, d, dtype=t) for h, d, t in map(slab_of, written)]
-        )
+        states = self._layout.states
+        if states:
+            self._check_start(written)
+        # A scan over several tokens fixes their number in a trace, and some ignore their state.
+        self.chunk = min(CHUNK if all(each.is_window for each in states) else 1, self.context - 1)
+        self.cache = Tensors(self._zeros(self.context))
         self.sequence = TokenSequence(logits, self.context)
+        self.saved = Tensors(list(map(torch.zeros_like, self._recurrent())))
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         """From 1 × count to 1 × vocabulary."""
@@ -70,21 +71,42 @@ class Decoder(torch.nn.Module):
         return logits
 
     def prefill(self, tokens: Tensor, start: Tensor) -> None:
-        self._read(tokens, start.long(), is_prompt=True)
+        start, cache = start.long(), list(self.cache.buffers())
+        if self._layout.states:
+            # A state cannot forget its latest tokens, so any other start is out of range.
+            start = torch.where((start == 0) | (start == self.sequence.length), start, self.context)
+            cache = [
+                each.masked_fill(start == 0, 0) if isinstance(part, State) else each
+                for part, each in zip(self._layout.parts, cache, strict=True)
+            ]
+        self._read(tokens, start, cache, is_prompt=True)
 
     def decode(self) -> None:
-        self._read(self.sequence.token, self.sequence.length.clone(), is_prompt=False)
+        start, cache = self.sequence.length.clone(), list(self.cache.buffers())
+        self._read(self.sequence.token, start, cache, is_prompt=False)
+
+    def checkpoint(self) -> None:
+        for saved, current in zip(self.saved.buffers(), self._recurrent(), strict=True):
+            saved.copy_(current)
+
+    def rewind(self) -> None:
+        for saved, current in zip(self.saved.buffers(), self._recurrent(), strict=True):
+            current.copy_(saved)
 
     def entry_points(self) -> dict[str, EntryPoint]:
         zeros = self.sequence.token.new_zeros
         # The compiler fits a program to the sizes that it is traced with.
         prompt = (zeros(min(64, self.chunk)), zeros(()))
-        sizes = ({0: Dim("tokens", min=1, max=self.chunk)}, None)
-        return {
+        sizes = ({0: Dim("tokens", min=1, max=self.chunk)}, None) if self.chunk > 1 else None
+        points = {
             "prefill": EntryPoint(self.prefill, prompt, sizes),
             "decode": EntryPoint(self.decode, ()),
             **self.sequence.entry_points(),
         }
+        if self._layout.states:
+            points["checkpoint"] = EntryPoint(self.checkpoint, ())
+            points["rewind"] = EntryPoint(self.rewind, ())
+        return points
 
     def config(self, tokenizer: Any) -> dict[str, Any]:
         settings = self.model.generation_config
@@ -96,24 +118,54 @@ class Decoder(torch.nn.Module):
         return {
             "context": self.context,
             "chunk": self.chunk,
+            "recurrent": bool(self._layout.states),
             "stop_tokens": sorted({*stops, tokenizer.eos_token_id} - {None}),
             "sampling": _SAMPLING | {name: each for name, each in own.items() if each is not None},
         }
 
-    def _read(self, tokens: Tensor, start: Tensor, is_prompt: bool) -> None:
-        cache = list(self.cache.buffers())
-        logits, written = self._run(tokens, start, cache)
-        for old, new in zip(cache, written, strict=True):
+    def _zeros(self, capacity: int) -> list[Tensor]:
+        return [
+            torch.zeros(part.shape(1, capacity), dtype=part.dtype, device=self.model.device)
+            for part in self._layout.parts
+        ]
+
+    def _recurrent(self) -> list[Tensor]:
+        """The states, and then the number of tokens that they stand for, if there are any."""
+        pairs = zip(self._layout.parts, self.cache.buffers(), strict=True)
+        states = [each for part, each in pairs if isinstance(part, State)]
+        return states and [*states, self.sequence.length]
+
+    def _check_start(self, expected: Sequence[Tensor]) -> None:
+        """A file's states start as zeros, which the model must take for no past at all."""
+        for found, wanted in zip(self._run_first_token(self._zeros(2))[2], expected, strict=True):
+            # The two runs round differently, and each layer passes that on.
+            rounding = torch.finfo(self.model.dtype).eps ** 0.5 * wanted.is_floating_point()
+            if (found - wanted).float().norm() > rounding * wanted.float().norm():
+                raise NotImplementedError(
+                    "The model's recurrent layers do not start from zeros, as those in a file do. "
+                    "Fix: use another architecture, or export a wrapper whose state is in buffers."
+                )
+
+    def _run_first_token(self, tensors: Sequence[Tensor]) -> tuple[Tensor, Layout, list[Tensor]]:
+        # Token 0 is often the padding, whose embedding would leave every state at zero.
+        token = torch.ones(1, dtype=torch.int64, device=self.model.device)
+        cause = "The model cannot run with a KV cache of a fixed size"
+        with hub.explaining(cause, "export it with an example call"):
+            return self._run(token, token.new_zeros(()), tensors)
+
+    def _read(self, tokens: Tensor, start: Tensor, cache: list[Tensor], is_prompt: bool) -> None:
+        logits, _, written = self._run(tokens, start, cache)
+        for old, new in zip(self.cache.buffers(), written, strict=True):
             if old is not new:
                 old.copy_(new)
         self.sequence.record(tokens, start, self.allowed(logits, is_prompt))
 
     def _run(
         self, tokens: Tensor, start: Tensor, tensors: Sequence[Tensor]
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The logits of the next token, and the cache's new contents."""
+    ) -> tuple[Tensor, Layout, list[Tensor]]:
+        """The logits of the next token, and the cache's new layout and contents."""
         count = tokens.shape[0]
-        cache = traced_cache(self.model.config, tensors, start, count)
+        cache = self._layout.cache(self.model.config, tensors, start, count)
         positions = torch.arange(count, device=start.device) + start
         # A call chooses there how experts are run.
         config = Snapshot(self.model.config)
@@ -121,8 +173,7 @@ class Decoder(torch.nn.Module):
             logits = self.last_logits(cache, tokens.long()[None], positions[None])
         finally:
             config.restore()
-        written = [each for layer in cache.layers for each in (layer.keys, layer.values)]
-        return logits[0].float(), written
+        return logits[0].float(), *Layout.of(cache)
 
 
 class Tensors(torch.nn.Module):
@@ -134,10 +185,11 @@ class Tensors(torch.nn.Module):
             self.register_buffer(str(number), tensor)
 
 
-def two_steps(file: LoadedModel, prompt: Sequence[int]) -> tuple[Tensor, list[int]]:
+def two_steps(file: LoadedModel, prompt: Sequence[int], chunk: int) -> tuple[Tensor, list[int]]:
     """The logits after a prompt and after the token that the file chooses, and all those tokens."""
     ids = torch.tensor(prompt, dtype=torch.int32)
-    file["prefill"](ids, ids.new_zeros(()))
+    for start in range(0, len(ids), chunk):
+        file["prefill"](ids[start : start + chunk], ids.new_tensor(start))
     first = file["logits"]()["logits"]
     token = file["greedy"](torch.ones((), dtype=torch.float32))["token"]
     file["decode"]()

@@ -50,8 +50,7 @@ class LanguageModel(Decoder):
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         last = torch.arange(tokens.shape[1], device=tokens.device)[-1:]
-        shape = (1, cache.layers[0].max_cache_len)
-        mask = tokens.new_ones(shape, dtype=torch.bool) if self._needs_mask else None
+        mask = tokens.new_ones(1, self.context, dtype=torch.bool) if self._needs_mask else None
         return last_logits(self.model, cache, tokens, positions, last, mask)
 
 
@@ -103,8 +102,8 @@ class TextGeneration(Task):
         return generation_notes(self._decoder.model)
 
     def answer(self, file: LoadedModel) -> Tensor:
-        prompt = self.tokenizer(SAMPLE_TEXT).input_ids[: self._decoder.chunk]
-        logits, self._tokens = two_steps(file, prompt)
+        prompt = self.tokenizer(SAMPLE_TEXT).input_ids[: self._decoder.context - 1]
+        logits, self._tokens = two_steps(file, prompt, self._decoder.chunk)
         return logits
 
     def reference(self, model: Any) -> Tensor:

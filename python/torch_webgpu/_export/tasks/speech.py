@@ -62,7 +62,7 @@ class Transcriber(Decoder):
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         heard, both = list(self.heard.buffers()), EncoderDecoderCache(cache, DynamicCache())
         pairs = zip(heard[::2], heard[1::2], strict=True)
-        both.cross_attention_cache.layers = [Layer(*each, positions, positions) for each in pairs]
+        both.cross_attention_cache.layers = [Layer(*each) for each in pairs]
         both.is_updated = dict.fromkeys(range(len(heard) // 2), True)
         # Cross attention takes all from its cache, and only looks at this one's shape.
         hidden = heard[0].new_zeros(self.hidden_shape)
@@ -140,7 +140,7 @@ class SpeechToText(Task):
         file["encode"](
             torch.nn.functional.pad(self._sound, (0, config["samples"] - len(self._sound)))
         )
-        logits, self._tokens = two_steps(file, prompt[: config["chunk"]])
+        logits, self._tokens = two_steps(file, prompt[: config["chunk"]], config["chunk"])
         return logits
 
     def reference(self, model: Any) -> Tensor:

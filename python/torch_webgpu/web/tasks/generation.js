@@ -5,6 +5,10 @@ import { ModelError, badInput } from "../errors.js";
 // How many steps are queued behind the one that the host waits for, so that the GPU never idles.
 // Quick steps need more, to cover the time that a browser takes to notice a result.
 const [LEAST_AHEAD, MOST_AHEAD, AHEAD_MS] = [2, 6, 8];
+// The fewest tokens of a prompt that are queued at once, for a model that reads them one by one.
+const LEAST_READ = 8;
+// A checkpoint leaves out this much of a prompt's end, which a template may write differently in the next turn.
+const UNSETTLED_TOKENS = 8;
 
 // Each setting of sampling: its input, its value that has no effect, and the values that it may take.
 const SETTINGS = {
@@ -20,6 +24,8 @@ export class Decoder {
   #config;
   // The tokens that the cache certainly holds.
   #cached = [];
+  // How many of those the checkpoint of a recurrent model stands for.
+  #checkpoint = 0;
   #owner = null;
   #needsReset = false;
   #settled = null;
@@ -55,7 +61,7 @@ export class Decoder {
 
   // Reads the tokens, but for a start that the cache has already.
   async prefill(tokens, check) {
-    const { context, chunk } = this.#config;
+    const { context, recurrent } = this.#config;
     if (tokens.length === 0) throw badInput("The prompt is empty", "pass at least one token");
     if (tokens.length >= context) {
       const cause = `The prompt has ${tokens.length} tokens, and the model has room for ${context} with its answer`;
@@ -64,9 +70,33 @@ export class Decoder {
     check();
     let start = 0;
     while (start < tokens.length - 1 && tokens[start] === this.#cached[start]) start++;
-    for (; start < tokens.length; start += chunk) {
+    if (recurrent) start = await this.#moveCheckpoint(tokens, start, check);
+    await this.#read(tokens, start, check);
+  }
+
+  // A recurrent state goes back only to its checkpoint, or to the very start. This returns how far it has then read.
+  async #moveCheckpoint(tokens, shared, check) {
+    if (shared < this.#checkpoint) this.#checkpoint = 0;
+    const [start, end] = [this.#checkpoint, tokens.length - UNSETTLED_TOKENS];
+    if (start > 0) await this.run("rewind");
+    if (end <= start) return start;
+    await this.#read(tokens.slice(0, end), start, check);
+    check();
+    this.#checkpoint = end;
+    await this.run("checkpoint");
+    return end;
+  }
+
+  async #read(tokens, start, check) {
+    const { chunk } = this.#config;
+    check();
+    while (start < tokens.length) {
       this.#cached = tokens.slice(0, start);
-      await this.run("prefill", { tokens: tokens.slice(start, start + chunk), start: [start] });
+      const runs = [];
+      for (const end = Math.min(start + LEAST_READ, tokens.length); start < end; start += chunk) {
+        runs.push(["prefill", { tokens: tokens.slice(start, start + chunk), start: [start] }]);
+      }
+      await (await this.#queue(...runs)).outputs;
       check();
     }
     this.#cached = [...tokens];
