@@ -8,6 +8,7 @@ import pytest
 import tokenizers
 import torch
 import transformers as hf
+from torch.multiprocessing.reductions import StorageWeakRef
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
 import torch_webgpu
@@ -230,6 +231,24 @@ def test_a_model_that_branches_on_data_goes_to_the_ordinary_loop(reasons):
     model = tiny_decoder("llama", 1, rope_parameters={"rope_type": "dynamic", "factor": 2.0})
     check((model, copy.deepcopy(model).to(DEVICE)), count=3)
     assert "cannot be traced" in reasons.pop()
+
+
+def test_a_model_that_deep_copies_a_tensor_duplicates_no_weak_reference(monkeypatch):
+    """A duplicate would release its storage twice, and the process would crash some time later."""
+
+    class Copying(torch.nn.Module):
+        def forward(self, x):
+            return copy.deepcopy([x])[0].mul_(2) - x
+
+    def spy(reference, memo):
+        duplicated.append(reference)
+        return reference
+
+    duplicated, model = [], tiny_decoder("llama", 1)
+    monkeypatch.setattr(StorageWeakRef, "__deepcopy__", spy, raising=False)
+    model.model.norm = torch.nn.Sequential(model.model.norm, Copying())
+    check((model, copy.deepcopy(model).to(DEVICE)), count=3)
+    assert not duplicated
 
 
 @slow

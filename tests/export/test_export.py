@@ -1,6 +1,7 @@
 """What `torch_webgpu.export` writes, and what it refuses."""
 
 import collections
+import copy
 import math
 
 import pytest
@@ -58,12 +59,22 @@ def test_a_missing_folder_is_named(path):
         (lambda x: x * x.sum().item(), "needs the host"),
         (lambda x: x.double().exp(), "browser could not run.*float64"),
         (lambda x: x.add_(1), "writes to its input 'x'"),
+        (lambda x: copy.deepcopy([x, x[1:]]), "two views of one tensor"),
     ],
 )
 def test_what_cannot_run_fails_at_export(path, function, cause):
     with pytest.raises(NotImplementedError, match=f"(?s){cause}.*Fix: "):
         torch_webgpu.export(Function(function), (torch.eye(3),), path)
     assert not list(path.parent.iterdir())
+
+
+def test_a_deep_copy_has_memory_of_its_own(path):
+    def function(x):
+        first, again = copy.deepcopy([x, x])
+        first.mul_(3)
+        return again + x
+
+    round_trip(path, function, [whole(4)])
 
 
 def test_a_state_must_own_its_memory(path):

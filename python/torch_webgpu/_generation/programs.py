@@ -10,6 +10,7 @@ import torch
 from .._artifact import Boxed
 from .._compiler.api import AtenGraph, decompositions
 from .._runtime.loading import load
+from .._torch.deep_copies import CloningDeepCopies
 from .._torch.repeated_calls import CopyingRepeatedCalls
 from .._torch.symbolic import Tracer
 from .._torch.whole_models import as_if_exporting, depends_on_storage, is_functional
@@ -35,7 +36,7 @@ def compile_function(
     """`function` may write to its arguments. `weights` are the positions of those that are such."""
 
     def quickly(*given: Any) -> list[torch.Tensor]:
-        with CopyingRepeatedCalls():
+        with CopyingRepeatedCalls(), CloningDeepCopies():
             return function(*given)
 
     with as_if_exporting():

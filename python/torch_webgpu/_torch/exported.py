@@ -21,6 +21,7 @@ from torch.nn.modules.module import _global_buffer_registration_hooks
 from torch.utils._pytree import tree_unflatten
 from torch.utils._sympy.functions import Max, Min
 
+from .deep_copies import CloningDeepCopies
 from .private import _shape_env, symbolic_integers
 
 #: What a trace raises where the model's code depends on the values in a tensor.
@@ -31,9 +32,13 @@ BAD_SHAPES = UserError
 
 def export(model: torch.nn.Module, *call: Any, dynamic_shapes: Any) -> ExportedProgram:
     """`torch.export.export`, which in torch 2.11 also refuses guards such as min(n, 2n) == n."""
-    run = functools.partial(
-        torch.export.export, model, *call, dynamic_shapes=dynamic_shapes, strict=False
-    )
+
+    def run(**options: Any) -> ExportedProgram:
+        with CloningDeepCopies():
+            return torch.export.export(
+                model, *call, dynamic_shapes=dynamic_shapes, strict=False, **options
+            )
+
     try:
         return run()
     except UserError as refusal:
