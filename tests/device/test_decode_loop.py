@@ -12,7 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
 import torch_webgpu
-from support.decoders import tiny_decoder
+from support.decoders import RECURRENT, tiny_decoder
 from support.helpers import counted, matmul_precision
 from support.on_device import DEVICE
 from support.packed import random_blocks
@@ -75,13 +75,32 @@ def test_greedy_tokens_are_those_of_the_cpu():
     "kind",
     [
         *["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi", "phi3", "mistral"],
-        *["mixtral", "qwen3_moe", "gpt2", "gpt_neox", "opt"],
+        *["mixtral", "qwen3_moe", "gpt2", "gpt_neox", "opt", *RECURRENT],
     ],
 )
 def test_architectures(kind):
     (tokens,) = check(pair(kind, 2), min_new_tokens=10)
     assert len(set(tokens)) > 2
     check(pair(kind, 2), BATCH, attention_mask=BATCH.ne(0).long())
+
+
+@slow
+def test_layers_that_read_the_keys_of_others():
+    check(pair("gemma4_text", 4), min_new_tokens=10)
+    check(pair("gemma4_text", 4), BATCH, attention_mask=BATCH.ne(0).long())
+
+
+@pytest.mark.parametrize("kind", ["lfm2", *(pytest.param(k, marks=slow) for k in RECURRENT[1:])])
+def test_states_outlast_a_cache_that_grows(kind, monkeypatch):
+    monkeypatch.setattr(decoder, "PAGE", 8)
+    (tokens,) = check(pair(kind, 2), PROMPT[:, :1], 20, min_new_tokens=20)
+    assert len(set(tokens)) > 4
+
+
+@slow
+def test_states_outside_the_cache_go_to_the_ordinary_loop(reasons):
+    check(pair("recurrent_gemma", 2), count=4)
+    assert "outside its cache" in reasons.pop()
 
 
 @slow
@@ -132,10 +151,11 @@ def test_prompts_of_one_token_and_of_several_chunks(length, count):
 
 
 @slow
-def test_a_full_cache_grows(monkeypatch):
+@pytest.mark.parametrize("kind", ["llama", "falcon_h1"])
+def test_a_full_cache_grows(kind, monkeypatch):
     monkeypatch.setattr(decoder, "PAGE", 8)
     monkeypatch.setattr(decoder, "CHUNKS", (4, 8))
-    check(pair(), BATCH, 30, attention_mask=BATCH.ne(0).long(), min_new_tokens=30)
+    check(pair(kind), BATCH, 30, attention_mask=BATCH.ne(0).long(), min_new_tokens=30)
 
 
 @slow

@@ -11,6 +11,7 @@ import transformers as hf
 from torch.export import Dim
 
 import torch_webgpu
+from support.decoders import RECURRENT
 from support.saved_models import CHAT_TEMPLATE, VOCABULARY, save_tokenizer, saved_model
 from torch_webgpu._commands import export
 from torch_webgpu._export import chat_template
@@ -32,15 +33,18 @@ def site_of(root, task, is_pretrained=False):
 
 @functools.cache
 def _site_of(root, task, is_pretrained):
+    if task in RECURRENT:
+        return Site(root, "text-generation", False, (task, 2))
     return ToySite(root) if task == "toy" else Site(root, task, is_pretrained)
 
 
 class Site:
-    def __init__(self, root, task, is_pretrained):
-        self.name = task if is_pretrained else f"tiny-{task}"
-        self.source, *self.options = PRETRAINED[task] if is_pretrained else [root / "saved" / task]
+    def __init__(self, root, task, is_pretrained, details=()):
+        self.name = task if is_pretrained else "-".join(map(str, ["tiny", task, *details]))
+        saved = root / "saved" / self.name.removeprefix("tiny-")
+        self.source, *self.options = PRETRAINED[task] if is_pretrained else [saved]
         if not is_pretrained:
-            saved_model(task, self.source)
+            saved_model(task, self.source, *details)
         folder = Path(os.environ.get("_TORCH_WEBGPU_SITE_DIR", root)) / self.name
         if not (folder / "model/config.json").exists():
             arguments = [str(self.source), str(folder), *self.options, "--no-check"]

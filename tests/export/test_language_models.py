@@ -7,7 +7,7 @@ import torch
 import transformers as hf
 
 import torch_webgpu
-from support.decoders import tiny_decoder
+from support.decoders import RECURRENT, tiny_decoder
 from torch_webgpu._packed.quantizing import quantized
 
 PROMPT = [5, 9, 33, 7, 21, 3, 60]
@@ -57,6 +57,52 @@ def test_an_architecture_gives_the_cpus_greedy_tokens(kind, quantize, path):
         prefill(file, PROMPT[start:end], start)
     expected = cpu_tokens(quantized(model, quantize), PROMPT, 12)
     assert greedy_tokens(file, 12) == expected and len(set(expected)) > 2
+
+
+@pytest.mark.slow
+def test_layers_that_read_the_keys_of_others(path):
+    model = tiny_decoder("gemma4_text", 4)
+    torch_webgpu.export(model, path, context=32)
+    prefill(file := torch_webgpu.load(path), PROMPT)
+    assert greedy_tokens(file, 12) == cpu_tokens(model, PROMPT, 12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "quantize"), [*((kind, None) for kind in RECURRENT), ("qwen3_5_text", "int4")]
+)
+def test_a_recurrent_model_goes_back_only_to_its_checkpoint_or_its_start(kind, quantize, path):
+    def read(tokens, start):
+        chunk = 3 if kind == "lfm2" else 1
+        for at in range(start, len(tokens), chunk):
+            prefill(file, tokens[at : at + chunk], at)
+
+    model = tiny_decoder(kind, 2)
+    torch_webgpu.export(model, path, context=32, quantize=quantize)
+    model, file, other = quantized(model, quantize), torch_webgpu.load(path), [*PROMPT[:4], 8, 11]
+    read(PROMPT[:4], 0)
+    file["checkpoint"]()
+    read(PROMPT, 4)
+    with pytest.raises(IndexError):
+        read(other, 4)
+    assert greedy_tokens(file, 12) == cpu_tokens(model, PROMPT, 12)
+    file["rewind"]()
+    read(other, 4)
+    assert greedy_tokens(file, 12, 2.0) == cpu_tokens(model, other, 12, repetition_penalty=2.0)
+    read(PROMPT[2:], 0)
+    assert greedy_tokens(file, 12) == cpu_tokens(model, PROMPT[2:], 12)
+
+
+def test_a_state_that_does_not_start_as_zeros_is_refused(path):
+    def forward(hidden_states, cache, **options):
+        is_first = not cache.has_previous_state(0)
+        return inner(hidden_states + is_first, cache=cache, **options)
+
+    model = tiny_decoder("lfm2", 2)
+    layer = model.model.layers[0].conv
+    inner, layer.forward = layer.forward, forward
+    with pytest.raises(NotImplementedError, match=r"start from zeros.*Fix:"):
+        torch_webgpu.export(model, path)
 
 
 @pytest.mark.slow
@@ -141,7 +187,7 @@ def test_refusals_name_a_fix(path):
     cache = hf.StaticCache(model.config, max_cache_len=8)
     sizes = {"vocab_size": 8, "num_layers": 1}
     t5 = hf.T5ForConditionalGeneration(hf.T5Config(d_model=8, d_ff=8, d_kv=2, **sizes)).eval()
-    mamba = hf.MambaForCausalLM(hf.MambaConfig(hidden_size=8, num_hidden_layers=1)).eval()
+    griffin = tiny_decoder("recurrent_gemma", 2)
     rope = {"rope_type": "longrope", "rope_theta": 100.0, "original_max_position_embeddings": 8}
     rope |= {"factor": 2.0, "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
     stretched = tiny_decoder("llama", 1, rope_parameters=rope, max_position_embeddings=16)
@@ -156,7 +202,7 @@ def test_refusals_name_a_fix(path):
         ((tiny_decoder("llama", 1, is_causal=False),), {}, NotImplementedError, "not causal.*Fix:"),
         ((tiny_decoder("bert", 1),), {}, NotImplementedError, "not causal.*Fix:"),
         ((t5,), {}, NotImplementedError, "has an encoder.*Fix:"),
-        ((mamba,), {}, NotImplementedError, "cache.*Fix:"),
+        ((griffin,), {}, ValueError, r"outside its cache\s+Fix:"),
         ((local,), {}, NotImplementedError, "local attention.*Fix:"),
     ]:
         with pytest.raises(kind, match=cause):

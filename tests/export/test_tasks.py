@@ -45,6 +45,8 @@ def load(chromium, site):
     [
         pytest.param("toy", marks=pytest.mark.slice),
         pytest.param("text-generation", marks=pytest.mark.slow),
+        pytest.param("lfm2", marks=pytest.mark.slow),
+        pytest.param("qwen3_5_text", marks=pytest.mark.slow),
     ],
 )
 def test_a_chat_in_a_worker_gives_the_greedy_tokens(chromium, load, task):

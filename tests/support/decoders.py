@@ -2,13 +2,34 @@
 
 import transformers
 
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 4}
 _OWN_SETTINGS = {
+    "falcon_h1": _MAMBA | {"mamba_d_ssm": 64},
+    "gemma4_text": {
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "sliding_window": 4,
+        "global_head_dim": 16,
+        "vocab_size_per_layer_input": 64,
+        "hidden_size_per_layer_input": 8,
+    },
+    "lfm2": {"layer_types": ["conv", "full_attention"], "tie_word_embeddings": False},
+    "mamba": {"state_size": 4, "tie_word_embeddings": False},
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "head_dim": 16,
+        **{f"linear_{part}_head_dim": 8 for part in ("key", "value")},
+        **{f"linear_num_{part}_heads": 2 for part in ("key", "value")},
+    },
+    "recurrent_gemma": {"block_types": ["recurrent", "attention"], "head_dim": 8},
     "gemma3_text": {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]},
     "gemma2": {"sliding_window": 4, "initializer_range": 0.05},
     "mistral": {"sliding_window": 5},
     "mixtral": {"num_local_experts": 4},
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
 }
+#: A short convolution, a state-space model, linear attention, and layers that have attention too.
+RECURRENT = ["lfm2", "mamba", "qwen3_5_text", "falcon_h1"]
 
 
 def tiny_decoder(kind, layers, **settings):

@@ -30,10 +30,10 @@ def save_tokenizer(folder, **settings):
     fast.save_pretrained(folder)
 
 
-def _text_generation(folder):
+def _text_generation(folder, kind="llama", layers=1):
     save_tokenizer(folder, chat_template=CHAT_TEMPLATE)
     sizes = {"vocab_size": VOCABULARY, "intermediate_size": 64, "max_position_embeddings": 320}
-    return tiny_decoder("llama", 1, **sizes)
+    return tiny_decoder(kind, layers, **sizes)
 
 
 def _embeddings(folder):
@@ -92,10 +92,10 @@ BUILDERS = {
 }
 
 
-def saved_model(task, folder):
+def saved_model(task, folder, *details):
     """Fills a new folder, and returns the model."""
     folder.mkdir(parents=True)
     torch.manual_seed(0)
-    model = BUILDERS[task](folder).eval()
+    model = BUILDERS[task](folder, *details).eval()
     model.save_pretrained(folder)
     return model

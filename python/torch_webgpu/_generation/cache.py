@@ -75,6 +75,13 @@ def stand_in_for(layer: Any, slab: torch.Tensor) -> Any:
     raise Unsupported(f"the model's cache has a {name}")
 
 
+def is_unused_recurrent(layer: Any) -> bool:
+    """Whether it is a layer for states, and the model has given it none."""
+    held = [getattr(layer, name, None) for name in ("conv_states", "recurrent_states")]
+    states = (each for one in held for each in (one.values() if isinstance(one, dict) else [one]))
+    return hasattr(layer, "conv_states") and all(each is None for each in states)
+
+
 class SkippingHiddenKeys(TorchFunctionMode):
     """Sends masked attention to the op that does not read the empty part of the cache."""
 

@@ -13,7 +13,7 @@ import torch
 from .. import _native
 from .._artifact import Boxed
 from .._torch.symbolic import Tracer
-from .cache import SkippingHiddenKeys
+from .cache import SkippingHiddenKeys, is_unused_recurrent
 from .layout import Layout
 from .programs import compile_function, example
 from .snapshot import Snapshot
@@ -144,9 +144,11 @@ class Forward:
 
 def is_causal(model: Any) -> bool:
     config = model.config.get_text_config(decoder=True)
+    # What encodes images or sound for it may look ahead.
+    decoder = next((each for each in model.modules() if vars(each).get("config") is config), model)
     looks_ahead = getattr(config, "use_bidirectional_attention", None) in (True, "all")
     # BERT's kin look ahead unless told not to. Other models ignore their config's field.
-    is_encoder = any(vars(each).get("is_decoder") is False for each in model.modules())
+    is_encoder = any(vars(each).get("is_decoder") is False for each in decoder.modules())
     return bool(getattr(config, "is_causal", True)) and not (looks_ahead or is_encoder)
 
 
@@ -178,6 +180,8 @@ def last_logits(
 
     if cache.layers != layers:
         raise NotImplementedError("it changes the layers of its cache")
+    if any(map(is_unused_recurrent, layers)):
+        raise NotImplementedError("its recurrent layers keep their state outside its cache")
     return logits  # type: ignore[no-any-return]
 
 

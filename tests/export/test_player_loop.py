@@ -9,21 +9,25 @@ _PRELUDE = """
   const {Decoder} = await import("/web/tasks/generation.js");
   const {ModelError} = await import("/web/errors.js");
   const runs = [];
-  let [cache, chosen, isSpoiled] = [[], null, false];
+  let [cache, saved, chosen, isSpoiled] = [[], [], null, false];
+  const config = {context: 12, chunk: 3, stop_tokens: [48], sampling: {do_sample: false}};
   const play = ([name, inputs]) => {
     runs.push(name === "prefill" ? [inputs.start[0], inputs.tokens.length] : name);
-    if (name === "prefill") cache = [...cache.slice(0, inputs.start[0]), ...inputs.tokens];
+    isSpoiled ||= config.recurrent && name === "prefill" && ![0, cache.length].includes(inputs.start[0]);
+    if (name === "checkpoint") saved = [...cache];
+    else if (name === "rewind") cache = [...saved];
+    else if (name === "prefill") cache = [...cache.slice(0, inputs.start[0]), ...inputs.tokens];
     else if (name === "decode") cache.push(chosen);
     else chosen = cache.reduce((a, b) => a + b) % 97;
-    if (isSpoiled ||= cache.length > 12 || cache.some((token) => token >= 100)) {
+    if (isSpoiled ||= cache.length > config.context || cache.some((token) => token >= 100)) {
       throw new ModelError("index", "An index is out of range", "check it");
     }
     return {token: {data: [chosen]}};
   };
   const decoder = new Decoder({
     queue: async (...all) => ({outputs: (async () => all.map(play).at(-1))()}),
-    reset: async () => { [cache, isSpoiled] = [[], false]; },
-  }, {context: 12, chunk: 3, stop_tokens: [48], sampling: {do_sample: false}});
+    reset: async () => { [cache, saved, isSpoiled] = [[], [], false]; },
+  }, config);
   const begin = async (prompt, options = {}) => decoder.generate(prompt, options, await decoder.claim(options.signal));
   const rest = async (tokens) => {
     const {done, value} = await tokens.next();
@@ -51,6 +55,19 @@ def test_a_next_turn_reads_only_what_is_new(play):
       const next = await generate([1, 1, 1, 2, 5, 10, 7], {maxTokens: 1});
       return [next, await generate([1, 1, 4], {maxTokens: 1}), runs.filter(Array.isArray)];"""
     assert play(script) == [[27, "length"], [6, "length"], [[0, 3], [3, 1], [5, 2], [2, 1]]]
+
+
+def test_a_recurrent_model_reads_on_from_its_checkpoint(play):
+    script = """Object.assign(config, {recurrent: true, chunk: 1, context: 40});
+      const [ones, found] = [(count) => Array(count).fill(1), []];
+      const turns = [ones(12), [...ones(10), 2, ...ones(9)], ones(9), [...ones(9), 100], ones(10), ones(10)];
+      for (const prompt of turns) {
+        runs.length = 0;
+        const [token] = await generate(prompt, {maxTokens: 4}).catch(({code}) => [code]);
+        found.push([token, runs.find(Array.isArray)[0]]);
+      }
+      return found;"""  # noqa: E501
+    assert play(script) == [[12, 0], [21, 4], [9, 0], ["index", 1], [10, 0], [10, 2]]
 
 
 def test_steps_are_queued_ahead_of_the_token_that_is_shown(play):
