@@ -9,7 +9,7 @@ import transformers as hf
 
 import torch_webgpu
 from support.helpers import assert_close
-from support.saved_models import BUILDERS, saved_model
+from support.saved_models import BUILDERS, saved_model, sentence_model
 from torch_webgpu.__main__ import main
 from torch_webgpu._commands import export
 from torch_webgpu._export.tasks import choosing, embeddings, hub, images
@@ -41,6 +41,17 @@ def test_each_task_is_found_and_passes_its_check(task, options, tmp_path, capsys
     assert config.get("chat") is (True if task == "text-generation" else None)
     printed = capsys.readouterr().out
     assert all(each in printed for each in ("Tracing", "differ from PyTorch's by", " MB"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["gemma3_text", "t5"])
+def test_dense_modules_get_into_the_file(kind, tmp_path):
+    texts, model = ["A longer text", "Short", "In between"], sentence_model(tmp_path, kind, "mean")
+    assert run(tmp_path / "model", tmp_path / "site") == 0
+    given = model.tokenizer(texts, padding=True, padding_side="right", return_tensors="pt")
+    _, file = opened(tmp_path / "site")
+    found = file["embed"](given.input_ids.int(), given.attention_mask.int())["embeddings"]
+    assert_close(found, model.encode(texts, convert_to_tensor=True), terms=256)
 
 
 @pytest.mark.slow
@@ -148,7 +159,7 @@ def test_refusals_name_a_fix_and_write_nothing(tmp_path, capsys):
     (tmp_path / "own/model/model.json").write_text("{}")
     modules = json.loads((text / "modules.json").read_bytes())
     saved_model("embeddings", tmp_path / "dense/model")
-    dense = [*modules, {"path": "3", "type": "models.Dense"}]
+    dense = [*modules, {"path": "3", "type": "models.LayerNorm"}]
     (tmp_path / "dense/model/modules.json").write_text(json.dumps(dense))
 
     saved_model("embeddings", odd := tmp_path / "odd")
@@ -170,7 +181,7 @@ def test_refusals_name_a_fix_and_write_nothing(tmp_path, capsys):
         ((text, fresh, "--task", "image-classification"), "cannot be loaded for image"),
         ((text, fresh, "--task", "text-generation"), "would be random"),
         ((text, fresh, "--context", "129"), "from 4 to 128"),
-        ((tmp_path / "dense/model", fresh), "a module Dense"),
+        ((tmp_path / "dense/model", fresh), "a module LayerNorm"),
         ((text, text), "not an exported site"),
         ((text, tmp_path / "dense"), "not an exported site"),
         ((text, tmp_path / "own"), "not an exported site"),

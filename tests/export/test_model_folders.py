@@ -9,7 +9,7 @@ import transformers as hf
 from PIL import Image
 
 from support.helpers import assert_close
-from support.saved_models import BUILDERS, VOCABULARY, saved_model
+from support.saved_models import BUILDERS, VOCABULARY, saved_model, sentence_model
 from torch_webgpu._commands import export
 from torch_webgpu._export.tasks import choosing, site, tokenizer
 
@@ -25,22 +25,25 @@ def originals(tmp_path_factory):
     return tmp_path_factory.mktemp("originals")
 
 
+def edit(path, change):
+    """A change is new fields, a whole new text, or None to delete the file."""
+    if change is None:
+        path.unlink()
+    elif isinstance(change, str):
+        path.write_text(change)
+    else:
+        old = json.loads(path.read_bytes()) if path.exists() else {}
+        path.write_text(json.dumps(old | change))
+
+
 @pytest.fixture
 def changed(originals, tmp_path):
     def changed(task, files):
-        """A file's change is new fields, a whole new text, or None to delete it."""
         if not (originals / task).exists():
             saved_model(task, originals / task)
         folder = shutil.copytree(originals / task, tmp_path / "model")
         for name, change in files.items():
-            path = folder / name
-            if change is None:
-                path.unlink()
-            elif isinstance(change, str):
-                path.write_text(change)
-            else:
-                old = json.loads(path.read_bytes()) if path.exists() else {}
-                path.write_text(json.dumps(old | change))
+            edit(folder / name, change)
         return str(folder)
 
     return changed
@@ -140,6 +143,45 @@ def test_a_model_of_timm_classifies(tmp_path):
     expected = model(transform(Image.fromarray(pixels[0, ..., :3].numpy()))[None]).softmax(1)
     for found in classify(pixels[:1])["probabilities"], task.reference(classify.__self__.model):
         assert_close(found.detach(), expected.detach(), terms=1024)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        ("gemma3_text", "mean"),
+        ("t5", "mean_sqrt_len_tokens"),
+        *(("bert", mode) for mode in ("cls", "max", "weightedmean", "lasttoken")),
+    ],
+)
+def test_embeddings_are_those_of_sentence_transformers(tmp_path, kind, mode):
+    texts = ["A longer text", "Short"]
+    model = sentence_model(tmp_path, kind, mode)
+    task = task_in(str(tmp_path / "model"))
+    embed, _, _ = task.entry_points()["embed"]
+    given = task.tokenizer(texts, padding=True, padding_side="right", return_tensors="pt")
+    found = embed(given.input_ids.int(), given.attention_mask.int())["embeddings"]
+    assert_close(found.detach(), model.encode(texts, convert_to_tensor=True), terms=256)
+    assert (task.config()["dimensions"], task.config()["normalized"]) == (12, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("model.safetensors", None, "no weights in 2_Dense"),
+        ("model.safetensors", "version https://git-lfs", "Git LFS"),
+        (CONFIG, None, "no config of a Dense"),
+        (CONFIG, {"in_features": 8}, "is not a Dense module"),
+        (CONFIG, {"use_residual": True}, "its own use_residual"),
+        (CONFIG, {"activation_function": "my.Swish"}, "activation my.Swish"),
+    ],
+)
+def test_a_dense_module_that_cannot_be_played_is_refused(tmp_path, name, change, cause):
+    sentence_model(tmp_path, "bert", "mean")
+    edit(tmp_path / "model/2_Dense" / name, change)
+    with pytest.raises((ValueError, NotImplementedError), match=f"(?s){cause}.*Fix:|Fix:.*{cause}"):
+        task_in(str(tmp_path / "model"))
 
 
 def test_a_negative_top_k_is_off(changed):

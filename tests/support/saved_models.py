@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import tokenizers
 import torch
 import transformers as hf
@@ -49,6 +50,32 @@ def _embeddings(folder):
     (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
     sizes = {"vocab_size": VOCABULARY, "max_position_embeddings": 128, "initializer_range": 0.3}
     return hf.BertModel(hf.BertConfig(num_hidden_layers=1, **_SIZES, **sizes))
+
+
+def sentence_model(folder, kind, mode):
+    """It has two Dense modules, and sentence-transformers saves it to `folder`/model."""
+    library = pytest.importorskip("sentence_transformers")
+    modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
+    own = {
+        "gemma3_text": {"use_bidirectional_attention": True, "num_key_value_heads": 2},
+        "t5": {"d_kv": 16, "d_ff": 32},
+    }
+    sizes = _SIZES | {"vocab_size": VOCABULARY, "num_hidden_layers": 1} | own.get(kind, {})
+    loader = hf.AutoModelForTextEncoding if kind == "t5" else hf.AutoModel
+    torch.manual_seed(0)
+    loader.from_config(hf.AutoConfig.for_model(kind, **sizes)).save_pretrained(folder / "encoder")
+    save_tokenizer(folder / "encoder")
+    steps = [
+        modules.Transformer(str(folder / "encoder"), max_seq_length=64),
+        modules.Pooling(32, mode),
+        modules.Dense(32, 40),
+        modules.Dense(40, 12, bias=False, activation_function=torch.nn.Identity()),
+        modules.Normalize(),
+    ]
+    model = library.SentenceTransformer(modules=steps, device="cpu")
+    # Older models have pickles.
+    model.save(str(folder / "model"), create_model_card=False, safe_serialization=kind != "t5")
+    return model
 
 
 def _image_classification(folder):

@@ -25,7 +25,8 @@ _TABLES = {
     SpeechToText: "MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES",
     ImageClassification: "MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES",
     TextGeneration: "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES",
-    Embeddings: "MODEL_MAPPING_NAMES MODEL_FOR_MASKED_LM_MAPPING_NAMES",
+    Embeddings: "MODEL_MAPPING_NAMES MODEL_FOR_MASKED_LM_MAPPING_NAMES "
+    "MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES",
 }
 
 
@@ -55,12 +56,13 @@ def task_of(source: str, name: str | None) -> type[Task]:
 
 
 def load_model(task: type[Task], source: str, dtype: str) -> Any:
+    loader = task.loader_for(hub.load(transformers.AutoConfig, source))
     with hub.explaining(
         f"{source} cannot be loaded for {task.name}",
         "check that the model is one for that task, and has its weights: whole files, not "
         "pointers of Git LFS, with the sizes that config.json gives",
     ):
-        model, info = task.loader.from_pretrained(
+        model, info = loader.from_pretrained(
             source, dtype=getattr(torch, dtype), trust_remote_code=False, output_loading_info=True
         )
     # Embeddings do not use the pooler, which many checkpoints lack.

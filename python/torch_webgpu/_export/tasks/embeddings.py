@@ -1,10 +1,9 @@
-"""Embeddings of texts, pooled as the model's files for sentence-transformers say."""
+"""Embeddings of texts."""
 
 from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,25 +15,17 @@ from torch.export import Dim
 from ..loading import LoadedModel
 from ..writing import EntryPoint
 from . import hub
+from .pooling import Pooling, pooling_of
 from .task import BATCH, SAMPLE_TEXT, Task, context_of
 from .tokenizer import load_tokenizer
 
 USUAL_CONTEXT = 512
-#: From the states, batch × tokens × width, and the mask, batch × tokens × 1.
-_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cls": lambda states, _: states[:, 0],
-    "max": lambda states, mask: states.masked_fill(mask == 0, -1e9).amax(1),
-    "mean": lambda states, mask: (states * mask).sum(1) / mask.sum(1).clamp(min=1),
-    "lasttoken": lambda states, mask: (states * mask * (mask.cumsum(1) == mask.sum(1, True))).sum(
-        1
-    ),
-}
 
 
 class Embedder(torch.nn.Module):
-    def __init__(self, model: Any, pooling: str, is_normalized: bool) -> None:
+    def __init__(self, model: Any, pooling: Pooling) -> None:
         super().__init__()
-        self.model, self.pooling, self.is_normalized = model, pooling, is_normalized
+        self.model, self.pooling = model, pooling
 
     def embed(self, input_ids: Tensor, attention_mask: Tensor) -> dict[str, Tensor]:
         takes = inspect.signature(self.model.forward).parameters
@@ -42,10 +33,7 @@ class Embedder(torch.nn.Module):
         states = self.model(
             input_ids=input_ids.long(), attention_mask=attention_mask.long(), **options
         )
-        pooled = _POOLINGS[self.pooling](states[0].float(), attention_mask[..., None])
-        return {
-            "embeddings": torch.nn.functional.normalize(pooled) if self.is_normalized else pooled
-        }
+        return {"embeddings": self.pooling(states[0], attention_mask)}
 
 
 class Embeddings(Task):
@@ -58,8 +46,8 @@ class Embeddings(Task):
                 "Fix: use a text encoder, or call torch_webgpu.export on a wrapper of your own."
             )
         self.tokenizer = load_tokenizer(source, model)
-        self._pooling = _pooling_of(source)
-        self._embedder = Embedder(model, *self._pooling)
+        self._pooling = pooling_of(source)
+        self._embedder = Embedder(model, self._pooling)
         own = hub.read_json(source, "sentence_bert_config.json") or {}
         self._settings = hub.read_json(source, "config_sentence_transformers.json") or {}
         if own.get("do_lower_case"):
@@ -73,6 +61,16 @@ class Embeddings(Task):
         tokens = torch.tensor(self.tokenizer(SAMPLE_TEXT).input_ids[: self._context])
         mask = torch.arange(len(tokens)) < torch.tensor([[len(tokens)], [len(tokens) // 2]])
         self._sample = (torch.where(mask, tokens, self._pad).int(), mask.int())
+        with hub.explaining(
+            f"The modules of {source} cannot embed a text", "save them together, from one model"
+        ):
+            self._dimensions = self.reference(model).shape[1]
+
+    @classmethod
+    def loader_for(cls, config: Any) -> Any:
+        """Of a model such as T5, only the encoder counts."""
+        is_listed = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+        return transformers.AutoModelForTextEncoding if is_listed else cls.loader
 
     def entry_points(self) -> dict[str, EntryPoint]:
         sizes = {0: Dim("batch", min=1, max=BATCH), 1: Dim("tokens", min=2, max=self._context)}
@@ -82,10 +80,10 @@ class Embeddings(Task):
         return {
             "batch": BATCH,
             "context": self._context,
-            "dimensions": self.reference(self._embedder.model).shape[1],
+            "dimensions": self._dimensions,
             "pad_token": self._pad,
-            "pooling": self._embedder.pooling,
-            "normalized": self._embedder.is_normalized,
+            "pooling": self._pooling.mode,
+            "normalized": self._pooling.is_normalized,
         }
 
     def notes(self) -> list[str]:
@@ -113,7 +111,7 @@ class Embeddings(Task):
 
     def reference(self, model: Any) -> Tensor:
         """Each text alone, with no padding."""
-        embed, texts = Embedder(model, *self._pooling).embed, zip(*self._sample, strict=True)
+        embed, texts = Embedder(model, self._pooling).embed, zip(*self._sample, strict=True)
         alone = (embed(ids[None, mask > 0], mask[None, mask > 0]) for ids, mask in texts)
         return torch.cat([each["embeddings"] for each in alone])
 
@@ -141,34 +139,3 @@ def _check_positions(model: Any, context: int, token: int) -> None:
             f"The model cannot read {context} tokens ({hub.summary(error)}). "
             "Fix: pass a smaller context, or leave it out."
         ) from error
-
-
-def _pooling_of(source: str) -> tuple[str, bool]:
-    """Its name, and whether the result is normalized."""
-    if not (modules := hub.read_json(source, "modules.json")):
-        return "mean", True
-    try:
-        paths = {each["type"].rpartition(".")[2]: each["path"] for each in modules}
-    except (AttributeError, KeyError, TypeError):
-        raise ValueError(
-            f"modules.json of {source} is malformed. Fix: give each module a type and a path."
-        ) from None
-    settings = "Pooling" in paths and hub.read_json(source, f"{paths['Pooling']}/config.json")
-    if not settings:
-        raise ValueError(
-            f"{source} has a modules.json, and no config of a Pooling module. "
-            "Fix: pass the whole folder of a model for embeddings, with its subfolders."
-        )
-    modes = settings.get("pooling_mode") or [
-        name.removeprefix("pooling_mode_").removesuffix("_tokens").removesuffix("_token")
-        for name, is_on in settings.items()
-        if name.startswith("pooling_mode_") and is_on
-    ]
-    mode = modes if isinstance(modes, str) else " and ".join(modes)
-    if (others := paths.keys() - {"Transformer", "Pooling", "Normalize"}) or mode not in _POOLINGS:
-        what = f"a module {min(others)}" if others else f"the pooling {mode!r}"
-        raise NotImplementedError(
-            f"The model has {what}, and a site only pools by one of {list(_POOLINGS)} and "
-            "normalizes. Fix: call torch_webgpu.export on a wrapper that includes that step."
-        )
-    return mode, "Normalize" in paths

@@ -10,6 +10,7 @@ from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors
+from transformers.modeling_utils import load_state_dict
 
 
 def load(loader: Any, source: str) -> Any:
@@ -44,6 +45,17 @@ def read_json(source: str, name: str) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not JSON ({error}). Fix: correct that file.") from None
+
+
+def read_weights(source: str, folder: str) -> Any:
+    """Those of a module in a subfolder. A pickle may hold only tensors."""
+    for name in "model.safetensors", "pytorch_model.bin":
+        if path := _local_copy(source, f"{folder}/{name}"):
+            with explaining(f"{path} cannot be read", "use a whole file, not a pointer of Git LFS"):
+                return load_state_dict(str(path), weights_only=True)
+    raise ValueError(
+        f"{source} has no weights in {folder}. Fix: pass the whole folder, with its subfolders."
+    )
 
 
 def _local_copy(source: str, name: str) -> Path | None:

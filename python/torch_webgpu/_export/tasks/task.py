@@ -33,6 +33,10 @@ class Task(ABC):
     def __init__(self, source: str, model: Any, context: int | None) -> None:
         """`source` is the name or the folder that the model came from."""
 
+    @classmethod
+    def loader_for(cls, config: Any) -> Any:
+        return cls.loader
+
     @abstractmethod
     def entry_points(self) -> dict[str, EntryPoint]: ...
 
