@@ -85,6 +85,17 @@ def test_architectures(kind):
 
 
 @slow
+def test_a_model_that_also_sees_images_takes_a_text():
+    text = tiny_decoder("gemma3_text", 2).config
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = hf.Gemma3Config(text_config=text, vision_config=vision | {"num_hidden_layers": 1})
+    config.tie_word_embeddings = False
+    model = hf.AutoModelForCausalLM.from_config(config).eval()
+    (tokens,) = check((model, copy.deepcopy(model).to(DEVICE)), min_new_tokens=10)
+    assert len(set(tokens)) > 2
+
+
+@slow
 def test_layers_that_read_the_keys_of_others():
     check(pair("gemma4_text", 4), min_new_tokens=10)
     check(pair("gemma4_text", 4), BATCH, attention_mask=BATCH.ne(0).long())

@@ -138,11 +138,16 @@ def _check_settings(model: Any, config: Any, model_kwargs: dict[str, Any]) -> No
         f"the cache is {config.cache_implementation}": (
             config.cache_implementation not in (None, "static", "dynamic")
         ),
-        **{f"it was given {name}": model_kwargs[name] is not None for name in sorted(others)},
+        **{f"it was given {name}": _is_given(model_kwargs[name]) for name in sorted(others)},
     }
     for reason, holds in reasons.items():
         if holds:
             raise Unsupported(reason)
+
+
+def _is_given(value: Any) -> bool:
+    """For a text alone, transformers passes a model that also sees images no features of any."""
+    return not (value is None or (isinstance(value, dict) and not value))
 
 
 def _has_own_inputs(model: Any) -> bool:
