@@ -28,6 +28,7 @@ class Layer(cache_utils.StaticLayer):  # type: ignore[no-untyped-call]
 
     #: The new tokens go to `places`, which run from `start` on. As slots, `vars` leaves them out.
     __slots__ = ("places", "start")
+    keys: Any
     start: torch.Tensor
     places: torch.Tensor
 

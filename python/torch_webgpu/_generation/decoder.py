@@ -88,9 +88,9 @@ class Decoder:
         layout, places = Layout.likely(model), torch.arange(self._length, device=self._device)
         empty = layout.zeros(self._batch, self._length, self._device)
         cache = layout.cache(model.config, empty, places[0], self._length)
-        inputs = (each.to(self._device) for each in (tokens, positions))
+        tokens, positions = tokens.to(self._device), positions.to(self._device)
         padding = None if self._padding is None else mask[:, : self._length]
-        logits = last_logits(model, cache, *inputs, places[-1:], padding)
+        logits = last_logits(model, cache, tokens, positions, places[-1:], padding)
         self._cache = Layout.of(cache)[1]
         self._add_room(self._capacity - self._length)
         return logits
