@@ -59,7 +59,7 @@ def test_a_missing_folder_is_named(path):
         (lambda x: x * x.sum().item(), "needs the host"),
         (lambda x: x.double().exp(), "browser could not run.*float64"),
         (lambda x: x.add_(1), "writes to its input 'x'"),
-        (lambda x: copy.deepcopy([x, x[1:]]), "two views of one tensor"),
+        (lambda x: copy.deepcopy([x, x[1:]])[1].add_(1), "two views of one tensor"),
     ],
 )
 def test_what_cannot_run_fails_at_export(path, function, cause):
@@ -70,9 +70,12 @@ def test_what_cannot_run_fails_at_export(path, function, cause):
 
 def test_a_deep_copy_has_memory_of_its_own(path):
     def function(x):
-        first, again = copy.deepcopy([x, x])
+        y = x + 1
+        y.others = {"square": x * x}
+        first, again = copy.deepcopy([y, y])
         first.mul_(3)
-        return again + x
+        low, high = copy.deepcopy(x.chunk(2))
+        return again + y + first.others["square"] + torch.cat([high, low])
 
     round_trip(path, function, [whole(4)])
 

@@ -6,6 +6,8 @@ Each is then released twice, which corrupts the heap.
 
 from __future__ import annotations
 
+import copy
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -17,15 +19,31 @@ from .private import storage_identity
 
 
 class CloningDeepCopies(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        #: The clones that one deep copy has made of the tensors in one storage.
+        self._clones: dict[tuple[int, int], list[tuple[Any, ...]]] = defaultdict(list)
+
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is not torch.Tensor.__deepcopy__ or get_proxy_mode() is None:
             return function(*args, **kwargs or {})
         tensor, memo = args
-        if memo.setdefault((__name__, storage_identity(tensor)), tensor) is not tensor:
+        clone = memo[id(tensor)] = tensor.detach().clone()
+        # Holding the memo keeps its id from being used again.
+        self._clones[id(memo), storage_identity(tensor)].append((clone, memo))
+        with self:
+            for name in vars(tensor).keys() - vars(clone).keys():
+                if not name.startswith("_"):
+                    setattr(clone, name, copy.deepcopy(getattr(tensor, name), memo))
+        return clone
+
+    def __exit__(self, kind: Any, *details: Any) -> None:
+        super().__exit__(kind, *details)  # type: ignore[no-untyped-call]
+        views = (clone for group in self._clones.values() if len(group) > 1 for clone, _ in group)
+        if kind is None and any(each.is_inference() or each._version for each in views):
             raise NotImplementedError(
-                "The model deep-copies two views of one tensor, whose copies cannot share their "
-                "memory in a trace. Fix: copy the tensor, and then take the views of that copy."
+                "The model writes to a deep copy of two views of one tensor, which share no memory "
+                "in a trace. Fix: copy the tensor, and then take the views of that copy."
             )
-        return tensor.detach().clone()
