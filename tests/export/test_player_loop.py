@@ -25,7 +25,10 @@ _PRELUDE = """
     return {token: {data: [chosen]}};
   };
   const decoder = new Decoder({
-    queue: async (...all) => ({outputs: (async () => all.map(play).at(-1))()}),
+    queue: async (...all) => {
+      if (all[0][0] === config.refused) throw new ModelError("memory", "The GPU is full", "free some");
+      return {outputs: (async () => all.map(play).at(-1))()};
+    },
     reset: async () => { [cache, saved, isSpoiled] = [[], [], false]; },
   }, config);
   const begin = async (prompt, options = {}) => decoder.generate(prompt, options, await decoder.claim(options.signal));
@@ -68,6 +71,16 @@ def test_a_recurrent_model_reads_on_from_its_checkpoint(play):
       }
       return found;"""  # noqa: E501
     assert play(script) == [[12, 0], [21, 4], [9, 0], ["index", 1], [10, 0], [10, 2]]
+
+
+def test_a_checkpoint_that_was_not_made_is_not_returned_to(play):
+    script = """Object.assign(config, {recurrent: true, context: 40});
+      await generate(Array(10).fill(1), {maxTokens: 1});
+      config.refused = "checkpoint";
+      const {code} = await failure(generate(Array(20).fill(1)));
+      config.refused = null;
+      return [code, await generate(Array(21).fill(1), {maxTokens: 1})];"""
+    assert play(script) == ["memory", [21, "length"]]
 
 
 def test_steps_are_queued_ahead_of_the_token_that_is_shown(play):

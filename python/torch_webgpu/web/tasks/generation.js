@@ -82,8 +82,10 @@ export class Decoder {
     if (end <= start) return start;
     await this.#read(tokens.slice(0, end), start, check);
     check();
-    this.#checkpoint = end;
+    this.#checkpoint = 0;
     await this.run("checkpoint");
+    check();
+    this.#checkpoint = end;
     return end;
   }
 
