@@ -7,7 +7,6 @@ guards of the op's variants are tried, and only then is a new one compiled.
 from __future__ import annotations
 
 import functools
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from .._torch.layout import DEVICE_TYPE, unexpanded
 from .._torch.private import OpOverload
 from .._torch.seeds import chosen_generator
 from .._torch.settings import allows_fallback
+from .._torch.symbolic import tracing_lock
 from .argument_checks import indices_on_cpu, with_range_check
 from .calls import Call, Runner
 from .fallback import refuse
@@ -40,7 +40,6 @@ MOST_KINDS = 256
 Kernel = Callable[..., Any]
 
 _kernels: dict[OpOverload, Kernel] = {}
-_compiling = threading.RLock()
 
 
 def kernel(op: OpOverload) -> Kernel:
@@ -108,10 +107,16 @@ def _runner(call: Call, variants: dict[Hashable, list[Variant]]) -> Runner:
 def find_variant(call: Call, variants: dict[Hashable, list[Variant]]) -> Variant:
     """One that serves the call. If there is none yet, it is compiled and added."""
     kind, numbers = describe(call)
-    with _compiling:
+
+    def known() -> Variant | None:
+        return next((each for each in variants.get(kind, ()) if each.holds(numbers)), None)
+
+    if (variant := known()) is not None:
+        return variant
+    with tracing_lock:
         if len(variants) >= MOST_KINDS and kind not in variants:
             variants.clear()
-        variant = next((each for each in variants[kind] if each.holds(numbers)), None)
+        variant = known()
         if variant is None:
             variants[kind].append(variant := compile_variant(call))
             del variants[kind][:-MOST_KINDS]

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._artifact import Boxed
+from .._torch.symbolic import tracing_lock
 from .forward import Forward, Step, last_logits
 from .layout import Layout, Slab
 from .snapshot import Snapshot
@@ -90,7 +91,9 @@ class Decoder:
         cache = layout.cache(model.config, empty, places[0], self._length)
         tokens, positions = tokens.to(self._device), positions.to(self._device)
         padding = None if self._padding is None else mask[:, : self._length]
-        logits = last_logits(model, cache, tokens, positions, places[-1:], padding)
+        # During another thread's trace, the model would act as if it were traced too.
+        with tracing_lock:
+            logits = last_logits(model, cache, tokens, positions, places[-1:], padding)
         self._cache = Layout.of(cache)[1]
         self._add_room(self._capacity - self._length)
         return logits

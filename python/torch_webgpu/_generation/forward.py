@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import torch
 
 from .. import _native
 from .._artifact import Boxed
-from .._torch.symbolic import Tracer
+from .._torch.symbolic import Tracer, tracing_lock
 from .cache import SkippingHiddenKeys, is_unused_recurrent
 from .layout import Layout
 from .programs import compile_function, example
@@ -26,7 +25,6 @@ FEW_TOKENS = 8
 #: The names under which models take their cache.
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
-_lock = threading.RLock()
 _kept: weakref.WeakKeyDictionary[Any, dict[Hashable, Forward]] = weakref.WeakKeyDictionary()
 
 
@@ -59,7 +57,7 @@ class Forward:
 
     @staticmethod
     def of(snapshot: Snapshot) -> Forward:
-        with _lock:
+        with tracing_lock:
             kept = _kept.setdefault(snapshot.model, {})
             if (found := kept.get(snapshot.key)) is None:
                 found = kept[snapshot.key] = Forward(snapshot)
@@ -71,7 +69,7 @@ class Forward:
         """For a `shape` of batch, count and capacity. It returns the logits, batch × vocabulary."""
         batch, count, capacity = shape
         kind = (batch, count == 1, is_padded)
-        with _lock:
+        with tracing_lock:
             for holds, program in self._variants.setdefault(kind, []):
                 if holds([count, capacity]):
                     return program

@@ -12,7 +12,7 @@ from .._compiler.api import AtenGraph, decompositions
 from .._runtime.loading import load
 from .._torch.deep_copies import CloningDeepCopies
 from .._torch.repeated_calls import CopyingRepeatedCalls
-from .._torch.symbolic import Tracer
+from .._torch.symbolic import Tracer, tracing_lock
 from .._torch.whole_models import as_if_exporting, depends_on_storage, is_functional
 from ..compiler.lowering import lower_for_gpu
 
@@ -39,11 +39,12 @@ def compile_function(
         with CopyingRepeatedCalls(), CloningDeepCopies():
             return function(*given)
 
-    with as_if_exporting():
-        module = tracer.trace(quickly, examples, decompositions())
-        # A second trace takes out the writes, and finds out which nodes share a storage.
-        if not is_functional(module) or depends_on_storage(module):
-            functional = torch.func.functionalize(module)
-            module = tracer.trace(lambda *given: functional(*given), examples, decompositions())
-    module.graph.eliminate_dead_code()
-    return load(lower_for_gpu(AtenGraph(module, weights)))
+    with tracing_lock:
+        with as_if_exporting():
+            module = tracer.trace(quickly, examples, decompositions())
+            # A second trace takes out the writes, and finds out which nodes share a storage.
+            if not is_functional(module) or depends_on_storage(module):
+                pure = torch.func.functionalize(module)
+                module = tracer.trace(lambda *given: pure(*given), examples, decompositions())
+        module.graph.eliminate_dead_code()
+        return load(lower_for_gpu(AtenGraph(module, weights)))

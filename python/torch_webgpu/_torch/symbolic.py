@@ -12,6 +12,7 @@ import sympy
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.source import ConstantSource
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._guards import compile_context, tracing
@@ -33,6 +34,9 @@ UNTRACEABLE = (
     GuardOnDataDependentSymNode,
     UnsupportedOperatorException,
 )
+
+#: A trace patches modules and sets flags for all threads. So each holds this, as Dynamo's do.
+tracing_lock = compile_lock
 
 _INCLUDED = DispatchKeySet(DispatchKey.BackendSelect) | DispatchKeySet(DispatchKey.ADInplaceOrView)
 
