@@ -1,5 +1,6 @@
 """`torch_webgpu.generate` against transformers' own loop on the CPU."""
 
+import concurrent.futures
 import contextlib
 import copy
 import functools
@@ -12,7 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
 import torch_webgpu
-from support.decoders import RECURRENT, tiny_decoder
+from support.decoders import RECURRENT, tiny_decoder, tiny_multimodal
 from support.helpers import counted, matmul_precision
 from support.on_device import DEVICE
 from support.packed import random_blocks
@@ -85,14 +86,27 @@ def test_architectures(kind):
 
 
 @slow
-def test_a_model_that_also_sees_images_takes_a_text():
-    text = tiny_decoder("gemma3_text", 2).config
-    vision = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
-    config = hf.Gemma3Config(text_config=text, vision_config=vision | {"num_hidden_layers": 1})
-    config.tie_word_embeddings = False
-    model = hf.AutoModelForCausalLM.from_config(config).eval()
+@pytest.mark.parametrize("kind", ["gemma3", "qwen3_5"])
+def test_a_model_that_also_sees_images_takes_a_text(kind):
+    torch.manual_seed(1)
+    model = tiny_multimodal(kind)
     (tokens,) = check((model, copy.deepcopy(model).to(DEVICE)), min_new_tokens=10)
     assert len(set(tokens)) > 2
+    check((model, copy.deepcopy(model).to(DEVICE)), BATCH, attention_mask=BATCH.ne(0).long())
+
+
+@slow
+@pytest.mark.parametrize("kind", ["llama", "falcon_h1"])
+def test_first_calls_on_several_threads(kind):
+    def tokens(prompt):
+        return torch_webgpu.generate(ours, prompt.to(DEVICE), max_new_tokens=5).tolist()
+
+    model, call = tiny_decoder(kind, 1, vocab_size=70), torch.nn.Module.__call__
+    ours, prompts = copy.deepcopy(model).to(DEVICE), [PROMPT, PROMPT.repeat(2, 1), PROMPT[:, 1:]]
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(tokens, prompts))
+    assert found == [model.generate(each, max_new_tokens=5).tolist() for each in prompts]
+    assert torch.nn.Module.__call__ is call
 
 
 @slow

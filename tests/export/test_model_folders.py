@@ -8,6 +8,7 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from support.decoders import tiny_multimodal
 from support.helpers import assert_close
 from support.saved_models import BUILDERS, VOCABULARY, saved_model, sentence_model
 from torch_webgpu._commands import export
@@ -151,6 +152,7 @@ def test_a_model_of_timm_classifies(tmp_path):
     [
         ("gemma3_text", "mean"),
         ("t5", "mean_sqrt_len_tokens"),
+        ("umt5", "mean"),
         *(("bert", mode) for mode in ("cls", "max", "weightedmean", "lasttoken")),
     ],
 )
@@ -182,6 +184,15 @@ def test_a_dense_module_that_cannot_be_played_is_refused(tmp_path, name, change,
     edit(tmp_path / "model/2_Dense" / name, change)
     with pytest.raises((ValueError, NotImplementedError), match=f"(?s){cause}.*Fix:|Fix:.*{cause}"):
         task_in(str(tmp_path / "model"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["gemma3", "qwen3_5"])
+def test_a_model_that_also_sees_images_generates_text(changed, kind):
+    folder = changed(TEXT, {})
+    tiny_multimodal(kind, vocab_size=VOCABULARY).save_pretrained(folder)
+    task = task_in(folder)
+    assert (task.name, task.config()["recurrent"]) == (TEXT, kind == "qwen3_5")
 
 
 def test_a_negative_top_k_is_off(changed):

@@ -42,3 +42,16 @@ def tiny_decoder(kind, layers, **settings):
     settings = sizes | heads | tokens | _OWN_SETTINGS.get(kind, {}) | settings
     config = transformers.AutoConfig.for_model(kind, num_hidden_layers=layers, **settings)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def tiny_multimodal(kind, **settings):
+    """A language model that also sees images."""
+    text = tiny_decoder(f"{kind}_text", 2, **settings).config.to_dict()
+    vision = {"hidden_size": 16, "intermediate_size": 16} | {
+        "gemma3": {"num_attention_heads": 2, "num_hidden_layers": 1},
+        "qwen3_5": {"num_heads": 2, "depth": 1, "out_hidden_size": 32},
+    }[kind]
+    config = transformers.AutoConfig.for_model(
+        kind, text_config=text, vision_config=vision, tie_word_embeddings=False
+    )
+    return transformers.AutoModelForImageTextToText.from_config(config).eval()

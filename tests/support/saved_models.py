@@ -58,10 +58,10 @@ def sentence_model(folder, kind, mode):
     modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
     own = {
         "gemma3_text": {"use_bidirectional_attention": True, "num_key_value_heads": 2},
-        "t5": {"d_kv": 16, "d_ff": 32},
+        **{name: {"d_kv": 16, "d_ff": 32} for name in ("t5", "umt5")},
     }
     sizes = _SIZES | {"vocab_size": VOCABULARY, "num_hidden_layers": 1} | own.get(kind, {})
-    loader = hf.AutoModelForTextEncoding if kind == "t5" else hf.AutoModel
+    loader = hf.AutoModelForTextEncoding if "t5" in kind else hf.AutoModel
     torch.manual_seed(0)
     loader.from_config(hf.AutoConfig.for_model(kind, **sizes)).save_pretrained(folder / "encoder")
     save_tokenizer(folder / "encoder")

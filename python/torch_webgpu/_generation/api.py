@@ -168,6 +168,9 @@ def _layout(
     mask, positions = map(model_kwargs.get, ("attention_mask", "position_ids"))
     mask = torch.ones_like(prompt, dtype=torch.bool) if mask is None else mask.cpu().bool()
     positions = (mask.cumsum(1) - 1).clamp(min=0) if positions is None else positions.cpu()
+    # A model that sees images has a position along each of several axes. In a text they agree.
+    if positions.shape[1:] == mask.shape and (positions == positions[0])[:, mask].all():
+        positions = positions[0]
     if mask.shape != prompt.shape or positions.shape not in (prompt.shape, prompt[:1].shape):
         raise Unsupported("attention_mask or position_ids has another shape than the prompt")
     return mask, positions.expand_as(prompt)

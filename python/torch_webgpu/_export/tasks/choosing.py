@@ -43,16 +43,23 @@ def task_of(source: str, name: str | None) -> type[Task]:
     if config.model_type == "timm_wrapper" and config.num_labels:
         return ImageClassification
     for task, tables in _TABLES.items():
-        for table in tables.split():
-            listed = getattr(modeling_auto, table).get(config.model_type, ())
-            if {*([listed] if isinstance(listed, str) else listed)} & {
-                *(config.architectures or ())
-            }:
-                return task
+        if any(_is_listed(config, table) for table in tables.split()):
+            return task
+    # Such a model also sees images, and transformers can load its text's part alone.
+    if _is_listed(config, "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES") and (
+        config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    ):
+        return TextGeneration
     raise ValueError(
         f"{source} is saved as {config.architectures}, which is for none of a site's tasks. Fix: "
         f"pass --task with one of {', '.join(TASKS)}, or call torch_webgpu.export on the model."
     )
+
+
+def _is_listed(config: Any, table: str) -> bool:
+    listed = getattr(modeling_auto, table).get(config.model_type, ())
+    names = [listed] if isinstance(listed, str) else listed
+    return any(name in names for name in config.architectures or ())
 
 
 def load_model(task: type[Task], source: str, dtype: str) -> Any:

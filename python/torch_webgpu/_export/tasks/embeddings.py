@@ -40,7 +40,8 @@ class Embeddings(Task):
     name, loader, answers = "embeddings", transformers.AutoModel, "embeddings"
 
     def __init__(self, source: str, model: Any, context: int | None) -> None:
-        if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+        has_decoder = "decoder_input_ids" in inspect.signature(model.forward).parameters
+        if model.main_input_name != "input_ids" or has_decoder:
             raise NotImplementedError(
                 f"A {type(model).__name__} does not map tokens alone to states. "
                 "Fix: use a text encoder, or call torch_webgpu.export on a wrapper of your own."
