@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from .._packed.quantizing import quantized
-from .._torch.symbolic import tracing_lock
 from .sources import owner_of
 from .writing import EntryPoint, write
 
@@ -64,8 +63,7 @@ def export(
     else:
         (source,) = _quantized({"forward": model}, quantize).values()
         entry_points = {"forward": EntryPoint(source, args, dynamic_shapes)}
-    with tracing_lock:
-        write(entry_points, Path(path), shard_bytes)
+    write(entry_points, Path(path), shard_bytes)
 
 
 def _is_causal_lm(model: Any) -> bool:

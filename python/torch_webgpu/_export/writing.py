@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._torch.symbolic import tracing_lock
 from . import container, shards, state
 from .compiling import documents_of, encoded
 from .sources import trace_of
@@ -33,7 +34,8 @@ def write(
     traces = {}
     for name, each in entry_points.items():
         report(f"Tracing {name}")
-        traces[name] = traced = trace_of(*each)
+        with tracing_lock:
+            traces[name] = traced = trace_of(*each)
         if traced.changes and len(entry_points) > 1:
             changed = ", ".join(traced.changes[:3])
             raise state.lost_state(
@@ -45,7 +47,9 @@ def write(
     documents = {container.ENTRY_POINTS: encoded(list(traces))} if is_listed else {}
     for name, traced in traces.items():
         report(f"Compiling {name}")
-        for kind, text in documents_of(traced, stored).items():
+        with tracing_lock:
+            compiled = documents_of(traced, stored)
+        for kind, text in compiled.items():
             documents[f"{kind}.{name}" if is_listed else kind] = text
     report("Writing the weights")
     container.write(path, documents, stored.tensors, shard_bytes)
