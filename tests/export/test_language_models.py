@@ -8,6 +8,7 @@ import transformers as hf
 
 import torch_webgpu
 from support.decoders import RECURRENT, tiny_decoder
+from torch_webgpu._export.tasks.language import LanguageModel
 from torch_webgpu._packed.quantizing import quantized
 
 PROMPT = [5, 9, 33, 7, 21, 3, 60]
@@ -91,6 +92,27 @@ def test_a_recurrent_model_goes_back_only_to_its_checkpoint_or_its_start(kind, q
     assert greedy_tokens(file, 12, 2.0) == cpu_tokens(model, other, 12, repetition_penalty=2.0)
     read(PROMPT[2:], 0)
     assert greedy_tokens(file, 12) == cpu_tokens(model, PROMPT[2:], 12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "chunk"),
+    [
+        (lambda states, cache: None, 15),
+        (lambda states, cache: states.shape[1] > 5 and states.relu_(), 1),
+        (lambda states, cache: states.shape[1] > 1 and cache.layers[0].conv_states[0].zero_(), 1),
+    ],
+    ids=["plain", "branches on the length", "forgets its state"],
+)
+def test_a_convolution_gets_several_tokens_only_if_that_gives_the_same(change, chunk):
+    def forward(hidden_states, cache, **options):
+        change(hidden_states, cache)
+        return inner(hidden_states, cache=cache, **options)
+
+    model = tiny_decoder("lfm2", 2)
+    layer = model.model.layers[0].conv
+    inner, layer.forward = layer.forward, forward
+    assert LanguageModel(model, 16).chunk == chunk
 
 
 def test_a_state_that_does_not_start_as_zeros_is_refused(path):

@@ -12,8 +12,10 @@ from torch.export import Dim
 
 from ..._generation.layout import Layout, State
 from ..._generation.unsupported import Unsupported
+from ..._torch.symbolic import tracing_lock
 from ..loading import LoadedModel
 from ..snapshot import Snapshot
+from ..sources import trace_of
 from ..writing import EntryPoint
 from . import hub
 from .sequence import TokenSequence
@@ -53,14 +55,13 @@ class Decoder(torch.nn.Module):
                 "The model does not use the KV cache that it is given. "
                 "Fix: export it with an example call, which needs no cache."
             )
-        states = self._layout.states
-        if states:
-            self._check_start(written)
-        # A scan over several tokens fixes their number in a trace, and some ignore their state.
-        self.chunk = min(CHUNK if all(each.is_window for each in states) else 1, self.context - 1)
         self.cache = Tensors(self._zeros(self.context))
         self.sequence = TokenSequence(logits, self.context)
         self.saved = Tensors(list(map(torch.zeros_like, self._recurrent())))
+        self.chunk = min(CHUNK, self.context - 1)
+        if self._layout.states:
+            self._check_start(written)
+            self.chunk = self.chunk if self._takes_chunks() else 1
 
     def last_logits(self, cache: Any, tokens: Tensor, positions: Tensor) -> Tensor:
         """From 1 × count to 1 × vocabulary."""
@@ -137,14 +138,34 @@ class Decoder(torch.nn.Module):
 
     def _check_start(self, expected: Sequence[Tensor]) -> None:
         """A file's states start as zeros, which the model must take for no past at all."""
-        for found, wanted in zip(self._run_first_token(self._zeros(2))[2], expected, strict=True):
-            # The two runs round differently, and each layer passes that on.
-            rounding = torch.finfo(self.model.dtype).eps ** 0.5 * wanted.is_floating_point()
-            if (found - wanted).float().norm() > rounding * wanted.float().norm():
-                raise NotImplementedError(
-                    "The model's recurrent layers do not start from zeros, as those in a file do. "
-                    "Fix: use another architecture, or export a wrapper whose state is in buffers."
-                )
+        if not all(map(self._are_close, self._run_first_token(self._zeros(2))[2], expected)):
+            raise NotImplementedError(
+                "The model's recurrent layers do not start from zeros, as those in a file do. "
+                "Fix: use another architecture, or export a wrapper whose state is in buffers."
+            )
+
+    def _takes_chunks(self) -> bool:
+        """Whether one trace reads any number of tokens, and goes on from the states."""
+        if not all(each.is_window for each in self._layout.states):
+            return False  # A scan fixes the number, and is slow to trace.
+
+        def logits(counts: list[int]) -> Tensor:
+            cache = self._zeros(4)
+            for places in torch.arange(4, device=self.model.device).split(counts):
+                found, _, cache = self._run(places + 1, places[0], cache)
+            return found
+
+        try:
+            with tracing_lock:
+                trace_of(*self.entry_points()["prefill"])
+            return self._are_close(logits([2, 2]), logits([1] * 4))
+        except (IndexError, RuntimeError, ValueError):
+            return False
+
+    def _are_close(self, found: Tensor, wanted: Tensor) -> bool:
+        """Two ways through a model round differently, and each layer passes that on."""
+        rounding = torch.finfo(self.model.dtype).eps ** 0.5 * wanted.is_floating_point()
+        return bool((found - wanted).float().norm() <= rounding * wanted.float().norm())
 
     def _run_first_token(self, tensors: Sequence[Tensor]) -> tuple[Tensor, Layout, list[Tensor]]:
         # Token 0 is often the padding, whose embedding would leave every state at zero.
