@@ -27,7 +27,9 @@ _VOCABULARY = 128
 
 #: Each size, under the names that configurations give it.
 _NAMES = {
-    _VOCABULARY: "vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab",
+    _VOCABULARY: """
+        vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab unpadded_vocab_size
+        """,
     64: """
         hidden_size d_model n_embd emb_dim embed_dim embedding_size embedding_dim dim n_inner d_ff
         intermediate_size ffn_dim ffn_hidden_size decoder_ffn_dim encoder_ffn_dim d_inner dff
