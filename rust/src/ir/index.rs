@@ -34,6 +34,20 @@ impl Index<Dim> {
     pub fn of(term: Term<Dim>) -> Self {
         Self { offset: Dim::ZERO, terms: vec![(Dim::ONE, term)] }
     }
+
+    /// Puts the coordinate `at` wherever it names `axis`.
+    pub fn pin(&mut self, axis: usize, at: Dim) {
+        self.terms.retain_mut(|(stride, term)| {
+            match term {
+                Term::Axis(found) if *found == axis => self.offset = self.offset + *stride * at,
+                Term::Div(inner, _) | Term::Mod(inner, _) | Term::Within(inner, _) => {
+                    inner.pin(axis, at);
+                }
+                Term::Axis(_) | Term::Value(..) => {}
+            }
+            *term != Term::Axis(axis)
+        });
+    }
 }
 
 impl<S> Index<S> {

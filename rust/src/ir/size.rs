@@ -134,6 +134,11 @@ impl Dim {
         self.is_fixed() && self.value == value
     }
 
+    /// Whether the two are equal in every call, whatever a shader may assume of each.
+    pub fn is_same(self, other: Self) -> bool {
+        (self.value, self.identity) == (other.value, other.identity)
+    }
+
     /// Whether it is known to be a multiple of `factor`.
     pub fn has_factor(self, factor: u32) -> bool {
         if self.is_fixed() {

@@ -15,7 +15,7 @@ use crate::tile::Workgroup;
 /// The most workgroups along one dimension of a grid.
 pub(super) const GRID_LIMIT: u32 = 65_535;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Dispatch {
     /// The schedule, for people.
     pub schedule: String,

@@ -9,11 +9,13 @@
 //! 4. [`config`] picks one of the schedules in [`crate::kernels`].
 //! 5. [`dispatch`] has that schedule write the shader.
 //!
-//! A kernel that is a routine goes to [`routine`] instead.
+//! A kernel that is a routine goes to [`routine`] instead. Once the splits are settled,
+//! [`merge_fusion`] may move a merge into the next kernel.
 
 mod config;
 mod dispatch;
 mod fourier;
+mod merge_fusion;
 mod multi_pass;
 mod paging;
 mod planner;

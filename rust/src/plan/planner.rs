@@ -40,6 +40,10 @@ pub struct KernelPlan {
     pub is_fixed: bool,
     /// Whether its work depends on a mask in memory, so that a timing on zeros would mislead.
     pub loads_its_mask: bool,
+    /// Whether its last dispatch also does the work of the next kernel, which then has none.
+    pub runs_next: bool,
+    /// What its last dispatch runs, if it has one body.
+    pub(super) last_problem: Option<Problem>,
 }
 
 impl Plan {
@@ -185,6 +189,8 @@ impl Planner<'_> {
             plan.scratch_dims.push(operand.len * Dim::fixed(operand.dtype.bytes() as i64));
         }
         plan.dispatches.extend(stages.iter().flat_map(|it| dispatch::emit_all(it, self.target)));
+        let last = stages.pop().filter(|_| kernel.bodies.len() == 1);
+        plan.last_problem = last.and_then(|mut parts| Some(parts.pop()?.0));
         Ok(plan)
     }
 

@@ -1,7 +1,7 @@
 //! Other forms of a problem that give the same results.
 
 use super::{Problem, Span};
-use crate::ir::{Dim, Index, Op, ReduceOp, Term, Value};
+use crate::ir::{Dim, Family, Index, Op, ReduceOp, Value};
 
 impl Problem {
     /// A GEMM with each contraction spelled out as a sum of products.
@@ -17,39 +17,53 @@ impl Problem {
         })
     }
 
+    /// A map that spells out each reduction along a short inner axis, if all are of loads alone and
+    /// nothing else varies along it.
+    pub fn without_reductions(&self) -> Option<Self> {
+        let inner = self.inner?;
+        let map = self.rewritten(|_, value, values| {
+            let Value::Reduce(op, argument) = value else { return values.push(value) };
+            let Value::Load(operand, index) = values[argument].clone() else {
+                return values.push(value);
+            };
+            for point in 0..self.row_len().value {
+                let mut index = index.clone();
+                index.pin(inner, Dim::fixed(point));
+                values.push(Value::Load(operand, index));
+                let at = values.len() - 1;
+                values.extend((point > 0).then(|| Value::Apply(op.op(), vec![at - 1, at])));
+            }
+        });
+        let mut map = Self { family: Family::Map, inner: None, ..map.pruned() };
+        map.axes[inner] = Span::whole(Dim::ONE);
+        let varies = map.dependents(inner);
+        let is_done = !map.values.iter().any(Value::is_reduction)
+            && !map.stores.iter().any(|store| store.depends_on(inner, &varies));
+        is_done.then_some(map)
+    }
+
     /// With a copy of its values and stores for each point of a short, fixed outer `axis`. What the
     /// copies share is still computed once.
     pub fn unrolled(&self, axis: usize) -> Self {
         let mut all = Self { values: Vec::new(), stores: Vec::new(), ..self.clone() };
         let span = std::mem::replace(&mut all.axes[axis], Span::whole(Dim::ONE));
         for point in 0..span.len.value {
-            let (first, at) = (all.values.len(), span.start + Dim::fixed(point));
-            for value in &self.values {
-                let mut value = value.convert(&mut |dim| *dim, &|id| first + id);
-                if let Value::Index(index) | Value::Load(_, index) = &mut value {
-                    pin(index, axis, at);
-                }
-                all.values.push(value);
-            }
-            for store in &self.stores {
-                let mut store = store.convert(&mut |dim| *dim, &|id| first + id);
-                pin(&mut store.index, axis, at);
-                all.stores.push(store);
-            }
+            let (first, mut own) = (all.values.len(), self.clone());
+            own.each_index(|index| index.pin(axis, span.start + Dim::fixed(point)));
+            let (same, moved) = (&mut |dim: &Dim| *dim, &|id| first + id);
+            all.values.extend(own.values.iter().map(|value| value.convert(same, moved)));
+            all.stores.extend(own.stores.iter().map(|store| store.convert(same, moved)));
         }
         all
     }
-}
 
-fn pin(index: &mut Index<Dim>, axis: usize, at: Dim) {
-    index.terms.retain_mut(|(stride, term)| {
-        match term {
-            Term::Axis(found) if *found == axis => index.offset = index.offset + *stride * at,
-            Term::Div(inner, _) | Term::Mod(inner, _) | Term::Within(inner, _) => {
-                pin(inner, axis, at)
+    /// Changes every index in its values and its stores.
+    pub fn each_index(&mut self, mut change: impl FnMut(&mut Index<Dim>)) {
+        for value in &mut self.values {
+            if let Value::Index(index) | Value::Load(_, index) = value {
+                change(index);
             }
-            Term::Axis(_) | Term::Value(..) => {}
         }
-        *term != Term::Axis(axis)
-    });
+        self.stores.iter_mut().for_each(|store| change(&mut store.index));
+    }
 }

@@ -139,13 +139,15 @@ impl Program {
             Some(json) => serde_json::from_str(json).map_err(invalid)?,
             None => with_runtime(py, |runtime| Ok(runtime.target().clone()))?,
         };
-        let plan = Plan::new(&self.0.program, &symbols, &target, &config).map_err(invalid)?;
+        let mut plan = Plan::new(&self.0.program, &symbols, &target, &config).map_err(invalid)?;
         let row = |it: &Dispatch| {
             (it.schedule.clone(), it.shader.wgsl.clone(), it.shader.workgroup_bytes)
         };
         let as_json = |config: &Config| serde_json::to_string(config).unwrap_or_default();
         let candidates = plan.kernels.iter().map(|it| it.candidates.iter().map(as_json).collect());
-        Ok((plan.dispatches().map(row).collect(), candidates.collect()))
+        let candidates = candidates.collect();
+        plan.fuse_merges(&self.0.program, &target);
+        Ok((plan.dispatches().map(row).collect(), candidates))
     }
 
     /// Plans it for a `target`, as `plan` does, and writes each dispatch for the platforms' compilers.

@@ -187,6 +187,7 @@ impl Executable {
         if forced.is_none() && !self.is_deterministic.load(Relaxed) {
             runtime.tune(&mut plan, domain, self.effort, &mut lock(&self.decisions))?;
         }
+        plan.fuse_merges(&program, runtime.target());
         Ready::new(runtime, domain, plan).map(Some)
     }
 }

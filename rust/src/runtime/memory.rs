@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::pool::size_class;
 use super::preprocessing;
 use super::ranges::Domain;
-use crate::ir::{Dim, Program, Role};
+use crate::ir::{Dim, Role};
 use crate::plan::Plan;
 use crate::problem::Slot;
 
@@ -26,8 +26,8 @@ pub struct MemoryPlan {
     /// Each is the most that its tenants need in a call.
     pub workspace_bytes: Vec<Dim>,
     pub preprocessed_bytes: Vec<u64>,
-    buffers: Vec<Option<Place>>,
-    /// For each kernel, the place of each scratch buffer.
+    /// For each kernel, the place of each operand and of each scratch buffer.
+    operands: Vec<Vec<Option<Place>>>,
     scratch: Vec<Vec<Option<Place>>>,
 }
 
@@ -73,8 +73,8 @@ impl MemoryPlan {
             .for_each(|(number, id)| buffers[*id] = Some(Place::Preprocessed(number)));
         let preprocessed_bytes = kept.iter().map(|id| plan.buffer_bytes[*id]).collect();
         let mut lives: Vec<Option<(usize, usize)>> = vec![None; buffers.len()];
-        for (number, kernel) in program.kernels.iter().enumerate() {
-            for buffer in &kernel.operands {
+        for number in 0..program.kernels.len() {
+            for buffer in plan.operands(program, number) {
                 lives[*buffer].get_or_insert((number, number)).1 = number;
             }
         }
@@ -93,13 +93,15 @@ impl MemoryPlan {
             }
         }
         let workspace_bytes = assign(tenants);
-        Self { workspace_bytes, preprocessed_bytes, buffers, scratch }
+        let places = |kernel| plan.operands(program, kernel).map(|id| buffers[*id]).collect();
+        let operands = (0..program.kernels.len()).map(places).collect();
+        Self { workspace_bytes, preprocessed_bytes, operands, scratch }
     }
 
-    pub fn place(&self, program: &Program, kernel: usize, slot: Slot) -> Place {
+    pub fn place(&self, kernel: usize, slot: Slot) -> Place {
         let place = match slot {
             Slot::Scratch(number) => self.scratch[kernel][number],
-            Slot::Operand(number) => self.buffers[program.kernels[kernel].operands[number]],
+            Slot::Operand(number) => self.operands[kernel][number],
         };
         place.expect("every buffer that a kernel uses is placed")
     }

@@ -65,9 +65,11 @@ impl Runtime {
         }
         let seconds = self.replay((&instance, &launches), &storages, call.scalars, timing)?;
         let describe = |(step, seconds): (&Step, f64)| {
-            let dispatch = &ready.plan.kernels[step.kernel].dispatches[step.dispatch];
+            let planned = &ready.plan.kernels[step.kernel];
+            let dispatch = &planned.dispatches[step.dispatch];
+            let is_next = planned.runs_next && step.dispatch + 1 == planned.dispatches.len();
             DispatchTime {
-                kernel: program.kernels[step.kernel].name.clone(),
+                kernel: program.kernels[step.kernel + usize::from(is_next)].name.clone(),
                 schedule: dispatch.schedule.clone(),
                 seconds,
                 wgsl: dispatch.shader.wgsl.clone(),

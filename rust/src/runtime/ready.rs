@@ -97,7 +97,7 @@ impl Ready {
             for ((number, dispatch), pipeline) in
                 planned.dispatches.iter().enumerate().zip(&mut pipelines)
             {
-                let place = |&(slot, page)| (memory.place(program, kernel, slot), page as usize);
+                let place = |&(slot, page)| (memory.place(kernel, slot), page as usize);
                 let (sizes, grid) = (&dispatch.parameter_dims, &dispatch.grid_dims);
                 let mut grid = grid.map(|side| tape.add(side));
                 if dispatch.first_row.is_some() {
