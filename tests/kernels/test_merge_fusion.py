@@ -92,11 +92,11 @@ def test_a_layer_norm_at_a_growing_number_of_rows():
     def fn(x, weight, gain):
         return F.layer_norm(F.linear(x, weight), gain.shape, gain)
 
-    weight, gain, compiled = sample(48, 4096), sample(48), compile_whole(fn)
+    weight, gain, compiled = sample(520, 2112), sample(520), compile_whole(fn)
     for rows in 33, 34, 35, 37, 40:
-        x = sample(rows, 4096)
+        x = sample(rows, 2112)
         torch._dynamo.mark_dynamic(x, 0)
         wanted = fn(x.double(), weight.double(), gain.double())
-        problem = mismatch(compiled(x, weight, gain), wanted, terms=4096)
+        problem = mismatch(compiled(x, weight, gain), wanted, terms=2112)
         assert not problem, problem
     assert len(run_with(compiled, x, weight, gain)[1]) == 2

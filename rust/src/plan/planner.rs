@@ -155,12 +155,18 @@ impl Planner<'_> {
             )?);
         }
         self.parts_left.set(MOST_PARTS);
+        let points_of = |body: &Body<Size>| {
+            let lens = body.axes.iter().filter_map(|axis| axis.over(self.symbols));
+            lens.map(|len| len.value as f64).product::<f64>().max(1.0)
+        };
+        let all_points: f64 = kernel.bodies.iter().map(points_of).sum();
         for body in &kernel.bodies {
             body.convert(&mut |size| {
                 plan.is_fixed &= size.over(self.symbols).is_some_and(|dim| dim.is_fixed());
             });
             // Earlier scratch is listed too, so that no two bodies give a buffer the same number.
             let problem = Problem::new(self.sized(body, what)?, [&operands[..], &scratch].concat());
+            let problem = Problem { share: points_of(body) / all_points, ..problem };
             if count(Some(problem.rows()), what)?.value == 0 || problem.stores.is_empty() {
                 continue;
             }

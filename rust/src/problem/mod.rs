@@ -82,6 +82,8 @@ pub struct Problem {
     pub values: Vec<Value<Dim>>,
     pub stores: Vec<Store<Dim>>,
     pub mask: Mask,
+    /// Its part of the points of its kernel, whose other bodies run beside it.
+    pub share: f64,
 }
 
 impl Problem {
@@ -96,6 +98,7 @@ impl Problem {
             values: body.values,
             stores: body.stores,
             mask: body.mask,
+            share: 1.0,
         }
         .pruned()
     }

@@ -29,8 +29,13 @@ pub fn of(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
     all
 }
 
+/// Those of the whole dispatch, if its other bodies are tiled alike.
 pub fn workgroups(problem: &Problem, gemm: &Gemm) -> i64 {
-    Grid::Swizzled(gemm.tile).workgroups(problem).value
+    in_dispatch(Grid::Swizzled(gemm.tile).workgroups(problem).value, problem)
+}
+
+fn in_dispatch(own: i64, problem: &Problem) -> i64 {
+    (own as f64 / problem.share).round() as i64
 }
 
 /// The most points of `k` in one of so many splits.
@@ -44,7 +49,7 @@ pub fn by_cycles(
     target: &Target,
     models: impl Iterator<Item = (Gemm, impl Fn(i64) -> f64)>,
 ) -> Vec<(Gemm, i64)> {
-    let (outputs, k) = (problem.rows().value, problem.row_len().value);
+    let (outputs, k) = (in_dispatch(problem.rows().value, problem), problem.row_len().value);
     // For a small product the host's time for a second dispatch outweighs what the GPU gains.
     let is_small = k <= 2048 && outputs.saturating_mul(k) <= 1 << 25;
     let most_splits = if problem.segments.is_some() || is_small { 1 } else { (k / 64).max(1) };
