@@ -7,6 +7,7 @@ import torch_webgpu
 from random_graphs import generate
 from support.helpers import compile_whole, counted, layouts, sample, whole
 from support.on_device import DEVICE, assert_same, check_on_device
+from support.schedules import candidates, run_with
 from torch_webgpu.compiler import last_log
 
 
@@ -184,3 +185,26 @@ def test_a_small_temporary_does_not_take_the_buffer_that_a_large_one_needs_next(
     compiled(*inputs)
     spare = torch.webgpu.max_memory_allocated() - torch.webgpu.memory_allocated()
     assert 256 * 256 * 4 <= spare < 1.5 * 256 * 256 * 4
+
+
+@pytest.mark.parametrize("stores_the_sum", [False, True])
+def test_a_residual_is_updated_in_place_behind_a_split_product(stores_the_sum):
+    """The product's merge reads it, and may run inside the reduction."""
+
+    def fn(x, weight, residual):
+        y = x @ weight + residual
+        centered = y - y.amax(-1, keepdim=True)
+        residual.copy_(y if stores_the_sum else centered)
+        return centered * 2
+
+    args = [whole(9, 128), whole(128, 2100), whole(9, 2100)]
+    ours, tiles = [each.to(DEVICE) for each in args], candidates(torch.mm, [sample(256, 256)] * 2)
+    result, _ = run_with(compile_whole(fn), *ours, schedule=tiles[0], split_k=2)
+    torch.testing.assert_close([result.cpu(), ours[2].cpu()], [fn(*args), args[2]], rtol=0, atol=0)
+
+
+def test_a_list_with_a_lazily_negated_tensor_is_not_taken_for_the_last_one():
+    plain = [sample(4).to(DEVICE) for _ in range(3)]
+    for tensors in plain, plain, [*plain[:2], plain[2]._neg_view()]:
+        results = torch._foreach_mul(tensors, 2)
+    torch.testing.assert_close(results[2].cpu(), plain[2].cpu() * -2)

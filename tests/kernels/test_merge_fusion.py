@@ -4,7 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import torch_webgpu
 from support.helpers import compile_whole, each_dtype, mismatch, sample, whole
 from support.schedules import candidates, run_with
 
@@ -70,22 +69,6 @@ def test_a_reader_of_other_points_waits_for_the_merge(after, tiles):
         return after(F.linear(x, weight, bias) + residual)
 
     assert dispatches(fn, operands(40, 40, 128), tiles, 2) >= 3
-
-
-@pytest.mark.parametrize("stored", [centered, lambda y: y], ids=["the norm", "the sum"])
-def test_a_residual_that_is_updated_in_place(stored, tiles):
-    def fn(x, weight, bias, residual):
-        y = F.linear(x, weight, bias) + residual
-        residual.copy_(stored(y))
-        return centered(y) * 2
-
-    torch_webgpu.enable_device()
-    args = operands(9, 2100, 128)
-    on_gpu = [each.to("webgpu") for each in args]
-    result, _ = run_with(compile_whole(fn, dynamic=False), *on_gpu, schedule=tiles, split_k=2)
-    torch.testing.assert_close(
-        [result.cpu(), on_gpu[3].cpu()], [fn(*args), args[3]], rtol=0, atol=0
-    )
 
 
 def test_a_layer_norm_at_a_growing_number_of_rows():

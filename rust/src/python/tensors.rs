@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 
 use super::dlpack::{DataType, Exchange, Memory};
@@ -155,13 +156,14 @@ impl Layouts {
 
 /// It is `None` unless the memory of each holds just what it seems to.
 fn describe_all(tensors: &Bound<PyList>, layouts: &mut Vec<i64>) -> PyResult<Option<Vec<u64>>> {
-    let exchange = Exchange::get(tensors.py())?;
-    // Looked up once, and not in each tensor's own dictionary.
-    let is_neg =
-        exchange.tensor_type.bind(tensors.py()).getattr(intern!(tensors.py(), "is_neg"))?;
-    let describe = |tensor: Bound<PyAny>| {
-        let is_negated = is_neg.call1((&tensor,))?.is_truthy()?;
-        Ok(exchange.describe(&tensor, layouts).filter(|_| !is_negated))
-    };
-    tensors.iter().map(describe).collect()
+    static ANY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    static MAP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = tensors.py();
+    let exchange = Exchange::get(py)?;
+    // Python's own loop calls a method twice as fast as the stable ABI can.
+    let is_neg = exchange.tensor_type.bind(py).getattr(intern!(py, "is_neg"))?;
+    let each = MAP.import(py, "builtins", "map")?.call1((is_neg, tensors))?;
+    let is_negated = ANY.import(py, "builtins", "any")?.call1((each,))?.is_truthy()?;
+    let addresses = tensors.iter().map(|tensor| exchange.describe(&tensor, layouts));
+    Ok(addresses.collect::<Option<_>>().filter(|_| !is_negated))
 }
