@@ -14,7 +14,7 @@ use crate::plan::Work;
 
 /// The dispatches in a submit. A long program's first has few, so that the GPU starts while the host
 /// encodes the rest, and each next one twice as many.
-const FIRST_SUBMIT: usize = 8;
+pub(super) const FIRST_SUBMIT: usize = 8;
 const LARGEST_SUBMIT: usize = 64;
 /// Likewise for a submit's [`Work::cost`], from each wait on.
 const FIRST_COST: u64 = 1 << 31;

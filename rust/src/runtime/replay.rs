@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::call::Storages;
 use super::faults::RECORDED_WORD;
 use super::gpu::lock;
-use super::queue::{RECORDED_SCALARS, Recording};
+use super::queue::{FIRST_SUBMIT, RECORDED_SCALARS, Recording};
 use super::ready::Instance;
 use super::recent::Recent;
 use super::{Error, Patience, Runtime, STATS};
@@ -81,6 +81,7 @@ impl Runtime {
             return self.encode(steps);
         };
         let recordings = std::mem::take(&mut *lock(&slot));
+        let is_idle = self.queue.would_delay(steps.instance.ready.steps.len() - steps.first);
         if recordings.is_empty() {
             self.encode(steps)?;
             // The GPU must not wait for the recording.
@@ -98,7 +99,7 @@ impl Runtime {
             outcome?;
         }
 
-        let (parts, mut next) = (self.parts(steps), Vec::new());
+        let (parts, mut next) = (self.parts(steps, is_idle), Vec::new());
         if parts.len() > MOST_RECORDINGS {
             return Ok(());
         }
@@ -118,13 +119,15 @@ impl Runtime {
         Ok(())
     }
 
-    /// The steps of each submit, which must keep clear of the watchdog.
-    fn parts(&self, steps: &Steps) -> Vec<std::ops::Range<usize>> {
+    /// The steps of each submit, which must keep clear of the watchdog. A submit takes the host longer
+    /// the more buffers it uses, so the first is short where the GPU `is_idle` until then.
+    fn parts(&self, steps: &Steps, is_idle: bool) -> Vec<std::ops::Range<usize>> {
         let (all, mut parts) = (&steps.instance.ready.steps, Vec::new());
         let (mut start, mut cost) = (steps.first, 0);
         for (number, step) in all.iter().enumerate().skip(steps.first) {
             cost += step.work.worst_cost();
-            if self.queue.is_long(cost) || number + 1 == all.len() {
+            let ends_first = is_idle && number + 1 == steps.first + FIRST_SUBMIT;
+            if ends_first || self.queue.is_long(cost) || number + 1 == all.len() {
                 parts.push(start..number + 1);
                 (start, cost) = (number + 1, 0);
             }
