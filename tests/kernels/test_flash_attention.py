@@ -52,6 +52,9 @@ def heads(queries, keys, width, dtype, make=sample, batch=2):
 def schedules_for(queries, width, dtype, backward=False):
     make = functools.partial(torch.empty, requires_grad=backward)
     calls = [heads(queries, 4096, width, dtype, make, batch) for batch in (4, 64)]
+    if not backward and queries > 8:
+        # Few keys, and too few queries to fill the GPU.
+        calls += [heads(rows, 256, width, dtype, make, 1) for rows in (256, 1024)]
     found = candidates(causal, *calls, backward=backward)
     return [each for each in found if next(iter(each)).startswith("flash")]
 

@@ -77,24 +77,25 @@ impl Cores {
         staging: Staging,
         tensor: Option<TensorFormat>,
     ) -> Option<Mma> {
-        let divides = |grid: [u32; 2], unit: u32, copies: u32| {
+        let divides = |grid: [u32; 2], unit: [u32; 2], copies: u32| {
             are_powers_of_two(&[grid[0], grid[1], copies], THREADS)
                 && (2..=THREADS).contains(&(grid[0] * grid[1] * copies))
-                && [0, 1].iter().all(|side| shape[*side].is_multiple_of(grid[*side] * unit))
+                && [0, 1].iter().all(|side| shape[*side].is_multiple_of(grid[*side] * unit[*side]))
                 && [shape[0], shape[1], step].iter().all(|len| (1..=256).contains(len))
-                && step.is_multiple_of(unit)
+                && step.is_multiple_of(unit[1])
         };
         let arithmetic = match self {
             Self::Fma { threads, slices }
                 if slices <= step.min(MOST_SLICES)
-                    && are_powers_of_two(&[shape[0], shape[1], step], 256)
-                    && divides(threads, WIDTH, slices) =>
+                    && step.is_power_of_two()
+                    // A thread has whole patches, or one row.
+                    && divides(threads, [if shape[0] == threads[0] { 1 } else { WIDTH }, WIDTH], slices) =>
             {
                 Arithmetic::Fma(Fma::new(shape, threads, slices, staging))
             }
             Self::Tensor { subgroups } => {
-                let TensorFormat { cores, input, parts } =
-                    tensor.filter(|it| divides(subgroups, it.cores.fragment, it.cores.subgroup))?;
+                let TensorFormat { cores, input, parts } = tensor
+                    .filter(|it| divides(subgroups, [it.cores.fragment; 2], it.cores.subgroup))?;
                 Arithmetic::TensorCores(Fragments { cores, input, parts, subgroups })
             }
             Self::Fma { .. } => return None,

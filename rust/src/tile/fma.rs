@@ -39,7 +39,7 @@ impl Fma {
     pub fn new(shape: [u32; 2], [down, across]: [u32; 2], slices: u32, staging: Staging) -> Self {
         // A squarer block of neighbours reads fewer vectors.
         let near = if staging == Staging::Chained { across } else { across.min(8) };
-        let mut one_slice = Layout::patch([WIDTH; 2])
+        let mut one_slice = Layout::patch([WIDTH.min(shape[0] / down), WIDTH])
             .spread(COLUMNS, near)
             .spread(ROWS, down)
             .spread(COLUMNS, across / near);

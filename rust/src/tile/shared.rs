@@ -1,12 +1,14 @@
 //! Tiles in shared memory, through which threads pass each other elements.
 
 use super::layout::run_along;
-use super::{Block, COLUMNS, Layout, Tile, Workgroup};
+use super::{Block, COLUMNS, Layout, ROWS, Tile, Workgroup};
 use crate::problem::{PACKED, WIDTH};
 use crate::shader::{Place, Scalar, SharedArray, Ty, Val};
 
 /// Each line is longer by this much, which keeps lines out of each other's banks.
 const PADDING_BYTES: u32 = 16;
+/// The banks of shared memory, each one float wide.
+pub(super) const BANKS: u32 = 32;
 
 #[derive(Clone, Copy)]
 pub struct SharedTile<'a> {
@@ -17,6 +19,8 @@ pub struct SharedTile<'a> {
     pub(super) fast: usize,
     /// Items of the array from one line to the next.
     pub(super) pitch: u32,
+    /// Further items after every [`WIDTH`] lines.
+    pub(super) skew: u32,
     /// Its elements in one of those items.
     pub(super) per_item: u32,
 }
@@ -34,7 +38,7 @@ impl<'a> SharedTile<'a> {
     /// The same memory, from `by` elements further along `side` on. Along the fast side that must be
     /// a whole number of items.
     pub fn moved(self, side: usize, by: Val<'a>) -> Self {
-        let items = if side == self.fast { by / self.per_item } else { by * self.pitch };
+        let items = if side == self.fast { by / self.per_item } else { self.lines(by) };
         Self { first: (self.first + items).bind("n"), ..self }
     }
 
@@ -91,6 +95,12 @@ impl<'a> SharedTile<'a> {
         tile
     }
 
+    /// The items in so many lines.
+    fn lines(self, count: Val<'a>) -> Val<'a> {
+        let plain = count * self.pitch;
+        if self.skew == 0 { plain } else { plain + count / WIDTH * self.skew }
+    }
+
     fn vector_width(self, layout: &Layout) -> u32 {
         if layout.has_runs(self.fast, WIDTH) { self.array.element().width() } else { 1 }
     }
@@ -111,9 +121,10 @@ impl<'a> SharedTile<'a> {
             (origin, along) = (origin + along % width, along - along % width);
         }
         // One base for all of a thread's elements leaves each access a constant offset.
-        let base = (self.first + line * self.pitch + origin / width).bind("n");
+        let base = (self.first + self.lines(line) + origin / width).bind("n");
         let down = layout.offsets[1 - self.fast][at[1 - self.fast]];
-        let item = self.array.at(base + (down * self.pitch + along / width));
+        let item =
+            self.array.at(base + (down * self.pitch + down / WIDTH * self.skew + along / width));
         if is_whole {
             item
         } else {
@@ -133,6 +144,23 @@ impl<'a> Workgroup<'a> {
             first: self.b.u32(0),
             fast,
             pitch,
+            skew: 0,
+            per_item,
+        }
+    }
+
+    /// Room for floats that run down the rows, where `lanes` neighbouring threads each write a vector
+    /// along one row. The skew gives each of them banks of its own, and takes the padding's place.
+    pub fn skewed_tile(&self, [rows, columns]: [u32; 2], item: Ty, lanes: u32) -> SharedTile<'a> {
+        let per_item = item.width();
+        let [pitch, skew] =
+            [rows.next_multiple_of(WIDTH), BANKS / lanes.max(2)].map(|floats| floats / per_item);
+        SharedTile {
+            array: self.b.shared(item, columns * pitch + columns / WIDTH * skew),
+            first: self.b.u32(0),
+            fast: ROWS,
+            pitch,
+            skew,
             per_item,
         }
     }

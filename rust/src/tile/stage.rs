@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::map::Vectorized;
 use super::range::Axis;
+use super::shared::BANKS;
 use super::unpacking::Unpacking;
 use super::{
     Arithmetic, Block, COLUMNS, Fragments, Layout, Mma, SharedTile, Staging, Tile, Workgroup,
@@ -16,8 +17,9 @@ use crate::problem::{PACKED, PaddedLoad, Problem, Vector, WIDTH, distance};
 use crate::shader::{Scalar, Ty, Val};
 
 /// The most floats along K that neighbouring threads fetch side by side. Their writes transpose, and
-/// more would meet in the same banks.
+/// more would meet in the same banks. Vectors go into a skewed tile, and can cover a cache line.
 const LONGEST_RUN: u32 = 16;
+const LONGEST_RUN_OF_VECTORS: u32 = BANKS;
 
 /// Whether the memory behind `value` runs along the first or the second of these axes.
 fn fastest_side(problem: &Problem, value: ValueId, axes: [usize; 2]) -> usize {
@@ -79,7 +81,9 @@ impl<'a> Stage<'a> {
             Arithmetic::Fma(fma) => {
                 let has_vectors =
                     shape[0] * shape[1] >= g.threads * WIDTH && !is_gathered(problem, value, axes);
-                let run = [if has_vectors { WIDTH } else { 1 }, [shape[0], LONGEST_RUN][fast]];
+                let [width, along_k] =
+                    if has_vectors { [WIDTH, LONGEST_RUN_OF_VECTORS] } else { [1, LONGEST_RUN] };
+                let run = [width, [shape[0], along_k][fast]];
                 let item =
                     g.shared_floats(has_vectors && fast == 0 && fma.staging != Staging::Chained);
                 let layout = Layout::coalesced(shape, fast, run, g.threads);
@@ -90,7 +94,16 @@ impl<'a> Stage<'a> {
                     Some(Format::Padded(load, vector))
                 });
                 let format = padded.unwrap_or(Format::Floats);
-                return Self { value, shared: room(0, item, copies), layout, format };
+                let shared = if has_vectors && fast == COLUMNS {
+                    g.skewed_tile(
+                        [shape[0], copies * shape[1]],
+                        item,
+                        shape[1].min(along_k) / WIDTH,
+                    )
+                } else {
+                    room(0, item, copies)
+                };
+                return Self { value, shared, layout, format };
             }
         };
         // A fragment loads either way round, so the tile lies as its buffer does.

@@ -347,7 +347,7 @@ impl Fragments {
             let array = g.b.shared(item, self.spill_bytes() / item.bytes());
             let first = (g.b.thread() / self.cores.subgroup * (self.size() * pitch)).bind("spill");
             body(
-                SharedTile { array, first, fast: 1, pitch, per_item: item.width() },
+                SharedTile { array, first, fast: 1, pitch, skew: 0, per_item: item.width() },
                 &self.spilled().replicated(g.threads),
             )
         })

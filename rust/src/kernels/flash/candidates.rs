@@ -63,7 +63,17 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
         keys: keys.min(width),
         cores: Cores::Fma { threads: [queries / a_thread, keys.min(width) / 4], slices: 1 },
     };
-    vec![
+    // While multiprocessors stand idle, the time is that of one thread, so each takes one query.
+    let is_brief = attention.logit.is_some()
+        && !problem.ignores_sizes()
+        && problem.row_len().value <= FEW_KEYS;
+    let thin = [8, 16].into_iter().find(|queries| {
+        let workgroups = Grid::Swizzled([*queries, width]).workgroups(problem).value;
+        is_brief && workgroups <= multiprocessors(target)
+    });
+    let mut all: Vec<_> =
+        thin.iter().flat_map(|queries| [64, 32].map(|keys| flash(*queries, 1, keys))).collect();
+    all.extend([
         flash(height, if height == 64 && all_columns <= WIDEST { 8 } else { 4 }, 64),
         // The same tile in less shared memory.
         flash(height, 4, 32),
@@ -75,7 +85,8 @@ fn by_fma(problem: &Problem, target: &Target, attention: &Attention) -> Vec<Flas
         flash(32, 4, 32),
         // This one fits any problem.
         Flash { tile: [16, 32], ..flash(16, 4, 32) },
-    ]
+    ]);
+    all
 }
 
 fn on_tensor_cores(

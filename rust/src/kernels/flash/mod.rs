@@ -78,6 +78,8 @@ impl Flash {
     ) -> Option<[Mma; 2]> {
         let depth = problem.axes[DEPTH].len;
         let steps = match self.cores {
+            // A thread with one query has short code even in long steps, and then waits for fewer loads.
+            Cores::Fma { slices: 1, threads } if threads[0] == self.tile[0] => [self.keys; 2],
             Cores::Fma { slices: 1, .. } => [16; 2],
             Cores::Tensor { subgroups: [_, 1] }
                 if depth.is_fixed() && depth.value <= WIDEST.into() =>

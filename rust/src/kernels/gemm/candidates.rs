@@ -29,13 +29,17 @@ pub fn of(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
     all
 }
 
-/// Those of the whole dispatch, if its other bodies are tiled alike.
 pub fn workgroups(problem: &Problem, gemm: &Gemm) -> i64 {
-    in_dispatch(Grid::Swizzled(gemm.tile).workgroups(problem).value, problem)
+    with_other_bodies(Grid::Swizzled(gemm.tile).workgroups(problem).value, problem, gemm)
 }
 
-fn in_dispatch(own: i64, problem: &Problem) -> i64 {
-    (own as f64 / problem.share).round() as i64
+/// What one body's count comes to in its whole dispatch. The model for tensor cores is too rough to
+/// gain from knowing that.
+fn with_other_bodies(own: i64, problem: &Problem, gemm: &Gemm) -> i64 {
+    match gemm.cores {
+        Cores::Fma { .. } => (own as f64 / problem.share).round() as i64,
+        Cores::Tensor { .. } => own,
+    }
 }
 
 /// The most points of `k` in one of so many splits.
@@ -49,17 +53,18 @@ pub fn by_cycles(
     target: &Target,
     models: impl Iterator<Item = (Gemm, impl Fn(i64) -> f64)>,
 ) -> Vec<(Gemm, i64)> {
-    let (outputs, k) = (in_dispatch(problem.rows().value, problem), problem.row_len().value);
-    // For a small product the host's time for a second dispatch outweighs what the GPU gains.
-    let is_small = k <= 2048 && outputs.saturating_mul(k) <= 1 << 25;
-    let most_splits = if problem.segments.is_some() || is_small { 1 } else { (k / 64).max(1) };
-    let merge = |splits: i64| {
-        let partials = outputs as f64 * splits as f64 / multiprocessors(target) as f64;
-        let each = PARTIAL_CYCLES * f64::from(target.memory_slowness);
-        if splits > 1 { MERGE_CYCLES + each * partials } else { 0.0 }
-    };
+    let k = problem.row_len().value;
     let mut timed = Vec::new();
     for (gemm, cycles) in models {
+        let outputs = with_other_bodies(problem.rows().value, problem, &gemm);
+        // For a small product the host's time for a second dispatch outweighs what the GPU gains.
+        let is_small = k <= 2048 && outputs.saturating_mul(k) <= 1 << 25;
+        let most_splits = if problem.segments.is_some() || is_small { 1 } else { (k / 64).max(1) };
+        let merge = |splits: i64| {
+            let partials = outputs as f64 * splits as f64 / multiprocessors(target) as f64;
+            let each = PARTIAL_CYCLES * f64::from(target.memory_slowness);
+            if splits > 1 { MERGE_CYCLES + each * partials } else { 0.0 }
+        };
         let mut splits = Vec::from(SPLITS);
         if let Cores::Fma { .. } = gemm.cores {
             // Arithmetic bounds these, so it pays to give all multiprocessors the same work.

@@ -22,23 +22,30 @@ const SMALLEST: Gemm = fma([32, 32], 16, [8, 8], 1);
 const WIDEST: Gemm = fma([128, 128], 16, [16, 8], 1);
 const LONG_PRODUCT: i64 = 1 << 35;
 
-/// Each with the share of a multiprocessor's peak that it reaches when that is full.
-const FMA_TILES: [(Gemm, f64); 15] = [
+/// Each with the share of a multiprocessor's peak that it reaches when that is full. Those of 24, 48
+/// and 96 columns share out widths such as 768 evenly.
+const FMA_TILES: [(Gemm, f64); 21] = [
     (WIDEST, 0.74),
     (double_buffered(fma([128, 128], 8, [16, 16], 1)), 0.67),
     (fma([128, 128], 16, [16, 16], 1), 0.7),
     (fma([128, 128], 8, [16, 16], 1), 0.68),
     (fma([128, 64], 16, [16, 8], 1), 0.71),
     (fma([64, 128], 16, [8, 16], 1), 0.69),
+    (fma([64, 96], 16, [16, 8], 1), 0.69),
     (fma([64, 64], 16, [8, 16], 1), 0.65),
     (SMALLEST, 0.44),
     (fma([64, 64], 32, [8, 16], 2), 0.63),
+    (double_buffered(fma([32, 96], 32, [8, 8], 4)), 0.6),
     (double_buffered(fma([64, 32], 32, [8, 8], 4)), 0.57),
     (fma([64, 32], 64, [8, 8], 4), 0.52),
+    (double_buffered(fma([32, 48], 32, [8, 4], 4)), 0.56),
     (fma([32, 32], 64, [4, 8], 8), 0.47),
     (fma([32, 32], 64, [8, 8], 4), 0.47),
     (fma([32, 32], 32, [8, 8], 2), 0.48),
+    (double_buffered(fma([32, 24], 64, [8, 2], 8)), 0.44),
+    (fma([32, 24], 128, [8, 2], 16), 0.4),
     (fma([16, 32], 64, [4, 8], 4), 0.42),
+    (fma([16, 32], 128, [4, 8], 8), 0.4),
 ];
 
 /// The products that a multiprocessor does in a cycle.
