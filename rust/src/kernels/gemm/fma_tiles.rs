@@ -22,9 +22,9 @@ const SMALLEST: Gemm = fma([32, 32], 16, [8, 8], 1);
 const WIDEST: Gemm = fma([128, 128], 16, [16, 8], 1);
 const LONG_PRODUCT: i64 = 1 << 35;
 
-/// Each with the share of a multiprocessor's peak that it reaches when that is full. Those of 24, 48
+/// Each with the share of a multiprocessor's peak that it reaches when that is full. Those of 24
 /// and 96 columns share out widths such as 768 evenly.
-const FMA_TILES: [(Gemm, f64); 21] = [
+const FMA_TILES: [(Gemm, f64); 20] = [
     (WIDEST, 0.74),
     (double_buffered(fma([128, 128], 8, [16, 16], 1)), 0.67),
     (fma([128, 128], 16, [16, 16], 1), 0.7),
@@ -38,7 +38,6 @@ const FMA_TILES: [(Gemm, f64); 21] = [
     (double_buffered(fma([32, 96], 32, [8, 8], 4)), 0.6),
     (double_buffered(fma([64, 32], 32, [8, 8], 4)), 0.57),
     (fma([64, 32], 64, [8, 8], 4), 0.52),
-    (double_buffered(fma([32, 48], 32, [8, 4], 4)), 0.56),
     (fma([32, 32], 64, [4, 8], 8), 0.47),
     (fma([32, 32], 64, [8, 8], 4), 0.47),
     (fma([32, 32], 32, [8, 8], 2), 0.48),
