@@ -102,6 +102,8 @@ class CompiledGraph:
         return results
 
     def _run(self, arguments: list[Any]) -> tuple[list[Any], WriteBacks]:
+        if self.program is not None:
+            self.program.anticipate()
         call, sized, inputs = self._read(arguments)
         copies: list[torch.Tensor] = []
         buffers, write_backs = self._bind(inputs, sized, copies)

@@ -83,6 +83,11 @@ fn calls_replayed() -> u64 {
 }
 
 #[pyfunction]
+fn calls_anticipated() -> u64 {
+    STATS.calls_anticipated.get()
+}
+
+#[pyfunction]
 fn kernels_tuned() -> u64 {
     STATS.kernels_tuned.get()
 }
@@ -151,7 +156,7 @@ mod _native {
     use super::tensors::{Allocator, Layouts};
     #[pymodule_export]
     use super::{
-        adapters, buffers_created, bytes_staged, calls_replayed, kernels_tuned, limits,
-        open_adapter, read_cache, scalar_ops, stats, translate_new_shaders, write_cache,
+        adapters, buffers_created, bytes_staged, calls_anticipated, calls_replayed, kernels_tuned,
+        limits, open_adapter, read_cache, scalar_ops, stats, translate_new_shaders, write_cache,
     };
 }

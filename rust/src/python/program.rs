@@ -108,6 +108,14 @@ impl Program {
         self.0.program.to_string()
     }
 
+    /// Says that `run` is about to be called, once its buffers have been found.
+    fn anticipate(&self, py: Python) -> PyResult<()> {
+        if !self.0.is_in_a_loop() {
+            return Ok(());
+        }
+        with_runtime(py, |runtime| runtime.anticipate(&self.0))
+    }
+
     fn run(
         &self,
         py: Python,

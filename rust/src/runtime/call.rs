@@ -93,7 +93,7 @@ pub(super) struct Storages<'a> {
 }
 
 impl Storages<'_> {
-    fn at(&self, place: Place) -> &Storage {
+    pub fn at(&self, place: Place) -> &Storage {
         match place {
             Place::Argument(number) => self.arguments[number],
             Place::Workspace(number) => &self.workspace[number],
@@ -159,16 +159,15 @@ impl Runtime {
         }
         let storages = leases.storages(call, &preprocessing.results);
         let buffers = || program.arguments().zip(call.arguments.iter().zip(&storages.arguments));
+        let mut uploads = false;
         for ((_, buffer), (argument, storage)) in buffers() {
-            match argument {
-                Argument::Read(bytes) => {
-                    self.transfers.upload(&mut self.queue, storage, 0, bytes)?
-                }
-                Argument::Write(bytes) if buffer.role.is_filled() => {
-                    self.transfers.upload(&mut self.queue, storage, 0, bytes)?;
-                }
-                _ => {}
-            }
+            let bytes = match argument {
+                Argument::Read(bytes) => &**bytes,
+                Argument::Write(bytes) if buffer.role.is_filled() => &**bytes,
+                _ => continue,
+            };
+            self.transfers.upload(&mut self.queue, storage, 0, bytes)?;
+            uploads |= !bytes.is_empty();
         }
 
         let earlier = self.faults.latest();
@@ -190,8 +189,16 @@ impl Runtime {
 
         let (first, storages, scalars) = (leases.skipped, &storages, call.scalars);
         let steps = Steps { instance, first, storages, scalars, faults, patience };
-        let replays = executable.replays || self.queue.would_delay(ready.steps.len() - first);
-        if replays { self.replay_or_encode(&steps) } else { self.encode(&steps) }?;
+        let replays = executable.replays
+            || self.queue.would_delay(ready.steps.len() - first)
+            || self.has_head_start();
+        let head = if replays {
+            self.replay_or_encode(&steps)
+        } else {
+            self.encode(&steps).map(|()| None)
+        }?;
+        // A head start would come before the upload.
+        lock(&executable.history).note(head.filter(|_| !uploads));
         STATS.dispatches.add((ready.steps.len() - leases.skipped) as u64);
         preprocessing.note_queued(&call.arguments);
         Ok(leases)

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::gpu::lock;
+use super::head_start::History;
 use super::pool::Pool;
 use super::preprocessing::Preprocessing;
 use super::ranges::{self, Domain, Range};
@@ -36,6 +37,7 @@ pub struct Executable {
     kept: Mutex<Kept>,
     decisions: Mutex<Decisions>,
     pub(super) preprocessing: Mutex<Preprocessing>,
+    pub(super) history: Mutex<History>,
 }
 
 struct Kept {
@@ -72,6 +74,7 @@ impl Executable {
             replays: false,
             kept: Mutex::new(Kept::new(&program, None)),
             decisions: Mutex::default(),
+            history: Mutex::default(),
             preprocessing: Mutex::new(Preprocessing::new(&program)),
             program,
         })

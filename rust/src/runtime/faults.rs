@@ -148,6 +148,10 @@ impl Faults {
     pub fn move_recorded(&self, encoder: &mut wgpu::CommandEncoder, offset: u32) {
         encoder.copy_buffer_to_buffer(&self.buffer, RECORDED_WORD.into(), &self.relay, 0, 4);
         encoder.copy_buffer_to_buffer(&self.relay, 0, &self.buffer, offset.into(), 4);
+        self.forget_recorded(encoder);
+    }
+
+    pub fn forget_recorded(&self, encoder: &mut wgpu::CommandEncoder) {
         encoder.clear_buffer(&self.buffer, RECORDED_WORD.into(), None);
     }
 

@@ -11,6 +11,7 @@ mod event;
 mod executable;
 mod faults;
 mod gpu;
+mod head_start;
 mod heartbeat;
 mod memory;
 mod peaks;
@@ -63,6 +64,7 @@ pub(crate) use error::without_panics;
 use faults::Faults;
 use gpu::Gpu;
 pub(crate) use gpu::lock;
+use head_start::HeadStart;
 use pipelines::{Pipeline, Pipelines};
 use pool::Pool;
 use queue::Queue;
@@ -86,6 +88,7 @@ pub struct Runtime {
     idle_readbacks: Vec<wgpu::Buffer>,
     queue: Queue,
     recorded: Recorded,
+    head_start: Option<HeadStart>,
     faults: Faults,
     clock: Option<Clock>,
 }
@@ -116,6 +119,7 @@ impl Runtime {
             idle_readbacks: Vec::new(),
             queue: Queue::new(Arc::clone(&gpu), fails_silently)?,
             recorded: Recorded::default(),
+            head_start: None,
             private_pools: Vec::new(),
             faults: Faults::new(&gpu)?,
             clock: None,

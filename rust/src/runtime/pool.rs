@@ -165,6 +165,12 @@ impl Pool {
         Ok(storage)
     }
 
+    /// Whether no storage has any of these.
+    pub fn are_idle(&self, pages: &[Arc<Page>]) -> bool {
+        let state = lock(&self.state);
+        pages.iter().all(|page| state.idle.contains_key(&(page.buffer.size(), page.id)))
+    }
+
     /// Storage of just the size needed, which is freed when dropped.
     pub fn dedicated(&self, bytes: u64) -> Result<Storage, Error> {
         // Whole vectors, since a shader may read the last element as part of one.

@@ -136,7 +136,17 @@ impl Queue {
 
     /// Whether the GPU would stand idle while the host encodes and submits so many dispatches.
     pub fn would_delay(&self, dispatches: usize) -> bool {
-        dispatches >= LONG_PROGRAM && self.finished == self.closed
+        dispatches >= LONG_PROGRAM && self.has_caught_up()
+    }
+
+    /// Whether the GPU is known to have run all that was submitted.
+    pub fn has_caught_up(&self) -> bool {
+        self.finished == self.closed
+    }
+
+    /// Whether nothing was queued after the first `count` batches, and no one has seen them finish.
+    pub fn is_waiting_for(&self, count: u64) -> bool {
+        self.closed == count && self.encoder.is_none() && !self.has_caught_up()
     }
 
     /// Notes that this many dispatches are about to follow.
@@ -281,7 +291,7 @@ impl Queue {
 
     /// Whether all work is known to have run, so that the host may change any buffer.
     pub fn is_idle(&self) -> bool {
-        self.encoder.is_none() && self.finished == self.closed
+        self.encoder.is_none() && self.has_caught_up()
     }
 
     /// Notes that the GPU has caught up.

@@ -9,21 +9,27 @@ use std::sync::{Arc, Mutex, Weak};
 use super::call::Storages;
 use super::faults::RECORDED_WORD;
 use super::gpu::lock;
+use super::head_start::Head;
 use super::queue::{FIRST_SUBMIT, RECORDED_SCALARS, Recording};
 use super::ready::Instance;
 use super::recent::Recent;
 use super::{Error, Patience, Runtime, STATS};
 
 /// A loop that keeps its last result takes turns with a few sets of buffers.
-const KEPT_CALLS: usize = 4;
+pub(super) const KEPT_CALLS: usize = 4;
 /// The recordings of all programs. Metal loses the device at 4,096 unsubmitted command buffers.
 const MOST_RECORDINGS: usize = 128;
+/// An idle GPU's first recording has one in so many of the steps, which lasts while the host gets to
+/// the rest. It ends sooner at this [`Work::cost`](crate::plan::Work::cost).
+const HEAD_SHARE: usize = 5;
+const HEAD_COST: u64 = 1 << 33;
 
 /// What an instance's recent calls left for the next one like them, by all that their commands name.
 pub(super) struct Recordings(Mutex<Recent<Vec<u64>, Slot>>);
 
 /// A recording for each submit of one call.
-type Slot = Arc<Mutex<Vec<Recording>>>;
+pub(super) type Slot = Arc<Mutex<Vec<Recording>>>;
+pub(super) type WeakSlot = Weak<Mutex<Vec<Recording>>>;
 
 impl Default for Recordings {
     fn default() -> Self {
@@ -33,7 +39,7 @@ impl Default for Recordings {
 
 /// The slots that may hold recordings, each with their number, the oldest first.
 #[derive(Default)]
-pub(super) struct Recorded(VecDeque<(Weak<Mutex<Vec<Recording>>>, usize)>);
+pub(super) struct Recorded(VecDeque<(WeakSlot, usize)>);
 
 impl Recorded {
     /// Notes that `slot` gets `count` recordings, and drops the oldest to make room.
@@ -67,8 +73,8 @@ pub(super) struct Steps<'a> {
 }
 
 impl Runtime {
-    /// Queues the steps, from a recording if there is one.
-    pub(super) fn replay_or_encode(&mut self, steps: &Steps) -> Result<(), Error> {
+    /// Queues the steps, from a recording if there is one. Returns the head of the next call like it.
+    pub(super) fn replay_or_encode(&mut self, steps: &Steps) -> Result<Option<Head>, Error> {
         let Storages { arguments, workspace, preprocessing } = steps.storages;
         let storages = arguments.iter().copied().chain(*workspace).chain(*preprocessing);
         let pages: Vec<_> = storages.flat_map(|storage| &storage.pages).collect();
@@ -76,12 +82,14 @@ impl Runtime {
         key.extend(pages.iter().map(|page| page.id));
 
         let known = lock(&steps.instance.recordings.0).get(&key).cloned();
+        let was_idle = self.has_head_start()
+            || self.queue.would_delay(steps.instance.ready.steps.len() - steps.first);
+        self.end_head_start(known.as_ref());
         let Some(slot) = known else {
             lock(&steps.instance.recordings.0).insert(key, Arc::default());
-            return self.encode(steps);
+            return self.encode(steps).map(|()| None);
         };
         let recordings = std::mem::take(&mut *lock(&slot));
-        let is_idle = self.queue.would_delay(steps.instance.ready.steps.len() - steps.first);
         if recordings.is_empty() {
             self.encode(steps)?;
             // The GPU must not wait for the recording.
@@ -99,10 +107,12 @@ impl Runtime {
             outcome?;
         }
 
-        let (parts, mut next) = (self.parts(steps, is_idle), Vec::new());
+        let (parts, mut next) = (self.parts(steps, was_idle), Vec::new());
         if parts.len() > MOST_RECORDINGS {
-            return Ok(());
+            return Ok(None);
         }
+        let head =
+            parts.first().filter(|_| was_idle).and_then(|it| Head::of(steps, it.clone(), &slot));
         self.recorded.note(&slot, parts.len());
         for part in parts {
             let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
@@ -116,18 +126,23 @@ impl Runtime {
             next.push(self.queue.record(pass, encoder, pages.iter().copied()));
         }
         *lock(&slot) = next;
-        Ok(())
+        Ok(head)
     }
 
     /// The steps of each submit, which must keep clear of the watchdog. A submit takes the host longer
     /// the more buffers it uses, so the first is short where the GPU `is_idle` until then.
     fn parts(&self, steps: &Steps, is_idle: bool) -> Vec<std::ops::Range<usize>> {
         let (all, mut parts) = (&steps.instance.ready.steps, Vec::new());
-        let (mut start, mut cost) = (steps.first, 0);
+        let (mut start, mut cost, mut usual_cost) = (steps.first, 0, 0);
+        let head_len = FIRST_SUBMIT.max((all.len() - steps.first) / HEAD_SHARE);
         for (number, step) in all.iter().enumerate().skip(steps.first) {
             cost += step.work.worst_cost();
-            let ends_first = is_idle && number + 1 == steps.first + FIRST_SUBMIT;
-            if ends_first || self.queue.is_long(cost) || number + 1 == all.len() {
+            usual_cost += step.work.cost();
+            let is_enough = number + 1 - start >= head_len || usual_cost >= HEAD_COST;
+            if is_idle && parts.is_empty() && is_enough
+                || self.queue.is_long(cost)
+                || number + 1 == all.len()
+            {
                 parts.push(start..number + 1);
                 (start, cost) = (number + 1, 0);
             }

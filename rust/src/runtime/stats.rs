@@ -35,6 +35,8 @@ pub struct Stats {
     pub plans_made: Counter,
     pub kernels_tuned: Counter,
     pub calls_replayed: Counter,
+    /// Those of them that began before their arguments were known.
+    pub calls_anticipated: Counter,
     pub buffers_created: Counter,
     /// Storage held now, whether in use or idle in the pool.
     pub bytes_allocated: Counter,
@@ -50,6 +52,7 @@ pub static STATS: Stats = Stats {
     plans_made: Counter::zero(),
     kernels_tuned: Counter::zero(),
     calls_replayed: Counter::zero(),
+    calls_anticipated: Counter::zero(),
     buffers_created: Counter::zero(),
     bytes_allocated: Counter::zero(),
 };
