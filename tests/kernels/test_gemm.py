@@ -50,6 +50,15 @@ def test_tiles(sizes, split_k, dtype, request):
     assert any(name.startswith("GEMM") for name in ran)
 
 
+@pytest.mark.parametrize("rows", [1, 2, 4])
+def test_a_tile_of_few_rows_is_right_or_passed_over(rows):
+    """No candidate is so small, but a saved decision could be."""
+    cores = {"fma": {"threads": [rows, 8], "slices": 1}}
+    schedule = {"gemm": {"tile": [rows, 32], "step": 32, "cores": cores}}
+    args, compiled = operands(28, 36, 72, torch.float32), compile_whole(both_ways, dynamic=False)
+    exactly(both_ways, args)(run_with(compiled, *args, schedule=schedule, split_k=1)[0])
+
+
 @pytest.mark.sweep(2)
 @each_dtype(FLOATS[:2])
 @pytest.mark.parametrize("sizes", [(128, 128, 24), (131, 136, 24), (70, 67, 9)], ids=str)

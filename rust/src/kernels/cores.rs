@@ -88,6 +88,7 @@ impl Cores {
             Self::Fma { threads, slices }
                 if slices <= step.min(MOST_SLICES)
                     && step.is_power_of_two()
+                    && shape[0].is_multiple_of(WIDTH)
                     // A thread has whole patches, or one row.
                     && divides(threads, [if shape[0] == threads[0] { 1 } else { WIDTH }, WIDTH], slices) =>
             {

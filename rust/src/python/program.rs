@@ -161,8 +161,9 @@ impl Program {
     /// Plans it for a `target`, as `plan` does, and writes each dispatch for the platforms' compilers.
     fn translate(&self, symbols: Vec<i64>, target: &str) -> PyResult<Vec<Translated>> {
         let target = serde_json::from_str(target).map_err(invalid)?;
-        let plan =
+        let mut plan =
             Plan::new(&self.0.program, &symbols, &target, &Config::default()).map_err(invalid)?;
+        plan.fuse_merges(&self.0.program, &target);
         let translated = |Dispatch { shader, .. }: &Dispatch| {
             let shader::Translation { msl, hlsl } = shader::translate(shader).map_err(invalid)?;
             let words =

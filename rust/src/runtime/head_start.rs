@@ -16,6 +16,8 @@ use crate::shader::Binding;
 
 /// A pattern of calls must have held so often in a row, since a wrong guess wastes the GPU's time.
 const CONFIRMATIONS: usize = 3;
+// They cover every call since the expected head's, so none has recorded its slot in other parts.
+const _: () = assert!(CONFIRMATIONS + 1 >= KEPT_CALLS);
 
 /// The first recording of a call. It keeps no memory alive.
 pub(super) struct Head {
