@@ -14,10 +14,10 @@ from support.targets import TARGETS
 HERE = Path(__file__).parent
 
 
-def written(folder, target, language):
+def written(folder, target, language, **changes):
     """The file of each shader that `target` may be given in this language, with its WGSL."""
     files = {}
-    for name, forms in translations(target):
+    for name, forms in translations(target, **changes):
         if language in forms:
             path = folder / f"{name}.{language}"
             path.write_bytes(forms[language])
@@ -49,7 +49,9 @@ def call_dxc(tmp_path_factory):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_dxc_compiles(target, call_dxc, tmp_path):
-    files = written(tmp_path, target, "hlsl")
+    # Under Direct3D no GPU offers more than 32 KiB.
+    offered = min(TARGETS[target].get("workgroup_bytes", 16 << 10), 32 << 10)
+    files = written(tmp_path, target, "hlsl", workgroup_bytes=offered)
     output = call_dxc(files)
     assert len(re.findall(r"^compiled .* to [1-9]\d* bytes", output, re.M)) == len(files), output
 

@@ -12,11 +12,12 @@ from support.targets import TARGETS
 from torch_webgpu import _native
 
 
-def translations(target):
+def translations(target, **changes):
     """For each default dispatch, its name and its shader in each language that can hold it."""
     for name in NAMES:
         low_ir, symbols = program(name)
-        dispatches = _native.Program(low_ir).translate(symbols, json.dumps(TARGETS[target]))
+        described = json.dumps(TARGETS[target] | changes)
+        dispatches = _native.Program(low_ir).translate(symbols, described)
         for number, (wgsl, spirv, msl, hlsl) in enumerate(dispatches):
             texts = {"wgsl": wgsl, "metal": msl, "hlsl": hlsl}
             forms = {suffix: text.encode() for suffix, text in texts.items() if text}
