@@ -36,7 +36,8 @@ impl Plan {
         for second in program.preprocessing + 1..apart.len() {
             let [product, norm] = [second - 1, second].map(|number| &apart[number]);
             let [own, others] = [second - 1, second].map(|number| &program.kernels[number]);
-            if !own.bodies.first().is_some_and(|body| body.family == Family::Gemm) {
+            let is_gemm = own.bodies.first().is_some_and(|body| body.family == Family::Gemm);
+            if !is_gemm || product.last_reduction.is_none() || norm.last_reduction.is_none() {
                 continue;
             }
             let position = |id| own.operands.iter().position(|each| each == id);
@@ -75,8 +76,8 @@ fn fuse(
     target: &Target,
 ) -> Option<KernelPlan> {
     let ([partial, _], [_]) = (&product.dispatches[..], &norm.dispatches[..]) else { return None };
-    let merge = spelled_out(product.last_problem.as_ref()?)?;
-    let problem = joined(&merge, norm.last_problem.as_ref()?, link)?;
+    let merge = spelled_out(product.last_reduction.as_ref()?)?;
+    let problem = joined(&merge, norm.last_reduction.as_ref()?, link)?;
     let (config, problem) = (Config::default(), paging::fit(problem, target, 1)?.pop()?);
     config.segment_len(&problem, target).is_none().then(|| {
         let schedule = config.schedule(&problem, target);
@@ -96,13 +97,12 @@ fn spelled_out(merge: &Problem) -> Option<Problem> {
     let is_short = parts.formula().is_none()
         && parts.value <= MOST_PARTS
         && parts.value * merge.axes[COLUMN].len.value <= MOST_LOADS;
-    let is_plain = is_whole_reduction(merge) && merge.axes[BATCH].len.is(1);
+    let is_plain = is_whole(merge) && merge.axes[BATCH].len.is(1);
     (is_short && is_plain).then(|| merge.without_reductions())?
 }
 
-fn is_whole_reduction(problem: &Problem) -> bool {
-    problem.family == Family::Reduce
-        && problem.segments.is_none()
+fn is_whole(problem: &Problem) -> bool {
+    problem.segments.is_none()
         && problem.windows.is_empty()
         && problem.axes.iter().all(|span| span.start.is(0))
 }
@@ -111,11 +111,7 @@ fn is_whole_reduction(problem: &Problem) -> bool {
 /// for the same point of the merge, so that no thread needs what another stores.
 fn joined(merge: &Problem, norm: &Problem, link: &Link) -> Option<Problem> {
     let is_alike = |own: usize, other: usize| norm.axes[own].len.is_same(merge.axes[other].len);
-    if !(is_whole_reduction(norm)
-        && norm.axes.len() == 2
-        && is_alike(0, ROW)
-        && is_alike(1, COLUMN))
-    {
+    if !(is_whole(norm) && norm.axes.len() == 2 && is_alike(0, ROW) && is_alike(1, COLUMN)) {
         return None;
     }
     let mut all = Problem { operands: merge.operands.clone(), ..norm.clone() };

@@ -42,8 +42,8 @@ pub struct KernelPlan {
     pub loads_its_mask: bool,
     /// Whether its last dispatch also does the work of the next kernel, which then has none.
     pub runs_next: bool,
-    /// What its last dispatch runs, if it has one body.
-    pub(super) last_problem: Option<Problem>,
+    /// What its last dispatch runs, if that is a reduction and the kernel has one body.
+    pub(super) last_reduction: Option<Problem>,
 }
 
 impl Plan {
@@ -196,7 +196,8 @@ impl Planner<'_> {
         }
         plan.dispatches.extend(stages.iter().flat_map(|it| dispatch::emit_all(it, self.target)));
         let last = stages.pop().filter(|_| kernel.bodies.len() == 1);
-        plan.last_problem = last.and_then(|mut parts| Some(parts.pop()?.0));
+        let last = last.and_then(|mut parts| Some(parts.pop()?.0));
+        plan.last_reduction = last.filter(|problem| problem.family == Family::Reduce);
         Ok(plan)
     }
 

@@ -189,11 +189,9 @@ impl Runtime {
 
         let (first, storages, scalars) = (leases.skipped, &storages, call.scalars);
         let steps = Steps { instance, first, storages, scalars, faults, patience };
-        let replays = executable.replays
-            || self.queue.would_delay(ready.steps.len() - first)
-            || self.has_head_start();
-        let head = if replays {
-            self.replay_or_encode(&steps)
+        let was_idle = self.has_head_start() || self.queue.would_delay(ready.steps.len() - first);
+        let head = if executable.replays || was_idle {
+            self.replay_or_encode(&steps, was_idle)
         } else {
             self.encode(&steps).map(|()| None)
         }?;

@@ -74,7 +74,12 @@ pub(super) struct Steps<'a> {
 
 impl Runtime {
     /// Queues the steps, from a recording if there is one. Returns the head of the next call like it.
-    pub(super) fn replay_or_encode(&mut self, steps: &Steps) -> Result<Option<Head>, Error> {
+    /// `was_idle` says that the GPU had nothing but this call to do.
+    pub(super) fn replay_or_encode(
+        &mut self,
+        steps: &Steps,
+        was_idle: bool,
+    ) -> Result<Option<Head>, Error> {
         let Storages { arguments, workspace, preprocessing } = steps.storages;
         let storages = arguments.iter().copied().chain(*workspace).chain(*preprocessing);
         let pages: Vec<_> = storages.flat_map(|storage| &storage.pages).collect();
@@ -82,8 +87,6 @@ impl Runtime {
         key.extend(pages.iter().map(|page| page.id));
 
         let known = lock(&steps.instance.recordings.0).get(&key).cloned();
-        let was_idle = self.has_head_start()
-            || self.queue.would_delay(steps.instance.ready.steps.len() - steps.first);
         self.end_head_start(known.as_ref());
         let Some(slot) = known else {
             lock(&steps.instance.recordings.0).insert(key, Arc::default());
