@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from random_graphs import generate
 from support.helpers import DTYPES, counted, each_dtype, layouts, sample, whole
-from support.on_device import DEVICE, assert_same, check_on_device
+from support.on_device import DEVICE, UNSIGNED_RELU, assert_same, check_on_device
 
 pytestmark = pytest.mark.sweep(2)
 
@@ -193,7 +193,7 @@ def test_a_bad_index_raises_at_the_next_wait_and_writes_nothing():
         (lambda x: x + x.new_ones(4), RuntimeError, "broadcast|must match"),
         (lambda x: x.add_(x.new_ones(2, 3)), RuntimeError, "broadcast shape"),
         (lambda x: x.long().add_(0.5), RuntimeError, "can't be cast"),
-        (lambda x: x.long().add(2, alpha=0.5), ValueError, "alpha"),
+        (lambda x: x.long().add(2, alpha=0.5), RuntimeError, "alpha"),
         (lambda x: x.char().fill_(100).fill_(300), RuntimeError, "overflow"),
         (lambda x: x.half().fill_(2.5).fill_(-1e9), RuntimeError, "overflow"),
         (lambda x: x.uniform_(2.0, 3.0).uniform_(3.0, 2.0), RuntimeError, "swap"),
@@ -201,7 +201,12 @@ def test_a_bad_index_raises_at_the_next_wait_and_writes_nothing():
         (lambda x: x.expand(2, 3).add_(1), RuntimeError, "single memory location"),
         (lambda x: x.to("webgpu:1"), RuntimeError, "Fix:"),
         (lambda x: x.cfloat().logcumsumexp(0), NotImplementedError, "Fix:"),
-        (lambda x: x.to(torch.uint64).relu(), NotImplementedError, "cannot run(.|\n)*Fix:"),
+        pytest.param(
+            lambda x: x.to(torch.uint64).relu(),
+            NotImplementedError,
+            "cannot run(.|\n)*Fix:",
+            marks=UNSIGNED_RELU,
+        ),
         (lambda x: x.new_empty(2**31, 2), ValueError, "Fix:"),
         (lambda x: x.as_strided((9,), (1,)), RuntimeError, "out of bounds"),
         (lambda x: x[None] @ x.half()[:, None], RuntimeError, "dtype"),
@@ -217,11 +222,11 @@ def test_errors(run, error, message):
 
 def test_the_cpu_fallback_is_counted(monkeypatch):
     monkeypatch.setenv("TORCH_WEBGPU_CPU_FALLBACK", "1")
-    x = (torch.rand(3) * 9).to(torch.uint64)
-    with counted() as rise, pytest.warns(UserWarning, match="relu"):
+    x, index = torch.randn(3, dtype=torch.cfloat), torch.tensor([2, 0])
+    with counted() as rise, pytest.warns(UserWarning, match="scatter"):
         target = x.to(DEVICE)
-        assert target.relu_() is target
-    assert target.tolist() == x.relu().tolist()
+        assert target.scatter_(0, index.to(DEVICE), 2, reduce="multiply") is target
+    assert target.tolist() == x.scatter(0, index, 2, reduce="multiply").tolist()
     assert rise["cpu_fallbacks"] == 1
 
 

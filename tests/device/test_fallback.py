@@ -7,7 +7,7 @@ import torch
 from torch.autograd import grad
 
 from support.helpers import counted
-from support.on_device import DEVICE, assert_same
+from support.on_device import DEVICE, UNSIGNED_RELU, assert_same
 
 pytestmark = pytest.mark.slice
 
@@ -24,7 +24,9 @@ JOBS = {
 
 
 @pytest.mark.filterwarnings("ignore:torch-webgpu runs these ops on the CPU")
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=UNSIGNED_RELU if name == "unsigned" else ()) for name in JOBS]
+)
 def test_the_advice_works(name, monkeypatch):
     x = torch.randn(4, 4)
     with pytest.raises(NotImplementedError, match="TORCH_WEBGPU_CPU_FALLBACK=1") as refusal:

@@ -2,12 +2,25 @@
 
 import copy
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 from support.helpers import counted, mismatch
 
 DEVICE = "webgpu"
+
+
+def where_the_cpu_can(job):
+    """A mark for a job that some versions of PyTorch refuse on the CPU too."""
+    try:
+        job()
+    except NotImplementedError as error:
+        return pytest.mark.skip(reason=str(error))
+    return ()
+
+
+UNSIGNED_RELU = where_the_cpu_can(torch.ones(1, dtype=torch.uint64).relu)
 
 
 def moved(tensors):
