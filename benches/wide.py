@@ -94,6 +94,8 @@ class Run:
             "sizes": "small" if args.small else "full",
         }
         self.compiled: dict[str, dict[str, Compiled | Failure]] = {row.name: {} for row in rows}
+        #: By row, the processes that ran out of GPU memory while the others were compiling.
+        self.crowded_out: dict[str, list[PeerProcess]] = {row.name: [] for row in rows}
         self.results: Results = {row.name: {} for row in rows}
 
     def log(self, words: str) -> None:
@@ -102,29 +104,37 @@ class Run:
     def compile_in(self, process: PeerProcess) -> None:
         """Takes rows from the peer's queue until it is empty."""
         peer, held = process.name, []
-        method = Survey.prepare_with_reference if peer == self.baseline else Survey.prepare
         started = process.start()
         is_absent = isinstance(started, Failure)
         self.settings[peer] = f"absent ({started.error})" if is_absent else started
         with suppress(IndexError):
             while row := self.queues[peer].popleft():
-                began = time.monotonic()
-                if is_absent or began - self.began > self.args.deadline:
+                answer: Compiled | Failure
+                if is_absent or time.monotonic() - self.began > self.args.deadline:
                     answer = Failure("absent" if is_absent else "the deadline passed")
                 else:
-                    answer = process.request(method, row)
-                    self.log(f"compiled {row.name} on {peer} in {time.monotonic() - began:.1f} s")
-                if not isinstance(answer, Failure):
-                    answer = Compiled(process, answer)
+                    answer = self.compile(process, row)
+                if isinstance(answer, Compiled):
                     held.append(row)
                 elif not process.process.is_alive():
                     # The rows that it had compiled went with it.
                     self.queues[peer].extend(held)
                     held.clear()
+                elif "out of memory" in answer.error:
+                    self.crowded_out[row.name].append(process)
                 self.compiled[row.name][peer] = answer
+
+    def compile(self, process: PeerProcess, row: Row) -> Compiled | Failure:
+        peer, began = process.name, time.monotonic()
+        method = Survey.prepare_with_reference if peer == self.baseline else Survey.prepare
+        answer = process.request(method, row)
+        self.log(f"compiled {row.name} on {peer} in {time.monotonic() - began:.1f} s")
+        return answer if isinstance(answer, Failure) else Compiled(process, answer)
 
     def measure(self, row: Row) -> None:
         compiled, results = self.compiled[row.name], self.results[row.name]
+        for process in self.crowded_out[row.name]:
+            compiled[process.name] = self.compile(process, row)
         if isinstance(baseline := compiled[self.baseline], Failure):
             results[self.baseline] = baseline
             results |= dict.fromkeys(compiled.keys() - results, Failure("there is no reference"))
@@ -164,7 +174,8 @@ class Run:
         """Compiles everything at once, times one row at a time, and says whether all were right."""
         with ThreadPoolExecutor(len(self.processes)) as pool:
             list(pool.map(self.compile_in, self.processes))
-        for row in self.rows:
+        # Each row frees its memory once it is timed.
+        for row in sorted(self.rows, key=lambda row: bool(self.crowded_out[row.name])):
             self.measure(row)
             self.save()
         for key, value in self.settings.items():
