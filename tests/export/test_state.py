@@ -193,6 +193,24 @@ def test_is_refused_and_leaves_the_model_as_it_was(path, name):
     assert model.total.tolist() == model.plain.tolist() == model.array.tolist() == [0, 0, 0]
 
 
+@pytest.mark.slice
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_failed_export_leaves_no_hook_or_mode_behind(path, error):
+    def fail(self, x):
+        raise error
+
+    def count(self, x):
+        self.total = self.total + x
+        return self.total
+
+    with pytest.raises(error):
+        torch_webgpu.export(Stateful(fail), (torch.ones(3),), path)
+
+    assert not torch.overrides._get_current_function_mode_stack()
+    compiled = torch.compile(Stateful(count), backend="webgpu", fullgraph=True)
+    assert [compiled(torch.ones(3)).tolist() for _ in range(2)] == [[1] * 3, [2] * 3]
+
+
 @pytest.mark.parametrize("iterate", [iter, itertools.cycle, lambda values: (x for x in values)])
 def test_an_iterator_whose_first_values_are_equal_is_refused(path, iterate):
     scales = iterate([1] * 9 + [2])

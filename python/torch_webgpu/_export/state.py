@@ -140,6 +140,8 @@ def watched(model: torch.nn.Module) -> Iterator[list[str]]:
         stack.callback(Snapshot(model).restore)
         stack.callback(model.register_forward_pre_hook(enter, prepend=True).remove)
         stack.callback(model.register_forward_hook(leave).remove)
+        # If the call raises, `inside` closes late, and brings back the hook of a finished trace.
+        stack.enter_context(exported.unnoticed_assignments())
         stack.callback(inside.close)
         yield changes
 
