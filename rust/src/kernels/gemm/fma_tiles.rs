@@ -74,16 +74,32 @@ pub fn ranked(problem: &Problem, target: &Target) -> Vec<(Gemm, i64)> {
         Some((gemm, move |splits: i64| {
             let side_by_side =
                 ceil_div(workgroups(problem, &gemm) * splits, multiprocessors(target));
-            let rounds =
-                ceil_div(side_by_side * i64::from(threads), Target::MULTIPROCESSOR_THREADS) as f64;
             let products = f64::from((results + GATHER * gathered) * gemm.step);
             // Waiting and arithmetic overlap, though not fully.
-            let step = (side_by_side as f64 * products / (RATE * share))
-                .hypot(rounds * STEP_CYCLES + products / f64::from(threads) * PRODUCT_CYCLES);
+            let step_of = |count: i64| {
+                let rounds = ceil_div(count * i64::from(threads), Target::MULTIPROCESSOR_THREADS);
+                let own = products / f64::from(threads) * PRODUCT_CYCLES;
+                (count as f64 * products / (RATE * share)).hypot(rounds as f64 * STEP_CYCLES + own)
+            };
+            let step = match tail(side_by_side, threads, results / threads) {
+                0 => step_of(side_by_side),
+                last => step_of(side_by_side - last) + step_of(last),
+            };
             (ceil_div(segment(k, splits), gemm.step) as f64 + 0.5) * step
                 + side_by_side as f64 * f64::from(results) * RESULT_CYCLES
                 + f64::from(results / threads) * CODE_CYCLES
         }))
     });
     by_cycles(problem, target, models)
+}
+
+/// How many of a multiprocessor's workgroups run after its full waves, with too few threads to keep
+/// it busy. That matters for the tiles whose `sums` leave it registers for only two or three.
+fn tail(side_by_side: i64, threads: u32, sums: u32) -> i64 {
+    let resident = match (threads, sums) {
+        (128, 64) => 3,
+        (128, 128) => 2,
+        _ => return 0,
+    };
+    if side_by_side > resident { side_by_side % resident } else { 0 }
 }
