@@ -20,7 +20,7 @@ SIZES = {
 }
 
 
-def tokenizer():
+def tokenizer(chats=True):
     """Each letter is a word."""
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     core = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
@@ -29,7 +29,7 @@ def tokenizer():
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=core,
         model_max_length=16,
-        chat_template="{{ messages[-1].content }}",
+        chat_template="{{ messages[-1].content }}" if chats else None,
         **special,
     )
 
@@ -51,7 +51,7 @@ def encoder(head=transformers.AutoModel, dropout=0.0):
 
 def saved(model, folder):
     model.save_pretrained(folder)
-    tokenizer().save_pretrained(folder)
+    tokenizer(chats=model.can_generate()).save_pretrained(folder)
     return str(folder)
 
 
