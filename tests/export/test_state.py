@@ -199,16 +199,12 @@ def test_a_failed_export_leaves_no_hook_or_mode_behind(path, error):
     def fail(self, x):
         raise error
 
-    def count(self, x):
-        self.total = self.total + x
-        return self.total
-
     with pytest.raises(error):
         torch_webgpu.export(Stateful(fail), (torch.ones(3),), path)
 
     assert not torch.overrides._get_current_function_mode_stack()
-    compiled = torch.compile(Stateful(count), backend="webgpu", fullgraph=True)
-    assert [compiled(torch.ones(3)).tolist() for _ in range(2)] == [[1] * 3, [2] * 3]
+    compiled = torch.compile(Stateful(assigns), backend="webgpu", fullgraph=True)
+    assert [compiled(torch.ones(3)).tolist() for _ in range(2)] == [[2] * 3, [4] * 3]
 
 
 @pytest.mark.parametrize("iterate", [iter, itertools.cycle, lambda values: (x for x in values)])
